@@ -1,0 +1,75 @@
+"""Put an "I don't know" label among predicted labels without damaging either."""
+
+from typing import Any
+
+import numpy as np
+
+
+def withhold(
+    labels: np.ndarray,
+    withheld: np.ndarray,
+    classes: np.ndarray,
+    abstain_label: Any = "auto",
+) -> np.ndarray:
+    """Return a copy of `labels` with `abstain_label` wherever `withheld` is true.
+
+    The dtype depends on `classes` and `abstain_label` alone, never on which rows
+    are withheld, so that batches can be joined.
+    """
+    classes = np.asarray(classes)
+    label = resolve_abstain_label(classes, abstain_label)
+    result = np.asarray(labels).astype(_common_dtype(classes, label))
+    result[np.asarray(withheld, dtype=bool)] = label
+    return result
+
+
+def resolve_abstain_label(classes: np.ndarray, abstain_label: Any = "auto") -> Any:
+    """Return the label that marks an abstention; it may not be one of `classes`."""
+    if np.ndim(abstain_label) != 0 or isinstance(abstain_label, dict | set):
+        raise TypeError(
+            f"abstain_label must be one value, such as -1 or 'unsure'; "
+            f"got {abstain_label!r}."
+        )
+    known = np.asarray(classes).tolist()
+    label = abstain_label
+    if isinstance(label, str) and label == "auto":
+        numeric = all(isinstance(c, int | float | np.number | np.bool_) for c in known)
+        label = -1 if numeric and classes.dtype.kind not in "mM" else "abstain"
+    elif isinstance(label, np.generic | np.ndarray):
+        label = label.item()
+    # `is True` because comparing with pandas' NA gives NA, which has no truth value.
+    if any((label == c) is True or (label == c) is np.True_ for c in known):
+        raise ValueError(
+            f"abstain_label={abstain_label!r} would mark withheld rows with "
+            f"{label!r}, which is also one of the classes {known}. Pass an "
+            "abstain_label that is not a class."
+        )
+    return label
+
+
+def _common_dtype(classes: np.ndarray, label: Any) -> np.dtype:
+    """Return a dtype that holds every class and `label` exactly."""
+    kind = classes.dtype.kind
+    if kind == "U" and isinstance(label, str):
+        return np.result_type(classes.dtype, np.asarray(label).dtype)
+    if kind in "biuf" and isinstance(label, int | float):
+        if isinstance(label, float):
+            choices = [classes.dtype] if kind == "f" else []
+            choices += [np.dtype(np.float64)]
+        else:
+            choices = [] if kind == "b" else [classes.dtype]
+            choices += [np.dtype(np.float64 if kind == "f" else np.int64)]
+        for dtype in choices:
+            if all(_holds(dtype, value) for value in [label, *classes.tolist()]):
+                return dtype
+    return np.dtype(object)
+
+
+def _holds(dtype: np.dtype, value: int | float) -> bool:
+    if dtype.kind in "iu":
+        return bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+    if isinstance(value, float) and not np.isfinite(value):
+        return True
+    return (
+        abs(value) <= float(np.finfo(dtype).max) and float(dtype.type(value)) == value
+    )
