@@ -1,0 +1,1 @@
+"""Benchmarks of accuracy, relevance and speed; README.md says how to run them."""

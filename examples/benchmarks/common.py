@@ -1,0 +1,301 @@
+"""What the benchmarks share: tables, splits, the result cache and printing."""
+
+import argparse
+import ast
+import functools
+import hashlib
+import importlib.metadata
+import json
+import os
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
+from sklearn.model_selection import StratifiedShuffleSplit
+from threadpoolctl import threadpool_limits
+
+Table = tuple[pd.DataFrame, np.ndarray]
+Split = tuple[np.ndarray, np.ndarray]
+Factory = Callable[[], BaseEstimator]
+
+CACHE = Path(__file__).parent / "cache"
+MISSING = "missing"
+SMALL_TABLE = 5_000
+# The parts of the package that decide what a fitted classifier predicts.
+MODEL_SOURCES = ("_estimators", "_networks", "_tables", "_training", "nn")
+
+
+def data_folder(folder: str | Path | None = None) -> Path:
+    """Return `folder`, else $EPIATTN_DATA, having checked for a suite.json."""
+    folder = folder or os.environ.get("EPIATTN_DATA")
+    if not folder:
+        raise SystemExit("No data folder: pass --data FOLDER or set EPIATTN_DATA.")
+    folder = Path(folder).expanduser()
+    if not (folder / "suite.json").is_file():
+        raise SystemExit(
+            f"No suite.json in {folder}; examples/benchmarks/README.md has its format."
+        )
+    return folder
+
+
+def pick(available: Mapping[str, Any], names: Iterable[str] | None) -> dict[str, Any]:
+    """Return the entries called `names`, in that order, or all for None."""
+    names = list(available if names is None else names)
+    if unknown := [name for name in names if name not in available]:
+        raise SystemExit(f"Unknown names {unknown}; choose from {list(available)}.")
+    return {name: available[name] for name in names}
+
+
+def load_suite(
+    folder: str | Path | None = None, tables: Iterable[str] | None = None
+) -> dict[str, Table]:
+    """Read the tables of a folder's suite.json as ``name -> (X, y)``.
+
+    X is the raw frame. y holds the codes 0, 1, ... of the sorted labels.
+    """
+    folder = data_folder(folder)
+    entries = json.loads((folder / "suite.json").read_text(encoding="utf-8"))
+    return {
+        name: _read_table(folder, name, entry)
+        for name, entry in pick(entries, tables).items()
+    }
+
+
+def _read_table(folder: Path, name: str, entry: dict[str, Any]) -> Table:
+    if entry["file"] is None:
+        frame = load_breast_cancer(as_frame=True).frame
+    else:
+        # Text such as "None" or "NA" is a level; only an empty cell is a gap.
+        frame = pd.read_csv(
+            folder / entry["file"],
+            sep=entry.get("sep", ","),
+            keep_default_na=False,
+            na_values=[""],
+        )
+    not_features = [entry["target"], *entry.get("drop", [])]
+    if absent := [column for column in not_features if column not in frame]:
+        raise SystemExit(f"Table {name!r} has no columns {absent}; fix suite.json.")
+    target = frame[entry["target"]]
+    if target.isna().any():
+        raise SystemExit(f"Table {name!r} has rows with no label; remove them.")
+    if "positive_above" in entry:
+        target = target > entry["positive_above"]
+    return frame.drop(columns=not_features), pd.factorize(target, sort=True)[0]
+
+
+def categorical_columns(X: pd.DataFrame) -> list[str]:
+    """Return the names of the text, category and boolean columns."""
+    return list(X.select_dtypes(exclude="number"))
+
+
+def is_mixed(X: pd.DataFrame) -> bool:
+    """Tell whether X has both numeric and categorical columns."""
+    return 0 < len(categorical_columns(X)) < X.shape[1]
+
+
+def splits(X: pd.DataFrame, y: np.ndarray, rows: str = "test") -> list[Split]:
+    """Return the (train, test) row positions: five pairs under 5,000 rows, else one.
+
+    With ``rows="validation"`` the training part of the first three pairs is split
+    again, so a pair holds none of the test rows of the pair that it came from.
+    """
+    if rows not in ("test", "validation"):
+        raise ValueError(f"rows must be 'test' or 'validation', got {rows!r}.")
+    y = np.asarray(y)
+    n_splits = 5 if len(y) < SMALL_TABLE else 1
+    outer = StratifiedShuffleSplit(n_splits, test_size=0.25, random_state=0)
+    pairs = list(outer.split(X, y))
+    if rows == "test":
+        return pairs
+    inner = StratifiedShuffleSplit(1, test_size=0.25, random_state=1)
+    return [
+        (train[fit], train[held_out])
+        for train, _ in pairs[:3]
+        for fit, held_out in inner.split(train, y[train])
+    ]
+
+
+def scores(y: np.ndarray, probability: np.ndarray) -> dict[str, float]:
+    """Return log loss, AUC (one against the rest) and accuracy for class codes y."""
+    probability = np.asarray(probability, dtype=np.float64)
+    probability = probability / probability.sum(axis=1, keepdims=True)
+    labels = np.arange(probability.shape[1])
+    ranked = probability[:, 1] if len(labels) == 2 else probability
+    return {
+        "log_loss": float(log_loss(y, probability, labels=labels)),
+        "auc": float(roc_auc_score(y, ranked, multi_class="ovr")),
+        "accuracy": float(accuracy_score(y, probability.argmax(axis=1))),
+    }
+
+
+def digest(*parts: Any) -> str:
+    """Hash the content of frames, arrays and JSON values."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, pd.DataFrame):
+            total.update(repr((list(part), categorical_columns(part))).encode())
+            part = pd.util.hash_pandas_object(part, index=False).to_numpy()
+        if isinstance(part, np.ndarray):
+            part = part.tolist()
+        total.update(json.dumps(part, sort_keys=True).encode() + b"\0")
+    return total.hexdigest()[:20]
+
+
+def source_digest(package: Path) -> str:
+    """Hash the model's code under `package`, ignoring comments and docstrings."""
+    trees = []
+    for name in MODEL_SOURCES:
+        for path in sorted(
+            [*package.glob(f"{name}.py"), *package.glob(f"{name}/**/*.py")]
+        ):
+            tree = ast.parse(path.read_bytes())
+            for node in ast.walk(tree):
+                documented = ast.Module | ast.ClassDef | ast.FunctionDef
+                if isinstance(node, documented) and ast.get_docstring(node):
+                    node.body = node.body[1:]
+            trees.append(ast.dump(tree))
+    return digest(trees)
+
+
+@functools.cache
+def _our_version() -> str:
+    # Once a process: files edited during a run are not the code that is running.
+    import epiattn_sklearn
+
+    return source_digest(Path(epiattn_sklearn.__file__).parent)
+
+
+def version(distribution: str) -> str | None:
+    """Return a distribution's version, or None if it is not installed."""
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def fingerprint(value: Any) -> Any:
+    """Describe an unfitted estimator by all that decides its results.
+
+    That is its class, its parameters (nested estimators too), the versions of
+    scikit-learn and of its ``requires``, and for our own estimators their code.
+    """
+    if isinstance(value, list | tuple):
+        return [fingerprint(item) for item in value]
+    if not isinstance(value, BaseEstimator):
+        return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+    requires = ["scikit-learn", *getattr(value, "requires", ())]
+    described = {
+        "class": type(value).__name__,
+        "parameters": {
+            name: fingerprint(item)
+            for name, item in value.get_params(deep=False).items()
+        },
+    }
+    if any(c.__module__.startswith("epiattn_sklearn") for c in type(value).__mro__):
+        described["code"] = _our_version()
+        requires += ["torch", "skorch"]
+    return described | {"versions": {name: version(name) for name in requires}}
+
+
+class Cache:
+    """Results as one JSON file each, so runs can stop, resume and overlap.
+
+    With ``compute=False`` nothing is measured, and an absent result is None.
+    With ``refresh=True`` stored results are measured again.
+    """
+
+    def __init__(
+        self, folder: str | Path = CACHE, *, compute: bool = True, refresh: bool = False
+    ) -> None:
+        self.folder = Path(folder)
+        self.compute = compute
+        self.refresh = refresh
+
+    def get(self, label: str, key: Sequence[Any], measure: Callable[[], Any]) -> Any:
+        """Return the result stored for `label` and `key`, or measure and store it."""
+        stem = re.sub(r"[^\w.-]+", "_", label)
+        path = self.folder / f"{stem}-{digest(label, *key)}.json"
+        if not (self.refresh and self.compute):
+            try:
+                return json.loads(path.read_text(encoding="utf-8"))
+            except (FileNotFoundError, ValueError):
+                pass
+        if not self.compute:
+            return None
+        text = json.dumps(measure())
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.part")
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+        print(f"{label}: {text}", file=sys.stderr, flush=True)
+        return json.loads(text)
+
+    def for_model(
+        self,
+        label: str,
+        model: BaseEstimator,
+        key: Sequence[Any],
+        measure: Callable[[], Any],
+    ) -> Any:
+        """Like `get`, keyed by `model` too; None if its library is not installed."""
+        absent = [name for name in getattr(model, "requires", ()) if not version(name)]
+        if absent:
+            print(f"{label}: skipped, install {' '.join(absent)}", file=sys.stderr)
+            return None
+        return self.get(label, [fingerprint(model), *key], measure)
+
+
+def use_threads(threads: int) -> None:
+    """Limit torch, OpenMP and BLAS. The peers take their limit from torch's."""
+    torch.set_num_threads(threads)
+    threadpool_limits(threads)
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """Return a parser with the options that every benchmark takes."""
+    result = argparse.ArgumentParser(description=description)
+    add = result.add_argument
+    add("--data", help="folder with a suite.json (default: $EPIATTN_DATA)")
+    add("--threads", type=int, default=1, help="threads for every model (default: 1)")
+    add("--cache", type=Path, default=CACHE, help="folder of stored results")
+    mode = result.add_mutually_exclusive_group().add_argument
+    mode("--report", action="store_true", help="print stored results; measure nothing")
+    mode("--refresh", action="store_true", help="measure stored results again")
+    return result
+
+
+def start(args: argparse.Namespace) -> Cache:
+    """Apply the options of `parser` and return the cache that they ask for."""
+    if args.threads < 1:
+        raise SystemExit(f"--threads must be at least 1, got {args.threads}.")
+    use_threads(args.threads)
+    return Cache(args.cache, compute=not args.report, refresh=args.refresh)
+
+
+def markdown(frame: pd.DataFrame, number_format: str = ".3f") -> str:
+    """Format a frame, index first, as a Markdown table; gaps read "missing"."""
+
+    def cell(value: Any) -> str:
+        if pd.isna(value):
+            return MISSING
+        if isinstance(value, float | np.floating):
+            return format(value, number_format)
+        return str(value).replace("|", r"\|")
+
+    header = [frame.index.name or "", *frame.columns]
+    rows = [header, ["---"] * len(header), *frame.itertuples(name=None)]
+    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
+
+
+def print_table(title: str, frame: pd.DataFrame, number_format: str = ".3f") -> None:
+    """Print a heading and a Markdown table."""
+    print(f"### {title}\n\n{markdown(frame, number_format)}\n", flush=True)
