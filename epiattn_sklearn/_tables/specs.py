@@ -1,0 +1,152 @@
+"""Resolve column specs as ColumnTransformer does."""
+
+import difflib
+from numbers import Integral
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector
+
+from .messages import show, some
+from .table import Table
+
+
+def resolve_columns(spec: Any, table: Table, argument: str) -> list[int]:
+    """Find the sorted, distinct positions of the columns that a spec selects.
+
+    Parameters
+    ----------
+    spec : name, position, list of either, slice, boolean mask or callable of X
+        Integers are always positions. A slice of names includes its end.
+    table : Table
+    argument : str
+        The parameter that holds the spec, for error messages.
+    """
+    if isinstance(spec, make_column_selector):
+        spec = [str(label) for label in spec(_for_selector(table, argument))]
+    elif callable(spec):
+        spec = spec(table.data)
+    if isinstance(spec, slice):
+        return _from_slice(spec, table, argument)
+    if isinstance(spec, str) or _is_position(spec):
+        spec = [spec]
+    if not np.iterable(spec) or isinstance(spec, dict | bytes):
+        raise _wrong_type(spec, argument)
+    keys = list(spec)
+    if keys and all(isinstance(key, bool | np.bool_) for key in keys):
+        if len(keys) != table.n_columns:
+            raise ValueError(
+                f"{argument} is a mask of length {len(keys)}, but X has "
+                f"{table.n_columns} columns. Give one boolean a column."
+            )
+        return np.flatnonzero(keys).tolist()
+    if all(isinstance(key, str) for key in keys):
+        return sorted(set(_from_names(keys, table, argument)))
+    if all(_is_position(key) for key in keys):
+        return sorted({_from_position(key, table, argument) for key in keys})
+    raise _wrong_type(spec, argument)
+
+
+def _is_position(key: Any) -> bool:
+    return isinstance(key, Integral) and not isinstance(key, bool)
+
+
+def _wrong_type(spec: Any, argument: str) -> ValueError:
+    return ValueError(
+        f"{argument} must be a name, a position, a list of only names or only "
+        f"positions, a slice, a boolean mask or a callable of X; got {show(spec)}."
+    )
+
+
+def _from_position(key: int, table: Table, argument: str) -> int:
+    n = table.n_columns
+    if not -n <= key < n:
+        hint = ""
+        if str(key) in table.names:
+            hint = f" For the column labelled {key}, write '{key}'."
+        raise ValueError(
+            f"{argument} has the position {key}, but X has {n} columns. Use "
+            f"positions from 0 to {n - 1}.{hint}"
+        )
+    return int(key) % n
+
+
+def _from_names(keys: list[str], table: Table, argument: str) -> list[int]:
+    positions = {name: j for j, name in enumerate(table.names)}
+    for key in keys:
+        if key not in positions:
+            raise ValueError(
+                f"{argument} names {str(key)!r}, which is not a column of X. "
+                + _suggest(key, table)
+            )
+    return [positions[key] for key in keys]
+
+
+def _suggest(key: str, table: Table) -> str:
+    if table.labels is None:
+        return (
+            "X has no column names. Use positions, or pass a DataFrame; an earlier "
+            'step keeps names with set_output(transform="pandas").'
+        )
+    folded = {name.casefold(): name for name in table.names}
+    # A ColumnTransformer puts its step's name in front of each column's.
+    near = [name for name in table.names if name.endswith(f"__{key}")] or [
+        folded[name] for name in difflib.get_close_matches(key.casefold(), folded, 1)
+    ]
+    if near:
+        return f"Did you mean {near[0]!r}?"
+    return f"Choose from {some(table.names, 10)}."
+
+
+def _from_slice(spec: slice, table: Table, argument: str) -> list[int]:
+    start, stop = spec.start, spec.stop
+    ends = [end for end in (start, stop) if end is not None]
+    if spec.step is not None and not (_is_position(spec.step) and spec.step):
+        raise _wrong_type(spec, argument)
+    if ends and all(isinstance(end, str) for end in ends):
+        found = dict(zip(ends, _from_names(ends, table, argument), strict=True))
+        return sorted(
+            pd.RangeIndex(table.n_columns)
+            .to_series()
+            .loc[found.get(start) : found.get(stop) : spec.step]
+            .tolist()
+        )
+    if not all(_is_position(end) for end in ends):
+        raise _wrong_type(spec, argument)
+    return sorted(range(table.n_columns)[spec])
+
+
+def _for_selector(table: Table, argument: str) -> pd.DataFrame:
+    """Give make_column_selector, which knows only pandas, X's names and types."""
+    if isinstance(table.data, pd.DataFrame):
+        return table.data.iloc[:1].set_axis(table.names, axis=1)
+    if table.labels is None:
+        raise ValueError(
+            f"{argument} is a make_column_selector, which needs a DataFrame, but X "
+            f"is a {type(table.data).__name__}. Pass a DataFrame; an earlier step "
+            'puts one out with set_output(transform="pandas").'
+        )
+    schema = nw.from_native(table.data).schema
+    return pd.DataFrame(
+        {name: pd.Series(dtype=_pandas_dtype(dtype)) for name, dtype in schema.items()}
+    )
+
+
+def _pandas_dtype(dtype: Any) -> Any:
+    if dtype.is_float() or dtype.is_integer():
+        name = str(dtype).lower()
+        return name if hasattr(np, name) else "int64"
+    if dtype == nw.Datetime and dtype.time_zone:
+        return "datetime64[ns, UTC]"
+    return {
+        "String": str,
+        "Boolean": bool,
+        "Categorical": "category",
+        "Enum": "category",
+        "Date": "datetime64[ns]",
+        "Datetime": "datetime64[ns]",
+        "Duration": "timedelta64[ns]",
+        "Decimal": float,
+    }.get(type(dtype).__name__, object)

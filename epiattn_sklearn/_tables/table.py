@@ -1,0 +1,261 @@
+"""Check the container X, and hide which library it comes from."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from .cells import FEW_CELLS, Cells, Coded, from_array
+from .messages import some
+
+MAX_COLUMNS = 100_000
+
+
+class Table(ABC):
+    """The caller's X, unconverted and never written to.
+
+    Attributes
+    ----------
+    data : frame, array or sparse matrix
+    labels : list or None
+        A frame's own column labels.
+    n_rows, n_columns : int
+    index : pandas.Index or None
+    """
+
+    def __init__(self, data: Any, labels: list[Any] | None = None) -> None:
+        self.data = data
+        self.labels = labels
+        self.n_rows, self.n_columns = data.shape
+        self.index = data.index if isinstance(data, pd.DataFrame) else None
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The column names as text: x0, x1 and so on where X has none."""
+        if self.labels is None:
+            return [f"x{j}" for j in range(self.n_columns)]
+        return [str(label) for label in self.labels]
+
+    def rows(self, start: int, stop: int) -> "Table":
+        """Take a run of rows."""
+        if start == 0 and stop >= self.n_rows:
+            return self
+        return type(self)(self.data[start:stop], self.labels)
+
+    @abstractmethod
+    def numeric(self) -> np.ndarray:
+        """Mark the columns that `numbers` can take, by their dtype."""
+
+    @abstractmethod
+    def numbers(self, positions: np.ndarray) -> np.ndarray:
+        """Take columns of plain numbers together, as a dense array."""
+
+    @abstractmethod
+    def cells(self, position: int, *, coded: bool = False) -> Cells:
+        """Take one column; with `coded`, always as `Coded`."""
+
+
+class _ArrayTable(Table):
+    def numeric(self) -> np.ndarray:
+        return np.full(self.n_columns, self.data.dtype.kind in "fiu")
+
+    def numbers(self, positions: np.ndarray) -> np.ndarray:
+        everything = len(positions) == self.n_columns
+        return self.data if everything else self.data[:, positions]
+
+    def cells(self, position: int, *, coded: bool = False) -> Cells:
+        return from_array(self.data[:, position], coded=coded)
+
+
+class _SparseTable(_ArrayTable):
+    def numbers(self, positions: np.ndarray) -> np.ndarray:
+        block: Any = super().numbers(positions)
+        return block.toarray()
+
+    def cells(self, position: int, *, coded: bool = False) -> Cells:
+        return from_array(self.data[:, [position]].toarray().ravel(), coded=coded)
+
+
+class _PandasTable(Table):
+    def rows(self, start: int, stop: int) -> Table:
+        if start == 0 and stop >= self.n_rows:
+            return self
+        return _PandasTable(self.data.iloc[start:stop], self.labels)
+
+    def numeric(self) -> np.ndarray:
+        dtypes = self.data.dtypes.tolist()
+        return np.array([isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes])
+
+    def numbers(self, positions: np.ndarray) -> np.ndarray:
+        everything = len(positions) == self.n_columns
+        frame = self.data if everything else self.data.take(positions, axis=1)
+        return frame.to_numpy(dtype=float)
+
+    def cells(self, position: int, *, coded: bool = False) -> Cells:
+        series = self.data.iloc[:, position]
+        dtype = series.dtype
+        if isinstance(dtype, np.dtype | pd.SparseDtype):
+            return from_array(series.to_numpy(), coded=coded)
+        if isinstance(dtype, pd.CategoricalDtype):
+            return Coded.of(series.array, is_category=True)
+        if isinstance(dtype, pd.ArrowDtype):
+            from pyarrow.types import is_dictionary
+
+            if is_dictionary(dtype.pyarrow_dtype):
+                decoded = series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type))
+                return Coded.of(decoded.array, is_category=True)
+        if not coded and dtype.kind in "fiu":
+            return series.to_numpy(dtype=float, na_value=np.nan)
+        if not coded and dtype.kind in "mM":
+            unit = getattr(getattr(dtype, "pyarrow_dtype", dtype), "unit", "s")
+            if getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None):
+                series = series.dt.tz_convert("UTC").dt.tz_localize(None)
+            return series.astype(f"{dtype.kind}8[{unit}]").to_numpy()
+        return Coded.of(series.array)
+
+
+class _PolarsTable(Table):
+    def numeric(self) -> np.ndarray:
+        return np.array([d.is_float() or d.is_integer() for d in self.data.dtypes])
+
+    def numbers(self, positions: np.ndarray) -> np.ndarray:
+        columns = self.data.get_columns()
+        return np.array([columns[j].cast(float).to_numpy() for j in positions]).T
+
+    def cells(self, position: int, *, coded: bool = False) -> Cells:
+        import polars as pl
+
+        series = self.data.to_series(position)
+        dtype = series.dtype
+        is_category = dtype in (pl.Categorical, pl.Enum)
+        if not coded and (dtype.is_float() or dtype.is_integer()):
+            return series.cast(float).to_numpy()
+        if dtype in (pl.Date, pl.Datetime, pl.Duration):
+            return from_array(series.to_numpy(), coded=coded)
+        if (is_category or dtype == pl.String) and self.n_rows > FEW_CELLS:
+            text = series.cast(pl.String)
+            distinct = text.drop_nulls().unique(maintain_order=True)
+            codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
+            return Coded(
+                codes.fill_null(-1).to_numpy(), distinct.to_list(), is_category
+            )
+        objects = np.fromiter(series.to_list(), dtype=object, count=self.n_rows)
+        return Coded.of(objects, is_category=is_category)
+
+
+def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
+    """Check the shape and the column names of X, without converting its values.
+
+    Parameters
+    ----------
+    X : frame, array, nested lists or sparse matrix of shape (n_rows, n_columns)
+    estimator : estimator
+        Holds `n_features_in_` and `feature_names_in_`.
+    reset : bool
+        Whether to record those two attributes, or to check X against them.
+    """
+    table = _wrap(X)
+    _check_size(table)
+    fitted_names = getattr(estimator, "feature_names_in_", None)
+    if not reset and fitted_names is not None and fitted_names.tolist() == table.labels:
+        return table
+    if table.labels is not None:
+        _check_distinct(table.names)
+        _check_distinct(table.labels)
+    try:
+        validate_data(estimator, table.data, reset=reset, skip_check_array=True)
+    except ValueError as error:
+        remedy = "Pass the columns that fit was given, in the same order"
+        if fitted_names is not None and table.labels is not None:
+            remedy += ", for example X[list(model.feature_names_in_)]"
+        raise ValueError(f"{str(error).rstrip()}\n{remedy}.") from None
+    return table
+
+
+def _wrap(X: Any) -> Table:
+    if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
+        X = pd.DataFrame(X)
+    if isinstance(X, pd.DataFrame):
+        return _PandasTable(X, X.columns.tolist())
+    if nw.dependencies.is_polars_dataframe(X):
+        return _PolarsTable(X, X.columns)
+    if nw.dependencies.is_pyarrow_table(X):
+        return _wrap(X.to_pandas(types_mapper=pd.ArrowDtype))
+    if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
+        raise TypeError(
+            f"X is a lazy frame ({type(X).__name__}), whose rows are not in memory. "
+            "Pass X.collect() (polars) or X.compute() (Dask), or one part at a time."
+        )
+    array = X if sparse.issparse(X) else _as_array(X)
+    if array.ndim == 0:
+        raise TypeError(
+            "X must be a pandas or polars frame, an array, nested lists or a sparse "
+            f"matrix; got {type(X).__name__}. Load the rows into a DataFrame first."
+        )
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns, but its shape is {array.shape}. Reshape "
+            "your data: X.iloc[[i]] keeps one row of a frame as a table and "
+            "X[[name]] one column; for an array, use reshape(1, -1) or reshape(-1, 1)."
+        )
+    if array.dtype.kind == "c":
+        raise ValueError(
+            "Complex data not supported: pass the real and imaginary parts of X as "
+            "separate columns."
+        )
+    return _SparseTable(array.tocsr()) if sparse.issparse(X) else _ArrayTable(array)
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if isinstance(X, np.ma.MaskedArray):
+        objects = np.where(np.ma.getmaskarray(X), None, X.data)  # type: ignore[call-overload]
+        return np.asarray(objects)
+    if not isinstance(X, list | tuple):
+        return np.asarray(X)
+    if not X:
+        return np.empty((0, 0))
+    if isinstance(X[0], dict):
+        raise TypeError("X is a list of dicts. Pass pandas.DataFrame(X) instead.")
+    widths = {len(row) for row in X if isinstance(row, list | tuple | np.ndarray)}
+    if len(widths) > 1:
+        raise ValueError(
+            f"The rows of X differ in length, from {min(widths)} to {max(widths)} "
+            "cells. Give every row one cell a column, with None for a gap."
+        )
+    # Left to itself, NumPy would turn the numbers beside any text into text.
+    return np.array(X, dtype=object)
+
+
+def _check_size(table: Table) -> None:
+    shape = (table.n_rows, table.n_columns)
+    if table.n_rows == 0:
+        raise ValueError(
+            f"X has no rows: 0 sample(s) (shape={shape}) while a minimum of 1 is "
+            "required. Check the filter or the file that it came from."
+        )
+    if table.n_columns == 0:
+        raise ValueError(
+            f"X has no columns: 0 feature(s) (shape={shape}) while a minimum of 1 is "
+            "required. Check the step that selects them."
+        )
+    if table.n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {table.n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Select "
+            "or reduce them first. Categories need no one-hot encoding."
+        )
+
+
+def _check_distinct(names: Sequence[Any]) -> None:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"X has duplicate column names: {some(repeated)}. Rename them, or keep "
+            "the first of each with X.loc[:, ~X.columns.duplicated()]."
+        )
