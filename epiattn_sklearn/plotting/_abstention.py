@@ -1,0 +1,354 @@
+"""Figures of abstention, calibration and uncertainty."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import beta
+from sklearn.utils import _safe_indexing, check_consistent_length
+
+from .. import metrics
+from ._common import (
+    BLUE,
+    GREY,
+    VERMILION,
+    Plot,
+    add_legend,
+    finish,
+    get_axes,
+    plain,
+    series_style,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+
+def plot_risk_coverage(
+    model: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    criterion: str = "probability",
+    ax: Axes | None = None,
+) -> Plot:
+    """Plot the error among answered rows against the share answered.
+
+    Parameters
+    ----------
+    model : classifier, or dict of them by name
+        Any fitted classifier with probabilities. A dot marks the certified rule of
+        a `SelectiveClassifier`.
+    X, y : frame or array, and array-like of shape (n_rows,)
+        Held-out rows and their labels.
+    criterion : {"probability", "epistemic", "std"}, default="probability"
+        What decides which rows are answered first. The last two need one of this
+        package's classifiers.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has `model`, `threshold`, `coverage` and `risk`. For the last two
+        criteria the threshold is on the negated uncertainty.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GaussianNB().fit(X[::2], y[::2])
+    >>> float(plot_risk_coverage(model, X[1::2], y[1::2]).data["coverage"].max())
+    1.0
+    """
+    if criterion not in ("probability", "epistemic", "std"):
+        raise ValueError(
+            f"criterion must be 'probability', 'epistemic' or 'std'; got {criterion!r}."
+        )
+    models, curves, labels = _by_name(model), {}, []
+    for name, each in models.items():
+        predicted, confidence = metrics._label_and_probability(each, X)
+        if criterion != "probability":
+            confidence = -_uncertainty(each, X)[criterion].to_numpy()
+        curves[name] = metrics.risk_coverage_curve(y, predicted, confidence)
+        area = metrics.area_under_risk_coverage(y, predicted, confidence)
+        labels.append(f"{name} (area {area:.4f})")
+    ax, handles, rules = get_axes(ax), [], []
+    for index, (name, curve) in enumerate(curves.items()):
+        style = series_style(index)
+        marker = "." if len(curve) < 30 else ""
+        handles += ax.plot(curve["coverage"], curve["risk"], marker=marker, **style)
+        if getattr(models[name], "certified_", False):
+            answers, withheld = metrics._abstain(models[name], X)
+            point = (
+                metrics.coverage(withheld),
+                metrics.selective_error(y, answers, withheld),
+            )
+            rules += ax.plot(*point, "o", color=style["color"], mec="black", zorder=3)
+    data = _stack(curves)
+    # One early error is a risk of up to 100%, which would flatten all the rest.
+    top = data.loc[data["coverage"] >= 0.05, "risk"].max()
+    ax.set(xlim=(0, 1.01), ylim=(0, 1.15 * top or 0.01))
+    ax.set(xlabel="Share of rows answered", ylabel="Error among answered rows")
+    labels += ["certified rule"] * bool(rules)
+    add_legend(ax, handles + rules[:1], labels, loc="upper left")
+    return finish(ax, data)
+
+
+def plot_reliability(
+    model: Any, X: Any, y: ArrayLike, *, n_bins: int = 10, ax: Axes | None = None
+) -> Plot:
+    """Plot observed frequency against stated probability, with 95% intervals.
+
+    Parameters
+    ----------
+    model : classifier, or dict of them by name
+        Any fitted classifier with probabilities.
+    X, y : frame or array, and array-like of shape (n_rows,)
+        Held-out rows and their labels.
+    n_bins : int, default=10
+        As in `metrics.reliability_curve`.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has `model`, `probability`, `frequency`, `rows`, and the exact
+        binomial interval's ends, `low` and `high`.
+    """
+    curves, labels = {}, []
+    for name, each in _by_name(model).items():
+        proba, classes = each.predict_proba(X), each.classes_
+        curve = metrics.reliability_curve(y, proba, labels=classes, n_bins=n_bins)
+        hits = (curve["frequency"] * curve["rows"]).round()
+        others = curve["rows"] - hits
+        curves[name] = curve.assign(
+            low=np.nan_to_num(beta.ppf(0.025, hits, others + 1), nan=0),
+            high=np.nan_to_num(beta.ppf(0.975, hits + 1, others), nan=1),
+        )
+        ece = metrics.expected_calibration_error(
+            y, proba, labels=classes, n_bins=n_bins
+        )
+        labels.append(f"{name} (ECE {ece:.3f})")
+    ax, handles = get_axes(ax, size=(5.0, 4.8)), []
+    ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    for index, curve in enumerate(curves.values()):
+        style, stated = series_style(index), curve["probability"]
+        ax.vlines(stated, curve["low"], curve["high"], color=style["color"], alpha=0.4)
+        handles += ax.plot(
+            stated, curve["frequency"], marker="o", markersize=4, **style
+        )
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Observed frequency")
+    ax.set_xlabel(_probability_label(classes))
+    add_legend(ax, handles, labels, loc="upper left")
+    return finish(ax, _stack(curves))
+
+
+def plot_outcomes(
+    model: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    by: ArrayLike | None = None,
+    ax: Axes | None = None,
+    **rule: Any,
+) -> Plot:
+    """Plot the shares of rows answered rightly, answered wrongly and withheld.
+
+    Parameters
+    ----------
+    model : classifier, or dict of them by name
+        A fitted `SelectiveClassifier`, or one of this package's classifiers.
+    X, y : frame or array, and array-like of shape (n_rows,)
+        Held-out rows and their labels.
+    by : array-like of shape (n_rows,), default=None
+        Draw a bar for each value, such as each class with ``by=y``. At most 50 bars.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new figure.
+    **rule
+        Options of `predict_with_abstain`, such as ``coverage=0.8``.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has `model`, `group`, `rows`, `right`, `wrong` and `withheld`.
+    """
+    check_consistent_length(y, by)
+    models, truth, tables = _by_name(model), metrics._labels(y, "y"), {}
+    groups = np.full(len(truth), "all") if by is None else np.asarray(by, dtype=object)
+    if (n_bars := len(models) * len(pd.unique(groups))) > 50:
+        raise ValueError(f"{n_bars} bars cannot be read; group `by` into at most 50.")
+    for name, each in models.items():
+        answers, withheld = _answers(each, X, rule)
+        check_consistent_length(truth, answers)
+        wrong = np.zeros_like(withheld)
+        if not withheld.all():
+            wrong[~withheld] = metrics._wrong(truth[~withheld], answers[~withheld])
+        shares = pd.DataFrame(
+            {"right": ~withheld & ~wrong, "wrong": wrong, "withheld": withheld}
+        ).groupby(pd.Series(groups, name="group"), dropna=False)
+        tables[name] = shares.size().to_frame("rows").join(shares.mean()).reset_index()
+    data = _stack(tables)
+    ax = get_axes(ax, size=(6.5, 1.3 + 0.4 * n_bars))
+    left, handles = np.zeros(n_bars), []
+    colours = {"right": BLUE, "wrong": VERMILION, "withheld": "#D0D0D0"}
+    for outcome, colour in colours.items():
+        handles.append(ax.barh(range(n_bars), data[outcome], left=left, color=colour))
+        texts = [f"{share:.0%}" if share >= 0.07 else "" for share in data[outcome]]
+        ink = "black" if outcome == "withheld" else "white"
+        ax.bar_label(handles[-1], texts, label_type="center", color=ink)
+        left = left + data[outcome].to_numpy()
+    shown = ["model"] * (by is None or len(models) > 1) + ["group"] * (by is not None)
+    names = [", ".join(map(str, line)) for line in data[shown].to_numpy(dtype=object)]
+    ax.set_yticks(range(n_bars), [plain(name, max_length=40) for name in names])
+    ax.set(xlim=(0, 1), ylim=(n_bars - 0.5, -0.5), xlabel="Share of rows")
+    add_legend(
+        ax, handles, list(colours), ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1)
+    )
+    return finish(ax, data)
+
+
+def plot_spread(
+    model: Any, X: Any, y: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Plot:
+    """Plot each row's spread over members and draws against its probability.
+
+    Parameters
+    ----------
+    model : classifier
+        One of this package's classifiers, bare or wrapped.
+    X : frame or array of shape (n_rows, n_columns)
+        The rows to draw.
+    y : array-like of shape (n_rows,), default=None
+        Their labels, to mark the wrong predictions.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has `probability` (of the second of two classes, else the
+        highest), `std` and, with `y`, `wrong`.
+    """
+    spread, proba = _uncertainty(model, X)["std"], model.predict_proba(X)
+    stated = proba[:, 1] if proba.shape[1] == 2 else proba.max(axis=1)
+    data = pd.DataFrame({"probability": stated, "std": spread})
+    wrong = np.zeros(len(data), dtype=bool)
+    if y is not None:
+        check_consistent_length(y, wrong)
+        data["wrong"] = wrong = metrics._wrong(y, model.predict(X))
+    ax, crowding = get_axes(ax), np.sqrt(max(len(data), 300) / 300)
+    handles = [
+        ax.scatter(
+            data["probability"][rows],
+            data["std"][rows],
+            s=4 + 16 / crowding,
+            alpha=0.2 + 0.6 / crowding,
+            color=colour,
+            marker=marker,
+            linewidths=0,
+            rasterized=len(data) > 2000,
+        )
+        for rows, colour, marker in ((~wrong, BLUE, "o"), (wrong, VERMILION, "X"))
+    ]
+    ax.set(xlim=(-0.02, 1.02), ylim=(0, None), ylabel="Standard deviation over draws")
+    ax.set_xlabel(_probability_label(model.classes_))
+    if y is not None:
+        add_legend(ax, handles, ["right", "wrong"], markerscale=1.8, loc="upper right")
+    return finish(ax, data)
+
+
+def plot_relevance_spread(
+    model: Any, X: Any, *, row: int = 0, max_features: int = 20, ax: Axes | None = None
+) -> Plot:
+    """Plot one row's relevance, plus and minus its spread over members and draws.
+
+    Parameters
+    ----------
+    model : classifier
+        One of this package's classifiers, bare or wrapped.
+    X : frame or array of shape (n_rows, n_columns)
+        Rows like those of `fit`.
+    row : int, default=0
+        The position of the row to draw.
+    max_features : int, default=20
+        How many of the most relevant features to draw.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has `relevance` and `std` by feature, most relevant first.
+    """
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    if not isinstance(row, Integral) or not -n_rows <= row < n_rows:
+        raise ValueError(
+            f"row must be a position among X's {n_rows} rows; got {row!r}."
+        )
+    if not isinstance(max_features, Integral) or max_features < 1:
+        raise ValueError(f"max_features must be at least 1; got {max_features!r}.")
+    classifier, rows = _unwrap(model, _safe_indexing(X, [row % n_rows]))
+    mean, std = classifier.feature_relevance(rows, return_std=True)
+    data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})
+    data = data.nlargest(max_features, "relevance").rename_axis("feature")
+    ax, places = get_axes(ax, size=(6.0, 1.2 + 0.26 * len(data))), range(len(data))
+    centre, spread = data["relevance"], data["std"]
+    ax.hlines(
+        places, centre - spread, centre + spread, color=BLUE, alpha=0.4, linewidth=4
+    )
+    ax.plot(centre, places, "o", color=BLUE)
+    ax.set_yticks(places, [plain(name, max_length=36) for name in data.index])
+    ax.set(xlim=(-0.02, 1.02), ylim=(len(data) - 0.5, -0.5))
+    ax.set_xlabel("Relevance, ± one standard deviation")
+    ax.grid(axis="y", alpha=0.25)
+    return finish(ax, data)
+
+
+def _by_name(model: Any) -> dict[Any, Any]:
+    if not isinstance(model, Mapping):
+        return {type(model).__name__: model}
+    if not model:
+        raise ValueError("model is an empty dict; give at least one fitted classifier.")
+    return dict(model)
+
+
+def _stack(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
+    named = [
+        t.assign(model=[name] * len(t))[["model", *t]] for name, t in tables.items()
+    ]
+    return pd.concat(named, ignore_index=True)
+
+
+def _probability_label(classes: np.ndarray) -> str:
+    if len(classes) == 2:
+        return f"Probability of class {plain(classes[1], max_length=30)}"
+    return "Probability of the most probable class"
+
+
+def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    # Imported late: it brings torch, which other people's classifiers do not need.
+    from .._inspection.reach import unwrap
+
+    return unwrap(model, X)
+
+
+def _uncertainty(model: Any, X: Any) -> pd.DataFrame:
+    classifier, rows = _unwrap(model, X)
+    return classifier.predict_uncertainty(rows)
+
+
+def _answers(model: Any, X: Any, rule: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    options = {**rule, "abstain_label": None, "return_mask": True}
+    if hasattr(model, "predict_with_abstain"):
+        return model.predict_with_abstain(X, **options)
+    from .._inspection.reach import predict_with_abstain
+
+    return predict_with_abstain(model, X, **options)
