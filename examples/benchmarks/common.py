@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -63,11 +64,22 @@ def load_suite(
     X is the raw frame. y holds the codes 0, 1, ... of the sorted labels.
     """
     folder = data_folder(folder)
-    entries = json.loads((folder / "suite.json").read_text(encoding="utf-8"))
     return {
         name: _read_table(folder, name, entry)
-        for name, entry in pick(entries, tables).items()
+        for name, entry in pick(_entries(folder), tables).items()
     }
+
+
+def load_table(folder: str | Path | None, name: str) -> Table | None:
+    """Read one table; say so and return None if the suite has none of that name."""
+    if name in _entries(data_folder(folder)):
+        return load_suite(folder, [name])[name]
+    print(f"The suite has no table {name!r}; choose one with --table.", file=sys.stderr)
+    return None
+
+
+def _entries(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "suite.json").read_text(encoding="utf-8"))
 
 
 def _read_table(folder: Path, name: str, entry: dict[str, Any]) -> Table:
@@ -182,6 +194,17 @@ def version(distribution: str) -> str | None:
         return None
 
 
+def is_installed(model: BaseEstimator) -> bool:
+    """Tell whether the libraries in a peer's ``requires`` are there; warn if not."""
+    absent = [name for name in getattr(model, "requires", ()) if not version(name)]
+    if absent:
+        warnings.warn(
+            f"{type(model).__name__} is left out: install {' '.join(absent)}.",
+            stacklevel=1,  # so that it shows once for each peer
+        )
+    return not absent
+
+
 def fingerprint(value: Any) -> Any:
     """Describe an unfitted estimator by all that decides its results.
 
@@ -210,7 +233,7 @@ class Cache:
     """Results as one JSON file each, so runs can stop, resume and overlap.
 
     With ``compute=False`` nothing is measured, and an absent result is None.
-    With ``refresh=True`` stored results are measured again.
+    With ``refresh=True`` stored results are measured again, once each.
     """
 
     def __init__(
@@ -219,12 +242,13 @@ class Cache:
         self.folder = Path(folder)
         self.compute = compute
         self.refresh = refresh
+        self._fresh: set[Path] = set()
 
     def get(self, label: str, key: Sequence[Any], measure: Callable[[], Any]) -> Any:
         """Return the result stored for `label` and `key`, or measure and store it."""
         stem = re.sub(r"[^\w.-]+", "_", label)
         path = self.folder / f"{stem}-{digest(label, *key)}.json"
-        if not (self.refresh and self.compute):
+        if not (self.refresh and self.compute) or path in self._fresh:
             try:
                 return json.loads(path.read_text(encoding="utf-8"))
             except (FileNotFoundError, ValueError):
@@ -236,6 +260,7 @@ class Cache:
         partial = path.with_suffix(f".{uuid.uuid4().hex}.part")
         partial.write_text(text, encoding="utf-8")
         partial.replace(path)
+        self._fresh.add(path)
         print(f"{label}: {text}", file=sys.stderr, flush=True)
         return json.loads(text)
 
@@ -247,9 +272,7 @@ class Cache:
         measure: Callable[[], Any],
     ) -> Any:
         """Like `get`, keyed by `model` too; None if its library is not installed."""
-        absent = [name for name in getattr(model, "requires", ()) if not version(name)]
-        if absent:
-            print(f"{label}: skipped, install {' '.join(absent)}", file=sys.stderr)
+        if not is_installed(model):
             return None
         return self.get(label, [fingerprint(model), *key], measure)
 

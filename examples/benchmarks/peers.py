@@ -36,10 +36,12 @@ def _as_text(X: pd.DataFrame) -> pd.DataFrame:
     return X
 
 
-def _encoder(X: pd.DataFrame, categories: TransformerMixin) -> Any:
+def _encoder(
+    X: pd.DataFrame, categories: TransformerMixin, flag_gaps: bool = True
+) -> Any:
     """Encode the categories; impute, flag and standardise the numbers after them."""
     numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True), StandardScaler()
+        SimpleImputer(strategy="median", add_indicator=flag_gaps), StandardScaler()
     )
     return make_column_transformer(
         (categories, categorical_columns(X)), remainder=numbers, sparse_threshold=0
@@ -164,16 +166,25 @@ class EBM(Peer):
 
 
 class TabNet(Peer):
-    """pytorch-tabnet with embedded categories, stopped early on held-out rows."""
+    """pytorch-tabnet with embedded categories, stopped early on held-out rows.
+
+    Gaps get no flag columns, which made it worse on Heart Disease's validation rows.
+    """
 
     requires = ("pytorch-tabnet", "torch")
 
     def __init__(
-        self, *, patience: int = 10, max_epochs: int = 200, min_batches: int = 8
+        self,
+        *,
+        patience: int = 10,
+        max_epochs: int = 200,
+        min_batches: int = 8,
+        flag_gaps: bool = False,
     ) -> None:
         self.patience = patience
         self.max_epochs = max_epochs
         self.min_batches = min_batches
+        self.flag_gaps = flag_gaps
 
     def prepare(self, X: pd.DataFrame) -> np.ndarray:
         encoded = self.encoder_.transform(_as_text(X)).astype(np.float32)
@@ -185,7 +196,7 @@ class TabNet(Peer):
 
         text = _as_text(X)
         self.levels_ = [text[name].nunique() + 1 for name in categorical_columns(X)]
-        self.encoder_ = _encoder(text, _ordinal()).fit(text)
+        self.encoder_ = _encoder(text, _ordinal(), self.flag_gaps).fit(text)
         X_fit, X_val, y_fit, y_val = _hold_out(self.prepare(X), y)
         # TabNet drops an incomplete batch, so at its default of 1,024 rows it
         # would take few steps on a small table, or none.
