@@ -7,14 +7,14 @@ import numbers
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from .messages import show
 
-Value = str | bool | int | float | pd.Timestamp | pd.Timedelta
+Value: TypeAlias = str | bool | int | float | pd.Timestamp | pd.Timedelta
 
 # Below this many cells, building a hash table costs more than it saves.
 FEW_CELLS = 16
@@ -110,7 +110,11 @@ def plain_value(cell: Any) -> Value | None:
         return pd.Timedelta(cell.replace(tzinfo=None).isoformat())
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    if isinstance(cell, pd.Interval | uuid.UUID):
+    if isinstance(cell, pd.Interval):
+        # A gap turns the bin (0, 5] into (0.0, 5.0].
+        opening, closing = "[("[cell.open_left], "])"[cell.open_right]
+        return f"{opening}{plain_value(cell.left)}, {plain_value(cell.right)}{closing}"
+    if isinstance(cell, uuid.UUID):
         return str(cell)
     if isinstance(cell, numbers.Complex):
         raise CellError(

@@ -178,7 +178,7 @@ def spelled_value(word: str) -> Value | None:
         with suppress(ValueError):
             return plain_value(pd.Timestamp(word))
     if word[-1:].isdigit() and "_" not in word:
-        with suppress(InvalidOperation):
+        with suppress(InvalidOperation, ValueError):
             return plain_value(Decimal(word))
     return None
 

@@ -74,7 +74,7 @@ def _as_quantity(rows: Counter[Value]) -> tuple[Column, str] | None:
     words = [word for word in texts if not text.is_gap_mark(word)]
     if not words:
         found = (min(kinds), "plain", "") if kinds else None
-    elif not marks and not others and _are_short_codes(words):
+    elif not marks and not others and _are_short_codes(words, rows.total()):
         found = None
     else:
         found = text.find_notation(words, len(others))
@@ -84,9 +84,10 @@ def _as_quantity(rows: Counter[Value]) -> tuple[Column, str] | None:
     return column, _text_note(column, words, marks, sum(rows[m] for m in marks))
 
 
-def _are_short_codes(words: list[str]) -> bool:
+def _are_short_codes(words: list[str], n_rows: int) -> bool:
     """Recognise what astype(str) makes of a few integer codes."""
-    return len(words) <= text.FEW_LEVELS and all(map(_WHOLE.fullmatch, words))
+    few = len(words) <= min(text.FEW_LEVELS, n_rows / 2)
+    return few and all(map(_WHOLE.fullmatch, words))
 
 
 def _text_note(column: Column, words: list[str], marks: list[str], n_gaps: int) -> str:
@@ -140,12 +141,25 @@ def _named_levels(counts: Counter[Value]) -> Column:
     return Column("level", levels=sorted(counts, key=_order))
 
 
+def _padding_note(levels: list[Value]) -> str:
+    seen: dict[str, str] = {}
+    for level in levels:
+        if isinstance(level, str) and seen.setdefault(level.strip(), level) != level:
+            return (
+                f"has the separate levels {show(seen[level.strip()])} and "
+                f"{show(level)}, which differ only in spaces. Join them with "
+                f"column.str.strip(). {text.KEEP_AS_LEVELS}"
+            )
+    return ""
+
+
 def _inferred_levels(counts: Counter[Value]) -> tuple[Column, str]:
     n_rows = counts.total()
     one_offs = sum(n == 1 for n in counts.values())
     is_identifier = one_offs > max(_FEW_ONE_OFFS, n_rows / 2)
     if not is_identifier and len(counts) <= _MAX_INFERRED_LEVELS:
-        return Column("level", levels=sorted(counts, key=_order)), ""
+        levels = sorted(counts, key=_order)
+        return Column("level", levels=levels), _padding_note(levels)
     common = sorted((level for level, n in counts.items() if n >= _COMMON), key=_order)
     kept = sorted(common, key=counts.__getitem__, reverse=True)[:_MAX_INFERRED_LEVELS]
     if kept:

@@ -145,7 +145,7 @@ class Schema:
             stop = min(start + n_rows, table.n_rows)
             chunk = np.empty((stop - start, len(self.positions)))
             for at in range(start, stop, block_rows):
-                block = table.rows(at, min(at + block_rows, stop))
+                block = table.block(at, min(at + block_rows, stop))
                 out = chunk[at - start : at - start + block.n_rows]
                 self._fill(out, block, is_plain, unseen)
                 self._check_finite(out, at)

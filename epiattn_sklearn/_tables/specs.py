@@ -107,12 +107,10 @@ def _from_slice(spec: slice, table: Table, argument: str) -> list[int]:
         raise _wrong_type(spec, argument)
     if ends and all(isinstance(end, str) for end in ends):
         found = dict(zip(ends, _from_names(ends, table, argument), strict=True))
-        return sorted(
-            pd.RangeIndex(table.n_columns)
-            .to_series()
-            .loc[found.get(start) : found.get(stop) : spec.step]
-            .tolist()
-        )
+        step = spec.step or 1
+        first, last = (0, table.n_columns - 1)[:: 1 if step > 0 else -1]
+        first, last = found.get(start, first), found.get(stop, last)
+        return sorted(range(first, last + (1 if step > 0 else -1), step))
     if not all(_is_position(end) for end in ends):
         raise _wrong_type(spec, argument)
     return sorted(range(table.n_columns)[spec])

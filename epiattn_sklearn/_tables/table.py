@@ -16,6 +16,8 @@ from .cells import FEW_CELLS, Cells, Coded, from_array
 from .messages import some
 
 MAX_COLUMNS = 100_000
+# Up to this many, pandas hands over single cells faster than whole columns.
+_CELL_BY_CELL = 100
 
 
 class Table(ABC):
@@ -47,7 +49,12 @@ class Table(ABC):
         """Take a run of rows."""
         if start == 0 and stop >= self.n_rows:
             return self
-        return type(self)(self.data[start:stop], self.labels)
+        data = self.data if self.index is None else self.data.iloc
+        return type(self)(data[start:stop], self.labels)
+
+    def block(self, start: int, stop: int) -> "Table":
+        """Take a run of rows in the form quickest to read, which may lose dtypes."""
+        return self.rows(start, stop)
 
     @abstractmethod
     def numeric(self) -> np.ndarray:
@@ -75,19 +82,30 @@ class _ArrayTable(Table):
 
 
 class _SparseTable(_ArrayTable):
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.data.tocsc()
+
+    def block(self, start: int, stop: int) -> Table:
+        return _ArrayTable(self.data[start:stop].toarray())
+
     def numbers(self, positions: np.ndarray) -> np.ndarray:
         block: Any = super().numbers(positions)
         return block.toarray()
 
     def cells(self, position: int, *, coded: bool = False) -> Cells:
-        return from_array(self.data[:, [position]].toarray().ravel(), coded=coded)
+        return from_array(self._by_column[:, [position]].toarray()[:, 0], coded=coded)
 
 
 class _PandasTable(Table):
-    def rows(self, start: int, stop: int) -> Table:
-        if start == 0 and stop >= self.n_rows:
-            return self
-        return _PandasTable(self.data.iloc[start:stop], self.labels)
+    def block(self, start: int, stop: int) -> Table:
+        if (stop - start) * self.n_columns > _CELL_BY_CELL:
+            return self.rows(start, stop)
+        cell = self.data.iat
+        objects = np.empty((stop - start, self.n_columns), dtype=object)
+        for i, j in np.ndindex(objects.shape):
+            objects[i, j] = cell[start + i, j]
+        return _ArrayTable(objects)
 
     def numeric(self) -> np.ndarray:
         dtypes = self.data.dtypes.tolist()
@@ -105,17 +123,15 @@ class _PandasTable(Table):
             return from_array(series.to_numpy(), coded=coded)
         if isinstance(dtype, pd.CategoricalDtype):
             return Coded.of(series.array, is_category=True)
-        if isinstance(dtype, pd.ArrowDtype):
-            from pyarrow.types import is_dictionary
-
-            if is_dictionary(dtype.pyarrow_dtype):
-                decoded = series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type))
-                return Coded.of(decoded.array, is_category=True)
+        storage = getattr(dtype, "pyarrow_dtype", dtype)
+        if hasattr(storage, "index_type"):  # an Arrow dictionary
+            decoded = series.astype(pd.ArrowDtype(storage.value_type))
+            return Coded.of(decoded.array, is_category=True)
         if not coded and dtype.kind in "fiu":
             return series.to_numpy(dtype=float, na_value=np.nan)
         if not coded and dtype.kind in "mM":
-            unit = getattr(getattr(dtype, "pyarrow_dtype", dtype), "unit", "s")
-            if getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None):
+            unit = getattr(storage, "unit", "s")
+            if getattr(storage, "tz", None):
                 series = series.dt.tz_convert("UTC").dt.tz_localize(None)
             return series.astype(f"{dtype.kind}8[{unit}]").to_numpy()
         return Coded.of(series.array)
@@ -193,7 +209,7 @@ def _wrap(X: Any) -> Table:
             f"X is a lazy frame ({type(X).__name__}), whose rows are not in memory. "
             "Pass X.collect() (polars) or X.compute() (Dask), or one part at a time."
         )
-    array = X if sparse.issparse(X) else _as_array(X)
+    array: Any = X if sparse.issparse(X) else _as_array(X)
     if array.ndim == 0:
         raise TypeError(
             "X must be a pandas or polars frame, an array, nested lists or a sparse "
@@ -215,8 +231,7 @@ def _wrap(X: Any) -> Table:
 
 def _as_array(X: Any) -> np.ndarray:
     if isinstance(X, np.ma.MaskedArray):
-        objects = np.where(np.ma.getmaskarray(X), None, X.data)  # type: ignore[call-overload]
-        return np.asarray(objects)
+        return np.array(X.tolist(), dtype=object)
     if not isinstance(X, list | tuple):
         return np.asarray(X)
     if not X:

@@ -52,14 +52,17 @@ _NUMBERS = {
 }
 _WITH_UNIT = re.compile(rf"([-+]?)({_UNIT}) ?(.+)|(.+?) ?({_UNIT})")
 _CODE = re.compile(r"0\d+(?:[-. ]\d+)*|\d{16,}")
+# Also '<5', '(12)', '3+' and '70 kg'; not '1.2.3', '10-19' or '12 High Street'.
 _LIKE_NUMBER = re.compile(
-    rf"[-+<>≤≥=~( ]*{_UNIT}? ?-?[\d.,' ]*\d(?:e[-+]?\d+)?[-+)]?(?: ?{_UNIT}| \D{{1,10}})?",
-    re.I,
+    rf"[-+<>≤≥=~( ]*{_UNIT}? ?-?(?=[.,]?\d)\d*(?:[.,' ]\d{{3}}|,\d\d)*(?:[.,]\d*)?"
+    rf"(?:[eE][-+]?\d+)?[-+)]?(?: ?{_UNIT}| [^\d\s]{{1,6}}|[a-z]{{2}})?"
 )
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d.*)?")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _LIKE_DATE = re.compile(
-    r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}"
-    r"|[a-z]{3,9} \d{1,2},? \d{4})(?:[T ]\d.*)?",
+    r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}"
+    r"|\d\d?/\d\d?/\d\d|\d\d([-.])\d\d\3\d\d"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ]\d.*)?",
     re.I,
 )
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d"]
