@@ -4,6 +4,7 @@ import datetime as dt
 import enum
 import math
 import numbers
+import unicodedata
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
@@ -89,7 +90,8 @@ def plain_value(cell: Any) -> Value | None:
     if isinstance(cell, enum.Enum):
         return plain_value(cell.value)
     if isinstance(cell, str):
-        return str(cell)
+        # An accent may be stored with its letter or after it.
+        return unicodedata.normalize("NFC", str(cell))
     if cell is None or cell is pd.NA or cell is pd.NaT:
         return None
     if isinstance(cell, bool | np.bool_):

@@ -144,11 +144,14 @@ def _named_levels(counts: Counter[Value]) -> Column:
 def _padding_note(levels: list[Value]) -> str:
     seen: dict[str, str] = {}
     for level in levels:
-        if isinstance(level, str) and seen.setdefault(level.strip(), level) != level:
+        if not isinstance(level, str):
+            continue
+        twin = seen.setdefault(" ".join(level.split()), level)
+        if twin != level:
             return (
-                f"has the separate levels {show(seen[level.strip()])} and "
-                f"{show(level)}, which differ only in spaces. Join them with "
-                f"column.str.strip(). {text.KEEP_AS_LEVELS}"
+                f"has the separate levels {show(twin)} and {show(level)}, which "
+                "differ only in spaces. Join them with "
+                f"column.str.split().str.join(' '). {text.KEEP_AS_LEVELS}"
             )
     return ""
 

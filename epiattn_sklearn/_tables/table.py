@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from .cells import FEW_CELLS, Cells, Coded, from_array
+from .cells import FEW_CELLS, Cells, Coded, from_array, plain_value
 from .messages import some
 
 MAX_COLUMNS = 100_000
@@ -159,9 +159,8 @@ class _PolarsTable(Table):
             text = series.cast(pl.String)
             distinct = text.drop_nulls().unique(maintain_order=True)
             codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
-            return Coded(
-                codes.fill_null(-1).to_numpy(), distinct.to_list(), is_category
-            )
+            values = [plain_value(word) for word in distinct.to_list()]
+            return Coded(codes.fill_null(-1).to_numpy(), values, is_category)
         objects = np.fromiter(series.to_list(), dtype=object, count=self.n_rows)
         return Coded.of(objects, is_category=is_category)
 

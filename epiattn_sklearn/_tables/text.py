@@ -28,6 +28,8 @@ _TIDY = str.maketrans(
         "\N{NARROW NO-BREAK SPACE}": " ",
         "\N{THIN SPACE}": " ",
         "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+        # Full-width digits and signs.
+        **{chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)},
     }
 )
 

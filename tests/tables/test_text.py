@@ -29,6 +29,7 @@ AMOUNTS = [f"{i}.25" for i in range(40)]
         (["1\u202f234,5", "\u22122"], [1234.5, -2], "decimal comma"),
         (["1'234.5", " 1e-3 "], [1234.5, 0.001], "such as"),
         (["$1,200.50", "-$3"], [1200.5, -3], r"sign '\$'"),
+        (["\uff11\uff0e\uff15", "2"], [1.5, 2], "such as"),
         (["13.5%", "7 %"], [13.5, 7], "sign '%'"),
         (["23", "45", "31"], [23, 45, 31], "such as '45'"),
     ],
@@ -158,6 +159,14 @@ def test_a_small_table_of_distinct_words_is_left_alone(frame, fit):
 def test_levels_that_differ_only_in_padding_get_a_warning(frame, fit):
     with pytest.warns(UserWarning, match="'a' has the separate levels 'x' and 'x '"):
         fit(frame(a=["x", "x ", "y"]))
+    with pytest.warns(UserWarning, match="differ only in spaces"):
+        fit(frame(a=["New York", "New\N{NO-BREAK SPACE}York"]))
+
+
+def test_an_accent_matches_however_it_is_stored(frame, fit):
+    model = fit(frame(a=["Z\u00fcrich", "Zu\u0308rich"] * 60))
+    assert model.levels == [["Z\u00fcrich"]]
+    model.check(frame(a=["Zu\u0308rich"]), [0])
 
 
 def test_too_many_levels_are_refused(fit):
