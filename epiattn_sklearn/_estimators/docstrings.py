@@ -1,0 +1,91 @@
+"""The parts of their docstrings that the table classifiers share."""
+
+from string import Template
+from typing import TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+
+_SPECS = """\
+context_columns : column spec, optional
+        The columns that steer the gates. A spec is anything that
+        ``ColumnTransformer`` takes: a name, a position, a list of either, a slice, a
+        mask or a callable. Given alone, it leaves all other columns as features.
+    feature_columns : column spec, optional
+        The columns that are gated. Given alone, it leaves all other columns as
+        context. With both specs, a column in neither is ignored, and a column in
+        both is left out of its own key."""
+
+_PARAMETERS = """\
+categorical_features : column spec or "from_dtype", default="from_dtype"
+        Text, category and boolean columns are categorical. A spec adds others,
+        such as integer codes.
+    monotonic_cst : dict or array-like of shape (columns,), optional
+        By column name: 1 where the probability of ``classes_[1]`` may only rise with
+        a numeric feature, -1 where it may only fall. Such a column steers no gate.
+        Two classes only.
+    architecture : {"tuned", "paper"}, default="tuned"
+        "paper" is the published model: one network, linear in each number, with one
+        gate a feature and no direct effect of the context.
+    n_estimators : int or "auto", default="auto"
+        Networks in the ensemble. "auto" is 4, or 1 for "paper".
+    sparsity : float or "auto", default="auto"
+        The cost of an open gate. More of it closes more gates, and too much costs
+        accuracy. "auto" is 0 for "paper".
+    dropout : float, default=0.1
+        The share of the key network's hidden units that is dropped.
+    learning_rate : float, default=0.02
+        Adam's step size.
+    batch_size : int or "auto", default="auto"
+        The most rows in a step. "auto" grows with the root of the number of rows.
+    max_iter : int, default=200
+        The most epochs.
+    early_stopping : bool, default=True
+        Stop when the validation loss stops falling, and keep the best epoch.
+    validation_fraction : float, default=0.1
+        The share of rows that each network holds out for that. Each holds out
+        different rows.
+    cv : int, splitter or iterable of splits, optional
+        Splits for early stopping in place of random ones, by time for instance.
+        The networks take one each, starting from the last.
+    n_iter_no_change : int or "auto", default="auto"
+        Epochs without improvement before stopping. "auto" waits longer where epochs
+        are short.
+    class_weight : dict or "balanced", optional
+        Weights by class. They shift the probabilities away from the true rates.
+    store_relevance : bool, default=True
+        Whether `fit` sets `feature_relevance_`.
+    device : str, default="cpu"
+        Where to train: "cpu", "cuda", "cuda:N" or "mps". Prediction uses the CPU.
+    callbacks : list of skorch callbacks, optional
+        Added to the trainer's own.
+    verbose : int, default=0
+        Show a progress bar if positive.
+    random_state : int, RandomState or Generator, optional
+        An integer gives the same model each time."""
+
+_ATTRIBUTES = """\
+classes_ : ndarray of shape (classes,)
+        The sorted labels.
+    feature_columns_, context_columns_ : list of str
+        The columns in each role, in input order. An array's are x0, x1 and so on.
+    feature_relevance_ : ndarray of shape (training rows, feature columns)
+        The relevance in each training row.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far the output moves when a column is shuffled, scaled to sum to 1.
+    n_iter_ : int
+        The epochs run.
+    n_features_in_ : int
+        The number of columns given to `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, where all are text."""
+
+
+def fill_docstring(cls: _Class) -> _Class:
+    """Replace $specs, $parameters and $attributes in a class's docstring."""
+    if cls.__doc__:
+        parts = {"specs": _SPECS, "parameters": _PARAMETERS, "attributes": _ATTRIBUTES}
+        # Python 3.13 strips the indentation of docstrings.
+        if "\n$parameters" in cls.__doc__:
+            parts = {key: text.replace("\n    ", "\n") for key, text in parts.items()}
+        cls.__doc__ = Template(cls.__doc__).substitute(parts)
+    return cls

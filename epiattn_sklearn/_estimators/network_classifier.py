@@ -1,0 +1,411 @@
+"""Fitting, predicting and abstaining, for any classifier on a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import Generator
+
+from .._networks.fitted import Model
+from .._rules.labels import withhold
+from .._rules.uncertainty import CRITERIA, doubt_limit, measure_doubt
+from .._tables import encode_labels, learn_classes, read_weights
+from .._training import Rows, log_probabilities, train, validation_masks
+from .base import NetworkEstimator, read_groups
+from .parameters import NON_NEGATIVE
+
+#: Training rows whose doubt sets the thresholds for a `coverage`.
+_REFERENCE_ROWS = 4096
+
+
+class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
+    """The steps that do not depend on what a row is.
+
+    *Data* is what `_read` returns. It has `n_rows`, and `index` for the results.
+    """
+
+    _fitted_state = ("_model", "_doubts", "_n_rows_seen", "_progress")
+
+    validation_fraction: float
+    cv: Any
+    class_weight: Any
+
+    @abstractmethod
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        """Check X and return its data."""
+
+    @abstractmethod
+    def _start(
+        self, data: Any, weight: np.ndarray, n_outputs: int, generator: Generator
+    ) -> tuple[Model, np.ndarray, dict[str, np.ndarray]]:
+        """Return an untrained model, and the data's values and inputs.
+
+        The model's network has an `intercept` of shape (members, outputs, 1).
+        """
+
+    def _describe(
+        self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Set further attributes from the training values and a sample of them."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train the classifier.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, ...)
+            The training rows, raw. They are never modified.
+        y : array-like of shape (rows,)
+            Labels of any type.
+        sample_weight : array-like of shape (rows,), optional
+            Only their ratios matter. A weight of 0 leaves a row out.
+        groups : array-like of shape (rows,), optional
+            Rows of one group, such as a patient, stay on one side of every split
+            made for early stopping.
+        X_val, y_val, sample_weight_val : optional
+            Rows to stop early on, in place of rows held out from `X`.
+
+        Returns
+        -------
+        self
+            The fitted classifier. If fitting fails or is interrupted, the
+            classifier is left unfitted.
+        """
+        with self._fitting():
+            self._check_validation_rows(X_val, y_val, sample_weight_val)
+            data = self._read(X, reset=True)
+            self.classes_, target = learn_classes(y, data.n_rows)
+            row_weight = read_weights(sample_weight, data.n_rows)
+            groups = read_groups(groups, data.n_rows)
+            by_class = self._class_weights(target, row_weight)
+            weight = row_weight / row_weight.max() * by_class[target]
+            if len(np.unique(target[weight > 0])) < 2:
+                raise ValueError(
+                    "Fewer than two classes have rows of positive weight. Check "
+                    "sample_weight and class_weight."
+                )
+            rng, generator = self._randomness()
+            model, values, inputs = self._begin(
+                data, target, row_weight, weight, generator
+            )
+            n_members = len(model.network.get_parameter("intercept"))
+
+            trains, validation = np.ones((len(target), n_members), dtype=bool), None
+            if X_val is not None:
+                held = self._read(X_val, reset=False)
+                labels = encode_labels(y_val, self.classes_, held.n_rows)
+                shares = read_weights(
+                    sample_weight_val, held.n_rows, "sample_weight_val"
+                )
+                shares = shares / shares.max() * by_class[labels]
+                validation = _rows_for_all(model, held, labels, shares, n_members)[0]
+            elif self.early_stopping:
+                trains, validates = validation_masks(
+                    target,
+                    weight,
+                    groups,
+                    n_members=n_members,
+                    fraction=self.validation_fraction,
+                    cv=self.cv,
+                    rng=rng,
+                )
+                if validates is not None:
+                    validation = Rows(inputs, target, validates * weight[:, None])
+
+            rows = Rows(inputs, target, trains * weight[:, None])
+            schedule = self._schedule(len(rows))
+            self.n_iter_ = train(
+                model.network, rows, validation, schedule, generator
+            ).n_epochs
+            self._model, self._n_rows_seen = model, len(rows)
+            sample = _sample(values, row_weight, rng)
+            self._doubts = self._reference_doubts(sample)
+            self._describe(values, sample, rng)
+        return self
+
+    def _fit_one_pass(
+        self, X: Any, y: Any, classes: Any, sample_weight: Any
+    ) -> tuple[np.ndarray, np.random.Generator]:
+        """Do the work of ``partial_fit``, and return a sample of the values."""
+        first = not self.__sklearn_is_fitted__()
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' would change from one call of partial_fit to "
+                "the next. Pass a dict of weights by class instead."
+            )
+        data = self._read(X, reset=first)
+        if first:
+            self.classes_, target = learn_classes(y, data.n_rows, classes)
+        else:
+            target = encode_labels(y, self.classes_, data.n_rows, "y")
+            if classes is not None and set(classes) != set(self.classes_):
+                raise ValueError(
+                    f"classes={classes!r} is not the same as in the first call, "
+                    f"{self.classes_!r}. Pass every class from the start."
+                )
+        row_weight = read_weights(sample_weight, data.n_rows)
+        weight = row_weight / row_weight.max()
+        weight *= self._class_weights(target, row_weight)[target]
+        seen = 0 if first else self._n_rows_seen
+        rng, generator = self._randomness(stream=seen)
+        if first:
+            model = self._begin(data, target, row_weight, weight, generator)[0]
+        else:
+            model = self._model
+        n_members = len(model.network.get_parameter("intercept"))
+        rows, values = _rows_for_all(model, data, target, weight, n_members)
+        if not first:
+            self._check_growth(values[weight > 0])
+
+        schedule = replace(
+            self._schedule(len(rows)),
+            max_epochs=1,
+            patience=None,
+            n_rows=seen + len(rows),
+        )
+        progress = getattr(self, "_progress", None)
+        trained = train(model.network, rows, None, schedule, generator, progress)
+        self._model, self._progress = model, trained.progress
+        self._n_rows_seen = schedule.n_rows
+        self.n_iter_ = 1 if first else self.n_iter_ + 1
+        sample = _sample(values, row_weight, rng)
+        doubts = self._reference_doubts(sample)
+        if not first:
+            # A small call is topped up with the doubts of the calls just before it.
+            keep = max(len(sample), 256)
+            doubts = {
+                k: np.append(v, self._doubts[k])[:keep] for k, v in doubts.items()
+            }
+        self._doubts = doubts
+        return sample, rng
+
+    def _check_growth(self, values: np.ndarray) -> None:
+        """Warn where later training rows do not fit what the first ones set up."""
+
+    def _begin(
+        self,
+        data: Any,
+        target: np.ndarray,
+        row_weight: np.ndarray,
+        weight: np.ndarray,
+        generator: Generator,
+    ) -> tuple[Model, np.ndarray, dict[str, np.ndarray]]:
+        """Return `_start`'s results, with the intercept at the classes' base rates."""
+        n_classes = len(self.classes_)
+        n_outputs = 1 if n_classes == 2 else n_classes
+        model, values, inputs = self._start(data, row_weight, n_outputs, generator)
+        totals = np.bincount(target, weight, n_classes)
+        base = np.log(
+            totals / max(totals.sum(), 1e-300) + 0.5 / np.count_nonzero(row_weight)
+        )
+        base = np.diff(base) if n_classes == 2 else base - base.mean()
+        with torch.no_grad():
+            model.network.get_parameter("intercept").copy_(torch.tensor(base[:, None]))
+        return model, values, inputs
+
+    def _check_validation_rows(self, X_val: Any, y_val: Any, weight: Any) -> None:
+        if X_val is None and y_val is None and weight is None:
+            return
+        if X_val is None or y_val is None:
+            absent = "X_val" if X_val is None else "y_val"
+            raise ValueError(f"{absent} is missing. Pass X_val and y_val together.")
+        if not self.early_stopping:
+            raise ValueError(
+                "X_val was passed, but early_stopping=False would ignore it. Set "
+                "early_stopping=True, or leave X_val out."
+            )
+
+    def _class_weights(self, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        labels = self.classes_.tolist()
+        if self.class_weight is None:
+            return np.ones(len(labels))
+        if not isinstance(self.class_weight, Mapping):
+            totals = np.bincount(target, weight / weight.max(), len(labels))
+            return 1 / np.where(totals > 0, totals, np.inf)
+        unknown = [label for label in self.class_weight if label not in labels]
+        # A fold may lack a rare class, but then every class it has is named.
+        if unknown and not all(label in self.class_weight for label in labels):
+            raise ValueError(
+                f"class_weight names {unknown}, but the classes are {labels}. Use "
+                "the labels of y as its keys."
+            )
+        if not all(map(NON_NEGATIVE.allows, self.class_weight.values())):
+            raise ValueError(
+                "class_weight must hold finite weights of at least 0, got "
+                f"{self.class_weight}."
+            )
+        return np.array([self.class_weight.get(label, 1) for label in labels], float)
+
+    def _reference_doubts(self, sample: np.ndarray) -> dict[str, np.ndarray]:
+        doubts = self._doubt(self._model.split(sample))
+        return {name: doubts[name] for name in CRITERIA}
+
+    def _passes(self, X: Any) -> tuple[Any, Iterator[np.ndarray]]:
+        """Return the data of new rows, and their values a pass at a time."""
+        check_is_fitted(self)
+        data = self._read(X, reset=False)
+        return data, self._model.chunks(data)
+
+    def _doubt(self, passes: Iterator[np.ndarray]) -> dict[str, np.ndarray]:
+        """Return each measure of doubt, "novel", and the "predicted" class code."""
+        found = []
+        for values in passes:
+            logits = self._model.logits(values)
+            probability = np.exp(self._model.log_probability(logits))
+            draws = log_probabilities(logits).exp().mT.numpy()
+            found.append(
+                measure_doubt(draws, probability)
+                | {
+                    "novel": self._model.novel(values),
+                    "predicted": probability.argmax(axis=1),
+                    "top": probability.max(axis=1),
+                }
+            )
+        return {key: np.concatenate([part[key] for part in found]) for key in found[0]}
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the log probability of each class, (rows, classes)."""
+        _, passes = self._passes(X)
+        model = self._model
+        return np.concatenate([model.log_probability(model.logits(v)) for v in passes])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, (rows, classes).
+
+        A row's answer never depends on the rows beside it.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row, (rows,)."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_uncertainty(self, X: Any) -> pd.DataFrame:
+        """Measure the doubt about each row, over members and draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, ...)
+            Rows like those given to `fit`.
+
+        Returns
+        -------
+        DataFrame of shape (rows, 5)
+            ``aleatoric`` is the mean entropy in nats; ``epistemic`` the entropy of
+            the mean probability less that; ``total`` their sum; ``std`` the standard
+            deviation of the predicted class's probability. ``novel`` is true where
+            a row has an unseen level, or a number beyond its training range by more
+            than half that range.
+        """
+        data, passes = self._passes(X)
+        doubt = self._doubt(passes)
+        names = ["aleatoric", "epistemic", "total", "std", "novel"]
+        return pd.DataFrame({name: doubt[name] for name in names}, index=data.index)
+
+    def predict_with_abstain(
+        self,
+        X: Any,
+        *,
+        coverage: float | None = None,
+        min_probability: float | None = None,
+        max_uncertainty: float | None = None,
+        criterion: str = "probability",
+        abstain_on_novel: bool = False,
+        abstain_label: Any = "auto",
+        return_mask: bool = False,
+    ) -> Any:
+        """Predict, but answer "I don't know" for the most doubtful rows.
+
+        Give at most one of `coverage`, `min_probability` and `max_uncertainty`.
+        None of them bounds the error; `SelectiveClassifier` does.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, ...)
+            Rows like those given to `fit`.
+        coverage : float, optional
+            About this share of rows is answered, 0.9 if no rule is given. The
+            threshold comes from the training rows, never from `X`.
+        min_probability : float, optional
+            Answer where the predicted class is at least this probable.
+        max_uncertainty : float, optional
+            Answer where the criterion is at most this.
+        criterion : {"probability", "epistemic", "std"}, default="probability"
+            The measure of doubt: one minus the top probability, or a column of
+            `predict_uncertainty`.
+        abstain_on_novel : bool, default=False
+            Also withhold the rows that `predict_uncertainty` calls novel.
+        abstain_label : object, default="auto"
+            Marks a withheld row. "auto" is -1 for numbers and booleans and
+            "abstain" for text. It must not be a class.
+        return_mask : bool, default=False
+            Also return where the answer was withheld.
+
+        Returns
+        -------
+        labels : ndarray of shape (rows,)
+            In a dtype that holds the classes and `abstain_label`.
+        withheld : boolean ndarray of shape (rows,)
+            Only with `return_mask`.
+        """
+        _, passes = self._passes(X)
+        limit = doubt_limit(
+            self._doubts,
+            coverage=coverage,
+            min_probability=min_probability,
+            max_uncertainty=max_uncertainty,
+            criterion=criterion,
+        )
+        doubt = self._doubt(passes)
+        if min_probability is None:
+            withheld = doubt[criterion] > limit
+        else:
+            withheld = doubt["top"] < min_probability
+        if abstain_on_novel:
+            withheld |= doubt["novel"]
+        predicted = self.classes_[doubt["predicted"]]
+        labels = withhold(predicted, withheld, self.classes_, abstain_label)
+        return (labels, withheld) if return_mask else labels
+
+
+def _rows_for_all(
+    model: Model, data: Any, target: np.ndarray, weight: np.ndarray, n_members: int
+) -> tuple[Rows, np.ndarray]:
+    """Return `data` as rows that every member weighs alike, and its values."""
+    if not weight.any():
+        raise ValueError(
+            "class_weight gives every one of these rows a weight of zero. Pass rows "
+            "of other classes too."
+        )
+    values = np.concatenate(list(model.chunks(data)))
+    weights = np.repeat(weight[:, None], n_members, axis=1)
+    return Rows(model.inputs(values), target, weights), values
+
+
+def _sample(
+    values: np.ndarray, weight: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    return values[rng.permutation(np.flatnonzero(weight))[:_REFERENCE_ROWS]]

@@ -1,0 +1,100 @@
+"""From column specs and constraints to what each column does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._networks.table import Roles
+from .._tables import Table, categorical_positions, resolve_columns
+from .._tables.messages import some, warn
+
+
+def split_columns(
+    table: Table, context_columns: Any, feature_columns: Any
+) -> tuple[list[int], list[int]]:
+    """Return the features and the context, where at least one spec is given."""
+    every = set(range(table.n_columns))
+    if context_columns is None:
+        features = resolve_columns(feature_columns, table, "feature_columns")
+        return features, sorted(every - set(features))
+    context = resolve_columns(context_columns, table, "context_columns")
+    if feature_columns is None:
+        return sorted(every - set(context)), context
+    return resolve_columns(feature_columns, table, "feature_columns"), context
+
+
+def split_by_kind(
+    table: Table, categorical_features: Any
+) -> tuple[list[int], list[int]]:
+    """Return numeric features and categorical context, or else every column twice."""
+    every = list(range(table.n_columns))
+    context = categorical_positions(table, categorical_features)
+    if 0 < len(context) < len(every):
+        return sorted(set(every) - set(context)), context
+    warn(
+        f"Found no context: every column of X is {'categorical' if context else 'numeric'}"
+        ", so each is gated by all the others, as in SelfEpiAttentionClassifier. Name "
+        "the context in context_columns. A ColumnTransformer in front drops names and "
+        'types unless you call set_output(transform="pandas").'
+    )
+    return every, every
+
+
+def assign_roles(
+    table: Table,
+    features: list[int],
+    context: list[int],
+    monotonic_cst: Any,
+    *,
+    context_is_named: bool,
+) -> tuple[list[int], Roles]:
+    """Return the used columns' positions in X, and their roles."""
+    if not features:
+        raise ValueError(
+            f"No feature column is left among {some(table.names)}. Take a column out "
+            "of context_columns, or name at least one in feature_columns."
+        )
+    directions = _read_directions(monotonic_cst, table)
+    constrained = set(np.flatnonzero(directions).tolist())
+    both = constrained & set(context) if context_is_named else set()
+    if clash := both or constrained - set(features):
+        raise ValueError(
+            f"monotonic_cst constrains {some([table.names[j] for j in sorted(clash)])}"
+            ", which must be a feature and not context: steering a gate could reverse "
+            "its direction. Name it in feature_columns alone, or drop the constraint."
+        )
+    context = [column for column in context if column not in constrained]
+    used = sorted({*features, *context})
+    place = {column: position for position, column in enumerate(used)}
+    return used, Roles(
+        features=[place[column] for column in features],
+        context=[place[column] for column in context],
+        directions=directions[used].tolist(),
+    )
+
+
+def _read_directions(constraints: Any, table: Table) -> np.ndarray:
+    directions = np.zeros(table.n_columns, dtype=int)
+    if constraints is None:
+        return directions
+    if isinstance(constraints, Mapping):
+        pairs = [
+            (resolve_columns([column], table, "monotonic_cst")[0], direction)
+            for column, direction in constraints.items()
+        ]
+    elif np.shape(constraints) == directions.shape:
+        pairs = list(enumerate(constraints))
+    else:
+        raise ValueError(
+            "monotonic_cst must be a dict by column name, or one value for each of "
+            f"the {table.n_columns} columns, got {constraints!r}."
+        )
+    for column, direction in pairs:
+        if np.ndim(direction) or direction not in (-1, 0, 1):
+            raise ValueError(
+                f"monotonic_cst for column {table.names[column]!r} must be 1 (rising), "
+                f"-1 (falling) or 0, got {direction!r}."
+            )
+        directions[column] = direction
+    return directions

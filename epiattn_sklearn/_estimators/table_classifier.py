@@ -1,0 +1,245 @@
+"""The base of the three table classifiers."""
+
+import copy
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from torch import Generator
+
+from .._explanation import Explanation
+from .._networks.fitted_table import TableModel
+from .._networks.recipe import PAPER, Recipe
+from .._networks.table import Roles
+from .._tables import Schema, Table, read_table
+from .._tables.messages import some, warn
+from .network_classifier import NetworkClassifier
+from .roles import assign_roles
+
+#: The importances shuffle each column of at most this many rows ...
+_IMPORTANCE_ROWS = 512
+#: ... and of fewer in a wide table, where the cost is rows times columns squared.
+_IMPORTANCE_CELLS = 200_000
+
+
+class TableClassifier(NetworkClassifier):
+    """Relevance and explanations for rows of a table."""
+
+    _model_type = TableModel
+    _model: TableModel
+
+    categorical_features: Any
+    monotonic_cst: Any
+    architecture: str
+    n_estimators: int | str
+    sparsity: float | str
+    dropout: float
+    store_relevance: bool
+
+    @abstractmethod
+    def _split(self, table: Table) -> tuple[list[int], list[int]]:
+        """Return the positions of the feature columns and of the context columns."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read(self, X: Any, *, reset: bool) -> Table:
+        return read_table(X, self, reset=reset)
+
+    def _renamed(self, names: list[str]) -> Self:
+        """Return a view of a classifier fitted on an array, with names for its columns."""
+        view = object.__new__(type(self))
+        vars(view).update(vars(self))
+        schema, roles = copy.copy(self._model.schema), self._model.roles
+        schema.names = [names[position] for position in schema.positions]
+        view._model = TableModel(schema, self._model.grid, self._model.network)
+        view.feature_names_in_ = np.array(names, dtype=object)
+        view._name_roles(schema, roles)
+        return view
+
+    def _name_roles(self, schema: Schema, roles: Roles) -> None:
+        self.feature_columns_ = [schema.names[column] for column in roles.features]
+        self.context_columns_ = [schema.names[column] for column in roles.context]
+
+    def _base_recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
+        return PAPER if self.architecture == "paper" else Recipe()
+
+    def _recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
+        """Return the architecture's recipe, amended by the arguments."""
+        recipe = self._base_recipe(n_rows, roles, n_outputs)
+        if not isinstance(self.n_estimators, str):
+            recipe = replace(recipe, n_members=int(self.n_estimators))
+        if not isinstance(self.sparsity, str):
+            recipe = replace(recipe, sparsity=float(self.sparsity))
+        return replace(recipe, dropout=float(self.dropout))
+
+    def _start(
+        self, data: Table, weight: np.ndarray, n_outputs: int, generator: Generator
+    ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
+        used, roles = assign_roles(
+            data,
+            *self._split(data),
+            self.monotonic_cst,
+            context_is_named=getattr(self, "context_columns", None) is not None,
+        )
+        schema = Schema.learn(data, used, self.categorical_features)
+        _check_constraints(schema, roles, len(self.classes_))
+        self._name_roles(schema, roles)
+        values = schema.encode(data)
+        recipe = self._R = self._recipe(np.count_nonzero(weight), roles, n_outputs)
+        model, inputs = TableModel.start(
+            schema, values, weight, roles, recipe, n_outputs, generator
+        )
+        return model, values, inputs
+
+    def _describe(
+        self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.feature_importances_ = self._importances(sample, rng)
+        if self.store_relevance:
+            self.feature_relevance_ = self._relevance(
+                self._model.split(values), len(values), with_std=False
+            )[0]
+
+    def _importances(self, sample: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        n_rows = np.clip(
+            _IMPORTANCE_CELLS // sample.shape[1] ** 2, 32, _IMPORTANCE_ROWS
+        )
+        effects = self._model.permutation_effects(sample[:n_rows], rng)
+        importances = np.zeros(self.n_features_in_)
+        importances[self._model.schema.positions] = effects if effects.any() else 1
+        return importances / importances.sum()
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Train for one pass over these rows, going on from any earlier training.
+
+        The columns' roles, knots and levels are those of the first call, or of an
+        earlier `fit`, so make the first rows many and typical. A warning says when
+        later rows outgrow them. Nothing is held out and nothing stops early.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            The next rows.
+        y : array-like of shape (rows,)
+            Their labels.
+        classes : array-like, optional
+            Every class. Needed in the first call if its `y` lacks some.
+        sample_weight : array-like of shape (rows,), optional
+            Only their ratios within the call matter.
+
+        Returns
+        -------
+        self
+            The classifier, without a `feature_relevance_`.
+        """
+        if not self.__sklearn_is_fitted__():
+            with self._fitting():
+                sample, rng = self._fit_one_pass(X, y, classes, sample_weight)
+                self.feature_importances_ = self._importances(sample, rng)
+            return self
+        self._check_parameters()
+        sample, rng = self._fit_one_pass(X, y, classes, sample_weight)
+        vars(self).pop("feature_relevance_", None)
+        # A few rows say little about importance, so they move it little.
+        share = min(1, (len(sample) - 1) / _IMPORTANCE_ROWS)
+        latest = self._importances(sample, rng)
+        self.feature_importances_ = (
+            share * latest + (1 - share) * self.feature_importances_
+        )
+        return self
+
+    def _check_growth(self, values: np.ndarray) -> None:
+        if columns := self._model.outgrown(values):
+            warn(
+                f"These rows outgrow the first training rows in {some(columns)}: they "
+                "have gaps, or numbers outside the knots, that the model has no place "
+                "to learn. Start again from rows that cover the whole range."
+            )
+
+    def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
+        """Return how far each feature's gate is open in each row, from 0 to 1.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+        return_std : bool, default=False
+            Also return the standard deviation over members and draws.
+
+        Returns
+        -------
+        relevance : DataFrame of shape (rows, feature columns)
+            With the index of `X`.
+        std : DataFrame of shape (rows, feature columns)
+            Only with `return_std`.
+        """
+        table, passes = self._passes(X)
+        moments = self._relevance(passes, table.n_rows, with_std=return_std)
+        frames = tuple(self._by_feature(moment, table) for moment in moments)
+        return frames if return_std else frames[0]
+
+    def _relevance(self, passes: Any, n_rows: int, *, with_std: bool) -> np.ndarray:
+        moments = np.empty((1 + bool(with_std), n_rows, len(self.feature_columns_)))
+        start = 0
+        for values in passes:
+            draws = self._model.relevance(*self._model.parts(values)).numpy()
+            rows = slice(start, start := start + len(values))
+            moments[0, rows] = draws.mean(axis=0)
+            if with_std:
+                moments[1, rows] = draws.std(axis=0)
+        return moments
+
+    def _by_feature(self, matrix: np.ndarray, table: Table) -> pd.DataFrame:
+        return pd.DataFrame(matrix, table.index, self.feature_columns_, copy=False)
+
+    def explain(self, X: Any) -> Explanation:
+        """Take each prediction apart into one exact term for each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+
+        Returns
+        -------
+        Explanation
+            Contributions, which add up to the output, and relevance.
+        """
+        table, passes = self._passes(X)
+        pieces = [(values, *self._model.terms(values)) for values in passes]
+        values, contributions, relevance, probability = map(
+            np.concatenate, zip(*pieces, strict=True)
+        )
+        return Explanation(
+            columns=list(self._model.schema.names),
+            contributions=contributions,
+            intercept=self._model.intercept,
+            probability=probability,
+            relevance=self._by_feature(relevance, table),
+            _classes=self.classes_,
+            _values=values,
+            _schema=self._model.schema,
+        )
+
+
+def _check_constraints(schema: Schema, roles: Roles, n_classes: int) -> None:
+    for column in np.flatnonzero(roles.directions):
+        if n_classes > 2:
+            raise ValueError(
+                f"monotonic_cst needs two classes, got {n_classes}. Drop it, or fit "
+                "one class against the rest."
+            )
+        if schema.levels[column] is not None:
+            raise ValueError(
+                f"monotonic_cst constrains {schema.names[column]!r}, which is "
+                "categorical. Convert its levels to numbers in their order, or drop "
+                "the constraint."
+            )

@@ -1,0 +1,114 @@
+"""Where each cell of a table falls among its column's knots or levels.
+
+Every column owns a run of *slots* in one long lookup table: one for a gap, then one
+for each knot or level. A cell is a slot and a fraction of the way to the next slot.
+Slot 0 belongs to no column and is always zero; unseen levels go there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+#: How far a straight line is followed, in widths of the training range.
+_FARTHEST = 1e6
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The slots of all columns."""
+
+    #: (columns + 1,) each column's gap slot, then the number of slots.
+    starts: np.ndarray
+    #: (columns,) whether the column is numeric.
+    numeric: np.ndarray
+    #: (slots,) the value at each knot, and 0 elsewhere.
+    knots: np.ndarray
+    #: Whether a curve goes on in a straight line past its last knot, or stays flat.
+    extrapolate: bool
+
+    @classmethod
+    def learn(
+        cls,
+        values: np.ndarray,
+        n_levels: Sequence[int | None],
+        max_knots: int,
+        extrapolate: bool,
+    ) -> "Grid":
+        """Place knots in each column of `values` whose count of levels is None."""
+        runs = [
+            _choose_knots(column, max_knots) if count is None else np.zeros(count)
+            for column, count in zip(values.T, n_levels, strict=True)
+        ]
+        return cls(
+            starts=np.cumsum([1] + [len(run) + 1 for run in runs]),
+            numeric=np.array([count is None for count in n_levels]),
+            knots=np.concatenate([[0.0], *(np.append(0.0, run) for run in runs)]),
+            extrapolate=extrapolate,
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the arguments that rebuild the grid."""
+        return dict(vars(self))
+
+    @property
+    def column_of_slot(self) -> np.ndarray:
+        """The column that owns each slot, with slot 0 counted to the first."""
+        columns = np.arange(len(self.numeric))
+        return np.append(0, np.repeat(columns, np.diff(self.starts)))
+
+    def slots_of(self, column: int) -> slice:
+        """Return the slots of a column's knots or levels."""
+        return slice(self.starts[column] + 1, self.starts[column + 1])
+
+    def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slot and the fraction of each cell, both shaped as `values`."""
+        gaps = np.isnan(values)
+        filled = np.where(gaps, 0.0, values)
+        first, last = self.starts[:-1] + 1, self.starts[1:] - 1
+        curved = self.numeric & (last > first)
+
+        codes = np.where(self.numeric, 0.0, filled).astype(np.int32)
+        slot = np.where((codes < 0) | (last < first), 0, first + codes)
+        for column in np.flatnonzero(curved):
+            inner = self.knots[first[column] + 1 : last[column]]
+            slot[:, column] += inner.searchsorted(filled[:, column], side="right")
+
+        low, high = self.knots[slot], self.knots.take(slot + 1, mode="clip")
+        # Halved, the difference of any two finite numbers is finite.
+        with np.errstate(all="ignore"):
+            fraction = (filled / 2 - low / 2) / (high / 2 - low / 2)
+        bounds = (-_FARTHEST, _FARTHEST) if self.extrapolate else (0.0, 1.0)
+        fraction = np.where(curved & ~gaps & ~np.isnan(fraction), fraction, 0.0)
+        return np.where(gaps, self.starts[:-1], slot), fraction.clip(*bounds)
+
+    def outside(self, values: np.ndarray, margin: float = 0.5) -> np.ndarray:
+        """Flag unseen levels, and numbers over `margin` ranges beyond the knots."""
+        first, last = self.starts[:-1] + 1, self.starts[1:] - 1
+        low, high = self.knots.take(first, mode="clip"), self.knots[last]
+        with np.errstate(over="ignore"):
+            reach = margin * high - margin * low
+            far = (values < low - reach) | (values > high + reach)
+        far = np.where(last < first, ~np.isnan(values), far)
+        return np.where(self.numeric, far, values < 0)
+
+
+def _choose_knots(column: np.ndarray, max_knots: int) -> np.ndarray:
+    """Return sorted observed values that include the least and the greatest.
+
+    Half are quantiles of the rows, and the others quantiles of the distinct values:
+    a column of mostly zeros would get few knots from the first kind alone.
+    """
+    ordered = np.sort(column[~np.isnan(column)])
+    distinct = np.unique(ordered)
+    if len(distinct) <= max_knots:
+        return distinct
+    by_row = np.unique(_evenly(ordered, max(2, max_knots // 2)))
+    others = np.setdiff1d(distinct, by_row, assume_unique=True)
+    spare = max_knots - len(by_row)
+    return np.union1d(by_row, _evenly(others, spare + 2)[1:-1])
+
+
+def _evenly(ordered: np.ndarray, count: int) -> np.ndarray:
+    return ordered[np.linspace(0, len(ordered) - 1, count).round().astype(int)]

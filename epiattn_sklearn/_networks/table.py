@@ -1,0 +1,287 @@
+"""The network of the three table classifiers.
+
+    logit = intercept + sum_j a_j * v_j(x_j) + sum_l u_l(c_l)
+
+All members of the ensemble are computed together, with rows on the last axis.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from .._training import Network, Output
+from ..nn import EpiAttention, GaussianGate, SelfEpiAttention
+from ..nn._random import dropout_mask, paired_normal
+from .curves import Basis, Curves, look_up
+from .grid import Grid
+from .recipe import Recipe
+
+
+class Roles(NamedTuple):
+    """What each used column does, by its position among the used columns."""
+
+    features: Sequence[int]
+    context: Sequence[int]
+    #: For each used column: 1 for a rising effect, -1 for a falling one, else 0.
+    directions: Sequence[int]
+
+
+class Noise(NamedTuple):
+    """Random numbers that all rows of a pass share."""
+
+    #: (draws, members, features, hidden) dropout on the key network.
+    masks: Tensor | None = None
+    #: (draws, members, features, gates, 1) for the gates.
+    gates: Tensor | None = None
+    #: (draws, members, outputs, 1) for the logits of "ua+".
+    logits: Tensor | None = None
+
+
+class Parts(NamedTuple):
+    """A pass up to the point where features meet their context."""
+
+    #: As the attention layer returns them.
+    queries: Tensor
+    keys: Tensor
+    #: (members, features, gates, outputs, rows) the ungated v_j.
+    values: Tensor
+    #: (members, context-only columns, outputs, rows) the u_l.
+    direct: Tensor
+    #: (members, features, gates) the root mean square of each v_j in training.
+    scales: Tensor
+
+
+class TableNetwork(Network):
+    """Gated curves, one or a few a feature, summed."""
+
+    direction: Tensor | None
+    free: Tensor
+    frozen: Tensor | None
+    masks: Tensor | None
+    gate_noise: Tensor | None
+    logit_noise: Tensor | None
+
+    def __init__(
+        self,
+        grid: Grid,
+        roles: Roles,
+        recipe: Recipe,
+        n_outputs: int,
+        generator: Generator,
+    ) -> None:
+        super().__init__()
+        self.roles, self.recipe = roles, recipe
+        self.n_outputs = n_outputs
+        self.context_only = sorted(set(roles.context) - set(roles.features))
+        members, n_features = recipe.n_members, len(roles.features)
+
+        self.basis = Basis(grid)
+        self.embeddings = Curves(
+            self.basis,
+            members * recipe.embedding_dim,
+            std=recipe.embedding_init,
+            spikes=False,
+            generator=generator,
+        )
+        self.values = Curves(
+            self.basis,
+            members * recipe.n_gates * n_outputs,
+            std=0.01,
+            spikes=recipe.spike_prior is not None,
+            generator=generator,
+        )
+        self.attention = _attention_layer(roles, recipe, generator)
+        self.intercept = nn.Parameter(torch.zeros(members, n_outputs, 1))
+        if recipe.variant == "ua+":
+            shape = (members, n_outputs, n_features * recipe.n_gates)
+            self.logit_scale_weight = nn.Parameter(torch.zeros(shape))
+            self.logit_scale_bias = nn.Parameter(torch.full_like(self.intercept, -1))
+
+        directions = torch.tensor(roles.directions, dtype=torch.float32)
+        by_slot = directions[self.basis.column] * self.basis.is_knot
+        self.register_buffer("direction", by_slot if by_slot.any() else None, False)
+        self.register_buffer("free", (directions == 0).view(-1, 1, 1), False)
+        self.register_buffer("frozen", None, persistent=False)
+        # Stored with the weights, so that predictions repeat on any machine.
+        fixed = Noise()
+        if recipe.variant is not None:
+            fixed = self._draw(recipe.n_draws, recipe.n_draws, generator)
+        for name, noise in zip(
+            ("masks", "gate_noise", "logit_noise"), fixed, strict=True
+        ):
+            self.register_buffer(name, noise)
+
+    @property
+    def fixed_noise(self) -> Noise:
+        """The draws that every prediction uses."""
+        return Noise(self.masks, self.gate_noise, self.logit_noise)
+
+    def freeze(self) -> None:
+        """Get ready to predict: in float64, with the lookup table computed once."""
+        super().freeze()
+        self.frozen = None
+        self.frozen = self.table()
+
+    def thaw(self) -> None:
+        """Get ready to train."""
+        self.frozen = None
+        super().thaw()
+
+    def table(self) -> Tensor:
+        """Return the lookup table: all embedding channels, then all value channels."""
+        if self.frozen is not None:
+            return self.frozen
+        values = self.values(self.basis, self.direction)
+        return torch.cat([self.embeddings(self.basis), values])
+
+    def forward(
+        self, slot: Tensor, fraction: Tensor, generator: Generator | None = None
+    ) -> Output:
+        """Return the logits of rows located on the grid, and in training a penalty."""
+        noise = self.fixed_noise
+        if self.training:
+            noise = self._draw(1, self.recipe.training_draws, generator)
+        elif self.frozen is None and noise.masks is not None:
+            # Validation runs every epoch; one set of weights is enough for it.
+            noise = noise._replace(masks=None)
+        parts = self.parts(slot, fraction, noise)
+        gates = self.attention.attend(parts.queries, parts.keys, noise.gates)
+        used = gates
+        if self.training and self.recipe.term_dropout:
+            used = gates * dropout_mask(
+                (*gates.shape[1:3], 1, gates.shape[4]),
+                self.recipe.term_dropout,
+                generator,
+            )
+        logits = self.logits(parts, used, noise)
+        if not self.training:
+            return Output(logits)
+        # Charging for open gates alone would let the values grow to make up for it.
+        cost = (gates.mean(dim=(0, 4)) + parts.scales).sum() / self.recipe.n_members
+        return Output(logits, self.recipe.sparsity * cost)
+
+    def logits(self, parts: Parts, gates: Tensor, noise: Noise) -> Tensor:
+        """Sum the terms into (draws, members, outputs, rows)."""
+        terms = gates.unsqueeze(4) * parts.values
+        logits = terms.sum(dim=(2, 3)) + (parts.direct.sum(dim=1) + self.intercept)
+        if noise.logits is None:
+            return logits
+        return logits + self._logit_scale(terms) * noise.logits
+
+    def parts(self, slot: Tensor, fraction: Tensor, noise: Noise) -> Parts:
+        """Compute all that depends on the features alone or on the context alone."""
+        recipe, roles = self.recipe, self.roles
+        members = recipe.n_members
+        table = self.table()
+        sizes = [members * recipe.embedding_dim, len(self.values.bends)]
+        embedding_table, value_table = table.split(sizes)
+        embedded = look_up(embedding_table, slot, fraction)
+        embedded = embedded.unflatten(0, (members, -1)).transpose(1, 2).contiguous()
+        values = look_up(value_table, slot, fraction)
+        values = values.unflatten(0, (members, recipe.n_gates, -1)).movedim(3, 1)
+
+        own = embedded if self.direction is None else embedded * self.free
+        direct = _take(values, self.context_only).mean(dim=2)
+        squares = self.basis.column_sums(value_table.square() * self.basis.mass)
+        squares = squares.unflatten(0, (members, recipe.n_gates, -1)).mean(dim=2)
+        return Parts(
+            queries=self.attention.queries(_take(own, roles.features)),
+            keys=self.attention.keys(_take(embedded, roles.context), noise.masks),
+            values=_take(values, roles.features),
+            direct=direct if recipe.direct_effects else torch.zeros_like(direct),
+            scales=_take(squares.transpose(1, 2) + 1e-8, roles.features).sqrt(),
+        )
+
+    def parameter_groups(
+        self, learning_rate: float, n_rows: int
+    ) -> list[dict[str, Any]]:
+        """Give each kind of weight its own rate, and its prior as weight decay."""
+        recipe = self.recipe
+        settings = {
+            "values.slopes": (1.0, recipe.slope_prior),
+            "values.bends": (recipe.bend_rate, recipe.bend_prior),
+            "values.levels": (recipe.level_rate, recipe.level_prior),
+            "values.spikes": (recipe.spike_rate, 0.0),
+            "embeddings.": (recipe.embedding_rate, recipe.embedding_prior),
+            "attention.hidden_weight": (recipe.key_rate, recipe.key_prior),
+            "attention.key_weight": (recipe.key_rate, recipe.key_prior),
+            "": (1.0, 0.0),
+        }
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, parameter in self.named_parameters():
+            kind = next(prefix for prefix in settings if name.startswith(prefix))
+            groups.setdefault(settings[kind], []).append(parameter)
+        return [
+            {
+                "params": parameters,
+                "lr": learning_rate * rate,
+                "weight_decay": (prior / n_rows + recipe.weight_decay)
+                / recipe.n_members,
+            }
+            for (rate, prior), parameters in groups.items()
+        ]
+
+    def _draw(self, n_masks: int, n_draws: int, generator: Generator | None) -> Noise:
+        recipe = self.recipe
+        each = (recipe.n_members, len(self.roles.features))
+        masks = gates = logits = None
+        if recipe.dropout:
+            shape = (n_masks, *each, recipe.hidden_dim)
+            masks = dropout_mask(shape, recipe.dropout, generator)
+        if recipe.variant not in (None, "deterministic"):
+            gates = paired_normal(n_draws, (*each, recipe.n_gates, 1), generator)
+        if recipe.variant == "ua+":
+            logits = paired_normal(n_draws, self.intercept.shape, generator)
+        drawn = (masks, gates, logits)
+        return Noise(*(v if v is None else v.to(self.intercept) for v in drawn))
+
+    def _logit_scale(self, terms: Tensor) -> Tensor:
+        """Read the scale of each logit from the attended values."""
+        # A scale that followed a constrained column could undo its direction.
+        free = self.free[list(self.roles.features)].unsqueeze(1)
+        weight = self.logit_scale_weight.unflatten(2, terms.shape[2:4]).movedim(1, 3)
+        scale = (terms * (weight.unsqueeze(4) * free)).sum(dim=(2, 3))
+        return nn.functional.softplus(scale + self.logit_scale_bias)
+
+    def prior(self) -> Tensor | float:
+        """Keep spikes rare."""
+        if self.values.spikes is None or self.recipe.spike_prior is None:
+            return 0.0
+        cost = self.recipe.spike_prior / self.recipe.n_members
+        return cost * self.values.spikes.abs().sum()
+
+
+def _attention_layer(
+    roles: Roles, recipe: Recipe, generator: Generator
+) -> EpiAttention:
+    n_features = len(roles.features)
+    variant = {None: "deterministic", "ua+": "ua"}.get(recipe.variant, recipe.variant)
+    shape = (recipe.n_members, n_features, recipe.n_gates, 1)
+    shared: dict[str, Any] = {
+        "embedding_dim": recipe.embedding_dim,
+        "key_dim": recipe.key_dim,
+        "hidden_dim": recipe.hidden_dim,
+        "n_gates": recipe.n_gates,
+        "n_members": recipe.n_members,
+        "gate": GaussianGate(str(variant), scale_shape=shape),
+        "generator": generator,
+    }
+    if list(roles.features) == list(roles.context):
+        return SelfEpiAttention(n_features, **shared)
+    place = {column: position for position, column in enumerate(roles.context)}
+    return EpiAttention(
+        n_features,
+        len(roles.context),
+        context_embedding_dim=recipe.embedding_dim,
+        own_context=[place.get(column) for column in roles.features],
+        **shared,
+    )
+
+
+def _take(tensor: Tensor, columns: Sequence[int]) -> Tensor:
+    """Select sorted columns from axis 1, without a copy where that is all or none."""
+    if len(columns) in (0, tensor.shape[1]):
+        return tensor if columns else tensor.detach()[:, :0]
+    return tensor.index_select(1, torch.tensor(columns, device=tensor.device))

@@ -1,0 +1,70 @@
+"""Measures of doubt from several predictions of each row, and thresholds on them."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+from sklearn.utils import check_scalar
+
+CRITERIA = ("probability", "epistemic", "std")
+
+
+def measure_doubt(draws: np.ndarray, probability: np.ndarray) -> dict[str, np.ndarray]:
+    """Summarise probabilities, (draws, rows, classes), beside the final prediction.
+
+    Every measure grows with doubt, so "probability" is one minus the top probability.
+    """
+    aleatoric = entr(draws).sum(axis=2).mean(axis=0)
+    epistemic = np.maximum(entr(draws.mean(axis=0)).sum(axis=1) - aleatoric, 0)
+    predicted = probability.argmax(axis=1)
+    return {
+        "aleatoric": aleatoric,
+        "epistemic": epistemic,
+        "total": aleatoric + epistemic,
+        "std": draws[:, np.arange(len(predicted)), predicted].std(axis=0),
+        # Summing the others keeps apart rows whose top probability rounds to 1.
+        "probability": np.sort(probability, axis=1)[:, :-1].sum(axis=1),
+    }
+
+
+def doubt_limit(
+    reference: dict[str, np.ndarray],
+    *,
+    coverage: Any,
+    min_probability: Any,
+    max_uncertainty: Any,
+    criterion: Any,
+) -> float:
+    """Turn a request into the most doubt, by `criterion`, that is still answered."""
+    if not isinstance(criterion, str) or criterion not in CRITERIA:
+        raise ValueError(f"criterion must be one of {CRITERIA}, got {criterion!r}.")
+    rules = {
+        "coverage": coverage,
+        "min_probability": min_probability,
+        "max_uncertainty": max_uncertainty,
+    }
+    given = {name: value for name, value in rules.items() if value is not None}
+    if len(given) > 1:
+        raise ValueError(
+            "Give at most one of coverage, min_probability and max_uncertainty, "
+            f"got {given}."
+        )
+    name, value = given.popitem() if given else ("coverage", 0.9)
+    most = None if name == "max_uncertainty" else 1
+    check_scalar(value, name, (int, float, np.number), min_val=0, max_val=most)
+    if np.isnan(value):
+        raise ValueError(f"{name} must be a number, got nan.")
+
+    if name == "max_uncertainty":
+        return float(value)
+    if name == "min_probability":
+        if criterion != "probability":
+            raise ValueError(
+                f"min_probability does not go with criterion={criterion!r}. Use "
+                "max_uncertainty or coverage, or leave criterion at its default."
+            )
+        return 1 - float(value)
+    if value in (0, 1):
+        return np.inf if value else -np.inf
+    # The margin keeps rounding from splitting rows that tie with the quantile.
+    return float(np.quantile(reference[criterion], value)) * (1 + 1e-9)

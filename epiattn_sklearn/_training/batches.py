@@ -1,0 +1,76 @@
+"""Rows held as tensors, and served a batch at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+from torch.utils.data import Dataset
+
+Batch = tuple[dict[str, Tensor], Tensor]
+
+
+class Rows(Dataset[Batch]):
+    """Inputs, targets and each member's weight on each row.
+
+    All members see the same batches. A member skips a row, one that it holds out
+    for instance, through a weight of zero.
+
+    Parameters
+    ----------
+    inputs : dict of arrays
+        The network's arguments, rows first. They are shared, not copied.
+    target : array of shape (rows,)
+        Class codes.
+    weight : array of shape (rows, members)
+        On any scale.
+    """
+
+    def __init__(
+        self, inputs: Mapping[str, np.ndarray], target: np.ndarray, weight: np.ndarray
+    ) -> None:
+        used = weight.any(axis=1)
+        # Normalised over all rows, since a batch may hold only light or heavy ones.
+        weight = weight / weight.max()
+        weight = weight * (used.sum() / weight.sum(axis=0))
+        self.positions = torch.from_numpy(np.flatnonzero(used))
+        self.inputs = {name: _tensor(array) for name, array in inputs.items()}
+        self.inputs["weight"] = _tensor(weight)
+        self.target = _tensor(target)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Batch:
+        rows = self.positions[index]
+        inputs = {name: tensor[rows] for name, tensor in self.inputs.items()}
+        return inputs, self.target[rows]
+
+
+class Batches:
+    """Batches of near-equal size, in a new order each epoch if given a generator."""
+
+    def __init__(
+        self, rows: Rows, batch_size: int, generator: Generator | None = None
+    ) -> None:
+        self.rows = rows
+        self.batch_size = batch_size
+        self.generator = generator
+
+    def __len__(self) -> int:
+        return -(-len(self.rows) // self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self.generator is None:
+            order = torch.arange(len(self.rows))
+        else:
+            order = torch.randperm(len(self.rows), generator=self.generator)
+        # A last batch of a few rows would take a full step on a noisy gradient.
+        for index in order.tensor_split(len(self)):
+            yield self.rows[index]
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    dtype = np.float32 if array.dtype.kind == "f" else None
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"]))

@@ -1,0 +1,52 @@
+"""The trainer's own skorch callbacks."""
+
+import math
+from typing import Any
+
+from skorch import NeuralNet
+from skorch.callbacks import Callback
+from tqdm.auto import tqdm
+
+
+class DivergenceCheck(Callback):
+    """Raise as soon as the loss shows that training has blown up."""
+
+    #: No useful classifier is this wrong: the loss of guessing is log(classes).
+    limit = 1e4
+
+    def on_batch_end(self, net: NeuralNet, **step: Any) -> None:
+        """Check the batch's loss."""
+        loss = step["loss"].item()
+        if not math.isfinite(loss) or loss > self.limit:
+            raise diverged(
+                f"the loss is {loss:.3g} in epoch {len(net.history)}", net.lr
+            )
+
+
+class ProgressBar(Callback):
+    """One bar over the epochs, with the latest losses."""
+
+    def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
+        """Open the bar."""
+        self.bar_ = tqdm(total=net.max_epochs, desc="fit", unit="epoch")
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        """Advance the bar."""
+        epoch = net.history[-1]
+        losses = {
+            key: epoch[key] for key in ("train_loss", "valid_loss") if key in epoch
+        }
+        self.bar_.set_postfix(losses, refresh=False)
+        self.bar_.update()
+
+    def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        """Close the bar, full even after an early stop."""
+        self.bar_.total = self.bar_.n
+        self.bar_.close()
+
+
+def diverged(symptom: str, learning_rate: float) -> ValueError:
+    """Return the error for a fit that blew up."""
+    return ValueError(
+        f"Training diverged: {symptom}. Lower learning_rate, now {learning_rate:g}."
+    )

@@ -1,0 +1,66 @@
+"""What the trainer asks of a network, and the classification loss."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Output(NamedTuple):
+    """The result of a forward pass."""
+
+    #: (draws, members, outputs, rows). Two classes have one output.
+    logits: Tensor
+    #: A scalar for the training loss, which the trainer ramps in.
+    penalty: Tensor | float = 0.0
+
+
+class Network(nn.Module):
+    """A batched ensemble that the trainer can fit.
+
+    ``forward`` takes a batch's inputs by name, and `generator`, the CPU generator
+    for all noise in training mode. In evaluation mode it must be deterministic and
+    treat each row alone. It returns an `Output`.
+    """
+
+    def freeze(self) -> None:
+        """Get ready to predict, in float64."""
+        self.double().eval().requires_grad_(False)
+
+    def thaw(self) -> None:
+        """Get ready to train, in float32."""
+        self.float().requires_grad_(True)
+
+    def parameter_groups(
+        self, learning_rate: float, n_rows: int
+    ) -> list[dict[str, Any]]:
+        """Return Adam's parameter groups, for a training set of `n_rows`."""
+        return [{"params": list(self.parameters()), "lr": learning_rate}]
+
+    def prior(self) -> Tensor | float:
+        """Return a penalty that weighs as much as one row's loss."""
+        return 0.0
+
+    def loss(self, output: Output, target: Tensor, weight: Tensor) -> Tensor:
+        """Return the weighted mean loss. `weight` is (rows, members).
+
+        Each member is scored alone, by the log of its mean likelihood over draws.
+        """
+        logits = output.logits
+        if logits.shape[2] == 1:
+            chosen = F.logsigmoid(logits.squeeze(2) * (2 * target - 1))
+        else:
+            index = target.expand(*logits.shape[:2], 1, -1)
+            chosen = logits.log_softmax(dim=2).gather(2, index).squeeze(2)
+        if len(chosen) > 1:
+            chosen = chosen.logsumexp(dim=0) - math.log(len(chosen))
+        return -(chosen * weight.T).mean()
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
+    """Map logits (..., outputs, rows) to log probabilities (..., classes, rows)."""
+    if logits.shape[-2] == 1:
+        logits = torch.cat([torch.zeros_like(logits), logits], dim=-2)
+    return logits.log_softmax(dim=-2)

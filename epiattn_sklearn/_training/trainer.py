@@ -1,0 +1,224 @@
+"""Fit a network through skorch: Adam, a running average of weights, early stopping."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import EarlyStopping
+from torch import Generator, Tensor, nn
+
+from .batches import Batches, Rows
+from .callbacks import DivergenceCheck, ProgressBar, diverged
+from .network import Network, Output
+
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to train."""
+
+    learning_rate: float
+    batch_size: int
+    max_epochs: int
+    #: All the rows seen so far. Priors fade as it grows.
+    n_rows: int
+    #: Epochs without improvement before stopping. None never stops early.
+    patience: int | None = None
+    #: Steps that the running average of the weights spans. 1 is no averaging.
+    average_steps: float = 1.0
+    #: Steps over which the network's penalty grows to its full size.
+    ramp_steps: int = 50
+    device: str = "cpu"
+    verbose: bool = False
+    callbacks: Sequence[Any] = ()
+
+
+class Trained(NamedTuple):
+    """What a run leaves besides the weights."""
+
+    n_epochs: int
+    #: Adam's moments and the unaveraged weights, from which a later run can go on.
+    progress: dict[str, np.ndarray]
+
+
+def train(
+    network: Network,
+    rows: Rows,
+    validation: Rows | None,
+    schedule: Schedule,
+    generator: Generator,
+    progress: Mapping[str, np.ndarray] | None = None,
+) -> Trained:
+    """Train a float32 copy of `network`, and on success freeze it with the result.
+
+    Early stopping watches the loss on `validation`, or else the training loss.
+    """
+    callbacks: list[Any] = [DivergenceCheck(), *schedule.callbacks]
+    if schedule.verbose:
+        callbacks.append(("epoch_bar", ProgressBar()))
+    if schedule.patience is not None:
+        stop = EarlyStopping(
+            "train_loss" if validation is None else "valid_loss",
+            patience=schedule.patience,
+            threshold=2e-4,
+            threshold_mode="abs",
+            load_best=True,
+        )
+        callbacks.append(("stop", stop))
+    pair = _Averaged(network, generator)
+    net = _Net(
+        pair,
+        criterion=nn.Identity,
+        lr=schedule.learning_rate,
+        batch_size=schedule.batch_size,
+        max_epochs=schedule.max_epochs,
+        iterator_train=Batches,
+        iterator_train__generator=generator,
+        iterator_valid=Batches,
+        train_split=lambda *_: (rows, validation),
+        callbacks=callbacks,
+        device=schedule.device,
+        verbose=0,
+        schedule=schedule,
+    ).initialize()
+    if progress:
+        net.resume(progress)
+    with torch.enable_grad():
+        net.partial_fit(rows)
+    if net.interrupted:
+        raise KeyboardInterrupt
+
+    weights = pair.average.state_dict()
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise diverged("some weights are not finite", schedule.learning_rate)
+    network.load_state_dict(weights)
+    network.freeze()
+    return Trained(len(net.history), net.progress())
+
+
+def resolve_device(device: Any) -> str:
+    """Check that `device` exists on this machine."""
+    try:
+        parsed = torch.device(device)
+    except (RuntimeError, TypeError):
+        parsed = None
+    counts = {
+        "cpu": lambda: 1,
+        "cuda": torch.cuda.device_count,
+        "mps": lambda: int(torch.backends.mps.is_available()),
+    }
+    if parsed is None or parsed.type not in counts:
+        raise ValueError(
+            f"device must be 'cpu', 'cuda', 'cuda:N' or 'mps', got {device!r}."
+        )
+    found = counts[parsed.type]()
+    if (parsed.index or 0) >= found:
+        raise ValueError(
+            f"device={device!r} is not available: torch {torch.__version__} finds "
+            f"{found} {parsed.type} devices here. Use device='cpu', or install a "
+            "build of torch for your hardware."
+        )
+    return str(parsed)
+
+
+class _Averaged(nn.Module):
+    """A network in training and the running average of it, which is validated."""
+
+    def __init__(self, network: Network, generator: Generator) -> None:
+        super().__init__()
+        self.live = copy.deepcopy(network)
+        self.live.thaw()
+        self.average = copy.deepcopy(self.live).requires_grad_(False)
+        self.generator = generator
+        self.n_steps = 0
+
+    def forward(self, weight: Tensor, **inputs: Tensor) -> Output:
+        network = self.live if self.training else self.average
+        return network(**inputs, generator=self.generator)
+
+    @torch.no_grad()
+    def update(self, average_steps: float) -> None:
+        self.n_steps += 1
+        # A short span at first lets the average forget the initial weights.
+        span = min(average_steps, 1 + self.n_steps / 4)
+        pairs = zip(self.average.parameters(), self.live.parameters(), strict=True)
+        for mean, current in pairs:
+            mean.lerp_(current, 1 / span)
+
+
+class _Net(NeuralNet):
+    """The skorch net."""
+
+    def __init__(self, *args: Any, schedule: Schedule, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.schedule = schedule
+        self.interrupted = False
+
+    def initialize_optimizer(self, triggered_directly: None = None) -> "_Net":
+        self.optimizer_ = torch.optim.Adam(
+            self.module_.live.parameter_groups(self.lr, self.schedule.n_rows),
+            betas=(0.9, 0.99),
+            fused=not self.device.startswith("mps"),
+        )
+        return self
+
+    def get_loss(
+        self, y_pred: Output, y_true: Tensor, X: Any = None, training: bool = False
+    ) -> Tensor:
+        loss = self.module_.live.loss(
+            y_pred, y_true.to(self.device), X["weight"].to(self.device)
+        )
+        if not training:
+            return loss
+        ramp = min(1.0, self.module_.n_steps / self.schedule.ramp_steps)
+        prior = self.module_.live.prior() / self.schedule.n_rows
+        return loss + ramp * y_pred.penalty + prior
+
+    def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        step = super().train_step(batch, **fit_params)
+        self.module_.update(self.schedule.average_steps)
+        return step
+
+    def fit_loop(self, *args: Any, **kwargs: Any) -> "_Net":
+        # skorch stops early by raising KeyboardInterrupt, and so swallows Ctrl-C.
+        try:
+            super().fit_loop(*args, **kwargs)
+        except KeyboardInterrupt:
+            self.interrupted = not any(
+                isinstance(stop, EarlyStopping) and stop.misses_ >= stop.patience
+                for _, stop in self.callbacks_
+            )
+            if self.interrupted:
+                # Restoring a best epoch is pointless, and fails in mid-epoch.
+                self.callbacks_: list[tuple[str, Any]] = [
+                    (name, callback)
+                    for name, callback in self.callbacks_
+                    if not isinstance(callback, EarlyStopping)
+                ]
+        return self
+
+    def progress(self) -> dict[str, np.ndarray]:
+        tensors = {"n_steps": torch.tensor(self.module_.n_steps)}
+        for name, parameter in self.module_.live.named_parameters():
+            tensors[f"{name}.value"] = parameter.detach()
+            for moment, value in self.optimizer_.state.get(parameter, {}).items():
+                tensors[f"{name}.{moment}"] = value
+        return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+    @torch.no_grad()
+    def resume(self, progress: Mapping[str, np.ndarray]) -> None:
+        self.module_.n_steps = int(progress["n_steps"].item())
+        for name, parameter in self.module_.live.named_parameters():
+            parameter.copy_(torch.tensor(progress[f"{name}.value"]))
+            if f"{name}.step" in progress:
+                self.optimizer_.state[parameter] = {
+                    moment: torch.tensor(
+                        progress[f"{name}.{moment}"], device=self.device
+                    )
+                    for moment in _MOMENTS
+                }

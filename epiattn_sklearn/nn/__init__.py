@@ -1,0 +1,6 @@
+"""The attention layers, as torch modules for any network."""
+
+from ._attention import EpiAttention, SelfEpiAttention
+from ._gate import GaussianGate
+
+__all__ = ["EpiAttention", "GaussianGate", "SelfEpiAttention"]

@@ -1,0 +1,48 @@
+import pytest
+from sklearn.utils import get_tags
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+from epiattn_sklearn import (
+    EpiAttentionClassifier,
+    SelfEpiAttentionClassifier,
+    UncertaintyAttentionClassifier,
+)
+
+# The checks' tables are all numbers, so Epi rightly says that it found no context.
+pytestmark = pytest.mark.filterwarnings("ignore:Found no context")
+
+DEFAULTS = [
+    EpiAttentionClassifier(),
+    SelfEpiAttentionClassifier(),
+    UncertaintyAttentionClassifier(),
+]
+REASON = "shuffled batches and a random validation split differ once rows are repeated"
+
+
+def expected_failures(estimator):
+    return {
+        "check_sample_weight_equivalence_on_dense_data": REASON,
+        "check_sample_weight_equivalence_on_sparse_data": REASON,
+    }
+
+
+@parametrize_with_checks(DEFAULTS, expected_failed_checks=expected_failures)
+def test_scikit_learn_check(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)
+def test_column_names_consistency(estimator):
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)
+def test_no_tag_switches_off_a_check(estimator):
+    tags = get_tags(estimator)
+    assert not tags.non_deterministic
+    assert not tags.no_validation
+    assert not tags.classifier_tags.poor_score
+    assert tags.classifier_tags.multi_class
