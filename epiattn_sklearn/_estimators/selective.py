@@ -92,7 +92,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     [-1, 0, 1]
     """
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
 
     def __init__(
         self,
@@ -315,9 +315,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.estimator_ = model
         self.classes_ = np.asarray(model.classes_)
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))
+            elif hasattr(self, name):
+                delattr(self, name)
         answered = rows.score >= thresholds[rows.predicted]
         members = np.bincount(rows.truth, minlength=len(thresholds))
         self.thresholds_ = thresholds

@@ -14,8 +14,9 @@ _N_STEPS = 250
 _N_SCENARIOS = 32
 # Head starts, in log-odds, tried for a class whose misses are bounded.
 _HEAD_STARTS = (0.75, 1.5, 2.5, 4.0, 30.0)
-# The share of the error probability kept from the planned start, in case it is bad.
+# The share of the error probability kept for other starts, in case the plan is bad.
 _RESERVE = 0.2
+_N_RESTARTS = 8
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class Planner:
         )
         # By scenario: each row's chance of an error, and the tested rows it stands for.
         self._error = expit(draws @ design.T)
+        # Observed errors count too, since the surest rows can be wrong in a way that
+        # no line describes.
+        trust = rng.random((_N_SCENARIOS, 1)) * n_rows / (n_rows + 30)
+        self._error += trust * (rows.wrong - self._error)
         mass = rng.exponential(size=(_N_SCENARIOS, n_rows + 1))
         self._mass = n_tested * mass[:, 1:] / mass.sum(axis=1, keepdims=True)
 
@@ -98,7 +103,8 @@ class Planner:
         ]
         _, path, start, has_slack = max(plans, key=lambda plan: plan[0])
         reserve = _RESERVE if has_slack else 0.0
-        levels = np.full(len(path), level * reserve / len(path))
+        restarts = np.linspace(0, len(path) - 1, _N_RESTARTS + 1)[1:].astype(int)
+        levels = np.bincount(restarts) * level * reserve / _N_RESTARTS
         levels[start] += level * (1 - reserve)
         if only is not None:
             path[:, np.arange(n_classes) != only] = np.inf
@@ -147,10 +153,10 @@ class Planner:
             chance *= np.where(allowed < 0, 1e-3, 1) * pdtr(allowed.clip(0), errors)
             spare = np.minimum(spare, allowed.mean(axis=0))
         mean_chance = chance.mean(axis=0)
-        # Of the starts that are about as safe, the middle one is furthest from both
-        # dangers: too few rows and too many errors.
-        safe = np.flatnonzero(mean_chance >= 0.98 * mean_chance.max())
-        start = int(safe[len(safe) // 2])
+        # Of the starts that are about as safe, a late one leaves fewer steps to fail
+        # at, but the very last is on the edge of too many errors.
+        safe = np.flatnonzero(mean_chance >= 0.93 * mean_chance.max())
+        start = int(safe[(len(safe) - 1) * 3 // 4])
         if not spare[-1] > 0 and not max_miss:
             start = int(safe[-1])
         reached = np.minimum.accumulate(chance[:, start:], axis=1)

@@ -20,7 +20,7 @@ from scipy.stats import binom
 
 from .planning import Planner, Rows, allowed_errors
 
-_PLANNING_SHARE = 0.12
+_PLANNING_SHARE = 0.1
 _MAX_PLANNING_ROWS = 1000
 
 

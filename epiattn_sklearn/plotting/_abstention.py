@@ -147,7 +147,7 @@ def plot_reliability(
         )
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Observed frequency")
     ax.set_xlabel(_probability_label(classes))
-    add_legend(ax, handles, labels, loc="upper left")
+    add_legend(ax, handles, labels, loc="best")
     return finish(ax, _stack(curves))
 
 
@@ -205,6 +205,9 @@ def plot_outcomes(
         ink = "black" if outcome == "withheld" else "white"
         ax.bar_label(handles[-1], texts, label_type="center", color=ink)
         left = left + data[outcome].to_numpy()
+    # The wrong share matters most, and is usually too thin to hold its own label.
+    for place, share in enumerate(data["wrong"]):
+        ax.text(1.015, place, f"{share:.1%} wrong", color=VERMILION, va="center")
     shown = ["model"] * (by is None or len(models) > 1) + ["group"] * (by is not None)
     names = [", ".join(map(str, line)) for line in data[shown].to_numpy(dtype=object)]
     ax.set_yticks(range(n_bars), [plain(name, max_length=40) for name in names])
@@ -346,7 +349,7 @@ def _uncertainty(model: Any, X: Any) -> pd.DataFrame:
 
 
 def _answers(model: Any, X: Any, rule: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    options = {**rule, "abstain_label": None, "return_mask": True}
+    options: dict[str, Any] = {**rule, "abstain_label": None, "return_mask": True}
     if hasattr(model, "predict_with_abstain"):
         return model.predict_with_abstain(X, **options)
     from .._inspection.reach import predict_with_abstain
