@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from epiattn_sklearn.datasets import make_context_switch
-from examples.benchmarks import common, peers, probes, speed, suite, synthetic
+from examples.benchmarks import common, models, peers, probes, speed, suite, synthetic
 
 
 @pytest.fixture
@@ -117,24 +117,24 @@ def test_peers_learn_from_gaps_text_and_booleans(tables, peer):
 
 
 def test_a_run_resumes_and_never_averages_some_splits(tables, cache, fits):
-    models, one = {"logistic": peers.Logistic}, {"mixed": tables["mixed"]}
-    first = suite.evaluate(models, one, cache=cache)["log_loss"]
+    chosen, one = {"logistic": peers.Logistic}, {"mixed": tables["mixed"]}
+    first = suite.evaluate(chosen, one, cache=cache)["log_loss"]
     lost, damaged, *_ = cache.folder.iterdir()
     lost.unlink()
     damaged.write_text('{"log_lo')
     stored = common.Cache(cache.folder, compute=False)
-    assert suite.evaluate(models, one, cache=stored).isna().all(axis=None)
+    assert suite.evaluate(chosen, one, cache=stored).isna().all(axis=None)
     assert len(fits) == 5
-    assert suite.evaluate(models, one, cache=cache)["log_loss"].equals(first)
+    assert suite.evaluate(chosen, one, cache=cache)["log_loss"].equals(first)
     assert len(fits) == 7
-    suite.evaluate(models, one, cache=common.Cache(cache.folder, refresh=True))
+    suite.evaluate(chosen, one, cache=common.Cache(cache.folder, refresh=True))
     assert len(fits) == 12
 
 
 def test_cache_notices_other_data_parameters_and_versions(tables, cache, monkeypatch):
     def n_stored(X, y, rows="validation", **parameters):
-        models = {"dummy": lambda: DummyClassifier(**parameters)}
-        suite.evaluate(models, {"table": (X, y)}, rows, cache)
+        dummy = {"dummy": lambda: DummyClassifier(**parameters)}
+        suite.evaluate(dummy, {"table": (X, y)}, rows, cache)
         return len(list(cache.folder.iterdir()))
 
     X, y = tables["mixed"]
@@ -262,3 +262,20 @@ def test_a_quick_peer_is_timed_again_with_us_and_a_slow_one_is_not(
     fit_rows(lambda: DummyClassifier(strategy="uniform"))
     assert len(fits) == 5
     assert [row["met"] for row in fit_rows(peers.Logistic)] == ["NO", "NO"]
+
+
+def test_our_results_are_keyed_by_our_code_and_the_peers_are_not(monkeypatch):
+    def keys():
+        return [common.fingerprint(models.MODELS[name]()) for name in ("self", "hgb")]
+
+    ours, theirs = keys()
+    monkeypatch.setattr(common, "_our_version", lambda: "edited")
+    assert keys()[0] != ours
+    assert keys()[1] == theirs
+
+
+def test_epi_is_scored_only_on_tables_with_both_kinds_of_column(tables, cache):
+    stored = common.Cache(cache.folder, compute=False)
+    results = suite.evaluate(models.OURS, tables, cache=stored)
+    lines = common.markdown(suite.by_table(results, "auc")[["self", "epi"]]).split("\n")
+    assert lines[2:] == ["| numbers | missing | n/a |", "| mixed | missing | missing |"]
