@@ -92,7 +92,7 @@ class NetworkEstimator(BaseEstimator):
         patience = self.n_iter_no_change
         if isinstance(patience, str):
             # An epoch of a small table is only a few steps.
-            patience = max(3, round(R.patience_steps / -(-n_rows // batch_size)))
+            patience = int(np.clip(R.patience_steps / -(-n_rows // batch_size), 3, 12))
         return Schedule(
             learning_rate=float(self.learning_rate) * R.lr_scale,
             batch_size=int(batch_size),

@@ -67,7 +67,7 @@ class TableClassifier(NetworkClassifier):
         self.context_columns_ = [schema.names[column] for column in roles.context]
 
     def _base_recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
-        return PAPER if self.architecture == "paper" else Recipe()
+        return PAPER if self.architecture == "paper" else Recipe(max_knots=int(np.clip(n_rows**0.5 * 0.75, 8, 128)))
 
     def _recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""

@@ -28,8 +28,8 @@ class Recipe:
     bend_prior: float = 1.0
     level_prior: float = 1.0
     spike_prior: float | None = 1.0
-    key_prior: float = 0.1
-    embedding_prior: float = 0.1
+    key_prior: float = 1.0
+    embedding_prior: float = 1.0
     weight_decay: float = 0.0
 
     key_rate: float = 1.0

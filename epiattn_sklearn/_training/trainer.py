@@ -10,6 +10,7 @@ import torch
 from skorch import NeuralNet
 from skorch.callbacks import EarlyStopping
 from torch import Generator, Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from .batches import Batches, Rows
 from .callbacks import DivergenceCheck, ProgressBar, diverged
@@ -133,22 +134,26 @@ class _Averaged(nn.Module):
         super().__init__()
         self.live = copy.deepcopy(network)
         self.live.thaw()
-        self.average = copy.deepcopy(self.live).requires_grad_(False)
+        self.live.train()
+        self.average = copy.deepcopy(self.live).requires_grad_(False).eval()
         self.generator = generator
         self.n_steps = 0
+        self._pairs = list(self.average.parameters()), list(self.live.parameters())
+
+    def train(self, mode: bool = True) -> "_Averaged":
+        # Each copy keeps its own mode, which saves a walk over all modules a step.
+        self.training = mode
+        return self
 
     def forward(self, weight: Tensor, **inputs: Tensor) -> Output:
         network = self.live if self.training else self.average
         return network(**inputs, generator=self.generator)
 
-    @torch.no_grad()
     def update(self, average_steps: float) -> None:
         self.n_steps += 1
         # A short span at first lets the average forget the initial weights.
         span = min(average_steps, 1 + self.n_steps / 4)
-        pairs = zip(self.average.parameters(), self.live.parameters(), strict=True)
-        for mean, current in pairs:
-            mean.lerp_(current, 1 / span)
+        get_ema_multi_avg_fn(1 - 1 / span)(*self._pairs, None)
 
 
 class _Net(NeuralNet):

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CONSTRAINTS ?= constraints.txt
+NEWEST_PYTHON ?= python3.13
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
+
+.PHONY: demo test lint notebooks benchmarks test-versions test-oldest test-newest
+
+demo: $(VENV)/.package
+	$(BIN)/python examples/demo.py
+
+# One thread a worker: the tests' networks are too small to gain from more.
+test: $(VENV)/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+notebooks: $(VENV)/.notebooks
+	$(BIN)/python -m examples.run_notebooks
+
+benchmarks: $(VENV)/.benchmarks
+	$(BIN)/python -m examples.benchmarks $(ARGS)
+
+test-versions: test-oldest test-newest
+
+test-oldest:
+	$(PYTHON) .ci/oldest.py > .venv-oldest.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=.venv-oldest.txt
+
+test-newest:
+	$(MAKE) test VENV=.venv-newest PYTHON=$(NEWEST_PYTHON) CONSTRAINTS=/dev/null
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.notebooks $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.package
+	$(INSTALL) --editable ".[$*]"
+	touch $@

@@ -1,0 +1,233 @@
+"""Weights, early stopping, repeatability and failure."""
+
+import random
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+import torch
+from sklearn.base import clone
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from skorch.callbacks import Callback, EarlyStopping, LRScheduler
+
+from epiattn_sklearn import EpiAttentionClassifier as Epi
+from epiattn_sklearn import SelfEpiAttentionClassifier as SelfEpi
+from epiattn_sklearn._training import validation_masks
+
+
+class Losses(Callback):
+    def on_train_end(self, net, **kwargs):
+        self.valid = net.history[:, "valid_loss"]
+
+
+class CtrlC(Callback):
+    def on_batch_end(self, net, **kwargs):
+        if len(net.history) == 2:
+            signal.raise_signal(signal.SIGINT)
+
+
+def test_integer_weights_equal_repeated_rows_on_full_batches(table):
+    X, y = table
+    weight = np.random.default_rng(0).integers(0, 4, len(y))
+    model = Epi(architecture="paper", batch_size=1000, max_iter=15, random_state=0)
+    model.set_params(early_stopping=False, dropout=0)
+    repeated = np.repeat(np.arange(len(y)), weight)
+    expected = clone(model).fit(X.iloc[repeated], y[repeated]).predict_proba(X)
+    weighted = clone(model).fit(X, y, weight).predict_proba(X)
+    np.testing.assert_allclose(weighted, expected, atol=2e-3)
+    assert np.abs(model.fit(X, y).predict_proba(X) - expected).max() > 0.05
+
+
+def test_zero_weight_drops_a_row_and_scale_does_not_matter(classifier, table):
+    X, y = table
+    kept = np.arange(len(y)) % 4 > 0
+    model = classifier(max_iter=3, random_state=0)
+    expected = clone(model).fit(X[kept], y[kept]).predict_proba(X)
+    spoiled = X.assign(age=np.where(kept, X.age, 1e9))
+    model.fit(spoiled, np.where(kept, y, "yes"), kept * 1e200)
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "weight", "share"),
+    [
+        ({}, None, 0.2),
+        ({}, [6, 1, 1, 1, 1], 0.6),
+        ({"class_weight": {1: 6}}, None, 0.6),
+        ({"class_weight": "balanced"}, [6, 1, 1, 1, 1], 0.5),
+    ],
+)
+def test_weights_set_the_predicted_base_rate(arguments, weight, share):
+    X, y = np.zeros((500, 1)), np.tile([1, 0, 0, 0, 0], 100)
+    model = SelfEpi(max_iter=10, random_state=0, **arguments)
+    model.fit(X, y, None if weight is None else np.tile(weight, 100))
+    assert model.predict_proba(X[:1])[0, 1] == pytest.approx(share, abs=0.03)
+
+
+def test_early_stopping_keeps_the_best_epoch_on_x_val(table, make_table):
+    X_val, y_val = make_table(100, seed=1)
+    weight, losses = np.arange(100.0), Losses()
+    model = Epi(n_estimators=1, n_iter_no_change=4, callbacks=[losses], random_state=0)
+    model.fit(*table, X_val=X_val, y_val=y_val, sample_weight_val=weight)
+    kept = log_loss(y_val, model.predict_proba(X_val), sample_weight=weight)
+    assert model.n_iter_ == len(losses.valid) < model.max_iter
+    assert kept == pytest.approx(losses.valid[-5], abs=1e-5)
+    assert kept < min(losses.valid) + 1e-3
+
+
+def test_x_val_is_routed_through_a_pipeline(table):
+    X, y = table[0][["age", "noise"]], table[1]
+    scaled = StandardScaler().fit_transform(X)
+    model = SelfEpi(max_iter=3, random_state=0)
+    expected = clone(model).fit(scaled, y, X_val=scaled[:50], y_val=y[:50])
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(X_val=True, y_val=True)
+        steps = [("scale", StandardScaler()), ("model", model)]
+        pipeline = Pipeline(steps, transform_input=["X_val"])
+        pipeline.fit(X, y, X_val=X[:50], y_val=y[:50])
+    assert np.array_equal(pipeline.predict_proba(X), expected.predict_proba(scaled))
+
+
+def masks(target, groups=None, cv=None, seed=0):
+    rng = np.random.default_rng(seed)
+    weight = np.ones(len(target))
+    return validation_masks(
+        target, weight, groups, n_members=4, fraction=0.2, cv=cv, rng=rng
+    )
+
+
+def test_members_hold_out_different_stratified_rows_and_train_on_every_class():
+    target = np.repeat([0, 1, 2], [100, 20, 1])
+    train, valid = masks(target)
+    assert (train ^ valid).all()
+    assert valid.sum(axis=1).max() == 1
+    counts = [valid[target == label].sum(axis=0).tolist() for label in range(3)]
+    assert counts == [[20] * 4, [4] * 4, [0] * 4]
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("seed", range(10))
+def test_no_group_falls_on_both_sides(seed, cv):
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(rng.integers(3, 30), size=90)
+    train, valid = masks(rng.integers(2, size=90), groups, cv, seed)
+    for trains, validates in zip(train.T, valid.T, strict=True):
+        assert trains.any()
+        assert validates.any()
+        assert not set(groups[trains]) & set(groups[validates])
+
+
+def test_a_split_by_time_never_trains_on_later_rows():
+    train, valid = masks(np.arange(70) % 2, cv=TimeSeriesSplit(6))
+    assert valid[-1].any()
+    for trains, validates in zip(train.T, valid.T, strict=True):
+        assert np.flatnonzero(trains).max() < np.flatnonzero(validates).min()
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_impossible_splits_are_refused(table):
+    X, y = table
+    with pytest.raises(ValueError, match="both sides"):
+        Epi(cv=KFold(3)).fit(X, y, groups=X.site)
+    with pytest.raises(ValueError, match="single group"):
+        Epi().fit(X, y, groups=["a"] * len(y))
+    with pytest.raises(ValueError, match="groups is missing"):
+        Epi().fit(X, y, groups=X.dose)
+    with pytest.raises(ValueError, match="y_val is missing"):
+        Epi().fit(X, y, X_val=X)
+    with pytest.raises(ValueError, match="early_stopping=False"):
+        Epi(early_stopping=False).fit(X, y, X_val=X, y_val=y)
+
+
+def test_a_seed_gives_the_same_model_in_concurrent_threads(classifier, table):
+    def fit(seed):
+        model = classifier(max_iter=3, random_state=seed)
+        return model.fit(*table).predict_proba(table[0])
+
+    with ThreadPoolExecutor(3) as pool:
+        first, other, second = pool.map(fit, [0, 1, 0])
+    assert np.array_equal(first, fit(0))
+    assert np.array_equal(first, second)
+    assert not np.allclose(first, other)
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_no_global_state_is_touched(classifier, table, seed):
+    def snapshot():
+        legacy = np.random.get_state()  # noqa: NPY002
+        return (
+            torch.get_rng_state().tolist(),
+            (legacy[1].tolist(), legacy[2]),
+            random.getstate(),
+            torch.get_num_threads(),
+        )
+
+    before = snapshot()
+    classifier(max_iter=2, random_state=seed).fit(*table).explain(table[0])
+    assert snapshot() == before
+
+
+def test_a_parallel_search_gives_the_serial_scores(table):
+    grid = {"context_columns": ["site", [1, 3]], "learning_rate": [0.01, 0.03]}
+    model = Epi(max_iter=3, random_state=0)
+    serial, parallel = (
+        GridSearchCV(model, grid, cv=2, scoring="neg_log_loss", n_jobs=n_jobs)
+        .fit(*table)
+        .cv_results_["mean_test_score"]
+        for n_jobs in (1, 2)
+    )
+    assert len(set(serial)) == 4
+    assert np.array_equal(serial, parallel)
+
+
+def test_ctrl_c_raises_and_leaves_no_model(table):
+    model = Epi(max_iter=1).fit(*table)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.set_params(max_iter=5, callbacks=[CtrlC()]).fit(*table)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not [name for name in vars(model) if name.endswith("_")]
+
+
+def test_skorch_callbacks_work_and_their_early_stop_is_no_interrupt(table):
+    callbacks = [LRScheduler("StepLR", step_size=1), EarlyStopping(patience=1, threshold=1)]
+    assert Epi(callbacks=callbacks).fit(*table).n_iter_ == 2
+
+
+@pytest.mark.parametrize("learning_rate", [1e4, 1e30])
+def test_a_diverging_fit_raises(classifier, table, learning_rate):
+    with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
+        classifier(learning_rate=learning_rate, random_state=0).fit(*table)
+
+
+def test_only_verbose_prints(table, capsys):
+    Epi(max_iter=2).fit(*table)
+    assert capsys.readouterr() == ("", "")
+    Epi(max_iter=2, verbose=1).fit(*table)
+    assert "2/2" in capsys.readouterr().err
+
+
+def test_a_refit_forgets_the_earlier_one(table):
+    X, y = table
+    model = Epi(max_iter=1).fit(X, y)
+    model.set_params(store_relevance=False).fit(pd.DataFrame(X.to_numpy()), y)
+    assert not hasattr(model, "feature_relevance_")
+    assert not hasattr(model, "feature_names_in_")
+
+
+def test_importing_loads_neither_shap_nor_matplotlib():
+    code = (
+        "import sys, epiattn_sklearn, epiattn_sklearn.plotting\n"
+        "sys.exit(bool({'shap', 'matplotlib'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
