@@ -1,5 +1,6 @@
 """A wrapper that abstains so that its answers meet a certified error bound."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
@@ -27,6 +28,7 @@ from .._rules.planning import Rows
 from .._rules.requests import check_share, read_request, shortfall
 from .._rules.risk import certify
 from . import holdout
+from .state import stamp, upgrade
 
 
 class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -92,6 +94,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     [-1, 0, 1]
     """
 
+    # Pickles then name the public path, which holds wherever this file moves.
+    __module__ = "epiattn_sklearn"
     __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
 
     def __init__(
@@ -272,6 +276,15 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             .add(splitter=self.cv, method_mapping=split)
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return stamp(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An argument that is newer than the state takes its default.
+        arguments = inspect.signature(type(self)).parameters.values()
+        defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
+        vars(self).update(defaults | upgrade(state))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if hasattr(self.estimator, "__sklearn_tags__"):
@@ -328,6 +341,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.class_coverage_ = np.bincount(
             rows.truth[answered], minlength=len(thresholds)
         ) / np.where(members > 0, members, np.nan)
+
+
+# doctest passes over a class whose __module__ is not this one.
+__test__ = {"SelectiveClassifier": SelectiveClassifier}
 
 
 def _check_labels(y: Any) -> np.ndarray:

@@ -1,0 +1,187 @@
+"""Which estimators are saved, and what becomes of their arguments."""
+
+import inspect
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import config_context, model_selection
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .._estimators import classifiers
+from .._estimators.selective import SelectiveClassifier
+from .._tables.messages import show, warn
+from .values import Decoder, Encoder, UnsupportedValueError, tagged
+
+# A file names classes from these two lists alone, and never a module.
+_ESTIMATORS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        classifiers.EpiAttentionClassifier,
+        classifiers.SelfEpiAttentionClassifier,
+        classifiers.UncertaintyAttentionClassifier,
+        SelectiveClassifier,
+    )
+}
+#: These keep each constructor argument under its own name.
+_SPLITTERS = {
+    cls.__name__: cls
+    for cls in (
+        model_selection.GroupKFold,
+        model_selection.GroupShuffleSplit,
+        model_selection.KFold,
+        model_selection.LeaveOneGroupOut,
+        model_selection.LeavePGroupsOut,
+        model_selection.PredefinedSplit,
+        model_selection.ShuffleSplit,
+        model_selection.StratifiedGroupKFold,
+        model_selection.StratifiedKFold,
+        model_selection.StratifiedShuffleSplit,
+        model_selection.TimeSeriesSplit,
+    )
+}
+_SPECS = ("context_columns", "feature_columns", "categorical_features")
+
+
+class ModelEncoder(Encoder):
+    """Describes estimators and splitters too."""
+
+    def encode_model(self, model: Any, where: str = "model") -> Any:
+        """Describe a fitted estimator."""
+        if type(model) is FrozenEstimator:
+            return tagged("frozen", self.encode_model(model.estimator, where))
+        _check_class(model)
+        check_is_fitted(model)
+        return self._encode_estimator(model, model, where)
+
+    def encode(self, value: Any, where: str) -> Any:
+        """Describe `value`, which may be a splitter."""
+        name = type(value).__name__
+        if _SPLITTERS.get(name) is not type(value):
+            return super().encode(value, where)
+        names = inspect.signature(type(value)).parameters
+        arguments = self.encode({key: getattr(value, key) for key in names}, where)
+        return tagged("splitter", {"name": name, "arguments": arguments})
+
+    def _encode_estimator(self, model: Any, fitted: Any, where: str) -> Any:
+        """Describe `model`, with the specs that `fitted`, it or its clone, resolved."""
+        _check_class(model)
+        state = dict(model.__getstate__())
+        requests = _requests(model, state.pop("_metadata_request", None))
+        inner = {}
+        if "estimator" in state:
+            template, trained = state.pop("estimator"), state.pop("estimator_", None)
+            if trained is not None:
+                inner["estimator_"] = self.encode_model(trained, f"{where}/estimator_")
+            if template is not trained:
+                inner["estimator"] = self._encode_template(
+                    template, getattr(fitted, "estimator_", None), f"{where}/estimator"
+                )
+        _simplify_arguments(state, fitted)
+        parts = {
+            "name": type(model).__name__,
+            "state": self.encode(state, where) | inner,
+            "requests": requests,
+        }
+        return tagged("estimator", parts)
+
+    def _encode_template(self, template: Any, fitted: Any, where: str) -> Any:
+        if type(template) is FrozenEstimator:
+            return self.encode_model(template, where)
+        _check_class(template)
+        # Whatever the wrapped estimator learned before is unused, so it stays out.
+        return self._encode_estimator(clone(template), fitted, where)
+
+
+class ModelDecoder(Decoder):
+    """Undoes `ModelEncoder`."""
+
+    def build(self, kind: str, parts: Any) -> Any:
+        """Put an estimator, a splitter or a plain value together."""
+        if kind == "frozen":
+            return FrozenEstimator(parts)
+        if kind == "splitter":
+            return _SPLITTERS[parts["name"]](**parts["arguments"])
+        if kind != "estimator":
+            return super().build(kind, parts)
+        state = parts["state"]
+        if "estimator_" in state:
+            # A frozen estimator is both, and is stored once.
+            state.setdefault("estimator", state["estimator_"])
+        model = object.__new__(_ESTIMATORS[parts["name"]])
+        model.__setstate__(state)
+        with config_context(enable_metadata_routing=True):
+            for method, requests in parts["requests"].items():
+                getattr(model, f"set_{method}_request")(**requests)
+        return model
+
+
+def _check_class(model: Any) -> None:
+    name = type(model).__name__
+    if _ESTIMATORS.get(name) is not type(model):
+        raise TypeError(
+            f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, with no "
+            "other estimator round or inside them. Use skops.io.dump, which takes "
+            "these within a Pipeline or a search, or save our estimator alone, such "
+            "as search.best_estimator_."
+        )
+
+
+def _requests(model: Any, request: Any) -> dict[str, dict[str, Any]]:
+    """Return the arguments of the ``set_*_request`` calls that restore `request`."""
+    if request is None:
+        return {}
+    methods = [
+        name.removeprefix("set_").removesuffix("_request")
+        for name in dir(type(model))
+        if name.startswith("set_") and name.endswith("_request")
+    ]
+    return {method: dict(getattr(request, method).requests) for method in methods}
+
+
+def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
+    """Replace the arguments in `state` that hold code, or other libraries' objects."""
+    for name in _SPECS:
+        if name in state and not _is_plain(state[name]):
+            state[name] = _resolved(name, fitted)
+    if "callbacks" in state:
+        state["callbacks"] = None
+    if "device" in state:
+        state["device"] = str(state["device"])
+    constraints = state.get("monotonic_cst")
+    if not isinstance(constraints, Mapping | list | tuple | None):
+        state["monotonic_cst"] = np.asarray(constraints)
+    try:
+        ModelEncoder().encode(state.get("cv"), "cv")
+    except UnsupportedValueError:
+        warn(
+            f"cv={show(state['cv'])} cannot be stored, so the saved model has cv=None. "
+            "Its outputs are the same, but set cv again before you refit it."
+        )
+        state["cv"] = None
+
+
+def _is_plain(spec: Any) -> bool:
+    """Tell whether a spec is absent, or already lists names or positions."""
+    keys = spec if isinstance(spec, list | tuple) else [spec]
+    return spec is None or all(isinstance(key, str | Integral) for key in keys)
+
+
+def _resolved(spec: str, fitted: Any) -> list[str] | list[int]:
+    """Return the columns that a spec chose, by name if the table had names."""
+    schema, roles = fitted._model.schema, fitted._model.roles
+    if spec == "categorical_features":
+        # Naming a column that has levels changes nothing, unless it pools rare ones.
+        rules = schema.to_state()["columns"]
+        columns = [
+            column
+            for column, rule in enumerate(rules)
+            if rule["levels"] is not None and not rule["pooled"]
+        ]
+    else:
+        columns = roles.context if spec == "context_columns" else roles.features
+    keys = schema.names if hasattr(fitted, "feature_names_in_") else schema.positions
+    return [keys[column] for column in columns]
