@@ -277,13 +277,13 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return stamp(vars(self))
+        return stamp(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An argument that is newer than the state takes its default.
         arguments = inspect.signature(type(self)).parameters.values()
         defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
-        vars(self).update(defaults | upgrade(state))
+        self.__dict__.update(defaults | upgrade(state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

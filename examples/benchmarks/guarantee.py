@@ -155,6 +155,13 @@ def mapie_thresholds(
         risks[errors_among(lambda y, p, k=k: y == k)] = bound
     steps = expit(np.linspace(0, 6, 16)) if per_class else np.linspace(0.5, 0.995, 100)
     grid = [(a, b) for a in steps for b in (steps if per_class else [a])]
+    # A rule that answers no row gets a p-value of NaN in MAPIE, which stops its whole
+    # procedure, so such rules are left out in its favour.
+    first = len(y) * 3 // 10 if method == "split_fixed_sequence" else len(y)
+    for part in filter(len, [proba[:first], proba[first:]]):
+        top = [part[part.argmax(axis=1) == k, k].max(initial=0) for k in (0, 1)]
+        enough = all if isinstance(bounds, dict) and bounds else any
+        grid = [rule for rule in grid if enough(np.greater_equal(top, rule))]
     controller = BinaryClassificationController(
         answer,
         list(risks),
@@ -166,7 +173,6 @@ def mapie_thresholds(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if method == "split_fixed_sequence":
-            first = len(y) * 3 // 10
             controller.learn_fixed_sequence_order(
                 proba[:first], y[:first], np.logspace(-25, 0, 100), binary=True
             )
