@@ -7,13 +7,22 @@ from ._abstention import (
     plot_risk_coverage,
     plot_spread,
 )
+from ._checks import plot_deletion, plot_shap_comparison
 from ._common import Plot
+from ._contributions import plot_effect, plot_waterfall
+from ._relevance import plot_relevance, plot_relevance_by_group
 
 __all__ = [
     "Plot",
+    "plot_deletion",
+    "plot_effect",
     "plot_outcomes",
+    "plot_relevance",
+    "plot_relevance_by_group",
     "plot_relevance_spread",
     "plot_reliability",
     "plot_risk_coverage",
+    "plot_shap_comparison",
     "plot_spread",
+    "plot_waterfall",
 ]

@@ -1,0 +1,125 @@
+"""What the context does to the gates."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.extmath import svd_flip
+
+from .rows import encode, find_column, progress, require_table, sample, typical_rows
+
+#: Rows for each context column: fewer in a wide table, as the cost is columns squared.
+_DRIVER_ROWS = (200, 2_000)
+_DRIVER_CELLS = 2_000_000
+_EMBEDDING_ROWS = 32
+
+
+def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
+    """Measure how far each context column moves each feature's gate.
+
+    This finds a column that matters by steering others, which its own relevance and
+    contribution do not show.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them; one is enough. A fixed random sample of at most
+        2,000 is used, and as few as 200 of a wide table.
+
+    Returns
+    -------
+    DataFrame of shape (context columns, feature columns)
+        The mean absolute change of the feature's relevance when the context column
+        is redrawn as it was spread in training. A column is not its own context, so
+        that entry is 0.
+
+    Examples
+    --------
+    >>> from epiattn_sklearn import EpiAttentionClassifier, gate_drivers
+    >>> from epiattn_sklearn.datasets import make_context_switch
+    >>> task = make_context_switch(300, random_state=0)
+    >>> model = EpiAttentionClassifier(max_iter=2).fit(task.data, task.target)
+    >>> gate_drivers(model, task.data).shape
+    (2, 16)
+    """
+    classifier, values = encode(model, X)
+    fitted, context = classifier._model, classifier._model.roles.context
+    n_rows = int(np.clip(_DRIVER_CELLS // values.shape[1] ** 2, *_DRIVER_ROWS))
+    # A few rows are repeated, so that each meets many other contexts.
+    values = values[np.resize(sample(len(values), n_rows), n_rows)]
+    attend, noise = fitted.network.attention.attend, fitted.network.fixed_noise.gates
+
+    moved = np.zeros((len(context), len(fitted.roles.features)))
+    others = fitted.split(typical_rows(fitted, n_rows))
+    passes = list(zip(fitted.split(values), others, strict=True))
+    for piece, other in progress(passes, "Gate drivers"):
+        parts, gates = fitted.parts(piece)
+        before = fitted.relevance(parts, gates).mean(dim=0)
+        for place, column in enumerate(context):
+            changed = piece.copy()
+            changed[:, column] = other[:, column]
+            gates = attend(parts.queries, fitted.parts(changed)[0].keys, noise)
+            after = fitted.relevance(parts, gates).mean(dim=0)
+            moved[place] += (after - before).abs().sum(dim=0).numpy() / n_rows
+    # Only rounding error is left there.
+    moved[np.equal.outer(context, fitted.roles.features)] = 0
+    return pd.DataFrame(
+        moved,
+        pd.Index(classifier.context_columns_, name="context"),
+        pd.Index(classifier.feature_columns_, name="feature"),
+    )
+
+
+def context_embedding(model: Any, column: str) -> pd.DataFrame:
+    """Place the levels of a categorical context column by how they set the gates.
+
+    A level's embedding is the keys that the network makes of it, with the rest of the
+    context spread as in training. Levels that lie close open the same gates. Their
+    direct effects on the prediction play no part.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+    column : str
+        One of the classifier's `context_columns_`.
+
+    Returns
+    -------
+    DataFrame of shape (levels, components)
+        The keys on their principal axes ``pc1``, ``pc2`` and so on, which keeps all
+        distances; the first two make the best flat map. Distances can be compared
+        between columns of one model, but not between fits.
+
+    Examples
+    --------
+    >>> from epiattn_sklearn import EpiAttentionClassifier, context_embedding
+    >>> from epiattn_sklearn.datasets import make_context_switch
+    >>> task = make_context_switch(300, random_state=0)
+    >>> model = EpiAttentionClassifier(max_iter=2).fit(task.data, task.target)
+    >>> context_embedding(model, "g").shape
+    (4, 4)
+    """
+    classifier = require_table(model)
+    fitted, names = classifier._model, classifier.context_columns_
+    position = fitted.roles.context[find_column(column, names, "column", "context")]
+    levels = fitted.schema.levels[position]
+    if not levels:
+        raise ValueError(
+            f"Column {column!r} has no levels to embed. If its numbers are codes, name "
+            "it in categorical_features and fit again."
+        )
+    rows, keys = typical_rows(fitted, _EMBEDDING_ROWS), []
+    for code in progress(range(len(levels)), "Levels"):
+        rows[:, position] = code
+        # The first moment is the gate's mean; a second would be its scale.
+        each = fitted.parts(rows, noisy=False)[0].keys[:, :, :, 0]
+        keys.append(each.mean(dim=(0, -1)).flatten().numpy())
+    left, lengths, right = np.linalg.svd(keys - np.mean(keys, 0), full_matrices=False)
+    return pd.DataFrame(
+        svd_flip(left, right)[0] * lengths,
+        pd.Index(levels, name=str(column), tupleize_cols=False),
+        [f"pc{axis + 1}" for axis in range(len(lengths))],
+    )

@@ -1,0 +1,210 @@
+"""Tests of whether the explanations describe what the model does."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_expit, log_softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from .._explanation import Explanation
+from .._networks.fitted_table import TableModel
+from .._tables import encode_labels
+from . import games
+from .comparison import places
+from .groups import mean_interval
+from .rows import (
+    check_count,
+    of_class,
+    progress,
+    reach_table,
+    read_background,
+    sample,
+)
+
+_MAX_STEPS = 12
+_PROBE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Faithfulness:
+    """The result of `faithfulness`, which describes the attributes."""
+
+    summary: pd.DataFrame
+    deletion: pd.DataFrame
+    losses: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"Faithfulness, with 95% intervals\n{self.summary.round(3).to_string()}"
+
+
+def faithfulness(
+    model: Any, X: Any, y: Any, *, background: Any = None, max_rows: int = 200
+) -> Faithfulness:
+    """Test the explanations against the model's own behaviour.
+
+    - *Do the features called important move the prediction?* Each row's features are
+      deleted, that is, replaced by the background's, largest first: by relevance, by
+      contribution, by SHAP value, and at random. Columns that are only context stay.
+    - *Does the attention do anything?* Every gate is frozen at its mean over `X`.
+    - *Does the attention hold the answer?* A cross-validated logistic regression
+      predicts the label from relevance alone, on at most 20,000 rows. If it does
+      well, the gates carry evidence themselves, and a closed gate does not mean
+      that nothing was read.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+    X : array-like of shape (rows, columns)
+        Held-out rows, as `model` takes them.
+    y : array-like of shape (rows,)
+        Their labels.
+    background : array-like of shape (background rows, columns), optional
+        As in `shap_values`.
+    max_rows : int, default=200
+        Deletion is slow, so it uses a fixed random sample of this many rows.
+
+    Returns
+    -------
+    result
+        An object of frames, which `plotting.plot_deletion` draws.
+
+        deletion
+            For each ``order`` and number of features ``deleted``: the mean absolute
+            ``change`` of the output (for three or more classes, of the predicted
+            class's), its 95% interval ``low`` to ``high``, and the ``log_loss`` that
+            the changed output would have.
+        losses
+            The ``log_loss`` of the ``model``, of ``frozen gates``, of ``relevance
+            alone`` (NaN if `y` has one class, or a class with one row), and of
+            always giving the ``class shares`` of `y`.
+        summary
+            The ``mean``, ``low`` and ``high`` of each order's area under its deletion
+            curve less random order's, and of each log loss less the model's.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X[::2], y[::2])
+    >>> result = faithfulness(model, X[1::2], y[1::2], max_rows=5)
+    >>> list(result.losses.index)
+    ['model', 'frozen gates', 'relevance alone', 'class shares']
+    """
+    check_count(max_rows, "max_rows")
+    classifier, rows = reach_table(model, X)
+    fitted, reference = classifier._model, read_background(model, background)
+    explanation = classifier.explain(rows)
+    target = encode_labels(y, classifier.classes_, len(explanation.output), "y")
+
+    curves, areas = _deletion(fitted, explanation, target, reference, max_rows)
+    losses = {
+        "model": _log_loss(explanation.probability, target),
+        "frozen gates": _log_loss(_frozen(fitted, explanation._values), target),
+        "relevance alone": _probe(explanation.relevance.to_numpy(), target),
+        "class shares": -np.log(np.bincount(target)[target] / len(target)),
+    }
+    differences = {
+        ("deletion area over random", order): areas[order] - areas["random"]
+        for order in list(areas)[:-1]
+    } | {
+        ("log loss over model", name): losses[name] - losses["model"]
+        for name in list(losses)[1:]
+    }
+    summary = pd.DataFrame(
+        [mean_interval(v[~np.isnan(v)]) for v in differences.values()],
+        index=pd.MultiIndex.from_tuples(differences, names=["measure", "of"]),
+        dtype=float,
+    )
+    means = pd.DataFrame(losses).mean().to_frame("log_loss")
+    return Faithfulness(summary=summary, deletion=curves, losses=means)
+
+
+def _deletion(
+    fitted: TableModel,
+    explanation: Explanation,
+    target: np.ndarray,
+    background: np.ndarray,
+    max_rows: int,
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Return the mean curves, and for each order the area under each row's curve."""
+    chosen, features = sample(len(target), max_rows), list(fitted.roles.features)
+    values, target = explanation._values[chosen], target[chosen]
+    predicted = explanation.probability[chosen].argmax(axis=1)
+    shapley = games.by_column(fitted, values, background)
+    contributions = explanation.contributions[chosen]
+    sizes = {
+        "relevance": explanation.relevance.to_numpy()[chosen],
+        "contributions": of_class(contributions, predicted)[:, features],
+        "shap": of_class(shapley, predicted)[:, features],
+        "random": np.random.default_rng(0).random((len(chosen), len(features))),
+    }
+    steps = np.arange(len(features) + 1)
+    if len(features) > _MAX_STEPS:
+        spaced = np.geomspace(1, len(features), _MAX_STEPS).round().astype(int)
+        steps = np.union1d(0, spaced)
+
+    ranks = np.stack([places(size) for size in sizes.values()], axis=1)
+    outputs = []
+    for row, rank in zip(progress(values, "Deletion"), ranks, strict=True):
+        kept = np.ones((len(sizes) * len(steps), len(row)), dtype=bool)
+        kept[:, features] = (rank[:, None] >= steps[:, None]).reshape(len(kept), -1)
+        # Orders often pass through the same sets of features.
+        distinct, which = np.unique(kept, axis=0, return_inverse=True)
+        outputs.append(games.worth(fitted, row, background, distinct)[which.ravel()])
+
+    curves, areas = [], {}
+    each = np.split(np.array(outputs), len(sizes), axis=1)
+    for order, output in zip(sizes, each, strict=True):
+        followed = of_class(output, predicted)
+        change = np.abs(followed - followed[:, :1])
+        areas[order] = np.trapezoid(change, steps / len(features), axis=1)
+        if output.ndim == 2:
+            loss = -log_expit(output * (2 * target[:, None] - 1))
+        else:
+            loss = -of_class(log_softmax(output, axis=2), target)
+        curve = {"order": order, "deleted": steps} | mean_interval(change)
+        curves.append(pd.DataFrame(curve | {"log_loss": loss.mean(axis=0)}))
+    table = pd.concat(curves, ignore_index=True)
+    return table.rename(columns={"mean": "change"}), areas
+
+
+def _frozen(fitted: TableModel, values: np.ndarray) -> np.ndarray:
+    """Return the probabilities with each gate, in each draw, at its mean over rows."""
+    network = fitted.network
+    sums = (fitted.parts(v)[1].sum(dim=-1, keepdim=True) for v in fitted.split(values))
+    gates = sum(sums, start=next(sums)) / len(values)
+    logits = (
+        network.logits(fitted.parts(piece)[0], gates, network.fixed_noise).flatten(0, 1)
+        for piece in fitted.split(values)
+    )
+    return np.exp(np.concatenate([fitted.log_probability(v) for v in logits]))
+
+
+def _probe(relevance: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
+    losses, chosen = np.full(len(target), np.nan), sample(len(target), _PROBE_ROWS)
+    _, codes, counts = np.unique(
+        target[chosen], return_inverse=True, return_counts=True
+    )
+    if len(counts) > 1 and counts.min() > 1:
+        probability = cross_val_predict(
+            make_pipeline(StandardScaler(), LogisticRegression(max_iter=2_000)),
+            relevance[chosen],
+            codes,
+            cv=StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0),
+            method="predict_proba",
+        )
+        losses[chosen] = _log_loss(probability, codes)
+    return losses
+
+
+def _log_loss(probability: np.ndarray, target: np.ndarray) -> np.ndarray:
+    true = probability[np.arange(len(target)), target]
+    return -np.log(true.clip(np.finfo(float).eps))

@@ -1,0 +1,124 @@
+"""Figures of the checks on an explanation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._common import BLUE, GREEN, GREY, ORANGE, Plot, add_legend, finish, get_axes
+from ._relevance import label_features
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+_METHODS = {
+    "relevance": ("relevance", ORANGE, "s"),
+    "contributions": ("contributions", BLUE, "o"),
+    "shap": ("SHAP", GREEN, "^"),
+    "random": ("random", GREY, "x"),
+}
+
+
+def plot_shap_comparison(
+    comparison: Any,
+    *,
+    kind: str = "ranking",
+    max_features: int = 15,
+    ax: Axes | None = None,
+) -> Plot:
+    """Draw how relevance and contributions compare with SHAP values.
+
+    Parameters
+    ----------
+    comparison : result of `compare_with_shap`
+        What to draw.
+    kind : {"ranking", "rows"}, default="ranking"
+        Each feature's share of the total under each method, or the histograms of the
+        rows' rank correlations with SHAP.
+    max_features : int, default=15
+        How many of SHAP's leading features the ranking shows.
+    ax : matplotlib Axes, optional
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has a column for each method: shares by feature, or correlations
+        by row.
+    """
+    from .._inspection.comparison import ShapComparison
+    from .._inspection.rows import check_count
+
+    _require(comparison, ShapComparison, "compare_with_shap(model, X)")
+    check_count(max_features, "max_features")
+    if kind not in ("ranking", "rows"):
+        raise ValueError(f"kind must be 'ranking' or 'rows', got {kind!r}.")
+    handles: list[Any] = []
+    if kind == "rows":
+        data = comparison.per_row.xs("spearman", axis=1, level=1)
+        ax, edges = get_axes(ax), np.linspace(-1, 1, 21)
+        for method, column in data.items():
+            counts = np.histogram(column.dropna().clip(-1, 1), edges)[0]
+            colour = _METHODS[method][1]
+            handles.append(ax.stairs(counts, edges, fill=True, color=colour, alpha=0.6))
+        labels = [f"{method} (mean {data[method].mean():.2f})" for method in data]
+        ax.set(xlabel="Rank correlation with absolute SHAP values", ylabel="Rows")
+        add_legend(ax, handles, labels, loc="upper left")
+        return finish(ax, data)
+
+    sizes = comparison.ranking[["shap", "contributions", "relevance"]]
+    data = (sizes / sizes.sum()).head(max_features)
+    ax = get_axes(ax, size=(6.5, 1.5 + 0.34 * min(len(data), 50)))
+    for index, (method, shares) in enumerate(data.items()):
+        places = np.arange(len(data)) + 0.27 * (index - 1)
+        handles.append(ax.barh(places, shares, 0.27, color=_METHODS[method][1]))
+    label_features(ax, data.index, len(sizes))
+    ax.set_xlabel("Share of the method's total over features")
+    labels = [_METHODS[method][0] for method in data]
+    add_legend(ax, handles, labels, ncols=3, **_ABOVE)
+    return finish(ax, data)
+
+
+def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
+    """Draw how far the output moves as features are deleted in each order.
+
+    The sooner a curve rises, the better its method found what the model uses. Bands
+    are 95% intervals.
+
+    Parameters
+    ----------
+    result : result of `faithfulness`
+        What to draw.
+    ax : matplotlib Axes, optional
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` is ``result.deletion``.
+    """
+    from .._inspection.faithfulness import Faithfulness
+
+    _require(result, Faithfulness, "faithfulness(model, X, y)")
+    ax, handles, data = get_axes(ax), [], result.deletion.copy()
+    for order, (_, colour, marker) in _METHODS.items():
+        curve = data[data["order"] == order]
+        x, band = curve["deleted"], (curve["low"], curve["high"])
+        ax.fill_between(x, *band, color=colour, alpha=0.12, linewidth=0)
+        handles += ax.plot(x, curve["change"], color=colour, marker=marker, ms=4)
+    ax.locator_params(axis="x", integer=True)
+    ax.set(
+        xlabel="Features deleted, largest first",
+        ylabel="Mean absolute change of the output",
+    )
+    ax.set_ylim(bottom=0)
+    labels = [name for name, _, _ in _METHODS.values()]
+    add_legend(ax, handles, labels, ncols=4, **_ABOVE)
+    return finish(ax, data)
+
+
+def _require(result: Any, kind: type, call: str) -> None:
+    if not isinstance(result, kind):
+        raise TypeError(f"Pass the result of {call}, got {type(result).__name__}.")
