@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context, model_selection
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -152,7 +153,9 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
     if "device" in state:
         state["device"] = str(state["device"])
     constraints = state.get("monotonic_cst")
-    if not isinstance(constraints, Mapping | list | tuple | None):
+    if isinstance(constraints, pd.Series):
+        state["monotonic_cst"] = constraints.to_dict()
+    elif not isinstance(constraints, Mapping | list | tuple | None):
         state["monotonic_cst"] = np.asarray(constraints)
     try:
         ModelEncoder().encode(state.get("cv"), "cv")
