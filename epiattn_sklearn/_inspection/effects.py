@@ -27,7 +27,9 @@ def effect_curve(
         quantiles = np.quantile(seen, np.linspace(0.01, 0.99, _POINTS))
         if quantiles[0] == quantiles[-1]:
             quantiles = np.quantile(points, np.linspace(0, 1, _POINTS))
-        points = np.union1d(quantiles, np.linspace(*quantiles[[0, -1]], _POINTS))
+        points = np.union1d(
+            quantiles, np.linspace(quantiles[0], quantiles[-1], _POINTS)
+        )
 
     rows, means = values[sample(len(values), _CONTEXTS)], []
     for point in points:

@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+
+from epiattn_sklearn import EpiAttentionClassifier
+from epiattn_sklearn.datasets import make_context_switch
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Three numbers and two text columns, with gaps, and labels of 2 and 3 classes."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((300, 3)), columns=["a", "b", "c"])
+    X.insert(1, "site", rng.choice(["north", "south", "west"], 300))
+    X["plan"] = rng.choice(["basic", "plus"], 300)
+    score = 2 * np.where(X["site"] == "north", X["a"], X["b"]) + rng.logistic(size=300)
+    X.loc[::7, "b"], X.loc[2::11, "site"] = np.nan, None
+    three = np.array(["low", "mid", "top"])[np.digitize(score, [-1, 1])]
+    return X.set_axis(X.index[::-1] + 1000), {2: np.where(score > 0, 1, 0), 3: three}
+
+
+@pytest.fixture(scope="session")
+def epi(small):
+    """A classifier fitted on `small`, by the number of classes."""
+    X, labels = small
+    return {
+        count: EpiAttentionClassifier(max_iter=15, random_state=0).fit(X, y)
+        for count, y in labels.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def switch():
+    """A well-trained classifier, and new rows, where `g` decides what matters."""
+    train = make_context_switch(6000, random_state=0)
+    model = EpiAttentionClassifier(n_estimators=2, max_iter=40, random_state=0)
+    return model.fit(train.data, train.target), make_context_switch(600, random_state=1)
+
+
+@pytest.fixture(scope="session")
+def awkward():
+    """A classifier and its rows, with dates, gaps and text that looks like markup."""
+    rng = np.random.default_rng(0)
+    days = pd.to_timedelta(rng.integers(900, size=120), unit="D")
+    X = pd.DataFrame(
+        {
+            "cost $": rng.standard_normal(120),
+            r"$\oops{$ <b>": rng.standard_normal(120),
+            "joined": pd.Timestamp("2020-01-10") + days,
+            "waited": days[::-1],
+            "_band $": rng.choice([r"$\bad{$", "$5", "_low", "<A10"], 120),
+            "member": rng.random(120) < 0.5,
+        }
+    )
+    y = np.where(X["cost $"] + rng.logistic(size=120) > 0, r"$\yes{$", "_no")
+    X.loc[::5, ["cost $", "joined", "_band $"]] = None
+    return EpiAttentionClassifier(max_iter=3, random_state=0).fit(X, y), X, y

@@ -1,0 +1,63 @@
+import json
+
+import nbformat
+import pandas as pd
+import pytest
+
+from examples import run_notebooks, study
+from examples.benchmarks import explanations
+from examples.benchmarks.models import ours
+
+
+def printed(notebook):
+    outputs = [out for cell in notebook.cells for out in cell.get("outputs", ())]
+    return "".join(
+        o.get("text") or o.get("data", {}).get("text/plain") for o in outputs
+    )
+
+
+@pytest.mark.parametrize("name", run_notebooks.NAMES)
+def test_notebook_runs_at_reduced_size(name, data_dir, monkeypatch):
+    monkeypatch.setenv("EPIATTN_DATA", str(data_dir.resolve()))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    text = printed(run_notebooks.run(name, quick=True))
+    assert text.count("<Figure") >= 5
+    assert "of 2" in text
+    assert "ipykernel" not in text
+    assert "site-packages" not in text
+
+
+def test_only_a_full_run_is_stored(tmp_path, monkeypatch):
+    code = "import os, warnings; warnings.warn('size ' + os.environ['EPIATTN_QUICK'])"
+    path = tmp_path / "bank_marketing.ipynb"
+    cells = [nbformat.v4.new_code_cell(code)]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+    monkeypatch.setattr(run_notebooks, "FOLDER", tmp_path)
+    before = path.read_bytes()
+    run_notebooks.main(["--quick", "--only", path.stem])
+    assert path.read_bytes() == before
+    run_notebooks.main(["--only", path.stem])
+    assert printed(nbformat.read(path, 4)).startswith("UserWarning: size 0")
+
+
+def test_verdicts_follow_the_seeds():
+    measure = pd.Series([1, 2, 3, 4])
+    table = study.judge({("m", str(bar)): (measure, bar) for bar in (0, 1, 2)})
+    assert list(table["verdict"]) == ["holds", "mixed", "does not hold"]
+
+
+def test_benchmark_resumes_from_stored_results(small, tmp_path, monkeypatch, capsys):
+    small[0].assign(y=small[1][2]).to_csv(tmp_path / "t.csv", index=False)
+    suite = {"bank": {"file": "t.csv", "target": "y"}}
+    (tmp_path / "suite.json").write_text(json.dumps(suite))
+    monkeypatch.setitem(explanations.OURS, "epi", ours("epi", max_iter=2))
+    monkeypatch.setattr(explanations.common, "use_threads", lambda threads: None)
+    options = ["--data", str(tmp_path), "--cache", str(tmp_path), "--rows", "3"]
+    options += ["--parts", "agreement", "deletion"]
+    outputs = []
+    for mode in (["--report"], [], ["--report"]):
+        explanations.main(options + mode)
+        outputs.append(capsys.readouterr().out)
+    assert outputs[0].count("missing") == 2
+    assert "| contributions |" in outputs[1]
+    assert outputs[1] == outputs[2]
