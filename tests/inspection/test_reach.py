@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from itertools import product
 
 import numpy as np
@@ -57,6 +58,10 @@ WRAPPERS = {
 }
 
 
+def guarantee_lost():
+    return pytest.warns(UserWarning, match="guarantee does not hold")
+
+
 def quick():
     return SelfEpiAttentionClassifier(
         max_iter=2, n_estimators=1, early_stopping=False, random_state=0
@@ -85,7 +90,10 @@ def test_every_nesting_is_reached(numbers, outer, inner):
     assert relevance.index.equals(X.index)
     np.testing.assert_allclose(relevance, expected.relevance)
     np.testing.assert_array_equal(explain(model, X).output, expected.output)
-    labels, withheld = predict_with_abstain(model, X, coverage=0.7, return_mask=True)
+    with guarantee_lost() if "selective" in (outer, inner) else nullcontext():
+        labels, withheld = predict_with_abstain(
+            model, X, coverage=0.7, return_mask=True
+        )
     assert 0.5 < np.mean(~withheld) < 0.9
     np.testing.assert_array_equal(labels, np.where(withheld, -1, model.predict(X)))
 
@@ -112,8 +120,10 @@ def test_certified_rule_applies_unless_another_is_given(small, epi):
     np.testing.assert_array_equal(
         predict_with_abstain(model, X), selective.predict_with_abstain(X)
     )
+    with guarantee_lost():
+        labels = predict_with_abstain(model, X, min_probability=0.9)
     np.testing.assert_array_equal(
-        predict_with_abstain(model, X, min_probability=0.9),
+        labels,
         epi[2].predict_with_abstain(X, min_probability=0.9),
     )
 
