@@ -21,6 +21,9 @@ _HOMES = {
     "gate_drivers": "_inspection.context",
     "context_embedding": "_inspection.context",
     "relevance_by_group": "_inspection.groups",
+    "SequenceAttentionClassifier": "_estimators.sequence",
+    "SequenceBinner": "_estimators.binner",
+    "SiameseEpiAttentionEncoder": "_estimators.siamese",
     "save": "_persistence",
     "load": "_persistence",
 }

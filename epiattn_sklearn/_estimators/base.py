@@ -49,7 +49,7 @@ class NetworkEstimator(BaseEstimator):
         return stamp(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgrade(state)
+        state = upgrade(state, type(self))
         if "_model" in state:
             state["_model"] = self._model_type.from_state(state["_model"])
         vars(self).update(state)
@@ -85,21 +85,20 @@ class NetworkEstimator(BaseEstimator):
 
     def _schedule(self, n_rows: int) -> Schedule:
         """Return how to train on `n_rows`, with each "auto" settled."""
-        R = vars(self).pop("_R", None) or self._model.network.recipe
         batch_size = self.batch_size
         if isinstance(batch_size, str):
-            batch_size = int(np.clip(R.batch_scale * n_rows**0.5, 32, 2048))
+            batch_size = int(np.clip(3 * n_rows**0.5, 32, 2048))
         patience = self.n_iter_no_change
         if isinstance(patience, str):
             # An epoch of a small table is only a few steps.
-            patience = int(np.clip(R.patience_steps / -(-n_rows // batch_size), 3, 12))
+            patience = int(np.clip(100 / -(-n_rows // batch_size), 3, 12))
         return Schedule(
-            learning_rate=float(self.learning_rate) * R.lr_scale,
+            learning_rate=float(self.learning_rate),
             batch_size=int(batch_size),
             max_epochs=int(self.max_iter),
             n_rows=n_rows,
             patience=int(patience) if self.early_stopping else None,
-            average_steps=R.average_steps,
+            average_steps=50,
             device=resolve_device(self.device),
             verbose=bool(self.verbose),
             callbacks=self.callbacks or (),

@@ -157,6 +157,11 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
             )
         data = self._read(X, reset=first)
         if first:
+            if classes is None and len(pd.unique(np.ravel(y))) == 1 and y is not None:
+                raise ValueError(
+                    "y has one class. Pass all the classes in the first call, as in "
+                    "partial_fit(X, y, classes=[0, 1])."
+                )
             self.classes_, target = learn_classes(y, data.n_rows, classes)
         else:
             target = encode_labels(y, self.classes_, data.n_rows, "y")
@@ -167,7 +172,12 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
                 )
         row_weight = read_weights(sample_weight, data.n_rows)
         weight = row_weight / row_weight.max()
-        weight *= self._class_weights(target, row_weight)[target]
+        by_class = self._class_weights(target, row_weight)
+        # Scaled to 1 in each call, class weights would vanish from calls of one class.
+        mean_weight = np.average(by_class[target], weights=weight) / (
+            by_class.mean() or 1
+        )
+        weight *= by_class[target]
         seen = 0 if first else self._n_rows_seen
         rng, generator = self._randomness(stream=seen)
         if first:
@@ -175,12 +185,19 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         else:
             model = self._model
         n_members = len(model.network.get_parameter("intercept"))
-        rows, values = _rows_for_all(model, data, target, weight, n_members)
+        rows, values = _rows_for_all(
+            model, data, target, weight, n_members, mean_weight
+        )
         if not first:
             self._check_growth(values[weight > 0])
 
+        schedule = self._schedule(len(rows))
+        # Adam's step is as long for one row as for many, so a few late rows would
+        # shake all that the earlier ones taught.
+        calm = min(1.0, max(len(rows) / 64, 32 / (seen + 1)))
         schedule = replace(
-            self._schedule(len(rows)),
+            schedule,
+            learning_rate=schedule.learning_rate * calm,
             max_epochs=1,
             patience=None,
             n_rows=seen + len(rows),
@@ -217,6 +234,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         n_outputs = 1 if n_classes == 2 else n_classes
         model, values, inputs = self._start(data, row_weight, n_outputs, generator)
         totals = np.bincount(target, weight, n_classes)
+        # A class that a stream has yet to show would take long to climb from nothing.
+        absent = np.bincount(target, minlength=n_classes) == 0
+        totals[absent] = totals[~absent].min()
         base = np.log(
             totals / max(totals.sum(), 1e-300) + 0.5 / np.count_nonzero(row_weight)
         )
@@ -392,7 +412,12 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
 
 
 def _rows_for_all(
-    model: Model, data: Any, target: np.ndarray, weight: np.ndarray, n_members: int
+    model: Model,
+    data: Any,
+    target: np.ndarray,
+    weight: np.ndarray,
+    n_members: int,
+    mean_weight: float = 1.0,
 ) -> tuple[Rows, np.ndarray]:
     """Return `data` as rows that every member weighs alike, and its values."""
     if not weight.any():
@@ -402,7 +427,7 @@ def _rows_for_all(
         )
     values = np.concatenate(list(model.chunks(data)))
     weights = np.repeat(weight[:, None], n_members, axis=1)
-    return Rows(model.inputs(values), target, weights), values
+    return Rows(model.inputs(values), target, weights, mean_weight), values
 
 
 def _sample(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._networks.table import Roles
 from .._tables import Table, categorical_positions, resolve_columns
@@ -55,14 +56,15 @@ def assign_roles(
             f"No feature column is left among {some(table.names)}. Take a column out "
             "of context_columns, or name at least one in feature_columns."
         )
-    directions = _read_directions(monotonic_cst, table)
+    directions = read_directions(monotonic_cst, table)
     constrained = set(np.flatnonzero(directions).tolist())
     both = constrained & set(context) if context_is_named else set()
     if clash := both or constrained - set(features):
         raise ValueError(
             f"monotonic_cst constrains {some([table.names[j] for j in sorted(clash)])}"
             ", which must be a feature and not context: steering a gate could reverse "
-            "its direction. Name it in feature_columns alone, or drop the constraint."
+            "its direction. Name it in feature_columns alone, or drop the constraint. "
+            "A categorical column must first become numbers in its order."
         )
     context = [column for column in context if column not in constrained]
     used = sorted({*features, *context})
@@ -74,11 +76,11 @@ def assign_roles(
     )
 
 
-def _read_directions(constraints: Any, table: Table) -> np.ndarray:
+def read_directions(constraints: Any, table: Table) -> np.ndarray:
     directions = np.zeros(table.n_columns, dtype=int)
     if constraints is None:
         return directions
-    if isinstance(constraints, Mapping):
+    if isinstance(constraints, Mapping | pd.Series):
         pairs = [
             (resolve_columns([column], table, "monotonic_cst")[0], direction)
             for column, direction in constraints.items()

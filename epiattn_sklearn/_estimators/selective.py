@@ -1,6 +1,5 @@
 """A wrapper that abstains so that its answers meet a certified error bound."""
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
@@ -280,10 +279,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return stamp(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # An argument that is newer than the state takes its default.
-        arguments = inspect.signature(type(self)).parameters.values()
-        defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
-        self.__dict__.update(defaults | upgrade(state))
+        self.__dict__.update(upgrade(state, type(self)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

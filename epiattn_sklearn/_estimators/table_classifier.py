@@ -16,8 +16,9 @@ from .._networks.recipe import PAPER, Recipe
 from .._networks.table import Roles
 from .._tables import Schema, Table, read_table
 from .._tables.messages import some, warn
+from .._training import Schedule
 from .network_classifier import NetworkClassifier
-from .roles import assign_roles
+from .roles import assign_roles, read_directions
 
 #: The importances shuffle each column of at most this many rows ...
 _IMPORTANCE_ROWS = 512
@@ -67,7 +68,11 @@ class TableClassifier(NetworkClassifier):
         self.context_columns_ = [schema.names[column] for column in roles.context]
 
     def _base_recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
-        return PAPER if self.architecture == "paper" else Recipe(max_knots=int(np.clip(n_rows**0.5 * 0.75, 8, 128)))
+        return (
+            PAPER
+            if self.architecture == "paper"
+            else Recipe(max_knots=int(np.clip(n_rows**0.5 * 0.75, 8, 128)))
+        )
 
     def _recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""
@@ -77,6 +82,12 @@ class TableClassifier(NetworkClassifier):
         if not isinstance(self.sparsity, str):
             recipe = replace(recipe, sparsity=float(self.sparsity))
         return replace(recipe, dropout=float(self.dropout))
+
+    def _schedule(self, n_rows: int) -> Schedule:
+        schedule = super()._schedule(n_rows)
+        if self.architecture == "paper":
+            return replace(schedule, average_steps=1)
+        return schedule
 
     def _start(
         self, data: Table, weight: np.ndarray, n_outputs: int, generator: Generator
@@ -91,7 +102,7 @@ class TableClassifier(NetworkClassifier):
         _check_constraints(schema, roles, len(self.classes_))
         self._name_roles(schema, roles)
         values = schema.encode(data)
-        recipe = self._R = self._recipe(np.count_nonzero(weight), roles, n_outputs)
+        recipe = self._recipe(np.count_nonzero(weight), roles, n_outputs)
         model, inputs = TableModel.start(
             schema, values, weight, roles, recipe, n_outputs, generator
         )
@@ -146,6 +157,7 @@ class TableClassifier(NetworkClassifier):
                 self.feature_importances_ = self._importances(sample, rng)
             return self
         self._check_parameters()
+        self._check_same_constraints(read_table(X, self, reset=False))
         sample, rng = self._fit_one_pass(X, y, classes, sample_weight)
         vars(self).pop("feature_relevance_", None)
         # A few rows say little about importance, so they move it little.
@@ -155,6 +167,15 @@ class TableClassifier(NetworkClassifier):
             share * latest + (1 - share) * self.feature_importances_
         )
         return self
+
+    def _check_same_constraints(self, table: Table) -> None:
+        directions = np.zeros(table.n_columns, dtype=int)
+        directions[self._model.schema.positions] = self._model.roles.directions
+        if (read_directions(self.monotonic_cst, table) != directions).any():
+            raise ValueError(
+                f"monotonic_cst has changed to {self.monotonic_cst!r} since training "
+                "began. Set it back, or start again with fit or a clone."
+            )
 
     def _check_growth(self, values: np.ndarray) -> None:
         if columns := self._model.outgrown(values):

@@ -16,6 +16,7 @@ from .._estimators.selective import SelectiveClassifier
 from .._estimators.table_classifier import TableClassifier
 from .._explanation import Explanation
 from .._rules.labels import withhold
+from .._tables.messages import warn
 
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
@@ -87,9 +88,13 @@ def predict_with_abstain(
     model: Any,
     X: Any,
     *,
+    coverage: float | None = None,
+    min_probability: float | None = None,
+    max_uncertainty: float | None = None,
+    criterion: str = "probability",
+    abstain_on_novel: bool = False,
     abstain_label: Any = "auto",
     return_mask: bool = False,
-    **rule: Any,
 ) -> Any:
     """Predict, but answer "I don't know" for the most doubtful rows.
 
@@ -100,15 +105,14 @@ def predict_with_abstain(
         are those of ``model.predict``.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. Earlier steps are applied.
+    coverage, min_probability, max_uncertainty, criterion, abstain_on_novel
+        The rule, as in the classifiers' own method. Left at their defaults, a
+        `SelectiveClassifier` in `model` applies its certified rule. Otherwise that
+        rule and its guarantee are set aside, with a warning.
     abstain_label : object, default="auto"
         Marks a withheld row: by default -1, or "abstain" where labels are text.
     return_mask : bool, default=False
         Also return where the answer was withheld.
-    **rule
-        ``coverage``, ``min_probability``, ``max_uncertainty``, ``criterion`` and
-        ``abstain_on_novel``, as in the classifiers' method. Without any, a
-        `SelectiveClassifier` in `model` applies its certified rule; with one, that
-        rule and its guarantee are set aside.
 
     Returns
     -------
@@ -127,12 +131,27 @@ def predict_with_abstain(
     >>> int((predict_with_abstain(model, X, coverage=0.8) == -1).sum())
     30
     """
+    limits = {
+        "coverage": coverage,
+        "min_probability": min_probability,
+        "max_uncertainty": max_uncertainty,
+    }
+    rule: dict[str, Any] = {k: v for k, v in limits.items() if v is not None}
+    if criterion != "probability" or abstain_on_novel:
+        rule |= {"criterion": criterion, "abstain_on_novel": abstain_on_novel}
     outer = None
     for layer, rows in _descend(model, X):
         if outer is None and isinstance(layer, _THRESHOLDS):
             outer = layer.predict(rows)
-        if isinstance(layer, SelectiveClassifier) and not rule:
-            break
+        if isinstance(layer, SelectiveClassifier):
+            if rule or outer is not None:
+                cause = f"the rule {rule}" if rule else "an outer threshold classifier"
+                warn(
+                    f"SelectiveClassifier's guarantee does not hold under {cause}. To "
+                    "keep it, pass no rule, and put any threshold classifier inside."
+                )
+            if not rule:
+                break
     labels, withheld = layer.predict_with_abstain(
         rows, abstain_label=abstain_label, return_mask=True, **rule
     )

@@ -86,7 +86,7 @@ class Basis(nn.Module):
             width[rises] = np.sqrt((np.diff(rank) + even) / 2)
 
         is_knot = self.is_knot.numpy()
-        found = {
+        found: dict[str, np.ndarray] = {
             "mass": mass[:-1],
             "knot_mass": knot_mass[:-1],
             "trend": trend[:, :-1],

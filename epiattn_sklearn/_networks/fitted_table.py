@@ -197,6 +197,6 @@ class TableModel(Model):
         no_gaps = self.network.basis.mass[torch.tensor(self.grid.starts[:-1])] == 0
         new_gaps = no_gaps.numpy() & np.isnan(values).any(axis=0)
         far = self.grid.outside(values).any(axis=0)
-        beyond = self.grid.outside(values, margin=0).mean(axis=0) > 0.1
+        beyond = self.grid.outside(values, margin=0).sum(axis=0) > 0.1 * len(values) + 1
         found = new_gaps | (self.grid.numeric & (far | beyond))
         return [self.schema.names[column] for column in np.flatnonzero(found)]

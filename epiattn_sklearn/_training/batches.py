@@ -25,15 +25,21 @@ class Rows(Dataset[Batch]):
         Class codes.
     weight : array of shape (rows, members)
         On any scale.
+    mean_weight : float, default=1
+        What the weights are scaled to average.
     """
 
     def __init__(
-        self, inputs: Mapping[str, np.ndarray], target: np.ndarray, weight: np.ndarray
+        self,
+        inputs: Mapping[str, np.ndarray],
+        target: np.ndarray,
+        weight: np.ndarray,
+        mean_weight: float = 1.0,
     ) -> None:
         used = weight.any(axis=1)
         # Normalised over all rows, since a batch may hold only light or heavy ones.
         weight = weight / weight.max()
-        weight = weight * (used.sum() / weight.sum(axis=0))
+        weight = weight * (mean_weight * used.sum() / weight.sum(axis=0))
         self.positions = torch.from_numpy(np.flatnonzero(used))
         self.inputs = {name: _tensor(array) for name, array in inputs.items()}
         self.inputs["weight"] = _tensor(weight)

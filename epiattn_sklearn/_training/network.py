@@ -13,7 +13,7 @@ class Output(NamedTuple):
 
     #: (draws, members, outputs, rows). Two classes have one output.
     logits: Tensor
-    #: A scalar for the training loss, which the trainer ramps in.
+    #: A scalar added to the loss. In training it is ramped in.
     penalty: Tensor | float = 0.0
 
 

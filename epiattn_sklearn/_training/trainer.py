@@ -94,7 +94,8 @@ def train(
     if net.interrupted:
         raise KeyboardInterrupt
 
-    weights = pair.average.state_dict()
+    # On the CPU first: `network` may be in float64, which MPS lacks.
+    weights = {name: v.cpu() for name, v in pair.average.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise diverged("some weights are not finite", schedule.learning_rate)
     network.load_state_dict(weights)
@@ -179,7 +180,8 @@ class _Net(NeuralNet):
             y_pred, y_true.to(self.device), X["weight"].to(self.device)
         )
         if not training:
-            return loss
+            # With the penalty, training goes on until useless gates have closed.
+            return loss + y_pred.penalty
         ramp = min(1.0, self.module_.n_steps / self.schedule.ramp_steps)
         prior = self.module_.live.prior() / self.schedule.n_rows
         return loss + ramp * y_pred.penalty + prior

@@ -163,7 +163,9 @@ def test_a_column_that_only_steers_gates_is_important():
     X = rng.normal(size=(1500, 4))
     y = X[:, 1] * X[:, 3] > 0
     model = EpiAttentionClassifier(context_columns=[3], feature_columns=[0, 1])
-    importances = model.set_params(max_iter=8, random_state=0).fit(X, y).feature_importances_
+    importances = (
+        model.set_params(max_iter=8, random_state=0).fit(X, y).feature_importances_
+    )
     assert importances.sum() == pytest.approx(1)
     assert importances[2] == 0
     assert importances[0] < 0.1 < 0.3 < importances[3]

@@ -40,7 +40,9 @@ def test_roles(table, model, features, context):
     used = [name for name in X if name in f"{features} {context}".split()]
     assert model.explain(X).columns == used
     ignored = dict.fromkeys(set(X) - set(used), np.inf)
-    assert np.array_equal(model.predict_proba(X.assign(**ignored)), model.predict_proba(X))
+    assert np.array_equal(
+        model.predict_proba(X.assign(**ignored)), model.predict_proba(X)
+    )
 
 
 def test_a_feature_is_gated_by_its_context_and_by_no_other_feature(table):

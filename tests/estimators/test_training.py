@@ -200,7 +200,10 @@ def test_ctrl_c_raises_and_leaves_no_model(table):
 
 
 def test_skorch_callbacks_work_and_their_early_stop_is_no_interrupt(table):
-    callbacks = [LRScheduler("StepLR", step_size=1), EarlyStopping(patience=1, threshold=1)]
+    callbacks = [
+        LRScheduler("StepLR", step_size=1),
+        EarlyStopping(patience=1, threshold=1),
+    ]
     assert Epi(callbacks=callbacks).fit(*table).n_iter_ == 2
 
 

@@ -66,9 +66,10 @@ def test_pickle_keeps_metadata_requests(fitted):
     assert "patient" in str(pickle.loads(pickle.dumps(model)).get_metadata_routing())
 
 
-def test_a_pickle_names_only_numpy_and_public_classes(model):
-    modules = {module for module, _ in classes_named(pickle.dumps(model))}
-    assert {m for m in modules if not m.startswith("numpy")} == {"epiattn_sklearn"}
+def test_a_pickle_names_only_numpy_and_the_estimators_themselves(model):
+    named = {c for c in classes_named(pickle.dumps(model)) if "numpy" not in c[0]}
+    classes = {type(model), type(getattr(model, "estimator_", model))}
+    assert named == {(cls.__module__, cls.__name__) for cls in classes}
 
 
 def restored(cls, state):
