@@ -2,5 +2,6 @@
 
 from ._attention import EpiAttention, SelfEpiAttention
 from ._gate import GaussianGate
+from ._spatial import SpatialAttention
 
-__all__ = ["EpiAttention", "GaussianGate", "SelfEpiAttention"]
+__all__ = ["EpiAttention", "GaussianGate", "SelfEpiAttention", "SpatialAttention"]

@@ -1,0 +1,278 @@
+"""The LeNet table of Heo et al., on rotated digits with and without a background.
+
+Reads mnist/mnist.npz: `x_train`, (60000, 28, 28) bytes, and `y_train`. Each digit is
+turned by a uniform angle. Backgrounds are cut from scikit-learn's two sample
+photographs. The paper's size is:
+
+    --widths 20 50 500 --test-images 50000 --seeds 5
+
+Finished runs are kept in --cache under their settings, so a stopped command resumes.
+"""
+
+import argparse
+import itertools
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from sklearn.datasets import load_sample_images
+from skorch.callbacks import LRScheduler
+from torch import Generator, Tensor, nn
+from torch.nn import functional as F
+from torch.optim.lr_scheduler import MultiStepLR
+from tqdm.auto import tqdm
+
+from epiattn_sklearn._training import Network, Output, Rows, Schedule, train
+from epiattn_sklearn.metrics import expected_calibration_error
+from epiattn_sklearn.nn import SpatialAttention
+from examples.benchmarks.common import Cache, digest, print_table
+
+from .command import data_file, parser
+
+VARIANTS = {"LeNet": None, "DA": "deterministic", "SA": "stochastic", "UA": "ua"}
+TASKS = {"Rotated": False, "On a background": True}
+N_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Size:
+    """Everything that can be scaled down."""
+
+    widths: Sequence[int] = (8, 32, 256)
+    epochs: int = 200
+    train_images: int = 1000
+    test_images: int = 5000
+    draws: int = 30
+
+
+QUICK = Size(widths=(4, 8, 32), epochs=3, train_images=200, test_images=100, draws=2)
+
+
+def rotate(digits: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Turn each of (rows, 28, 28) images anticlockwise by its angle in radians."""
+    cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros(len(angles))
+    turns = torch.tensor(np.stack([cos, -sin, zero, sin, cos, zero], axis=1)).float()
+    images = torch.tensor(digits).float().unsqueeze(1)
+    grid = F.affine_grid(turns.view(-1, 2, 3), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, align_corners=False)[:, 0].numpy()
+
+
+def backgrounds(n_images: int, rng: np.random.Generator) -> np.ndarray:
+    """Cut grey patches from two photographs, leaving out the flattest half."""
+    photos = np.mean(load_sample_images().images, axis=3, dtype=np.float32) / 255
+    windows = np.lib.stride_tricks.sliding_window_view(photos, (28, 28), axis=(1, 2))
+    patches = windows[
+        tuple(rng.integers(n, size=2 * n_images) for n in windows.shape[:3])
+    ]
+    textured = patches.std(axis=(1, 2)).argsort()[n_images:]
+    return patches[rng.permutation(textured)]
+
+
+def make_images(
+    mnist: Any, n_images: int, background: bool, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return images (rows, 1, 28, 28), their digits alone, and their labels."""
+    rng = np.random.default_rng(seed)
+    rows = rng.permutation(len(mnist["y_train"]))[:n_images]
+    ink = rotate(mnist["x_train"][rows] / 255, rng.uniform(0, 2 * np.pi, len(rows)))
+    images = np.maximum(ink, backgrounds(len(rows), rng)) if background else ink
+    return images[:, None], ink[:, None], mnist["y_train"][rows].astype(np.int64)
+
+
+class LeNet(Network):
+    """Two convolutions and two dense layers, with attention on the first map."""
+
+    def __init__(
+        self, variant: str | None, widths: Sequence[int], generator: Generator
+    ) -> None:
+        super().__init__()
+        first, second, dense = widths
+        # Built without values, so that torch's global generator is left alone.
+        with torch.device("meta"):
+            self.head = nn.Sequential(
+                nn.Conv2d(1, first, 5), nn.MaxPool2d(2), nn.ReLU()
+            )
+            self.tail = nn.Sequential(
+                nn.Conv2d(first, second, 5),
+                nn.MaxPool2d(2),
+                nn.ReLU(),
+                nn.Flatten(),
+                nn.Linear(16 * second, dense),
+                nn.ReLU(),
+                nn.Linear(dense, 10),
+            )
+        for parameter in self.to_empty(device="cpu").parameters():
+            if parameter.ndim == 1:
+                nn.init.zeros_(parameter)
+            else:
+                nn.init.xavier_uniform_(parameter, generator=generator)
+        self.attention = variant and SpatialAttention(
+            first, variant=variant, generator=generator
+        )
+        # Pooling is several times faster in this layout.
+        self.head.to(memory_format=torch.channels_last)
+
+    def parameter_groups(
+        self, learning_rate: float, n_rows: int
+    ) -> list[dict[str, Any]]:
+        (group,) = super().parameter_groups(learning_rate, n_rows)
+        return [group | {"weight_decay": 1e-3}]
+
+    def classify(self, maps: Tensor, generator: Generator) -> Tensor:
+        if self.attention:
+            maps = self.attention(maps, generator=generator)
+        return self.tail(maps.contiguous(memory_format=torch.channels_last))
+
+    def forward(self, images: Tensor, generator: Generator) -> Output:
+        return Output(self.classify(self.head(images), generator).T[None, None])
+
+    def probabilities(self, images: Tensor, draws: int, generator: Generator) -> Tensor:
+        """Average the probabilities over draws, with dropout on."""
+        self.train()
+        found = []
+        for batch in images.split(100):
+            maps = self.head(batch)
+            passes = range(draws if self.attention else 1)
+            logits = torch.stack([self.classify(maps, generator) for _ in passes])
+            found.append(logits.double().softmax(dim=2).mean(dim=0))
+        return torch.cat(found)
+
+
+def fit(
+    variant: str | None, X: np.ndarray, y: np.ndarray, size: Size, generator: Generator
+) -> LeNet:
+    """Train with the paper's schedule, on one draw a step."""
+    network = LeNet(variant, size.widths, generator)
+    cuts = [size.epochs // 3, 2 * size.epochs // 3]
+    schedule = Schedule(
+        learning_rate=1e-3,
+        batch_size=100,
+        max_epochs=size.epochs,
+        n_rows=len(y),
+        callbacks=[LRScheduler(MultiStepLR, milestones=cuts, gamma=0.1)],
+    )
+    rows = Rows({"images": X}, y, np.ones((len(y), 1)))
+    train(network, rows, None, schedule, generator)
+    return network.float()
+
+
+def run(
+    mnist: Any, task: str, model: str, seed: int, size: Size, maps_file: Path
+) -> dict[str, float]:
+    """Train and score one network. For UA, also save maps of its attention."""
+    n_train, generator = size.train_images, Generator().manual_seed(seed)
+    X, ink, y = make_images(mnist, n_train + size.test_images, TASKS[task], seed)
+    network = fit(VARIANTS[model], X[:n_train], y[:n_train], size, generator)
+    images, ink, y = torch.tensor(X[n_train:]), torch.tensor(ink[n_train:]), y[n_train:]
+    probability = network.probabilities(images, size.draws, generator).numpy()
+    error = expected_calibration_error(y, probability, labels=np.arange(10))
+    result = {
+        "accuracy": 100 * float(np.mean(probability.argmax(axis=1) == y)),
+        "ECE": 100 * error,
+    }
+    if model != "UA":
+        return result
+
+    by_ease = probability[np.arange(len(y)), y].argsort()
+    tenth = len(y) // 10
+    shown = {}
+    for name, rows in {"easy": by_ease[-tenth:], "hard": by_ease[:tenth]}.items():
+        maps = network.head(images[rows])
+        moments = network.attention.mean_and_std(
+            maps, n_draws=max(size.draws, 2), generator=generator
+        )
+        # How much of the digit lies under each position of the 12 x 12 map.
+        cover = F.avg_pool2d(ink[rows][:, 0, 2:-2, 2:-2], 2)
+        for moment, value in zip(("mean", "spread"), moments, strict=True):
+            result[f"{moment}, {name}"] = float((value * cover).sum() / cover.sum())
+        few = np.linspace(0, tenth - 1, N_SHOWN).astype(int)
+        smooth = network.attention.mean_and_std(
+            maps[few], n_draws=20 * size.draws, generator=generator
+        )
+        shown[f"{name} image"] = X[n_train:][rows[few], 0]
+        shown[f"{name} mean"], shown[f"{name} spread"] = smooth
+    maps_file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(maps_file, **shown)
+    return result
+
+
+def plot_attention(maps_files: dict[str, Path]) -> Figure:
+    """Draw digits above the mean and the spread of the attention on them."""
+    figure = Figure(figsize=(7.5, 3 * len(maps_files)), layout="constrained")
+    panels = figure.subfigures(len(maps_files))
+    for panel, (task, path) in zip(panels, maps_files.items(), strict=True):
+        panel.suptitle(task)
+        axes = panel.subplots(3, 2 * N_SHOWN, subplot_kw={"xticks": [], "yticks": []})
+        with np.load(path) as shown:
+            for row, kind in zip(axes, ("image", "mean", "spread"), strict=True):
+                maps = np.concatenate([shown[f"easy {kind}"], shown[f"hard {kind}"]])
+                colours = "gray" if kind == "image" else "viridis"
+                for ax, values in zip(row, maps, strict=True):
+                    drawn = ax.imshow(values, colours, vmin=maps.min(), vmax=maps.max())
+                row[0].set_ylabel(kind)
+                panel.colorbar(drawn, ax=row, aspect=8, pad=0.01)
+        for position, ax in enumerate(axes[0]):
+            ax.set_title("easy" if position < N_SHOWN else "hard", size="medium")
+    return figure
+
+
+def summarise(runs: pd.DataFrame, rows: str) -> pd.DataFrame:
+    """Return the mean and standard deviation over seeds, as text."""
+    by_row = runs.groupby(rows, sort=False)
+    mean, std = (frame.map("{:.2f}".format) for frame in (by_row.mean(), by_row.std()))
+    return mean + " ± " + std
+
+
+def arguments(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Size]:
+    options = parser(__doc__)
+    options.add_argument("--widths", type=int, nargs=3, help="two maps, then dense")
+    for name in ("--epochs", "--test-images", "--draws", "--seeds"):
+        options.add_argument(name, type=int)
+    args = options.parse_args(argv)
+    defaults = asdict(QUICK if args.quick else Size())
+    size = Size(**{k: getattr(args, k, None) or v for k, v in defaults.items()})
+    args.seeds = args.seeds or (2 if args.quick else 3)
+    if not 10 * N_SHOWN <= size.test_images <= 60_000 - size.train_images:
+        options.error(f"--test-images must be from 40 to 59000, got {size.test_images}")
+    return args, size
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args, size = arguments(argv)
+    with np.load(data_file(args.data, "mnist/mnist.npz")) as file:
+        mnist = {name: file[name] for name in ("x_train", "y_train")}
+    cache, results, maps_files = Cache(args.cache), {}, {}
+    jobs = list(itertools.product(range(args.seeds), TASKS, VARIANTS))
+    for seed, task, model in tqdm(jobs, desc="digits", unit="network"):
+        key = [task, model, seed, asdict(size)]
+        path = cache.folder / f"digits_attention-{digest(*key)}.npz"
+        job = (mnist, task, model, seed, size, path)
+        results[task, model, seed] = cache.get(
+            f"digits {task} {model} {seed}", key, lambda job=job: run(*job)
+        )
+        if model == "UA":
+            maps_files.setdefault(task, path)
+
+    runs = pd.DataFrame(results).T.rename_axis(["task", "model", "seed"])
+    for task in TASKS:
+        scores = runs.xs(task)[["accuracy", "ECE"]]
+        scores["gain on LeNet"] = scores["accuracy"].sub(
+            scores["accuracy"].xs("LeNet"), level="seed"
+        )
+        print_table(f"{task}: %, over {args.seeds} seeds", summarise(scores, "model"))
+    print_table(
+        "UA's attention on the digit, in the easiest and hardest tenth of test images",
+        summarise(runs.xs("UA", level="model").filter(like=", "), "task"),
+    )
+    args.output.mkdir(parents=True, exist_ok=True)
+    plot_attention(maps_files).savefig(args.output / "digit_attention.png", dpi=90)
+    print(f"Saved {args.output / 'digit_attention.png'}")
+
+
+if __name__ == "__main__":
+    main()
