@@ -1,5 +1,8 @@
 """Uncertainty-Aware Attention over the positions of a feature map."""
 
+from collections.abc import Callable
+from typing import Literal
+
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
@@ -25,8 +28,11 @@ class SpatialAttention(nn.Module):
     in_channels : int
         Channels of the feature map.
     variant : {"ua", "independent", "stochastic", "deterministic"}, default="ua"
-        As in `GaussianGate`. The first two are Gaussian and not squashed, so a
-        weight can be negative or above 1. The other two use the sigmoid.
+        As in `GaussianGate`.
+    squash : callable, None or "auto", default="auto"
+        Maps logits, (rows, height, width), to weights. "auto" is the paper's choice:
+        None for the first two variants, whose weights are then unbounded, and the
+        sigmoid for the others.
     hidden_channels : int, optional
         Width of the first two convolutions, by default `in_channels`.
     dropout : float, default=0.05
@@ -52,6 +58,7 @@ class SpatialAttention(nn.Module):
         in_channels: int,
         *,
         variant: str = "ua",
+        squash: Callable[[Tensor], Tensor] | Literal["auto"] | None = "auto",
         hidden_channels: int | None = None,
         dropout: float = 0.05,
         generator: Generator | None = None,
@@ -66,8 +73,14 @@ class SpatialAttention(nn.Module):
         if not 0 <= dropout < 1:
             raise ValueError(f"dropout must be from 0 to below 1, got {dropout}.")
         self.in_channels, self.dropout = in_channels, dropout
-        gaussian = variant in ("ua", "independent")
-        self.gate = GaussianGate(variant, squash=None if gaussian else torch.sigmoid)
+        if squash == "auto":
+            squash = None if variant in ("ua", "independent") else torch.sigmoid
+        elif not (squash is None or callable(squash)):
+            raise ValueError(
+                "squash must be a function such as torch.sigmoid, None or 'auto', got "
+                f"{squash!r}."
+            )
+        self.gate = GaussianGate(variant, squash=squash)
 
         n_moments = 2 if variant == "ua" else 1
         sizes = [
@@ -80,8 +93,8 @@ class SpatialAttention(nn.Module):
             for out, fan, gain in sizes
         )
         biases = [torch.zeros(out) for out, _, _ in sizes]
-        # Without a sigmoid, a logit of 0 would start by blanking the map.
-        biases[-1][0] = float(gaussian)
+        # Unsquashed, a logit of 0 would start by blanking the map.
+        biases[-1][0] = float(squash is None)
         self.biases = nn.ParameterList(map(nn.Parameter, biases))
 
     def forward(self, x: Tensor, *, generator: Generator | None = None) -> Tensor:

@@ -1,8 +1,10 @@
-"""The options that the image and ABIDE experiments share."""
+"""The options and tables that the image and ABIDE experiments share."""
 
 import argparse
 import os
 from pathlib import Path
+
+import pandas as pd
 
 from examples.benchmarks.common import CACHE
 
@@ -29,3 +31,10 @@ def data_file(folder: str | None, name: str) -> Path:
     if not path.is_file():
         raise SystemExit(f"There is no {path}; --help says what it must hold.")
     return path
+
+
+def summarise(runs: pd.DataFrame, level: str, digits: int = 2) -> pd.DataFrame:
+    """Return the mean and standard deviation for each value of an index level."""
+    groups, text = runs.groupby(level, sort=False), f"{{:.{digits}f}}".format
+    mean = groups.mean().map(text)
+    return mean + " ± " + groups.std().map(text) if groups.size().min() > 1 else mean

@@ -32,9 +32,16 @@ from epiattn_sklearn.metrics import expected_calibration_error
 from epiattn_sklearn.nn import SpatialAttention
 from examples.benchmarks.common import Cache, digest, print_table
 
-from .command import data_file, parser
+from .command import data_file, parser, summarise
 
-VARIANTS = {"LeNet": None, "DA": "deterministic", "SA": "stochastic", "UA": "ua"}
+#: The attention layer's options. The last row is not in the paper.
+VARIANTS: dict[str, dict[str, Any] | None] = {
+    "LeNet": None,
+    "DA": {"variant": "deterministic"},
+    "SA": {"variant": "stochastic"},
+    "UA": {"variant": "ua"},
+    "UA, sigmoid": {"variant": "ua", "squash": torch.sigmoid},
+}
 TASKS = {"Rotated": False, "On a background": True}
 N_SHOWN = 4
 
@@ -87,9 +94,7 @@ def make_images(
 class LeNet(Network):
     """Two convolutions and two dense layers, with attention on the first map."""
 
-    def __init__(
-        self, variant: str | None, widths: Sequence[int], generator: Generator
-    ) -> None:
+    def __init__(self, model: str, widths: Sequence[int], generator: Generator) -> None:
         super().__init__()
         first, second, dense = widths
         # Built without values, so that torch's global generator is left alone.
@@ -111,8 +116,9 @@ class LeNet(Network):
                 nn.init.zeros_(parameter)
             else:
                 nn.init.xavier_uniform_(parameter, generator=generator)
-        self.attention = variant and SpatialAttention(
-            first, variant=variant, generator=generator
+        options = VARIANTS[model]
+        self.attention = options and SpatialAttention(
+            first, generator=generator, **options
         )
         # Pooling is several times faster in this layout.
         self.head.to(memory_format=torch.channels_last)
@@ -144,10 +150,10 @@ class LeNet(Network):
 
 
 def fit(
-    variant: str | None, X: np.ndarray, y: np.ndarray, size: Size, generator: Generator
+    model: str, X: np.ndarray, y: np.ndarray, size: Size, generator: Generator
 ) -> LeNet:
     """Train with the paper's schedule, on one draw a step."""
-    network = LeNet(variant, size.widths, generator)
+    network = LeNet(model, size.widths, generator)
     cuts = [size.epochs // 3, 2 * size.epochs // 3]
     schedule = Schedule(
         learning_rate=1e-3,
@@ -167,7 +173,7 @@ def run(
     """Train and score one network. For UA, also save maps of its attention."""
     n_train, generator = size.train_images, Generator().manual_seed(seed)
     X, ink, y = make_images(mnist, n_train + size.test_images, TASKS[task], seed)
-    network = fit(VARIANTS[model], X[:n_train], y[:n_train], size, generator)
+    network = fit(model, X[:n_train], y[:n_train], size, generator)
     images, ink, y = torch.tensor(X[n_train:]), torch.tensor(ink[n_train:]), y[n_train:]
     probability = network.probabilities(images, size.draws, generator).numpy()
     error = expected_calibration_error(y, probability, labels=np.arange(10))
@@ -219,13 +225,6 @@ def plot_attention(maps_files: dict[str, Path]) -> Figure:
         for position, ax in enumerate(axes[0]):
             ax.set_title("easy" if position < N_SHOWN else "hard", size="medium")
     return figure
-
-
-def summarise(runs: pd.DataFrame, rows: str) -> pd.DataFrame:
-    """Return the mean and standard deviation over seeds, as text."""
-    by_row = runs.groupby(rows, sort=False)
-    mean, std = (frame.map("{:.2f}".format) for frame in (by_row.mean(), by_row.std()))
-    return mean + " ± " + std
 
 
 def arguments(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Size]:
