@@ -13,7 +13,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimators import classifiers
+from .._estimators.binner import SequenceBinner
 from .._estimators.selective import SelectiveClassifier
+from .._estimators.sequence import SequenceAttentionClassifier
+from .._estimators.siamese import SiameseEpiAttentionEncoder
 from .._tables.messages import show, warn
 from .values import Decoder, Encoder, UnsupportedValueError, tagged
 
@@ -25,6 +28,9 @@ _ESTIMATORS: dict[str, Any] = {
         classifiers.SelfEpiAttentionClassifier,
         classifiers.UncertaintyAttentionClassifier,
         SelectiveClassifier,
+        SequenceAttentionClassifier,
+        SequenceBinner,
+        SiameseEpiAttentionEncoder,
     )
 }
 #: These keep each constructor argument under its own name.

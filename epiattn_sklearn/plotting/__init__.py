@@ -11,6 +11,7 @@ from ._checks import plot_deletion, plot_shap_comparison
 from ._common import Plot
 from ._contributions import plot_effect, plot_waterfall
 from ._relevance import plot_relevance, plot_relevance_by_group
+from ._timeline import plot_timeline
 
 __all__ = [
     "Plot",
@@ -24,5 +25,6 @@ __all__ = [
     "plot_risk_coverage",
     "plot_shap_comparison",
     "plot_spread",
+    "plot_timeline",
     "plot_waterfall",
 ]

@@ -1,0 +1,220 @@
+"""The classifier for sequences."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from torch import Generator
+
+from .._networks.fitted_sequence import SequenceModel
+from .._networks.retain import PAPER, Design
+from .._sequence_explanation import SequenceExplanation
+from .._tables.sequences import Sequences, read_sequences
+from .._training import Schedule
+from .network_classifier import NetworkClassifier
+from .parameters import COUNT, RULES
+
+
+class SequenceAttentionClassifier(NetworkClassifier):
+    """A classifier of sequences that says which variable mattered, and when.
+
+    It is RETAIN with the random attention of Heo et al., *Uncertainty-Aware Attention
+    for Reliable Interpretation and Prediction*. Two LSTMs read the steps from the
+    last to the first; one weighs the steps and the other the variables. A prediction
+    is the mean probability over draws that are fixed in `fit` and shared by all rows.
+
+    X is an array of shape (rows, steps, variables) in raw units, with NaN for a gap,
+    or a list of (steps, variables) arrays or frames. A row ends at its last reading,
+    so NaN pads the shorter ones, and the number of steps may change after `fit`.
+    `SequenceBinner` makes X from a long table.
+
+    Parameters
+    ----------
+    variant : {"ua", "ua+", "independent", "stochastic", "deterministic"}, \
+default="ua"
+        The attention. "ua" has Gaussian logits whose scale depends on the row, and
+        "ua+" makes the output logit Gaussian too. "independent" learns scales that
+        ignore the row, "stochastic" draws all or nothing, and "deterministic" leaves
+        only dropout.
+    architecture : {"tuned", "paper"}, default="tuned"
+        "paper" is one network on standardised values, with the mean in each gap.
+        "tuned" scales by rank, carries values forward, lets each variable's effect
+        bend, and learns from whether it was read.
+    n_estimators : int or "auto", default="auto"
+        Networks in the ensemble. "auto" is 4, or 1 for "paper".
+    hidden_size : int, default=8
+        The width of a step's embedding and of each LSTM.
+    n_draws : int, default=30
+        Draws for a prediction, shared evenly among the networks and rounded up.
+    dropout : float, default=0.3
+        The share of the LSTMs' outputs that is dropped, in training and in each draw.
+    learning_rate : float, default=0.02
+        Adam's step size.
+    batch_size, max_iter, early_stopping, validation_fraction, cv, n_iter_no_change
+        The training schedule, as in `UncertaintyAttentionClassifier`.
+    class_weight, device, callbacks, verbose, random_state
+        As in `UncertaintyAttentionClassifier`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of variables.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, where X came from frames or from `SequenceBinner`.
+    n_iter_ : int
+        The epochs run.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from epiattn_sklearn import SequenceAttentionClassifier
+    >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
+    >>> y = X[:, -1, 0] > 0
+    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    >>> model.explain([X[0], X[1, :4]]).contributions.shape
+    (2, 6, 3)
+    """
+
+    _model_type = SequenceModel
+    _model: SequenceModel
+    _rules = RULES | {"hidden_size": COUNT}
+
+    variant: str
+    architecture: str
+    n_estimators: int | str
+    hidden_size: int
+    n_draws: int
+    dropout: float
+    n_features_in_: int
+
+    def __init__(
+        self,
+        *,
+        variant: str = "ua",
+        architecture: str = "tuned",
+        n_estimators: int | str = "auto",
+        hidden_size: int = 8,
+        n_draws: int = 30,
+        dropout: float = 0.3,
+        learning_rate: float = 0.02,
+        batch_size: int | str = "auto",
+        max_iter: int = 200,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        cv: Any = None,
+        n_iter_no_change: int | str = "auto",
+        class_weight: Any = None,
+        device: str = "cpu",
+        callbacks: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _read(self, X: Any, *, reset: bool) -> Sequences:
+        return read_sequences(X, self, reset=reset)
+
+    def _design(self) -> Design:
+        design = PAPER if self.architecture == "paper" else Design()
+        if not isinstance(self.n_estimators, str):
+            design = replace(design, n_members=int(self.n_estimators))
+        return replace(
+            design,
+            variant=str(self.variant),
+            width=int(self.hidden_size),
+            dropout=float(self.dropout),
+            n_draws=-(-int(self.n_draws) // design.n_members),
+        )
+
+    def _schedule(self, n_rows: int) -> Schedule:
+        schedule = super()._schedule(n_rows)
+        averages = self.architecture == "tuned"
+        return schedule if averages else replace(schedule, average_steps=1)
+
+    def _start(
+        self, data: Sequences, weight: np.ndarray, n_outputs: int, generator: Generator
+    ) -> tuple[SequenceModel, np.ndarray, dict[str, np.ndarray]]:
+        values = data.values.astype(float, copy=False)
+        counted = values if weight.all() else values[weight > 0]
+        if np.isnan(counted).all():
+            raise ValueError(
+                "X holds no reading: every cell of the training rows is NaN. Check the "
+                "step that made it."
+            )
+        model = SequenceModel.start(counted, self._design(), n_outputs, generator)
+        return model, values, model.inputs(values)
+
+    def _terms(
+        self, X: Any, *, contributions: bool
+    ) -> tuple[Sequences, dict[str, Any]]:
+        data, passes = self._passes(X)
+        found: dict[str, np.ndarray] = {}
+        start = 0
+        for values in passes:
+            rows = slice(start, start := start + len(values))
+            terms = self._model.terms(values, contributions=contributions)
+            for name, piece in terms.items():
+                if name not in found:
+                    found[name] = np.empty((data.n_rows, *piece.shape[1:]))
+                found[name][rows] = piece
+        return data, found
+
+    def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
+        """Return the attention paid to each variable at each step, from 0 to 1.
+
+        It is the step's share of the attention over time, times how far the
+        variable's gate is open there. It does not say whether the value was unusual;
+        the contributions of `explain` do.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, steps, variables)
+            Sequences of the variables given to `fit`.
+        return_std : bool, default=False
+            Also return the standard deviation over members and draws.
+
+        Returns
+        -------
+        relevance : ndarray of shape (rows, steps, variables)
+            0 after a row's last reading.
+        std : ndarray of shape (rows, steps, variables)
+            Only with `return_std`.
+        """
+        _, found = self._terms(X, contributions=False)
+        relevance = found["relevance"]
+        return (relevance, found["relevance_std"]) if return_std else relevance
+
+    def explain(self, X: Any) -> SequenceExplanation:
+        """Take each prediction apart into one exact term for each step and variable.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, steps, variables)
+            Sequences of the variables given to `fit`.
+
+        Returns
+        -------
+        SequenceExplanation
+            Contributions, which add up to the output, and relevance, with the spread
+            of both.
+        """
+        data, found = self._terms(X, contributions=True)
+        unnamed = [f"x{variable}" for variable in range(self.n_features_in_)]
+        return SequenceExplanation(
+            variables=list(data.names or getattr(self, "feature_names_in_", unnamed)),
+            index=pd.RangeIndex(data.n_rows) if data.index is None else data.index,
+            intercept=self._model.intercept,
+            _classes=self.classes_,
+            _values=data.values.astype(float),
+            **found,
+        )
