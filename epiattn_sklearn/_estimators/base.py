@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from torch import Generator
 
 from .._networks.fitted import Model
-from .._training import Schedule, resolve_device
+from .._training import BLOCK, Schedule, resolve_device
 from .parameters import RULES, Rule, check_parameters
 from .state import stamp, upgrade
 
@@ -87,11 +87,11 @@ class NetworkEstimator(BaseEstimator):
         """Return how to train on `n_rows`, with each "auto" settled."""
         batch_size = self.batch_size
         if isinstance(batch_size, str):
-            batch_size = int(np.clip(3 * n_rows**0.5, 32, 2048))
+            batch_size = BLOCK * round(np.clip(3 * n_rows**0.5, 96, 2048) / BLOCK)
         patience = self.n_iter_no_change
         if isinstance(patience, str):
             # An epoch of a small table is only a few steps.
-            patience = int(np.clip(100 / -(-n_rows // batch_size), 3, 12))
+            patience = int(np.clip(100 / -(-n_rows // batch_size), 3, 10))
         return Schedule(
             learning_rate=float(self.learning_rate),
             batch_size=int(batch_size),

@@ -209,7 +209,7 @@ default="ua"
             return every, every
         return split_columns(table, self.context_columns, self.feature_columns)
 
-    def _recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
-        recipe = super()._recipe(n_rows, roles, n_outputs)
+    def _recipe(self, n_rows: int, n_outputs: int, roles: Roles) -> Recipe:
+        recipe = super()._recipe(n_rows, n_outputs, roles)
         each = -(-int(self.n_draws) // recipe.n_members)
         return replace(recipe, variant=str(self.variant), n_draws=each)

@@ -27,10 +27,11 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         "paper" is the published model: one network, linear in each number, with one
         gate a feature and no direct effect of the context.
     n_estimators : int or "auto", default="auto"
-        Networks in the ensemble. "auto" is 4, or 1 for "paper".
+        Networks in the ensemble. "auto" is 6, or 4 under 1,000 rows, or 1 for
+        "paper".
     sparsity : float or "auto", default="auto"
         The cost of an open gate. More of it closes more gates, and too much costs
-        accuracy. "auto" is 0 for "paper".
+        accuracy. "auto" is 0.001, or 0 for "paper".
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02

@@ -12,7 +12,7 @@ from torch import Generator
 
 from .._explanation import Explanation
 from .._networks.fitted_table import TableModel
-from .._networks.recipe import PAPER, Recipe
+from .._networks.recipe import PAPER, Recipe, tuned
 from .._networks.table import Roles
 from .._tables import Schema, Table, read_table
 from .._tables.messages import some, warn
@@ -67,16 +67,12 @@ class TableClassifier(NetworkClassifier):
         self.feature_columns_ = [schema.names[column] for column in roles.features]
         self.context_columns_ = [schema.names[column] for column in roles.context]
 
-    def _base_recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
-        return (
-            PAPER
-            if self.architecture == "paper"
-            else Recipe(max_knots=int(np.clip(n_rows**0.5 * 0.75, 8, 128)))
-        )
-
-    def _recipe(self, n_rows: int, roles: Roles, n_outputs: int) -> Recipe:
+    def _recipe(self, n_rows: int, n_outputs: int, roles: Roles) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""
-        recipe = self._base_recipe(n_rows, roles, n_outputs)
+        recipe = PAPER
+        if self.architecture == "tuned":
+            features_steer = not set(roles.features).isdisjoint(roles.context)
+            recipe = tuned(n_rows, n_outputs, features_steer)
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
         if not isinstance(self.sparsity, str):
@@ -102,7 +98,7 @@ class TableClassifier(NetworkClassifier):
         _check_constraints(schema, roles, len(self.classes_))
         self._name_roles(schema, roles)
         values = schema.encode(data)
-        recipe = self._recipe(np.count_nonzero(weight), roles, n_outputs)
+        recipe = self._recipe(np.count_nonzero(weight), n_outputs, roles)
         model, inputs = TableModel.start(
             schema, values, weight, roles, recipe, n_outputs, generator
         )

@@ -119,6 +119,7 @@ class Curves(nn.Module):
         n_channels: int,
         *,
         std: float,
+        bend_std: float,
         spikes: bool,
         generator: Generator | None,
     ) -> None:
@@ -126,7 +127,7 @@ class Curves(nn.Module):
         by_slot = (n_channels, len(basis.column))
         by_column = (2 * n_channels, basis.n_columns)
         self.slopes = normal_parameter(by_column, std, generator)
-        self.bends = normal_parameter(by_slot, std, generator)
+        self.bends = normal_parameter(by_slot, bend_std, generator)
         self.levels = normal_parameter(by_slot, std, generator)
         self.spikes = nn.Parameter(torch.zeros(by_slot)) if spikes else None
 

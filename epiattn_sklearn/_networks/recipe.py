@@ -2,63 +2,75 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything about a table network but its columns. The defaults are "tuned"."""
+    """Everything about a table network but its columns. It is saved with a model."""
 
-    n_members: int = 4
-    n_gates: int = 2
-    embedding_dim: int = 4
-    key_dim: int = 4
-    hidden_dim: int = 16
+    n_members: int
+    n_gates: int
+    embedding_dim: int
+    key_dim: int
+    hidden_dim: int
     #: At most this many knots a numeric column. Two make a straight line.
-    max_knots: int = 128
-    direct_effects: bool = True
-    sparsity: float = 2e-4
-    dropout: float = 0.1
+    max_knots: int
+    direct_effects: bool
+
+    #: The cost of a gate that is open in every row.
+    sparsity: float = 0.0
+    #: L2 on all weights, whatever the number of rows.
+    weight_decay: float = 0.0
+    # L2 on each kind of weight, and L1 on spikes, divided by the number of rows.
+    slope_prior: float = 0.0
+    bend_prior: float = 0.0
+    level_prior: float = 0.0
+    embedding_prior: float = 0.0
+    key_prior: float = 0.0
+    #: None leaves the spikes out.
+    spike_prior: float | None = None
+
+    dropout: float = 0.0
     #: None for the plain sigmoid gate, else a variant of Heo et al.
     variant: str | None = None
     #: Draws for each member, in a training step and at prediction.
-    training_draws: int = 4
+    training_draws: int = 1
     n_draws: int = 1
 
-    # Priors: each is divided by the number of training rows.
-    slope_prior: float = 1.0
-    bend_prior: float = 1.0
-    level_prior: float = 1.0
-    spike_prior: float | None = 1.0
-    key_prior: float = 1.0
-    embedding_prior: float = 1.0
-    weight_decay: float = 0.0
 
-    key_rate: float = 1.0
-    bend_rate: float = 0.3
-    spike_rate: float = 1.0
-    level_rate: float = 1.0
-    embedding_rate: float = 1.0
-    embedding_init: float = 0.5
-    term_dropout: float = 0.0
-    average_steps: float = 50.0
-    batch_scale: float = 4.0
-    patience_steps: int = 100
-    lr_scale: float = 1.0
+def tuned(n_rows: int, n_outputs: int, features_steer: bool) -> Recipe:
+    """Return the default recipe, whose numbers were chosen on validation rows."""
+    return Recipe(
+        # Small tables are the ones that people search grids on.
+        n_members=4 if n_rows < 1000 else 6,
+        n_gates=3 if n_outputs == 1 else 4,
+        embedding_dim=4,
+        key_dim=2,
+        hidden_dim=16,
+        max_knots=int(np.clip(0.75 * n_rows**0.5, 8, 128)),
+        direct_effects=True,
+        sparsity=1e-3,
+        # Telling many classes apart takes steeper lines.
+        slope_prior=10 / n_outputs**1.5,
+        # Where features steer no gate, their curves alone must carry every shape.
+        bend_prior=15.0 if features_steer else 2.0,
+        level_prior=20.0,
+        embedding_prior=0.3,
+        key_prior=1.0,
+        spike_prior=3.0,
+        training_draws=4,
+    )
 
 
+#: An embedding as wide as the hidden layer can stand for any one-hot input to it.
 PAPER = Recipe(
     n_members=1,
     n_gates=1,
     embedding_dim=16,
+    key_dim=4,
+    hidden_dim=16,
     max_knots=2,
     direct_effects=False,
-    sparsity=0.0,
-    training_draws=1,
-    slope_prior=0.0,
-    bend_prior=0.0,
-    level_prior=0.0,
-    spike_prior=None,
-    key_prior=0.0,
-    embedding_prior=0.0,
     weight_decay=1e-4,
-    average_steps=1.0,
 )

@@ -19,6 +19,10 @@ from .grid import Grid
 from .recipe import Recipe
 
 
+#: The cost of a value's root mean square, beside 1 for its open gate.
+_SCALE_COST = 1 / 6
+
+
 class Roles(NamedTuple):
     """What each used column does, by its position among the used columns."""
 
@@ -81,7 +85,9 @@ class TableNetwork(Network):
         self.embeddings = Curves(
             self.basis,
             members * recipe.embedding_dim,
-            std=recipe.embedding_init,
+            std=0.5,
+            # Rough embeddings let the gates find sharp thresholds.
+            bend_std=2.0,
             spikes=False,
             generator=generator,
         )
@@ -89,6 +95,7 @@ class TableNetwork(Network):
             self.basis,
             members * recipe.n_gates * n_outputs,
             std=0.01,
+            bend_std=0.01,
             spikes=recipe.spike_prior is not None,
             generator=generator,
         )
@@ -148,19 +155,10 @@ class TableNetwork(Network):
             noise = noise._replace(masks=None)
         parts = self.parts(slot, fraction, noise)
         gates = self.attention.attend(parts.queries, parts.keys, noise.gates)
-        used = gates
-        if self.training and self.recipe.term_dropout:
-            used = gates * dropout_mask(
-                (*gates.shape[1:3], 1, gates.shape[4]),
-                self.recipe.term_dropout,
-                generator,
-            )
-        logits = self.logits(parts, used, noise)
-        if not self.training:
-            return Output(logits)
         # Charging for open gates alone would let the values grow to make up for it.
-        cost = (gates.mean(dim=(0, 4)) + parts.scales).sum() / self.recipe.n_members
-        return Output(logits, self.recipe.sparsity * cost)
+        cost = gates.mean(dim=(0, 4)) + _SCALE_COST * parts.scales
+        penalty = self.recipe.sparsity / self.recipe.n_members * cost.sum()
+        return Output(self.logits(parts, gates, noise), penalty)
 
     def logits(self, parts: Parts, gates: Tensor, noise: Noise) -> Tensor:
         """Sum the terms into (draws, members, outputs, rows)."""
@@ -201,12 +199,11 @@ class TableNetwork(Network):
         recipe = self.recipe
         settings = {
             "values.slopes": (1.0, recipe.slope_prior),
-            "values.bends": (recipe.bend_rate, recipe.bend_prior),
-            "values.levels": (recipe.level_rate, recipe.level_prior),
-            "values.spikes": (recipe.spike_rate, 0.0),
-            "embeddings.": (recipe.embedding_rate, recipe.embedding_prior),
-            "attention.hidden_weight": (recipe.key_rate, recipe.key_prior),
-            "attention.key_weight": (recipe.key_rate, recipe.key_prior),
+            "values.bends": (0.3, recipe.bend_prior),
+            "values.levels": (1.0, recipe.level_prior),
+            "embeddings.": (1.0, recipe.embedding_prior),
+            "attention.hidden_weight": (1.0, recipe.key_prior),
+            "attention.key_weight": (1.0, recipe.key_prior),
             "": (1.0, 0.0),
         }
         groups: dict[tuple[float, float], list[Tensor]] = {}

@@ -1,11 +1,12 @@
 """The one trainer, on skorch."""
 
-from .batches import Rows
+from .batches import BLOCK, Rows
 from .network import Network, Output, log_probabilities
 from .splits import validation_masks
 from .trainer import Schedule, resolve_device, train
 
 __all__ = [
+    "BLOCK",
     "Network",
     "Output",
     "Rows",

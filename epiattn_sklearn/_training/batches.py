@@ -10,6 +10,11 @@ from torch.utils.data import Dataset
 
 Batch = tuple[dict[str, Tensor], Tensor]
 
+#: Training batches are whole blocks of this many rows, filled up by a few repeats.
+#: Threads then share out whole SIMD vectors. torch rounds leftover elements in
+#: another way, which would make the model depend on the number of threads.
+BLOCK = 32
+
 
 class Rows(Dataset[Batch]):
     """Inputs, targets and each member's weight on each row.
@@ -72,9 +77,13 @@ class Batches:
             order = torch.arange(len(self.rows))
         else:
             order = torch.randperm(len(self.rows), generator=self.generator)
+        block = 1
+        if self.generator is not None and len(self) > 1 and not self.batch_size % BLOCK:
+            block = BLOCK
+            order = torch.cat([order, order[: -len(order) % BLOCK]])
         # A last batch of a few rows would take a full step on a noisy gradient.
-        for index in order.tensor_split(len(self)):
-            yield self.rows[index]
+        for index in order.view(-1, block).tensor_split(len(self)):
+            yield self.rows[index.flatten()]
 
 
 def _tensor(array: np.ndarray) -> Tensor:

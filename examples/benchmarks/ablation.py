@@ -1,0 +1,66 @@
+"""What each part of the tuned architecture earns: Self with one part taken out."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from epiattn_sklearn import SelfEpiAttentionClassifier
+
+from . import common, suite, synthetic
+
+PRIORS = ("slope_prior", "bend_prior", "level_prior", "embedding_prior", "key_prior")
+#: Changes to the network's private recipe, or to its training schedule.
+PARTS: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    "ensemble": {"n_members": 1},
+    "curves": {"max_knots": 2, "spike_prior": None},
+    "spikes": {"spike_prior": None},
+    "extra gates": {"n_gates": 1},
+    "priors": dict.fromkeys(PRIORS, 0.0),
+    "gate penalty": {"sparsity": 0.0},
+    "dropout": {"dropout": 0.0},
+    "weight averaging": {"average_steps": 1},
+}
+
+
+class Ablated(SelfEpiAttentionClassifier):
+    def __init__(self, *, without: str = "nothing") -> None:
+        super().__init__(random_state=0, store_relevance=False)
+        self.without = without
+
+    def _changed(self, settings: Any) -> Any:
+        changes = {k: v for k, v in PARTS[self.without].items() if k in vars(settings)}
+        return dataclasses.replace(settings, **changes)
+
+    def _recipe(self, *args: Any) -> Any:
+        return self._changed(super()._recipe(*args))
+
+    def _schedule(self, *args: Any) -> Any:
+        return self._changed(super()._schedule(*args))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--tables", nargs="+", help="default: all")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    args = parser.parse_args(argv)
+    cache = common.start(args)
+    parts = dict.fromkeys(["nothing", *args.parts])
+    models = {part: lambda part=part: Ablated(without=part) for part in parts}
+    tables = common.load_suite(args.data, args.tables)
+
+    # Validation rows, since these figures decide which parts stay.
+    loss = suite.evaluate(models, tables, "validation", cache)["log_loss"]
+    ratios = pd.DataFrame({part: loss[part] / loss["nothing"] for part in parts}).T
+    ratios["geometric mean"] = np.exp(np.log(ratios).mean(axis=1, skipna=False))
+    switch = synthetic.evaluate(models, ["syn6"], seed=1, cache=cache)
+    ratios["Syn6 precision"] = switch["precision"].droplevel(1)
+    ratios.index.name = "without"
+    common.print_table("Validation log loss, against the whole model's", ratios)
+
+
+if __name__ == "__main__":
+    main()
