@@ -10,7 +10,9 @@ from epiattn_sklearn import SelfEpiAttentionClassifier, plotting
 def main() -> None:
     data = load_breast_cancer(as_frame=True)
     X, y = data.data, data.target.map(dict(enumerate(data.target_names)))
-    X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
+    X_train, X_test, y_train, y_test = train_test_split(
+        X, y, stratify=y, random_state=0
+    )
     model = SelfEpiAttentionClassifier(random_state=0).fit(X_train, y_train)
 
     probability, predicted = model.predict_proba(X_test), model.predict(X_test)
@@ -30,7 +32,9 @@ def main() -> None:
     for name, rows in ("answered", ~withheld), ("withheld", withheld):
         print(f"  {name}  {rows.sum():>3} rows, {wrong[rows].sum()} predicted wrongly")
 
-    plotting.plot_relevance(model, X_test, y_test).figure.savefig("relevance.png", dpi=150)
+    plotting.plot_relevance(model, X_test, y_test).figure.savefig(
+        "relevance.png", dpi=150
+    )
     print("\nSaved the relevance heat map as relevance.png")
 
 

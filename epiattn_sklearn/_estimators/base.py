@@ -37,7 +37,7 @@ class NetworkEstimator(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's ``locals()`` as attributes, untouched."""
-        vars(self).update({k: v for k, v in arguments.items() if k != "self"})
+        self.__dict__.update({k: v for k, v in arguments.items() if k != "self"})
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
@@ -52,7 +52,7 @@ class NetworkEstimator(BaseEstimator):
         state = upgrade(state, type(self))
         if "_model" in state:
             state["_model"] = self._model_type.from_state(state["_model"])
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:

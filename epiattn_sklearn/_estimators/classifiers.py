@@ -8,11 +8,11 @@ from .._networks.table import Roles
 from .._tables import Table, resolve_columns
 from .docstrings import fill_docstring
 from .roles import split_by_kind, split_columns
-from .table_classifier import TableClassifier
+from .streaming import StreamingClassifier
 
 
 @fill_docstring
-class EpiAttentionClassifier(TableClassifier):
+class EpiAttentionClassifier(StreamingClassifier):
     """A classifier in which context columns decide how much each feature counts.
 
     With no spec, the categorical columns gate the numeric ones. A table of only one
@@ -76,7 +76,7 @@ class EpiAttentionClassifier(TableClassifier):
 
 
 @fill_docstring
-class SelfEpiAttentionClassifier(TableClassifier):
+class SelfEpiAttentionClassifier(StreamingClassifier):
     """A classifier in which each column is gated by all the others.
 
     Parameters
@@ -135,7 +135,7 @@ class SelfEpiAttentionClassifier(TableClassifier):
 
 
 @fill_docstring
-class UncertaintyAttentionClassifier(TableClassifier):
+class UncertaintyAttentionClassifier(StreamingClassifier):
     """A classifier with random gates, whose spread shows where it is unsure.
 
     With no spec each column is gated by all the others, and with one the roles are

@@ -1,9 +1,8 @@
 """Fitting, predicting and abstaining, for any classifier on a network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,10 +18,7 @@ from .._rules.uncertainty import CRITERIA, doubt_limit, measure_doubt
 from .._tables import encode_labels, learn_classes, read_weights
 from .._training import Rows, log_probabilities, train, validation_masks
 from .base import NetworkEstimator, read_groups
-from .parameters import NON_NEGATIVE
-
-#: Training rows whose doubt sets the thresholds for a `coverage`.
-_REFERENCE_ROWS = 4096
+from .training_rows import class_weights, rows_for_all, sample_rows
 
 
 class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
@@ -31,7 +27,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
     *Data* is what `_read` returns. It has `n_rows`, and `index` for the results.
     """
 
-    _fitted_state = ("_model", "_doubts", "_n_rows_seen", "_progress")
+    _fitted_state: ClassVar[tuple[str, ...]] = ("_model", "_doubts", "_n_rows_seen")
 
     validation_fraction: float
     cv: Any
@@ -99,7 +95,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
             self.classes_, target = learn_classes(y, data.n_rows)
             row_weight = read_weights(sample_weight, data.n_rows)
             groups = read_groups(groups, data.n_rows)
-            by_class = self._class_weights(target, row_weight)
+            by_class = class_weights(
+                self.class_weight, self.classes_, target, row_weight
+            )
             weight = row_weight / row_weight.max() * by_class[target]
             if len(np.unique(target[weight > 0])) < 2:
                 raise ValueError(
@@ -110,9 +108,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
             model, values, inputs = self._begin(
                 data, target, row_weight, weight, generator
             )
-            n_members = len(model.network.get_parameter("intercept"))
 
-            trains, validation = np.ones((len(target), n_members), dtype=bool), None
+            trains = np.ones((len(target), model.n_members), dtype=bool)
+            validation = None
             if X_val is not None:
                 held = self._read(X_val, reset=False)
                 labels = encode_labels(y_val, self.classes_, held.n_rows)
@@ -120,13 +118,13 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
                     sample_weight_val, held.n_rows, "sample_weight_val"
                 )
                 shares = shares / shares.max() * by_class[labels]
-                validation = _rows_for_all(model, held, labels, shares, n_members)[0]
+                validation = rows_for_all(model, held, labels, shares)[0]
             elif self.early_stopping:
                 trains, validates = validation_masks(
                     target,
                     weight,
                     groups,
-                    n_members=n_members,
+                    n_members=model.n_members,
                     fraction=self.validation_fraction,
                     cv=self.cv,
                     rng=rng,
@@ -140,86 +138,10 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
                 model.network, rows, validation, schedule, generator
             ).n_epochs
             self._model, self._n_rows_seen = model, len(rows)
-            sample = _sample(values, row_weight, rng)
+            sample = sample_rows(values, row_weight, rng)
             self._doubts = self._reference_doubts(sample)
             self._describe(values, sample, rng)
         return self
-
-    def _fit_one_pass(
-        self, X: Any, y: Any, classes: Any, sample_weight: Any
-    ) -> tuple[np.ndarray, np.random.Generator]:
-        """Do the work of ``partial_fit``, and return a sample of the values."""
-        first = not self.__sklearn_is_fitted__()
-        if self.class_weight == "balanced":
-            raise ValueError(
-                "class_weight='balanced' would change from one call of partial_fit to "
-                "the next. Pass a dict of weights by class instead."
-            )
-        data = self._read(X, reset=first)
-        if first:
-            if classes is None and len(pd.unique(np.ravel(y))) == 1 and y is not None:
-                raise ValueError(
-                    "y has one class. Pass all the classes in the first call, as in "
-                    "partial_fit(X, y, classes=[0, 1])."
-                )
-            self.classes_, target = learn_classes(y, data.n_rows, classes)
-        else:
-            target = encode_labels(y, self.classes_, data.n_rows, "y")
-            if classes is not None and set(classes) != set(self.classes_):
-                raise ValueError(
-                    f"classes={classes!r} is not the same as in the first call, "
-                    f"{self.classes_!r}. Pass every class from the start."
-                )
-        row_weight = read_weights(sample_weight, data.n_rows)
-        weight = row_weight / row_weight.max()
-        by_class = self._class_weights(target, row_weight)
-        # Scaled to 1 in each call, class weights would vanish from calls of one class.
-        mean_weight = np.average(by_class[target], weights=weight) / (
-            by_class.mean() or 1
-        )
-        weight *= by_class[target]
-        seen = 0 if first else self._n_rows_seen
-        rng, generator = self._randomness(stream=seen)
-        if first:
-            model = self._begin(data, target, row_weight, weight, generator)[0]
-        else:
-            model = self._model
-        n_members = len(model.network.get_parameter("intercept"))
-        rows, values = _rows_for_all(
-            model, data, target, weight, n_members, mean_weight
-        )
-        if not first:
-            self._check_growth(values[weight > 0])
-
-        schedule = self._schedule(len(rows))
-        # Adam's step is as long for one row as for many, so a few late rows would
-        # shake all that the earlier ones taught.
-        calm = min(1.0, max(len(rows) / 64, 32 / (seen + 1)))
-        schedule = replace(
-            schedule,
-            learning_rate=schedule.learning_rate * calm,
-            max_epochs=1,
-            patience=None,
-            n_rows=seen + len(rows),
-        )
-        progress = getattr(self, "_progress", None)
-        trained = train(model.network, rows, None, schedule, generator, progress)
-        self._model, self._progress = model, trained.progress
-        self._n_rows_seen = schedule.n_rows
-        self.n_iter_ = 1 if first else self.n_iter_ + 1
-        sample = _sample(values, row_weight, rng)
-        doubts = self._reference_doubts(sample)
-        if not first:
-            # A small call is topped up with the doubts of the calls just before it.
-            keep = max(len(sample), 256)
-            doubts = {
-                k: np.append(v, self._doubts[k])[:keep] for k, v in doubts.items()
-            }
-        self._doubts = doubts
-        return sample, rng
-
-    def _check_growth(self, values: np.ndarray) -> None:
-        """Warn where later training rows do not fit what the first ones set up."""
 
     def _begin(
         self,
@@ -256,27 +178,6 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
                 "X_val was passed, but early_stopping=False would ignore it. Set "
                 "early_stopping=True, or leave X_val out."
             )
-
-    def _class_weights(self, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        labels = self.classes_.tolist()
-        if self.class_weight is None:
-            return np.ones(len(labels))
-        if not isinstance(self.class_weight, Mapping):
-            totals = np.bincount(target, weight / weight.max(), len(labels))
-            return 1 / np.where(totals > 0, totals, np.inf)
-        unknown = [label for label in self.class_weight if label not in labels]
-        # A fold may lack a rare class, but then every class it has is named.
-        if unknown and not all(label in self.class_weight for label in labels):
-            raise ValueError(
-                f"class_weight names {unknown}, but the classes are {labels}. Use "
-                "the labels of y as its keys."
-            )
-        if not all(map(NON_NEGATIVE.allows, self.class_weight.values())):
-            raise ValueError(
-                "class_weight must hold finite weights of at least 0, got "
-                f"{self.class_weight}."
-            )
-        return np.array([self.class_weight.get(label, 1) for label in labels], float)
 
     def _reference_doubts(self, sample: np.ndarray) -> dict[str, np.ndarray]:
         doubts = self._doubt(self._model.split(sample))
@@ -409,28 +310,3 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         predicted = self.classes_[doubt["predicted"]]
         labels = withhold(predicted, withheld, self.classes_, abstain_label)
         return (labels, withheld) if return_mask else labels
-
-
-def _rows_for_all(
-    model: Model,
-    data: Any,
-    target: np.ndarray,
-    weight: np.ndarray,
-    n_members: int,
-    mean_weight: float = 1.0,
-) -> tuple[Rows, np.ndarray]:
-    """Return `data` as rows that every member weighs alike, and its values."""
-    if not weight.any():
-        raise ValueError(
-            "class_weight gives every one of these rows a weight of zero. Pass rows "
-            "of other classes too."
-        )
-    values = np.concatenate(list(model.chunks(data)))
-    weights = np.repeat(weight[:, None], n_members, axis=1)
-    return Rows(model.inputs(values), target, weights, mean_weight), values
-
-
-def _sample(
-    values: np.ndarray, weight: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    return values[rng.permutation(np.flatnonzero(weight))[:_REFERENCE_ROWS]]

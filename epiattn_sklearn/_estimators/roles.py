@@ -33,11 +33,12 @@ def split_by_kind(
     context = categorical_positions(table, categorical_features)
     if 0 < len(context) < len(every):
         return sorted(set(every) - set(context)), context
+    kind = "categorical" if context else "numeric"
     warn(
-        f"Found no context: every column of X is {'categorical' if context else 'numeric'}"
-        ", so each is gated by all the others, as in SelfEpiAttentionClassifier. Name "
-        "the context in context_columns. A ColumnTransformer in front drops names and "
-        'types unless you call set_output(transform="pandas").'
+        f"Found no context: every column of X is {kind}, so each is gated by all the "
+        "others, as in SelfEpiAttentionClassifier. Name the context in "
+        "context_columns. A ColumnTransformer in front drops names and types unless "
+        'you call set_output(transform="pandas").'
     )
     return every, every
 

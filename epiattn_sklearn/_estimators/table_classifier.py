@@ -15,13 +15,12 @@ from .._networks.fitted_table import TableModel
 from .._networks.recipe import PAPER, Recipe, tuned
 from .._networks.table import Roles
 from .._tables import Schema, Table, read_table
-from .._tables.messages import some, warn
 from .._training import Schedule
 from .network_classifier import NetworkClassifier
-from .roles import assign_roles, read_directions
+from .roles import assign_roles
 
 #: The importances shuffle each column of at most this many rows ...
-_IMPORTANCE_ROWS = 512
+IMPORTANCE_ROWS = 512
 #: ... and of fewer in a wide table, where the cost is rows times columns squared.
 _IMPORTANCE_CELLS = 200_000
 
@@ -53,9 +52,9 @@ class TableClassifier(NetworkClassifier):
         return read_table(X, self, reset=reset)
 
     def _renamed(self, names: list[str]) -> Self:
-        """Return a view of a classifier fitted on an array, with names for its columns."""
+        """Return a view of a classifier fitted on an array, with column names."""
         view = object.__new__(type(self))
-        vars(view).update(vars(self))
+        view.__dict__.update(vars(self))
         schema, roles = copy.copy(self._model.schema), self._model.roles
         schema.names = [names[position] for position in schema.positions]
         view._model = TableModel(schema, self._model.grid, self._model.network)
@@ -98,7 +97,7 @@ class TableClassifier(NetworkClassifier):
         _check_constraints(schema, roles, len(self.classes_))
         self._name_roles(schema, roles)
         values = schema.encode(data)
-        recipe = self._recipe(np.count_nonzero(weight), n_outputs, roles)
+        recipe = self._recipe(int(np.count_nonzero(weight)), n_outputs, roles)
         model, inputs = TableModel.start(
             schema, values, weight, roles, recipe, n_outputs, generator
         )
@@ -114,72 +113,11 @@ class TableClassifier(NetworkClassifier):
             )[0]
 
     def _importances(self, sample: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        n_rows = np.clip(
-            _IMPORTANCE_CELLS // sample.shape[1] ** 2, 32, _IMPORTANCE_ROWS
-        )
+        n_rows = np.clip(_IMPORTANCE_CELLS // sample.shape[1] ** 2, 32, IMPORTANCE_ROWS)
         effects = self._model.permutation_effects(sample[:n_rows], rng)
         importances = np.zeros(self.n_features_in_)
         importances[self._model.schema.positions] = effects if effects.any() else 1
         return importances / importances.sum()
-
-    def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
-    ) -> Self:
-        """Train for one pass over these rows, going on from any earlier training.
-
-        The columns' roles, knots and levels are those of the first call, or of an
-        earlier `fit`, so make the first rows many and typical. A warning says when
-        later rows outgrow them. Nothing is held out and nothing stops early.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, columns)
-            The next rows.
-        y : array-like of shape (rows,)
-            Their labels.
-        classes : array-like, optional
-            Every class. Needed in the first call if its `y` lacks some.
-        sample_weight : array-like of shape (rows,), optional
-            Only their ratios within the call matter.
-
-        Returns
-        -------
-        self
-            The classifier, without a `feature_relevance_`.
-        """
-        if not self.__sklearn_is_fitted__():
-            with self._fitting():
-                sample, rng = self._fit_one_pass(X, y, classes, sample_weight)
-                self.feature_importances_ = self._importances(sample, rng)
-            return self
-        self._check_parameters()
-        self._check_same_constraints(read_table(X, self, reset=False))
-        sample, rng = self._fit_one_pass(X, y, classes, sample_weight)
-        vars(self).pop("feature_relevance_", None)
-        # A few rows say little about importance, so they move it little.
-        share = min(1, (len(sample) - 1) / _IMPORTANCE_ROWS)
-        latest = self._importances(sample, rng)
-        self.feature_importances_ = (
-            share * latest + (1 - share) * self.feature_importances_
-        )
-        return self
-
-    def _check_same_constraints(self, table: Table) -> None:
-        directions = np.zeros(table.n_columns, dtype=int)
-        directions[self._model.schema.positions] = self._model.roles.directions
-        if (read_directions(self.monotonic_cst, table) != directions).any():
-            raise ValueError(
-                f"monotonic_cst has changed to {self.monotonic_cst!r} since training "
-                "began. Set it back, or start again with fit or a clone."
-            )
-
-    def _check_growth(self, values: np.ndarray) -> None:
-        if columns := self._model.outgrown(values):
-            warn(
-                f"These rows outgrow the first training rows in {some(columns)}: they "
-                "have gaps, or numbers outside the knots, that the model has no place "
-                "to learn. Start again from rows that cover the whole range."
-            )
 
     def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
         """Return how far each feature's gate is open in each row, from 0 to 1.

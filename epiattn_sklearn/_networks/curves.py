@@ -55,7 +55,7 @@ class Basis(nn.Module):
         for column, (start, end) in enumerate(
             zip(grid.starts[:-1], grid.starts[1:] + 1, strict=True)
         ):
-            # Unseen levels, which a row of zero weight can hold, count as gaps.
+            # A row of zero weight can lie in slot 0, before the column starts.
             low, part = (slot[:, column] - start).clip(0), fraction[:, column]
             size = end - start
             mass[start:end] += np.bincount(low, share * (1 - part), size)
@@ -81,7 +81,7 @@ class Basis(nn.Module):
             # Squashed, so that a few far values do not set the slope for all.
             trend[0, rises] = np.diff(3 * np.arcsinh(line / 3))
             spread = np.sqrt(knot_mass[knots] @ (rank - 0.5) ** 2)
-            trend[1, rises] = np.diff(rank) / max(spread, 0.1)
+            trend[1, rises] = np.diff(rank) / np.maximum(spread, 0.1)
             even = 1 / (knots.stop - rises.start)
             width[rises] = np.sqrt((np.diff(rank) + even) / 2)
 

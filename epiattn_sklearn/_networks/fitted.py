@@ -48,6 +48,11 @@ class Model(ABC):
     def pass_rows(self) -> int:
         """How many rows one pass takes, to stay within the processor's cache."""
 
+    @property
+    def n_members(self) -> int:
+        """The size of a classifier's ensemble."""
+        return len(self.network.get_parameter("intercept"))
+
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Yield `values` in pieces small enough for one pass."""
         size = self.pass_rows

@@ -64,7 +64,7 @@ class TableModel(Model):
         return np.asarray(self.grid.outside(values).any(axis=1))
 
     def parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
-        """Return one pass's parts, and its gates (draws, members, features, gates, rows)."""
+        """Return one pass's parts, and its gates as the layer's `attend` gives them."""
         noise = self.network.fixed_noise if noisy else Noise()
         parts = self.network.parts(**self.tensors(values), noise=noise)
         return parts, self.network.attention.attend(

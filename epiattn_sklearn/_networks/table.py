@@ -18,7 +18,6 @@ from .curves import Basis, Curves, look_up
 from .grid import Grid
 from .recipe import Recipe
 
-
 #: The cost of a value's root mean square, beside 1 for its open gate.
 _SCALE_COST = 1 / 6
 

@@ -12,6 +12,7 @@ import pytest
 import sklearn
 import torch
 from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import Pipeline
@@ -76,6 +77,7 @@ def test_early_stopping_keeps_the_best_epoch_on_x_val(table, make_table):
     X_val, y_val = make_table(100, seed=1)
     weight, losses = np.arange(100.0), Losses()
     model = Epi(n_estimators=1, n_iter_no_change=4, callbacks=[losses], random_state=0)
+    model.set_params(sparsity=0)  # The watched loss includes the cost of open gates.
     model.fit(*table, X_val=X_val, y_val=y_val, sample_weight_val=weight)
     kept = log_loss(y_val, model.predict_proba(X_val), sample_weight=weight)
     assert model.n_iter_ == len(losses.valid) < model.max_iter
@@ -186,6 +188,19 @@ def test_a_parallel_search_gives_the_serial_scores(table):
     )
     assert len(set(serial)) == 4
     assert np.array_equal(serial, parallel)
+
+
+def test_the_number_of_threads_does_not_change_the_model():
+    X, y = load_breast_cancer(return_X_y=True)
+    before, found = torch.get_num_threads(), []
+    try:
+        for n_threads in 1, 2:
+            torch.set_num_threads(n_threads)
+            model = SelfEpi(max_iter=1, early_stopping=False, random_state=0)
+            found.append(model.fit(X, y).predict_proba(X))
+    finally:
+        torch.set_num_threads(before)
+    np.testing.assert_allclose(*found, rtol=1e-12)
 
 
 def test_ctrl_c_raises_and_leaves_no_model(table):
