@@ -30,7 +30,7 @@ _MAX_BATCH_ROWS = 8192
 class SiameseEpiAttentionEncoder(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator
 ):
-    """Embed signals so that rows with the same label lie close, whatever their context.
+    """Embed signals, gated by their context, so that rows with one label lie close.
 
     The context, such as the site that made a recording, gates each standardised
     element of the signal. A network with one hidden layer embeds the result. It is

@@ -34,13 +34,12 @@ from examples.benchmarks.common import Cache, digest, print_table
 
 from .command import data_file, parser, summarise
 
-#: The attention layer's options. The last row is not in the paper.
+#: The attention layer's options.
 VARIANTS: dict[str, dict[str, Any] | None] = {
     "LeNet": None,
     "DA": {"variant": "deterministic"},
     "SA": {"variant": "stochastic"},
     "UA": {"variant": "ua"},
-    "UA, sigmoid": {"variant": "ua", "squash": torch.sigmoid},
 }
 TASKS = {"Rotated": False, "On a background": True}
 N_SHOWN = 4
@@ -269,7 +268,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         summarise(runs.xs("UA", level="model").filter(like=", "), "task"),
     )
     args.output.mkdir(parents=True, exist_ok=True)
-    plot_attention(maps_files).savefig(args.output / "digit_attention.png", dpi=90)
+    plot_attention(maps_files).savefig(args.output / "digit_attention.png", dpi=80)
     print(f"Saved {args.output / 'digit_attention.png'}")
 
 
