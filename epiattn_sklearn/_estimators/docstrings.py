@@ -31,7 +31,7 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         "paper".
     sparsity : float or "auto", default="auto"
         The cost of an open gate. More of it closes more gates, and too much costs
-        accuracy. "auto" is 0.001, or 0 for "paper".
+        accuracy. "auto" is 0.001, or 0.0002 under 20 rows a column, or 0 for "paper".
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02

@@ -71,7 +71,7 @@ class TableClassifier(NetworkClassifier):
         recipe = PAPER
         if self.architecture == "tuned":
             features_steer = not set(roles.features).isdisjoint(roles.context)
-            recipe = tuned(n_rows, n_outputs, features_steer)
+            recipe = tuned(n_rows, len(roles.directions), n_outputs, features_steer)
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
         if not isinstance(self.sparsity, str):

@@ -1,6 +1,6 @@
 """The sizes and penalties of the table network, for each architecture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Recipe:
     #: None leaves the spikes out.
     spike_prior: float | None = None
 
+    #: As on `Network`.
+    forgiveness: float = 0.0
+
     dropout: float = 0.0
     #: None for the plain sigmoid gate, else a variant of Heo et al.
     variant: str | None = None
@@ -39,9 +42,9 @@ class Recipe:
     n_draws: int = 1
 
 
-def tuned(n_rows: int, n_outputs: int, features_steer: bool) -> Recipe:
-    """Return the default recipe, whose numbers were chosen on validation rows."""
-    return Recipe(
+def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> Recipe:
+    """Return the default recipe for a table of this shape."""
+    recipe = Recipe(
         # Small tables are the ones that people search grids on.
         n_members=4 if n_rows < 1000 else 6,
         n_gates=3 if n_outputs == 1 else 4,
@@ -59,7 +62,19 @@ def tuned(n_rows: int, n_outputs: int, features_steer: bool) -> Recipe:
         embedding_prior=0.3,
         key_prior=1.0,
         spike_prior=3.0,
+        forgiveness=0.0 if n_outputs == 1 else 0.05,
         training_draws=4,
+    )
+    if n_rows >= 20 * n_columns:
+        return recipe
+    # So few rows can neither pick features nor fix shapes: stay near a ridge model.
+    return replace(
+        recipe,
+        sparsity=2e-4,
+        slope_prior=0.4 * recipe.slope_prior,
+        bend_prior=100.0,
+        embedding_prior=10.0,
+        key_prior=3.0,
     )
 
 

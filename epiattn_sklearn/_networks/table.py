@@ -76,7 +76,7 @@ class TableNetwork(Network):
     ) -> None:
         super().__init__()
         self.roles, self.recipe = roles, recipe
-        self.n_outputs = n_outputs
+        self.n_outputs, self.forgiveness = n_outputs, recipe.forgiveness
         self.context_only = sorted(set(roles.context) - set(roles.features))
         members, n_features = recipe.n_members, len(roles.features)
 

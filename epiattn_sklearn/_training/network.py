@@ -25,6 +25,11 @@ class Network(nn.Module):
     treat each row alone. It returns an `Output`.
     """
 
+    #: Validation mixes this much certainty into each likelihood, which caps a row's
+    #: loss. The ensemble outvotes a member's few confident errors, so they should not
+    #: end training.
+    forgiveness = 0.0
+
     def freeze(self) -> None:
         """Get ready to predict, in float64."""
         self.double().eval().requires_grad_(False)
@@ -56,6 +61,8 @@ class Network(nn.Module):
             chosen = logits.log_softmax(dim=2).gather(2, index).squeeze(2)
         if len(chosen) > 1:
             chosen = chosen.logsumexp(dim=0) - math.log(len(chosen))
+        if self.forgiveness and not self.training:
+            chosen = (self.forgiveness + (1 - self.forgiveness) * chosen.exp()).log()
         return -(chosen * weight.T).mean()
 
 

@@ -176,14 +176,13 @@ class _Net(NeuralNet):
     def get_loss(
         self, y_pred: Output, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
-        loss = self.module_.live.loss(
-            y_pred, y_true.to(self.device), X["weight"].to(self.device)
-        )
+        network = self.module_.live if training else self.module_.average
+        loss = network.loss(y_pred, y_true.to(self.device), X["weight"].to(self.device))
         if not training:
             # With the penalty, training goes on until useless gates have closed.
             return loss + y_pred.penalty
         ramp = min(1.0, self.module_.n_steps / self.schedule.ramp_steps)
-        prior = self.module_.live.prior() / self.schedule.n_rows
+        prior = network.prior() / self.schedule.n_rows
         return loss + ramp * y_pred.penalty + prior
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
