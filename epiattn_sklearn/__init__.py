@@ -1,35 +1,51 @@
 """Classifiers that say which features mattered, and when not to trust the answer."""
 
-import importlib
-from typing import Any
-
+# Above the imports, since saved files record it.
 __version__ = "0.1.0"
 
-_HOMES = {
-    "EpiAttentionClassifier": "_estimators.classifiers",
-    "SelfEpiAttentionClassifier": "_estimators.classifiers",
-    "UncertaintyAttentionClassifier": "_estimators.classifiers",
-    "SelectiveClassifier": "_estimators.selective",
-    "Explanation": "_explanation",
-    "explain": "_inspection.reach",
-    "feature_relevance": "_inspection.reach",
-    "predict_with_abstain": "_inspection.reach",
-    "shap_values": "_inspection.shapley",
-    "compare_with_shap": "_inspection.comparison",
-    "faithfulness": "_inspection.faithfulness",
-    "relevance_stability": "_inspection.stability",
-    "gate_drivers": "_inspection.context",
-    "context_embedding": "_inspection.context",
-    "relevance_by_group": "_inspection.groups",
-    "SequenceAttentionClassifier": "_estimators.sequence",
-    "SequenceBinner": "_estimators.binner",
-    "SiameseEpiAttentionEncoder": "_estimators.siamese",
-    "save": "_persistence",
-    "load": "_persistence",
-}
+from . import datasets, metrics, nn, plotting
+from ._estimators.binner import SequenceBinner
+from ._estimators.classifiers import (
+    EpiAttentionClassifier,
+    SelfEpiAttentionClassifier,
+    UncertaintyAttentionClassifier,
+)
+from ._estimators.selective import SelectiveClassifier
+from ._estimators.sequence import SequenceAttentionClassifier
+from ._estimators.siamese import SiameseEpiAttentionEncoder
+from ._explanation import Explanation
+from ._inspection.comparison import compare_with_shap
+from ._inspection.context import context_embedding, gate_drivers
+from ._inspection.faithfulness import faithfulness
+from ._inspection.groups import relevance_by_group
+from ._inspection.reach import explain, feature_relevance, predict_with_abstain
+from ._inspection.shapley import shap_values
+from ._inspection.stability import relevance_stability
+from ._persistence import load, save
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = [
+    "EpiAttentionClassifier",
+    "Explanation",
+    "SelectiveClassifier",
+    "SelfEpiAttentionClassifier",
+    "SequenceAttentionClassifier",
+    "SequenceBinner",
+    "SiameseEpiAttentionEncoder",
+    "UncertaintyAttentionClassifier",
+    "compare_with_shap",
+    "context_embedding",
+    "datasets",
+    "explain",
+    "faithfulness",
+    "feature_relevance",
+    "gate_drivers",
+    "load",
+    "metrics",
+    "nn",
+    "plotting",
+    "predict_with_abstain",
+    "relevance_by_group",
+    "relevance_stability",
+    "save",
+    "shap_values",
+]
