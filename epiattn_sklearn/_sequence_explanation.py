@@ -65,11 +65,12 @@ class SequenceExplanation:
 
         Returns
         -------
-        DataFrame of shape (rows * steps * variables, 7)
+        DataFrame of shape (rows * steps * variables, 8)
             Indexed as the rows, with ``step``, ``variable``, ``value`` (NaN where it
-            was not read in that step), ``contribution``, ``relevance`` and the
-            ``_std`` of both. For three or more classes, contributions are to the
-            predicted class, which a further column ``class`` names.
+            was not read in that step), ``last_value`` (the latest reading by then),
+            ``contribution``, ``relevance`` and the ``_std`` of both. For three or more
+            classes, contributions are to the predicted class, which a further column
+            ``class`` names.
         """
         every = np.arange(self.relevance[0].size)
         return self._cells(np.tile(every, (len(self.index), 1)))
@@ -84,7 +85,7 @@ class SequenceExplanation:
 
         Returns
         -------
-        DataFrame of shape (rows * k, 8)
+        DataFrame of shape (rows * k, 9)
             ``rank``, from 1, and the columns of `to_frame`.
         """
         check_scalar(k, "k", (int, np.integer), min_val=1)
@@ -103,8 +104,11 @@ class SequenceExplanation:
         """Tabulate the cells at `chosen`, each row's positions in steps * variables."""
         row = np.indices(chosen.shape)[0].ravel()
         step, variable = np.divmod(chosen.ravel(), len(self.variables))
+        steps = np.arange(self._values.shape[1])[:, None]
+        latest = np.maximum.accumulate(~np.isnan(self._values) * steps, axis=1)
         arrays = {
             "value": self._values,
+            "last_value": np.take_along_axis(self._values, latest, axis=1),
             "contribution": self._for_predicted(self.contributions),
             "contribution_std": self._for_predicted(self.contributions_std),
             "relevance": self.relevance,

@@ -117,10 +117,10 @@ default="mean"
         self.variables = variables
 
     def __getstate__(self) -> dict[str, Any]:
-        return stamp(vars(self))
+        return stamp(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(upgrade(state, type(self)))
+        self.__dict__.update(upgrade(state, type(self)))
 
     def split_by_id(self, X: Any, ids: Any) -> list[Any]:
         """Cut a long table into one table for each subject. It needs no `fit`.
@@ -267,7 +267,7 @@ default="mean"
         require(~np.isnan(time), self.time_column)
         if self.origin == "first" or rule.kind == "date":
             return time - pd.Series(time).groupby(subject).transform("min").to_numpy()
-        if early := np.count_nonzero(time < 0):
+        if early := int(np.count_nonzero(time < 0)):
             raise ValueError(
                 f"Column {self.time_column!r} is negative in {counted(early, 'row')}, "
                 "and steps start at 0. Drop or shift them, or set origin='first'."

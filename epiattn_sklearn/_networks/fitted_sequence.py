@@ -60,7 +60,7 @@ class SequenceModel(Model):
 
     def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Scale the values, carry them forward, and put each row's last step first."""
-        score = np.full(values.shape, np.nan)
+        score: np.ndarray = np.full(values.shape, np.nan)
         for variable, (knots, scores) in enumerate(self.scales):
             if len(knots):
                 column = values[:, :, variable]
@@ -95,7 +95,7 @@ class SequenceModel(Model):
     ) -> dict[str, np.ndarray]:
         """Take one pass apart, into means and spreads over members and draws."""
         inputs = self.tensors(values)
-        done = self.network.run(**inputs)
+        done = self.network.run(**inputs, generator=None)
         draws = {"relevance": _rows_first(self.network.relevance(done))}
         if contributions:
             draws["step_relevance"] = _rows_first(done.alpha.flatten(0, 1)[..., 0])

@@ -92,7 +92,7 @@ def plot_timeline(
     else:
         for x, y, value in zip(step, line, values[shown][line, step], strict=True):
             text = f"{value:.0f}" if 1000 <= abs(value) < 1e5 else f"{value:.3g}"
-            ax.text(x, y, text, ha="center", va="center", fontsize=7)
+            ax.text(int(x), int(y), text, ha="center", va="center", fontsize=7)
     ax.set_yticks(range(len(data)), [plain(text, max_length=28) for text in labels])
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.set_xlabel("step")

@@ -263,7 +263,7 @@ def report(results: dict[tuple[str, str, str, int], dict[str, Any]]) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
-    options.add_argument("--seeds", type=int, default=3, help="fits of each kind")
+    options.add_argument("--seeds", type=int, default=2, help="fits of each kind")
     args = options.parse_args(argv)
     if args.seeds < 1:
         options.error(f"--seeds must be at least 1, got {args.seeds}")

@@ -83,6 +83,8 @@ def test_without_noise_the_contributions_give_the_probability(n_classes):
     top = found.top(2)
     assert ("class" in top) == (n_classes > 2)
     cells = found.to_frame()
+    close(cells.value, X.ravel())
+    close(cells.last_value, cells.groupby([cells.index, "variable"]).value.ffill())
     close(top.contribution.abs()[::2], cells.contribution.abs().groupby(level=0).max())
 
 
