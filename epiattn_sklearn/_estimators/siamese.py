@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.extmath import svd_flip
 from sklearn.utils.validation import check_is_fitted
 
 from .._networks.siamese import SiameseModel
-from .._tables import Schema, Table, read_table
+from .._rules.components import level_components
+from .._tables import Schema, Table, learn_classes, read_table
 from .._tables.messages import some
-from .._tables.targets import _sorted_classes, _vector
 from .._training import Rows, Schedule, train, validation_masks
 from .base import NetworkEstimator, read_groups
 from .docstrings import fill_docstring
@@ -148,8 +147,7 @@ class SiameseEpiAttentionEncoder(
         """
         with self._fitting():
             table = read_table(X, self, reset=True)
-            # Not learn_classes, whose warning of many classes is wrong for identities.
-            _, target = _sorted_classes(_vector(y, table.n_rows, "y"), "y")
+            _, target = learn_classes(y, table.n_rows, expect_many=True)
             if not _has_both_pairs(target):
                 raise ValueError(
                     "The encoder learns from pairs with equal labels and pairs with "
@@ -302,11 +300,7 @@ class SiameseEpiAttentionEncoder(
             )
         position, levels = levelled[str(column)]
         keys = self._model.level_keys(position, len(levels))
-        keys = keys - keys.mean(axis=0)
-        left, _, right = np.linalg.svd(keys, full_matrices=False)
-        scores = pd.DataFrame(keys @ svd_flip(left, right)[1].T)
-        scores.index = pd.Index(levels, name=str(column), tupleize_cols=False)
-        return scores.rename(columns=lambda axis: f"pc{axis + 1}")
+        return level_components(keys, levels, str(column))
 
 
 def _has_both_pairs(target: np.ndarray) -> bool:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.extmath import svd_flip
 
+from .._rules.components import level_components
 from .rows import encode, find_column, progress, require_table, sample, typical_rows
 
 #: Rows for each context column: fewer in a wide table, as the cost is columns squared.
@@ -117,9 +117,4 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
         # The first moment is the gate's mean; a second would be its scale.
         each = fitted.parts(rows, noisy=False)[0].keys[:, :, :, 0]
         keys.append(each.mean(dim=(0, -1)).flatten().numpy())
-    left, lengths, right = np.linalg.svd(keys - np.mean(keys, 0), full_matrices=False)
-    return pd.DataFrame(
-        svd_flip(left, right)[0] * lengths,
-        pd.Index(levels, name=str(column), tupleize_cols=False),
-        [f"pc{axis + 1}" for axis in range(len(lengths))],
-    )
+    return level_components(np.array(keys), levels, str(column))

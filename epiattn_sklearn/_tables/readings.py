@@ -15,7 +15,7 @@ from .cells import CellError, Cells, Coded
 from .columns import Column
 from .inference import infer_column
 from .messages import counted, show, some
-from .schema import _blaming
+from .schema import blaming
 from .table import read_table
 
 #: A clock or a stopwatch: the hours may pass 24.
@@ -61,7 +61,7 @@ class Readings:
             )
         if self._table is None:
             return Coded(np.empty(0, dtype=int), [])
-        with _blaming(name):
+        with blaming(name):
             return self._table.cells(labels.index(name), coded=coded)
 
     def labels(self, name: Any) -> tuple[np.ndarray, pd.Index]:
@@ -77,7 +77,7 @@ class Readings:
     def rule(self, name: Any) -> Column:
         """Learn how a column writes its numbers, dates or time spans."""
         cells = _clocks_as_spans(self._cells(name))
-        with _blaming(name):
+        with blaming(name):
             column, _ = infer_column(cells, named=False)
         return column if column.kind in ("number", "date", "span") else Column("number")
 

@@ -48,7 +48,7 @@ def _named(table: Table, spec: Any) -> set[int]:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     """Put the column's name in front of an error about its cells."""
     try:
         yield
@@ -115,7 +115,7 @@ class Schema:
             if settled[j] and j not in named:
                 columns.append(Column("number"))
                 continue
-            with _blaming(table.names[j]):
+            with blaming(table.names[j]):
                 cells = table.cells(j, coded=j in named)
                 column, note = infer_column(cells, named=j in named)
             columns.append(column)
@@ -165,7 +165,7 @@ class Schema:
             if column.kind == "ignored":
                 out[:, i] = np.nan
                 continue
-            with _blaming(self.names[i]):
+            with blaming(self.names[i]):
                 coded = column.kind in ("level", "empty")
                 cells = block.cells(self.positions[i], coded=coded)
                 out[:, i] = column.encode(cells, unseen[i])

@@ -24,7 +24,7 @@ _LABEL_DTYPES = {
 
 
 def learn_classes(
-    y: Any, n_rows: int, classes: Any = None
+    y: Any, n_rows: int, classes: Any = None, *, expect_many: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find the sorted classes, and each row's position among them.
 
@@ -35,6 +35,8 @@ def learn_classes(
         The number of rows of X.
     classes : array-like, optional
         Every class, where `y` may hold only some of them.
+    expect_many : bool, default=False
+        Whether a class for every few rows is normal, as for identities.
 
     Returns
     -------
@@ -47,7 +49,7 @@ def learn_classes(
         known, _ = _sorted_classes(_vector(classes, None, "classes"), "classes")
         return known, encode_labels(y, known, n_rows, "y")
     known, codes = _sorted_classes(_vector(y, n_rows, "y"), "y")
-    if len(known) > max(20, n_rows / 3):
+    if not expect_many and len(known) > max(20, n_rows / 3):
         warn(
             f"y has {len(known):,} classes in only {n_rows:,} rows. If it is a "
             "quantity rather than a label, bin it or use a regressor."

@@ -81,14 +81,14 @@ def fetch(
             + _by_hand(file, target)
         )
     try:
-        content = _as_published(file, _unpack(file, _download(file, progress)))
+        content = _as_published(file, _unpack(file, download(file, progress)))
         if mismatch := _mismatch(file, content):
             raise OSError(f"it is not the published file: {mismatch}")
     except (OSError, http.client.HTTPException) as error:
         raise OSError(
             f"Could not download {target.name}: {error}. " + _by_hand(file, target)
         ) from error
-    _store(content, target)
+    store(content, target)
     return content
 
 
@@ -114,7 +114,7 @@ def _by_hand(file: RemoteFile, target: Path) -> str:
     )
 
 
-def _download(file: RemoteFile, progress: bool) -> bytes:
+def download(file: RemoteFile, progress: bool) -> bytes:
     content = bytearray()
     try:
         response = urllib.request.urlopen(file.url, timeout=TIMEOUT_SECONDS)
@@ -153,7 +153,7 @@ def _check_size(file: RemoteFile, size: int) -> None:
         raise OSError(f"the reply holds more than the limit of {file.max_bytes} bytes")
 
 
-def _store(content: bytes, target: Path) -> None:
+def store(content: bytes, target: Path) -> None:
     """Write `target` in one step, so that no reader ever sees a part of it."""
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
     try:

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from sklearn.utils import Bunch
 
-from ._download import Folder, RemoteFile, _download, _store, data_folder
+from ._download import Folder, RemoteFile, data_folder, download, store
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 #: The stays and the deaths of each set. They stand in for checksums.
@@ -144,11 +144,11 @@ def _obtain(
         )
     try:
         remote = RemoteFile(published, URL + published, sha256="")
-        content = convert(_download(remote, progress))
+        content = convert(download(remote, progress))
         frame = read(content)
     except (*_DAMAGE, http.client.HTTPException) as error:
         raise OSError(f"Could not download {published}: {error}. {by_hand}") from error
-    _store(content, kept)
+    store(content, kept)
     return frame
 
 

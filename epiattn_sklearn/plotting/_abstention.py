@@ -12,6 +12,8 @@ from scipy.stats import beta
 from sklearn.utils import _safe_indexing, check_consistent_length
 
 from .. import metrics
+from .._inspection.reach import predict_with_abstain, unwrap
+from .._inspection.rows import reach_table
 from ._common import (
     BLUE,
     GREY,
@@ -298,7 +300,7 @@ def plot_relevance_spread(
         )
     if not isinstance(max_features, Integral) or max_features < 1:
         raise ValueError(f"max_features must be at least 1; got {max_features!r}.")
-    classifier, rows = _unwrap(model, _safe_indexing(X, [row % n_rows]))
+    classifier, rows = reach_table(model, _safe_indexing(X, [row % n_rows]))
     mean, std = classifier.feature_relevance(rows, return_std=True)
     data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})
     data = data.nlargest(max_features, "relevance").rename_axis("feature")
@@ -336,15 +338,8 @@ def _probability_label(classes: np.ndarray) -> str:
     return "Probability of the most probable class"
 
 
-def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:
-    # Imported late: it brings torch, which other people's classifiers do not need.
-    from .._inspection.reach import unwrap
-
-    return unwrap(model, X)
-
-
 def _uncertainty(model: Any, X: Any) -> pd.DataFrame:
-    classifier, rows = _unwrap(model, X)
+    classifier, rows = unwrap(model, X)
     return classifier.predict_uncertainty(rows)
 
 
@@ -352,6 +347,4 @@ def _answers(model: Any, X: Any, rule: dict[str, Any]) -> tuple[np.ndarray, np.n
     options: dict[str, Any] = {**rule, "abstain_label": None, "return_mask": True}
     if hasattr(model, "predict_with_abstain"):
         return model.predict_with_abstain(X, **options)
-    from .._inspection.reach import predict_with_abstain
-
     return predict_with_abstain(model, X, **options)

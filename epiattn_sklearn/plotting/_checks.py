@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._inspection.comparison import ShapComparison
+from .._inspection.faithfulness import Faithfulness
+from .._inspection.rows import check_count
 from ._common import BLUE, GREEN, GREY, ORANGE, Plot, add_legend, finish, get_axes
 from ._relevance import label_features
 
@@ -48,9 +51,6 @@ def plot_shap_comparison(
         Its `data` has a column for each method: shares by feature, or correlations
         by row.
     """
-    from .._inspection.comparison import ShapComparison
-    from .._inspection.rows import check_count
-
     _require(comparison, ShapComparison, "compare_with_shap(model, X)")
     check_count(max_features, "max_features")
     if kind not in ("ranking", "rows"):
@@ -99,8 +99,6 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
     plot : Plot
         Its `data` is ``result.deletion``.
     """
-    from .._inspection.faithfulness import Faithfulness
-
     _require(result, Faithfulness, "faithfulness(model, X, y)")
     ax, handles, data = get_axes(ax), [], result.deletion.copy()
     for order, (_, colour, marker) in _METHODS.items():

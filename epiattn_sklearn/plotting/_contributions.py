@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import _safe_indexing
 
+from .._inspection import rows
+from .._inspection.effects import effect_curve
+from .._inspection.rows import check_count, reach_table
 from .._shap_format import cell_text
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain, series_style
 from ._relevance import legend_beside
@@ -61,9 +64,6 @@ def plot_waterfall(
     >>> list(plot_waterfall(model, X, row=7).data)
     ['value', 'contribution', 'relevance', 'start', 'end']
     """
-    # Imported late, here and below: it brings torch.
-    from .._inspection.rows import check_count, reach_table
-
     check_count(max_columns, "max_columns")
     positions = range(X.shape[0] if hasattr(X, "shape") else len(X))
     if not isinstance(row, Integral) or max(row, ~row) not in positions:
@@ -143,9 +143,6 @@ def plot_effect(
     plot : Plot
         Its `data` has `group`, `value` and `contribution`.
     """
-    from .._inspection import rows
-    from .._inspection.effects import effect_curve
-
     classifier, values = rows.encode(model, X)
     fitted, classes = classifier._model, classifier.classes_
     place = rows.find_column(

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._inspection import rows
+from .._inspection.groups import relevance_by_group
+from .._inspection.rows import check_count
 from ._common import PALETTE, SEQUENTIAL, Plot, add_legend, finish, get_axes, plain
 
 if TYPE_CHECKING:
@@ -58,9 +61,6 @@ def plot_relevance(
     >>> plot_relevance(model, X, y).data.shape
     (150, 4)
     """
-    # Imported late, here and below: it brings torch.
-    from .._inspection import rows
-
     rows.check_count(max_features, "max_features")
     classifier, reached = rows.reach_table(model, X)
     explanation = classifier.explain(reached)
@@ -121,9 +121,6 @@ def plot_relevance_by_group(
     plot : Plot
         Its `data` is the part of `relevance_by_group` that is drawn.
     """
-    from .._inspection.groups import relevance_by_group
-    from .._inspection.rows import check_count
-
     check_count(max_features, "max_features")
     table = relevance_by_group(model, X, by)
     n_groups, n_features = table.index.levshape

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._inspection.reach import find_classifier, unwrap
+from .._inspection.rows import check_count
 from ._common import BLACK, BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 
 if TYPE_CHECKING:
@@ -59,8 +61,6 @@ def plot_timeline(
     """
     from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.ticker import MaxNLocator
-
-    from .._inspection.rows import check_count
 
     check_count(max_variables, "max_variables")
     found, name = _explain_row(model, X, row)
@@ -133,7 +133,6 @@ def plot_timeline(
 def _explain_row(model: Any, X: Any, row: int) -> tuple[SequenceExplanation, str]:
     """Return the explanation of one row, and what to call that row."""
     from .._estimators.sequence import SequenceAttentionClassifier
-    from .._inspection.reach import find_classifier, unwrap
     from .._tables.sequences import labelled
 
     if not isinstance(find_classifier(model), SequenceAttentionClassifier):

@@ -30,7 +30,6 @@ NOT_NUMBERS = make_column_selector(dtype_exclude="number")
         (Uncertain(), ALL, ALL),
         (Uncertain(context_columns="site"), "age dose smoker noise", "site"),
     ],
-    ids=repr,
 )
 def test_roles(table, model, features, context):
     X, y = table
