@@ -181,7 +181,7 @@ default="mean"
             )
         subject, n_subjects, ids = self._subjects(readings)
         if y is not None:
-            _check_order(y, n_subjects, ids if readings.sizes is None else None)
+            _check_order(y, n_subjects, ids, is_list=readings.sizes is not None)
         names = [str(name) for name in readings.labels(self.variable_column)[1]]
         variables = sorted(set(names))
         if self.variables is not None:
@@ -192,6 +192,7 @@ default="mean"
         width = self._width(rules[0].kind, elapsed.max())
         self._columns = [rule.to_state() for rule in rules]
         self._step = width
+        self._fitted_on_list = readings.sizes is not None
         self.step_ = width if rules[0].kind == "number" else pd.Timedelta(seconds=width)
         self.variables_ = variables
         return self
@@ -215,6 +216,17 @@ default="mean"
         readings = Readings(X)
         time_rule, value_rule = map(Column.from_state, self._columns)
         subject, n_subjects, ids = self._subjects(readings)
+        is_whole = readings.sizes is None and ids is not None
+        if (
+            is_whole
+            and self._fitted_on_list
+            and not pd.Index(ids).is_monotonic_increasing
+        ):
+            warn(
+                "X is one long table, so its subjects come out in order of first "
+                "appearance, which may not be that of your labels. Pass "
+                "split_by_id(X, ids), as in fit."
+            )
         elapsed = self._elapsed(readings, subject, time_rule)
         # The margin keeps 0.3 / 0.1 from falling short of step 3.
         step = np.floor(elapsed / self._step + 1e-9)
@@ -307,8 +319,10 @@ default="mean"
         return np.asarray(places[codes])
 
 
-def _check_order(y: Any, n_subjects: int, ids: pd.Index | None) -> None:
-    """Refuse labels that may not line up with the subjects of a long table."""
+def _check_order(
+    y: Any, n_subjects: int, ids: pd.Index | None, *, is_list: bool
+) -> None:
+    """Refuse labels that may not line up with the subjects."""
     remedy = "Pass split_by_id(X, ids) in place of X, with the ids in the order of y."
     if len(y) != n_subjects:
         raise ValueError(
@@ -319,11 +333,14 @@ def _check_order(y: Any, n_subjects: int, ids: pd.Index | None) -> None:
         return
     if isinstance(y, pd.Series | pd.DataFrame) and y.index.isin(ids).all():
         aligned = (y.index.astype(object) == ids.astype(object)).all()
+    elif is_list:
+        aligned = True
     else:
         # Labels come sorted by id or as the ids appear. Here the two agree.
         aligned = ids.is_monotonic_increasing
     if not aligned:
         raise ValueError(
             f"The subjects of X appear in the order {some(ids.tolist())}, and y is not "
-            f"indexed by them in that order. {remedy}"
+            f"indexed by them in that order. {remedy} Where a list already lines up "
+            "with y, whose index only looks like the ids, pass y.to_numpy()."
         )

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimators.network_classifier import NetworkClassifier
 from .._estimators.selective import SelectiveClassifier
+from .._estimators.siamese import SiameseEpiAttentionEncoder
 from .._estimators.table_classifier import TableClassifier
 from .._explanation import Explanation
 from .._rules.labels import withhold
@@ -156,6 +157,10 @@ def predict_with_abstain(
         rows, abstain_label=abstain_label, return_mask=True, **rule
     )
     if outer is not None:
+        if min_probability is not None:
+            # The outer label need not be the most probable one.
+            stated = layer.predict_proba(rows)[layer.classes_ == outer[:, None]]
+            withheld |= stated < min_probability
         labels = withhold(outer, withheld, layer.classes_, abstain_label)
     return (labels, withheld) if return_mask else labels
 
@@ -221,6 +226,11 @@ def _inner(model: Any) -> Any:
                 "model. Search again with refit=True."
             )
         return model.best_estimator_
+    if isinstance(model, SiameseEpiAttentionEncoder):
+        raise TypeError(
+            "SiameseEpiAttentionEncoder is no classifier. Call its own methods: "
+            "feature_relevance, context_embedding and transform."
+        )
     raise TypeError(
         f"Cannot reach an epiattn_sklearn classifier through {type(model).__name__}. "
         "Pass one bare, or inside Pipeline, a search such as GridSearchCV, "

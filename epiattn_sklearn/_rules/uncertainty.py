@@ -66,5 +66,11 @@ def doubt_limit(
         return 1 - float(value)
     if value in (0, 1):
         return np.inf if value else -np.inf
+    if criterion != "probability" and not reference["std"].any():
+        raise ValueError(
+            f"criterion={criterion!r} cannot rank rows, since all of this model's "
+            "members and draws agree. Use criterion='probability', or fit with "
+            "n_estimators of 2 or more."
+        )
     # The margin keeps rounding from splitting rows that tie with the quantile.
     return float(np.quantile(reference[criterion], value)) * (1 + 1e-9)

@@ -7,11 +7,13 @@ from scipy.special import expit, softmax
 from scipy.stats import entropy
 from sklearn.feature_selection import RFE
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import FixedThresholdClassifier
 
 from epiattn_sklearn import (
     EpiAttentionClassifier,
     SelfEpiAttentionClassifier,
     UncertaintyAttentionClassifier,
+    predict_with_abstain,
 )
 
 VARIANTS = ["ua", "ua+", "independent", "stochastic", "deterministic"]
@@ -188,3 +190,20 @@ def test_bad_abstention_rules(table, rule, message):
     model = EpiAttentionClassifier(max_iter=1).fit(*table)
     with pytest.raises(ValueError, match=message):
         model.predict_with_abstain(table[0], **rule)
+
+
+def test_one_network_has_no_spread_to_abstain_on(table):
+    model = EpiAttentionClassifier(n_estimators=1, max_iter=1).fit(*table)
+    with pytest.raises(ValueError, match=r"cannot rank.*n_estimators"):
+        model.predict_with_abstain(table[0], coverage=0.5, criterion="epistemic")
+
+
+def test_min_probability_is_of_the_label_that_a_threshold_gives(table):
+    X, y = table
+    model = EpiAttentionClassifier(max_iter=10, random_state=0)
+    outer = FixedThresholdClassifier(model, threshold=0.8).fit(X, y)
+    yes = outer.predict_proba(X)[:, 1]
+    assert ((yes > 0.6) & (yes < 0.8)).any()
+    labels = predict_with_abstain(outer, X, min_probability=0.6)
+    expected = np.select([yes >= 0.8, yes <= 0.4], ["yes", "no"], "abstain")
+    assert labels.tolist() == expected.tolist()

@@ -113,3 +113,14 @@ def test_names_follow_rows_and_nothing_else():
 def test_bad_input_is_refused(table, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         SequenceBinner(**options).fit_transform(table)
+
+
+def test_a_list_is_not_paired_with_labels_indexed_in_another_order():
+    table = pd.DataFrame({"id": ["b", "a"], "time": 1, "variable": "v", "value": 1})
+    y = pd.Series([0, 1], index=["b", "a"])
+    binner = SequenceBinner()
+    stays = binner.split_by_id(table, y.index)
+    with pytest.raises(ValueError, match="not indexed by them in that order"):
+        binner.fit(stays, y.sort_index())
+    with pytest.warns(UserWarning, match="order of first appearance"):
+        binner.fit(stays, y).transform(table)
