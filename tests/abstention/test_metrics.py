@@ -50,7 +50,9 @@ def test_reliability_matches_scikit_learn():
     rng = np.random.default_rng(0)
     stated = rng.random(500).round(2)
     y = np.where(rng.random(500) < stated**2, "yes", "no")
-    frequency, probability = calibration_curve(y, stated, pos_label="yes", n_bins=10)
+    frequency, probability = calibration_curve(
+        y, stated, pos_label="yes", n_bins=10, strategy="uniform"
+    )
     curve = metrics.reliability_curve(y, stated)
     assert curve["frequency"].to_numpy() == pytest.approx(frequency)
     assert curve["probability"].to_numpy() == pytest.approx(probability)
