@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn import metrics
 from sklearn.base import clone
@@ -45,6 +46,19 @@ class Trial:
         return pd.Series(model.predict_proba(self.X_test)[:, column], self.X_test.index)
 
 
+class MLP(MLPClassifier):
+    """Trains on class codes: scikit-learn 1.7 cannot stop early on text labels."""
+
+    def fit(self, X: Any, y: Any) -> "MLP":
+        classes, codes = np.unique(y, return_inverse=True)
+        super().fit(X, codes)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
 def baselines(*, small: bool) -> dict[str, Any]:
     """Return three usual models, each reading one-hot text beside scaled numbers."""
     encoder = make_column_transformer(
@@ -56,7 +70,7 @@ def baselines(*, small: bool) -> dict[str, Any]:
     models = {
         "logistic regression": LogisticRegression(max_iter=1000),
         "boosting": HistGradientBoostingClassifier(),
-        "MLP": MLPClassifier((64, 32), max_iter=1000, **restraint),
+        "MLP": MLP((64, 32), max_iter=1000, **restraint),
     }
     if QUICK:
         models["boosting"].set_params(max_iter=5)

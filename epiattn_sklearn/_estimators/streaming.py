@@ -73,7 +73,9 @@ class StreamingClassifier(TableClassifier):
         return target
 
     def _check_unchanged(self, table: Table, classes: Any) -> None:
-        if classes is not None and set(classes) != set(self.classes_):
+        if classes is not None and not np.array_equal(
+            learn_classes([], 0, classes)[0], self.classes_
+        ):
             raise ValueError(
                 f"classes={classes!r} is not the same as in the first call, "
                 f"{self.classes_!r}. Pass every class from the start."

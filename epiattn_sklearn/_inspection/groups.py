@@ -67,9 +67,10 @@ def relevance_by_group(
     table = pd.concat(tables)
     table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
     # Levels in their own order, which from_product would sort.
+    group, feature = np.divmod(np.arange(len(table)), relevance.shape[1])
     index = pd.MultiIndex(
-        levels=[groups, relevance.columns],
-        codes=np.divmod(np.arange(len(table)), relevance.shape[1]),
+        levels=[groups.dropna(), relevance.columns],
+        codes=[np.where(groups.isna()[group], -1, group), feature],
         names=["group", "feature"],
     )
     return table.set_axis(index)

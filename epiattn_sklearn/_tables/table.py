@@ -184,8 +184,12 @@ def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
     if table.labels is not None:
         _check_distinct(table.names)
         _check_distinct(table.labels)
+    header = table.data
+    if isinstance(table, _PolarsTable):
+        # scikit-learn 1.7 finds no column names in a frame of polars 2.
+        header = pd.DataFrame(columns=table.labels)
     try:
-        validate_data(estimator, table.data, reset=reset, skip_check_array=True)
+        validate_data(estimator, header, reset=reset, skip_check_array=True)
     except ValueError as error:
         remedy = "Pass the columns that fit was given, in the same order"
         if fitted_names is not None and table.labels is not None:
