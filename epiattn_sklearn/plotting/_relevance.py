@@ -123,8 +123,8 @@ def plot_relevance_by_group(
     """
     check_count(max_features, "max_features")
     table = relevance_by_group(model, X, by)
-    n_groups, n_features = table.index.levshape
-    cells = np.arange(len(table)).reshape(n_groups, n_features)
+    cells = np.arange(len(table)).reshape(-1, table.index.levshape[1])
+    n_groups, n_features = cells.shape
     sizes, means = table["rows"].to_numpy(), table["mean"].to_numpy()
     cells = cells[np.sort(np.argsort(-sizes[cells[:, 0]], kind="stable")[:_MAX_GROUPS])]
     cells = cells[:, np.argsort(-means[cells].max(axis=0))[:max_features]]
