@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator
 
-from .._networks.fitted import Model
+from .._networks.fitted import Model, stack_rows
 from .._rules.labels import withhold
 from .._rules.uncertainty import CRITERIA, doubt_limit, measure_doubt
 from .._tables import encode_labels, learn_classes, read_weights
@@ -180,7 +180,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
             )
 
     def _reference_doubts(self, sample: np.ndarray) -> dict[str, np.ndarray]:
-        doubts = self._doubt(self._model.split(sample))
+        doubts = self._doubt(self._model.split(sample), len(sample))
         return {name: doubts[name] for name in CRITERIA}
 
     def _passes(self, X: Any) -> tuple[Any, Iterator[np.ndarray]]:
@@ -189,28 +189,29 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         data = self._read(X, reset=False)
         return data, self._model.chunks(data)
 
-    def _doubt(self, passes: Iterator[np.ndarray]) -> dict[str, np.ndarray]:
+    def _doubt(
+        self, passes: Iterator[np.ndarray], n_rows: int
+    ) -> dict[str, np.ndarray]:
         """Return each measure of doubt, "novel", and the "predicted" class code."""
-        found = []
-        for values in passes:
+
+        def measure(values: np.ndarray) -> dict[str, np.ndarray]:
             logits = self._model.logits(values)
             probability = np.exp(self._model.log_probability(logits))
             draws = log_probabilities(logits).exp().mT.numpy()
-            found.append(
-                measure_doubt(draws, probability)
-                | {
-                    "novel": self._model.novel(values),
-                    "predicted": probability.argmax(axis=1),
-                    "top": probability.max(axis=1),
-                }
-            )
-        return {key: np.concatenate([part[key] for part in found]) for key in found[0]}
+            return measure_doubt(draws, probability) | {
+                "novel": self._model.novel(values),
+                "predicted": probability.argmax(axis=1),
+                "top": probability.max(axis=1),
+            }
+
+        return stack_rows(map(measure, passes), n_rows)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log probability of each class, (rows, classes)."""
-        _, passes = self._passes(X)
+        data, passes = self._passes(X)
         model = self._model
-        return np.concatenate([model.log_probability(model.logits(v)) for v in passes])
+        parts = ({"log": model.log_probability(model.logits(v))} for v in passes)
+        return stack_rows(parts, data.n_rows)["log"]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class, (rows, classes).
@@ -242,7 +243,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
             than half that range.
         """
         data, passes = self._passes(X)
-        doubt = self._doubt(passes)
+        doubt = self._doubt(passes, data.n_rows)
         names = ["aleatoric", "epistemic", "total", "std", "novel"]
         return pd.DataFrame({name: doubt[name] for name in names}, index=data.index)
 
@@ -292,7 +293,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         withheld : boolean ndarray of shape (rows,)
             Only with `return_mask`.
         """
-        _, passes = self._passes(X)
+        data, passes = self._passes(X)
         limit = doubt_limit(
             self._doubts,
             coverage=coverage,
@@ -300,7 +301,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
             max_uncertainty=max_uncertainty,
             criterion=criterion,
         )
-        doubt = self._doubt(passes)
+        doubt = self._doubt(passes, data.n_rows)
         if min_probability is None:
             withheld = doubt[criterion] > limit
         else:

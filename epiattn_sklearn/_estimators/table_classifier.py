@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from torch import Generator
 
 from .._explanation import Explanation
+from .._networks.fitted import stack_rows
 from .._networks.fitted_table import TableModel
 from .._networks.recipe import PAPER, Recipe, tuned
 from .._networks.table import Roles
@@ -169,10 +170,9 @@ class TableClassifier(NetworkClassifier):
             Contributions, which add up to the output, and relevance.
         """
         table, passes = self._passes(X)
-        pieces = [(values, *self._model.terms(values)) for values in passes]
-        values, contributions, relevance, probability = map(
-            np.concatenate, zip(*pieces, strict=True)
-        )
+        parts = ({"values": v, **self._model.terms(v)._asdict()} for v in passes)
+        stacked = stack_rows(parts, table.n_rows)
+        values, contributions, relevance, probability = stacked.values()
         return Explanation(
             columns=list(self._model.schema.names),
             contributions=contributions,

@@ -96,3 +96,22 @@ def by_row(tensor: Tensor) -> np.ndarray:
     if array.shape[-1] == 1:
         return array[..., 0]
     return array - array.mean(axis=-1, keepdims=True)
+
+
+def stack_rows(
+    parts: Iterator[dict[str, np.ndarray]], n_rows: int
+) -> dict[str, np.ndarray]:
+    """Copy each pass's arrays, rows first, into arrays for all `n_rows`.
+
+    Small results kept between the passes' large temporaries would fragment the heap,
+    by gigabytes over a million rows.
+    """
+    whole: dict[str, np.ndarray] = {}
+    start = 0
+    for part in parts:
+        for name, array in part.items():
+            if name not in whole:
+                whole[name] = np.empty((n_rows, *array.shape[1:]), array.dtype)
+            whole[name][start : start + len(array)] = array
+        start += len(array)
+    return whole
