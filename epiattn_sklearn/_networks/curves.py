@@ -157,13 +157,16 @@ class Curves(nn.Module):
         return curves * basis.is_knot + offsets * (basis.is_level + basis.is_knot)
 
 
-def look_up(table: Tensor, slot: Tensor, fraction: Tensor) -> Tensor:
-    """Read (channels, slots) at (rows, columns), into (channels, columns, rows)."""
+def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
+    """Read (channels, slots) at (rows, columns), into (channels, columns, rows).
+
+    Levels lie exactly on their slots, and need no `fraction`.
+    """
     index = slot.T.reshape(1, -1).long().expand(len(table), -1)
-    rise = table.diff(dim=1, append=table[:, -1:])
-    cells = torch.addcmul(
-        table.gather(1, index), rise.gather(1, index), fraction.T.reshape(1, -1)
-    )
+    cells = table.gather(1, index)
+    if fraction is not None:
+        rise = table.diff(dim=1, append=table[:, -1:])
+        cells = torch.addcmul(cells, rise.gather(1, index), fraction.T.reshape(1, -1))
     return cells.view(len(table), slot.shape[1], len(slot))
 
 

@@ -42,6 +42,17 @@ class Noise(NamedTuple):
     logits: Tensor | None = None
 
 
+class Tables(NamedTuple):
+    """All that is learned about single columns, ready to look up."""
+
+    #: (members * embedding_dim, slots).
+    embeddings: Tensor
+    #: (members * gates * outputs, slots).
+    values: Tensor
+    #: As in `Parts`.
+    scales: Tensor
+
+
 class Parts(NamedTuple):
     """A pass up to the point where features meet their context."""
 
@@ -61,7 +72,6 @@ class TableNetwork(Network):
 
     direction: Tensor | None
     free: Tensor
-    frozen: Tensor | None
     masks: Tensor | None
     gate_noise: Tensor | None
     logit_noise: Tensor | None
@@ -78,6 +88,7 @@ class TableNetwork(Network):
         self.roles, self.recipe = roles, recipe
         self.n_outputs, self.forgiveness = n_outputs, recipe.forgiveness
         self.context_only = sorted(set(roles.context) - set(roles.features))
+        self.numeric = frozenset(grid.numeric.nonzero()[0].tolist())
         members, n_features = recipe.n_members, len(roles.features)
 
         self.basis = Basis(grid)
@@ -109,7 +120,7 @@ class TableNetwork(Network):
         by_slot = directions[self.basis.column] * self.basis.is_knot
         self.register_buffer("direction", by_slot if by_slot.any() else None, False)
         self.register_buffer("free", (directions == 0).view(-1, 1, 1), False)
-        self.register_buffer("frozen", None, persistent=False)
+        self.frozen: Tables | None = None
         # Stored with the weights, so that predictions repeat on any machine.
         fixed = Noise()
         if recipe.variant is not None:
@@ -125,22 +136,25 @@ class TableNetwork(Network):
         return Noise(self.masks, self.gate_noise, self.logit_noise)
 
     def freeze(self) -> None:
-        """Get ready to predict: in float64, with the lookup table computed once."""
+        """Get ready to predict: in float64, with the tables computed once."""
         super().freeze()
         self.frozen = None
-        self.frozen = self.table()
+        self.frozen = self.tables()
 
     def thaw(self) -> None:
         """Get ready to train."""
         self.frozen = None
         super().thaw()
 
-    def table(self) -> Tensor:
-        """Return the lookup table: all embedding channels, then all value channels."""
+    def tables(self) -> Tables:
+        """Turn the weights of the curves into lookup tables."""
         if self.frozen is not None:
             return self.frozen
         values = self.values(self.basis, self.direction)
-        return torch.cat([self.embeddings(self.basis), values])
+        squares = self.basis.column_sums(values.square() * self.basis.mass)
+        squares = squares.unflatten(0, (self.recipe.n_members, -1, self.n_outputs))
+        squares = _take(squares.mean(dim=2).mT, self.roles.features, dim=1)
+        return Tables(self.embeddings(self.basis), values, (squares + 1e-8).sqrt())
 
     def forward(
         self, slot: Tensor, fraction: Tensor, generator: Generator | None = None
@@ -169,26 +183,34 @@ class TableNetwork(Network):
 
     def parts(self, slot: Tensor, fraction: Tensor, noise: Noise) -> Parts:
         """Compute all that depends on the features alone or on the context alone."""
-        recipe, roles = self.recipe, self.roles
+        recipe, roles, tables = self.recipe, self.roles, self.tables()
         members = recipe.n_members
-        table = self.table()
-        sizes = [members * recipe.embedding_dim, len(self.values.bends)]
-        embedding_table, value_table = table.split(sizes)
-        embedded = look_up(embedding_table, slot, fraction)
-        embedded = embedded.unflatten(0, (members, -1)).transpose(1, 2).contiguous()
-        values = look_up(value_table, slot, fraction)
-        values = values.unflatten(0, (members, recipe.n_gates, -1)).movedim(3, 1)
 
-        own = embedded if self.direction is None else embedded * self.free
-        direct = _take(values, self.context_only).mean(dim=2)
-        squares = self.basis.column_sums(value_table.square() * self.basis.mass)
-        squares = squares.unflatten(0, (members, recipe.n_gates, -1)).mean(dim=2)
+        def read(table: Tensor, columns: Sequence[int], *shape: int) -> Tensor:
+            """Return (members, columns, *shape, rows)."""
+            curved = not self.numeric.isdisjoint(columns)
+            part = _take(fraction, columns, dim=1) if curved else None
+            cells = look_up(table, _take(slot, columns, dim=1), part)
+            return cells.unflatten(0, (members, *shape)).movedim(-2, 1)
+
+        own = read(tables.embeddings, roles.features, -1).contiguous()
+        context = own
+        if list(roles.context) != list(roles.features):
+            context = read(tables.embeddings, roles.context, -1).contiguous()
+        if self.direction is not None:
+            own = own * _take(self.free, roles.features, dim=0)
+        if recipe.direct_effects and self.context_only:
+            means = tables.values.unflatten(0, (members, recipe.n_gates, -1)).mean(1)
+            direct = read(means.flatten(0, 1), self.context_only, -1)
+        else:
+            shape = (members, len(self.context_only), self.n_outputs, len(slot))
+            direct = own.new_zeros(shape)
         return Parts(
-            queries=self.attention.queries(_take(own, roles.features)),
-            keys=self.attention.keys(_take(embedded, roles.context), noise.masks),
-            values=_take(values, roles.features),
-            direct=direct if recipe.direct_effects else torch.zeros_like(direct),
-            scales=_take(squares.transpose(1, 2) + 1e-8, roles.features).sqrt(),
+            queries=self.attention.queries(own),
+            keys=self.attention.keys(context, noise.masks),
+            values=read(tables.values, roles.features, recipe.n_gates, -1),
+            direct=direct,
+            scales=tables.scales,
         )
 
     def parameter_groups(
@@ -276,8 +298,9 @@ def _attention_layer(
     )
 
 
-def _take(tensor: Tensor, columns: Sequence[int]) -> Tensor:
-    """Select sorted columns from axis 1, without a copy where that is all or none."""
-    if len(columns) in (0, tensor.shape[1]):
-        return tensor if columns else tensor.detach()[:, :0]
-    return tensor.index_select(1, torch.tensor(columns, device=tensor.device))
+def _take(tensor: Tensor, columns: Sequence[int], dim: int) -> Tensor:
+    """Select sorted columns along `dim`, without a copy where that is all of them."""
+    if len(columns) == tensor.shape[dim]:
+        return tensor
+    index = torch.tensor(columns, dtype=torch.long, device=tensor.device)
+    return tensor.index_select(dim, index)

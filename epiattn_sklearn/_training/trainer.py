@@ -30,6 +30,8 @@ class Schedule:
     n_rows: int
     #: Epochs without improvement before stopping. None never stops early.
     patience: int | None = None
+    #: A smaller fall in the loss is no improvement.
+    tolerance: float = 2e-4
     #: Steps that the running average of the weights spans. 1 is no averaging.
     average_steps: float = 1.0
     #: Steps over which the network's penalty grows to its full size.
@@ -66,7 +68,7 @@ def train(
         stop = EarlyStopping(
             "train_loss" if validation is None else "valid_loss",
             patience=schedule.patience,
-            threshold=2e-4,
+            threshold=schedule.tolerance,
             threshold_mode="abs",
             load_best=True,
         )
@@ -81,8 +83,12 @@ def train(
         iterator_train=Batches,
         iterator_train__generator=generator,
         iterator_valid=Batches,
+        # With no gradients to keep, more rows fit in the same memory.
+        iterator_valid__batch_size=3 * schedule.batch_size,
         train_split=lambda *_: (rows, validation),
         callbacks=callbacks,
+        # It lays out its table every epoch, even when it prints nothing.
+        callbacks__print_log=None,
         device=schedule.device,
         verbose=0,
         schedule=schedule,
