@@ -11,9 +11,12 @@ from sklearn.base import BaseEstimator
 from torch import Generator
 
 from .._networks.fitted import Model
-from .._training import BLOCK, Schedule, resolve_device
+from .._training import Schedule, resolve_device, whole_blocks
 from .parameters import RULES, Rule, check_parameters
 from .state import stamp, upgrade
+
+#: The largest batch that "auto" chooses.
+MAX_BATCH_ROWS = 2048
 
 
 class NetworkEstimator(BaseEstimator):
@@ -87,7 +90,7 @@ class NetworkEstimator(BaseEstimator):
         """Return how to train on `n_rows`, with each "auto" settled."""
         batch_size = self.batch_size
         if isinstance(batch_size, str):
-            batch_size = BLOCK * round(np.clip(3 * n_rows**0.5, 96, 2048) / BLOCK)
+            batch_size = whole_blocks(np.clip(3 * n_rows**0.5, 96, MAX_BATCH_ROWS))
         patience = self.n_iter_no_change
         if isinstance(patience, str):
             # An epoch of a small table is only a few steps.

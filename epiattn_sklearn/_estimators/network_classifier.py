@@ -16,7 +16,7 @@ from .._networks.fitted import Model, stack_rows
 from .._rules.labels import withhold
 from .._rules.uncertainty import CRITERIA, doubt_limit, measure_doubt
 from .._tables import encode_labels, learn_classes, read_weights
-from .._training import Rows, log_probabilities, train, validation_masks
+from .._training import Rows, Schedule, log_probabilities, train, validation_masks
 from .base import NetworkEstimator, read_groups
 from .training_rows import class_weights, rows_for_all, sample_rows
 
@@ -45,6 +45,10 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
 
         The model's network has an `intercept` of shape (members, outputs, 1).
         """
+
+    def _fit_schedule(self, n_rows: int, model: Any) -> Schedule:
+        """Return how `fit` trains this model."""
+        return self._schedule(n_rows)
 
     def _describe(
         self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
@@ -133,7 +137,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
                     validation = Rows(inputs, target, validates * weight[:, None])
 
             rows = Rows(inputs, target, trains * weight[:, None])
-            schedule = self._schedule(len(rows))
+            schedule = self._fit_schedule(len(rows), model)
             self.n_iter_ = train(
                 model.network, rows, validation, schedule, generator
             ).n_epochs

@@ -13,10 +13,11 @@ from torch import Generator
 from .._explanation import Explanation
 from .._networks.fitted import stack_rows
 from .._networks.fitted_table import TableModel
-from .._networks.recipe import PAPER, Recipe, tuned
+from .._networks.recipe import PAPER, Recipe, is_scant, tuned
 from .._networks.table import Roles
 from .._tables import Schema, Table, read_table
 from .._training import Schedule
+from .base import MAX_BATCH_ROWS
 from .network_classifier import NetworkClassifier
 from .roles import assign_roles
 
@@ -71,8 +72,8 @@ class TableClassifier(NetworkClassifier):
         """Return the architecture's recipe, amended by the arguments."""
         recipe = PAPER
         if self.architecture == "tuned":
-            features_steer = not set(roles.features).isdisjoint(roles.context)
-            recipe = tuned(n_rows, len(roles.directions), n_outputs, features_steer)
+            n_columns = len(roles.directions)
+            recipe = tuned(n_rows, n_columns, n_outputs, roles.features_steer)
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
         if not isinstance(self.sparsity, str):
@@ -84,6 +85,24 @@ class TableClassifier(NetworkClassifier):
         if self.architecture == "paper":
             return replace(schedule, average_steps=1)
         return schedule
+
+    def _fit_schedule(self, n_rows: int, model: Any) -> Schedule:
+        """Take fewer and larger steps where a step's fixed cost would dominate."""
+        schedule, roles = self._schedule(n_rows), model.roles
+        if self.architecture == "paper":
+            return schedule
+        batch_size = schedule.batch_size
+        if not roles.features_steer:
+            # Rows are cheap here, and 30 steps an epoch are enough.
+            batch_size = min(n_rows // 30, 2 * batch_size, MAX_BATCH_ROWS)
+        elif is_scant(n_rows, len(roles.directions), roles.features_steer):
+            batch_size = 224
+            if self.early_stopping and self.n_iter_no_change == "auto":
+                # So near a ridge regression, there are no late gains to wait for.
+                schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
+        if self.batch_size != "auto":
+            return schedule
+        return schedule.with_batches_of(batch_size)
 
     def _start(
         self, data: Table, weight: np.ndarray, n_outputs: int, generator: Generator
@@ -115,6 +134,8 @@ class TableClassifier(NetworkClassifier):
 
     def _importances(self, sample: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         n_rows = np.clip(_IMPORTANCE_CELLS // sample.shape[1] ** 2, 32, IMPORTANCE_ROWS)
+        # The model of a small table is less sure than any closer measure of it.
+        n_rows = min(n_rows, max(100, len(sample) // 4))
         effects = self._model.permutation_effects(sample[:n_rows], rng)
         importances = np.zeros(self.n_features_in_)
         importances[self._model.schema.positions] = effects if effects.any() else 1

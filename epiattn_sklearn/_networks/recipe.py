@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+#: A table with fewer is wide.
+_ROWS_A_COLUMN = 20
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -42,6 +45,14 @@ class Recipe:
     n_draws: int = 1
 
 
+def is_scant(n_rows: int, n_columns: int, features_steer: bool) -> bool:
+    """Tell whether the rows are too few to find which features steer which.
+
+    From about 800 rows, long training with several gates does find them.
+    """
+    return features_steer and n_rows < min(500, _ROWS_A_COLUMN * n_columns)
+
+
 def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> Recipe:
     """Return the default recipe for a table of this shape."""
     recipe = Recipe(
@@ -65,11 +76,12 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         forgiveness=0.0 if n_outputs == 1 else 0.05,
         training_draws=4,
     )
-    if n_rows >= 20 * n_columns:
+    if n_rows >= _ROWS_A_COLUMN * n_columns:
         return recipe
     # So few rows can neither pick features nor fix shapes: stay near a ridge model.
     return replace(
         recipe,
+        n_gates=1 if is_scant(n_rows, n_columns, features_steer) else recipe.n_gates,
         sparsity=2e-4,
         slope_prior=0.4 * recipe.slope_prior,
         bend_prior=100.0,

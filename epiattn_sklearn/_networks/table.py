@@ -30,6 +30,11 @@ class Roles(NamedTuple):
     #: For each used column: 1 for a rising effect, -1 for a falling one, else 0.
     directions: Sequence[int]
 
+    @property
+    def features_steer(self) -> bool:
+        """Whether some feature is also context."""
+        return not set(self.features).isdisjoint(self.context)
+
 
 class Noise(NamedTuple):
     """Random numbers that all rows of a pass share."""

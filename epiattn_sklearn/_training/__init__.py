@@ -1,12 +1,11 @@
 """The one trainer, on skorch."""
 
-from .batches import BLOCK, Rows
+from .batches import Rows, whole_blocks
 from .network import Network, Output, log_probabilities
 from .splits import validation_masks
 from .trainer import Schedule, resolve_device, train
 
 __all__ = [
-    "BLOCK",
     "Network",
     "Output",
     "Rows",
@@ -15,4 +14,5 @@ __all__ = [
     "resolve_device",
     "train",
     "validation_masks",
+    "whole_blocks",
 ]

@@ -16,6 +16,11 @@ Batch = tuple[dict[str, Tensor], Tensor]
 BLOCK = 32
 
 
+def whole_blocks(n_rows: float) -> int:
+    """Round a batch size to whole blocks."""
+    return BLOCK * round(n_rows / BLOCK)
+
+
 class Rows(Dataset[Batch]):
     """Inputs, targets and each member's weight on each row.
 

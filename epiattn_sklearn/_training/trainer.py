@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from skorch.callbacks import EarlyStopping
 from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from .batches import Batches, Rows
+from .batches import Batches, Rows, whole_blocks
 from .callbacks import DivergenceCheck, ProgressBar, diverged
 from .network import Network, Output
 
@@ -39,6 +39,17 @@ class Schedule:
     device: str = "cpu"
     verbose: bool = False
     callbacks: Sequence[Any] = ()
+
+    def with_batches_of(self, n_rows: int) -> "Schedule":
+        """Enlarge the batches to about `n_rows`, with steps that make up for it."""
+        batch_size = max(whole_blocks(n_rows), self.batch_size)
+        growth = min(batch_size, self.n_rows) / min(self.batch_size, self.n_rows)
+        return replace(
+            self,
+            batch_size=batch_size,
+            learning_rate=self.learning_rate * growth**0.5,
+            average_steps=max(1.0, self.average_steps / growth),
+        )
 
 
 class Trained(NamedTuple):

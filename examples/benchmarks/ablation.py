@@ -57,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     ratios = pd.DataFrame({part: loss[part] / loss["nothing"] for part in parts}).T
     ratios["geometric mean"] = np.exp(np.log(ratios).mean(axis=1, skipna=False))
     switch = synthetic.evaluate(models, ["syn6"], seed=1, cache=cache)
-    ratios["Syn6 precision"] = switch["precision"].droplevel(1)
+    for field in ("precision", "idle gates"):
+        ratios[f"Syn6 {field}"] = switch[field].droplevel(1)
     ratios.index.name = "without"
     common.print_table("Validation log loss, against the whole model's", ratios)
 

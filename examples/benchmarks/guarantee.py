@@ -259,7 +259,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--runs", type=int, default=500, help="calibrations in each population")
-    add("--mapie-runs", type=int, default=20, help="calibrations in each comparison")
+    add("--mapie-runs", type=int, default=200, help="calibrations in each comparison")
     add(
         "--models", nargs="+", default=["self", "hgb"], help="models for Bank Marketing"
     )

@@ -20,7 +20,7 @@ SYN = {f"syn{n}": functools.partial(make_syn, n) for n in range(1, 7)}
 TASKS = {"context_switch": make_context_switch} | SYN
 MODELS = OURS | {"lightgbm": LightGBM}
 SEED_MODELS = ("epi", "self", "epi_paper", "self_paper")
-TASK_FIELDS = ["AUC", "best AUC", "gap", "precision"]
+TASK_FIELDS = ["AUC", "best AUC", "gap", "precision", "idle gates"]
 SEED_FIELDS = [
     "pooled r",
     "within-column r",
@@ -76,12 +76,10 @@ def _score_task(make: Factory, train: Bunch, test: Bunch) -> dict[str, float]:
     model = make().fit(train.data, train.target)
     auc = roc_auc_score(test.target, model.predict_proba(test.data)[:, 1])
     best = roc_auc_score(test.target, test.probability)
-    values = [
-        auc,
-        best,
-        best - auc,
-        precision(_relevance(model, test.data), test.relevant),
-    ]
+    relevance = _relevance(model, test.data)[test.relevant.columns]
+    # The mean relevance of the features that do not matter in their row.
+    idle = relevance.to_numpy()[~test.relevant.to_numpy()].mean()
+    values = [auc, best, best - auc, precision(relevance, test.relevant), idle]
     return dict(zip(TASK_FIELDS, map(float, values), strict=True))
 
 
@@ -148,8 +146,8 @@ def report(results: pd.DataFrame) -> None:
     common.print_table("Tasks with known relevance", flat, ".4f")
     if "lightgbm" in results.index.unique("model"):
         print(
-            "LightGBM's precision ranks absolute SHAP values. They measure effects "
-            "against an average row, which is another question than relevance.\n"
+            "LightGBM's relevance is its absolute SHAP values. They measure effects "
+            "against an average row, which is another question.\n"
         )
     summary = {}
     for name, scored in flat[flat.index.isin(SYN)].groupby("model", sort=False):
