@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from torch import Generator
 
 from .._networks.fitted import Model
+from .._tables import read_labels
 from .._training import Schedule, resolve_device, whole_blocks
 from .parameters import RULES, Rule, check_parameters
 from .state import stamp, upgrade
@@ -108,19 +108,10 @@ class NetworkEstimator(BaseEstimator):
         )
 
 
-def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """Return an integer code for each row's group."""
-    if groups is None:
-        return None
-    labels = np.asarray(groups, dtype=object)
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(
-            f"groups must have shape ({n_rows},), one group a row, got {labels.shape}."
-        )
-    codes, _ = pd.factorize(labels.ravel(), sort=True)
-    if (codes < 0).any():
-        raise ValueError(
-            f"groups is missing in {(codes < 0).sum()} rows, first at position "
-            f"{codes.argmin()}. Give each such row a group of its own, or drop it."
-        )
-    return codes
+class LabelScoreMixin(ClassifierMixin):
+    """Lets `score` take any labels that `fit` takes."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows that `predict` gets right, by their weights."""
+        # scikit-learn's metrics refuse numbers and booleans of object dtype.
+        return float(super().score(X, read_labels(y), sample_weight))

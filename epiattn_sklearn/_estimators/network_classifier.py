@@ -7,21 +7,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator
 
-from .._networks.fitted import Model, stack_rows
+from .._networks.fitted import ClassifierModel, stack_array, stack_rows
 from .._rules.labels import withhold
 from .._rules.uncertainty import CRITERIA, doubt_limit, measure_doubt
-from .._tables import encode_labels, learn_classes, read_weights
+from .._tables import encode_labels, learn_classes, read_groups, read_weights
 from .._training import Rows, Schedule, log_probabilities, train, validation_masks
-from .base import NetworkEstimator, read_groups
+from .base import LabelScoreMixin, NetworkEstimator
 from .training_rows import class_weights, rows_for_all, sample_rows
 
 
-class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
+class NetworkClassifier(LabelScoreMixin, NetworkEstimator, ABC):
     """The steps that do not depend on what a row is.
 
     *Data* is what `_read` returns. It has `n_rows`, and `index` for the results.
@@ -40,7 +39,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
     @abstractmethod
     def _start(
         self, data: Any, weight: np.ndarray, n_outputs: int, generator: Generator
-    ) -> tuple[Model, np.ndarray, dict[str, np.ndarray]]:
+    ) -> tuple[ClassifierModel, np.ndarray, dict[str, np.ndarray]]:
         """Return an untrained model, and the data's values and inputs.
 
         The model's network has an `intercept` of shape (members, outputs, 1).
@@ -122,7 +121,8 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
                     sample_weight_val, held.n_rows, "sample_weight_val"
                 )
                 shares = shares / shares.max() * by_class[labels]
-                validation = rows_for_all(model, held, labels, shares)[0]
+                located = model.training_inputs(model.encode(held))
+                validation = rows_for_all(model, located, labels, shares)
             elif self.early_stopping:
                 trains, validates = validation_masks(
                     target,
@@ -154,7 +154,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         row_weight: np.ndarray,
         weight: np.ndarray,
         generator: Generator,
-    ) -> tuple[Model, np.ndarray, dict[str, np.ndarray]]:
+    ) -> tuple[ClassifierModel, np.ndarray, dict[str, np.ndarray]]:
         """Return `_start`'s results, with the intercept at the classes' base rates."""
         n_classes = len(self.classes_)
         n_outputs = 1 if n_classes == 2 else n_classes
@@ -214,8 +214,8 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator, ABC):
         """Return the log probability of each class, (rows, classes)."""
         data, passes = self._passes(X)
         model = self._model
-        parts = ({"log": model.log_probability(model.logits(v))} for v in passes)
-        return stack_rows(parts, data.n_rows)["log"]
+        parts = (model.log_probability(model.logits(values)) for values in passes)
+        return stack_array(parts, data.n_rows)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class, (rows, classes).

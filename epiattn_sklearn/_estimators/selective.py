@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import (
@@ -19,18 +19,19 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from .._rules.labels import withhold
 from .._rules.planning import Rows
 from .._rules.requests import check_share, read_request, shortfall
 from .._rules.risk import certify
+from .._tables import read_groups, read_labels, read_weights
 from . import holdout
+from .base import LabelScoreMixin
 from .state import stamp, upgrade
 
 
-class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
     """Answer only the rows on which a bound on the error can be guaranteed.
 
     `fit` trains `estimator` on some rows and chooses a probability threshold for
@@ -154,14 +155,14 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 f"estimator must have predict_proba, and {self.estimator!r} has none. "
                 "Wrap it in CalibratedClassifierCV."
             )
-        if y is None:
-            raise ValueError(
-                "SelectiveClassifier requires y to be passed, but the target y is None."
-            )
         X, y, groups = indexable(X, y, groups)
-        labels = _check_labels(y)
-        weights = _check_weights(sample_weight, len(labels))
-        units = _check_groups(groups, len(labels))
+        labels = read_labels(y)
+        if not len(labels):
+            raise ValueError("Found 0 sample(s); fit needs rows to calibrate on.")
+        weights = read_weights(sample_weight, len(labels))
+        units = read_groups(groups, len(labels))
+        if units is None:
+            units = np.arange(len(labels))
         frozen = isinstance(self.estimator, FrozenEstimator)
         classes = np.asarray(self.estimator.classes_) if frozen else np.unique(labels)
         bounds = (self.max_error, self.max_miss, self.confidence_level)
@@ -341,45 +342,6 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
 # doctest passes over a class whose __module__ is not this one.
 __test__ = {"SelectiveClassifier": SelectiveClassifier}
-
-
-def _check_labels(y: Any) -> np.ndarray:
-    # pandas' nullable integers and booleans would otherwise turn into floats.
-    labels = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
-    if not len(labels):
-        raise ValueError("Found 0 sample(s); fit needs rows to train and calibrate on.")
-    if n_gaps := pd.isna(labels).sum():
-        raise ValueError(f"Input y contains NaN in {n_gaps} rows. Drop those rows.")
-    if labels.dtype.kind == "f" and np.isinf(labels).any():
-        raise ValueError("Input y contains infinity. Pass class labels.")
-    check_classification_targets(labels)
-    return labels
-
-
-def _check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
-    weights = np.array(1.0 if sample_weight is None else sample_weight, dtype=float)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight must have shape ({n_rows},), like y; got {weights.shape}."
-        )
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise ValueError(
-            "sample_weight must be finite, not negative and not all zero; got values "
-            f"from {weights.min()} to {weights.max()}."
-        )
-    return weights
-
-
-def _check_groups(groups: Any, n_rows: int) -> np.ndarray:
-    """Return a code for each row's group; without groups each row is its own."""
-    if groups is None:
-        return np.arange(n_rows)
-    codes = pd.factorize(column_or_1d(np.asarray(groups, dtype=object)))[0]
-    if n_gaps := np.sum(codes < 0):
-        raise ValueError(f"groups is missing in {n_gaps} rows. Give each row a group.")
-    return codes
 
 
 def _check_nothing_to_train(weights: np.ndarray, fit_params: dict[str, Any]) -> None:

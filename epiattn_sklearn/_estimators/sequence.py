@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils import Tags
 from torch import Generator
 
+from .._networks.fitted import stack_rows
 from .._networks.fitted_sequence import SequenceModel
 from .._networks.retain import PAPER, Design
 from .._sequence_explanation import SequenceExplanation
@@ -158,16 +159,8 @@ default="ua"
         self, X: Any, *, contributions: bool
     ) -> tuple[Sequences, dict[str, Any]]:
         data, passes = self._passes(X)
-        found: dict[str, np.ndarray] = {}
-        start = 0
-        for values in passes:
-            rows = slice(start, start := start + len(values))
-            terms = self._model.terms(values, contributions=contributions)
-            for name, piece in terms.items():
-                if name not in found:
-                    found[name] = np.empty((data.n_rows, *piece.shape[1:]))
-                found[name][rows] = piece
-        return data, found
+        parts = (self._model.terms(v, contributions=contributions) for v in passes)
+        return data, stack_rows(parts, data.n_rows)
 
     def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
         """Return the attention paid to each variable at each step, from 0 to 1.

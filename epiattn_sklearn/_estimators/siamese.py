@@ -10,12 +10,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._networks.fitted import stack_array
 from .._networks.siamese import SiameseModel
 from .._rules.components import level_components
-from .._tables import Schema, Table, learn_classes, read_table
+from .._tables import Schema, Table, learn_classes, read_groups, read_table
 from .._tables.messages import some
 from .._training import Rows, Schedule, train, validation_masks
-from .base import NetworkEstimator, read_groups
+from .base import NetworkEstimator
 from .docstrings import fill_docstring
 from .parameters import COUNT, NON_NEGATIVE, RULES
 from .roles import assign_roles, split_by_kind, split_columns
@@ -267,8 +268,8 @@ class SiameseEpiAttentionEncoder(
     ) -> tuple[np.ndarray, Table]:
         check_is_fitted(self)
         table = read_table(X, self, reset=False)
-        passes = [method(self._model, values) for values in self._model.chunks(table)]
-        return np.concatenate(passes), table
+        passes = (method(self._model, values) for values in self._model.chunks(table))
+        return stack_array(passes, table.n_rows), table
 
     def context_embedding(self, column: str) -> pd.DataFrame:
         """Place the levels of a categorical context column by how they set the gates.

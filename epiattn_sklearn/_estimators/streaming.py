@@ -99,12 +99,16 @@ class StreamingClassifier(TableClassifier):
         weight *= by_class[target]
         seen = 0 if first else self._n_rows_seen
         rng, generator = self._randomness(stream=seen)
-        model: Any = (
-            self._begin(table, target, row_weight, weight, generator)[0]
-            if first
-            else self._model
-        )
-        rows, values = rows_for_all(model, table, target, weight, mean_weight)
+        model: Any
+        if first:
+            model, values, inputs = self._begin(
+                table, target, row_weight, weight, generator
+            )
+        else:
+            model = self._model
+            values = model.encode(table)
+            inputs = model.training_inputs(values)
+        rows = rows_for_all(model, inputs, target, weight, mean_weight)
         if not first and (columns := model.outgrown(values[weight > 0])):
             warn(
                 f"These rows outgrow the first training rows in {some(columns)}: they "

@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -163,16 +164,15 @@ class TableClassifier(NetworkClassifier):
         frames = tuple(self._by_feature(moment, table) for moment in moments)
         return frames if return_std else frames[0]
 
-    def _relevance(self, passes: Any, n_rows: int, *, with_std: bool) -> np.ndarray:
-        moments = np.empty((1 + bool(with_std), n_rows, len(self.feature_columns_)))
-        start = 0
-        for values in passes:
+    def _relevance(
+        self, passes: Iterator[np.ndarray], n_rows: int, *, with_std: bool
+    ) -> list[np.ndarray]:
+        def moments(values: np.ndarray) -> dict[str, np.ndarray]:
             draws = self._model.relevance(*self._model.parts(values)).numpy()
-            rows = slice(start, start := start + len(values))
-            moments[0, rows] = draws.mean(axis=0)
-            if with_std:
-                moments[1, rows] = draws.std(axis=0)
-        return moments
+            mean = {"mean": draws.mean(axis=0)}
+            return mean | {"std": draws.std(axis=0)} if with_std else mean
+
+        return list(stack_rows(map(moments, passes), n_rows).values())
 
     def _by_feature(self, matrix: np.ndarray, table: Table) -> pd.DataFrame:
         return pd.DataFrame(matrix, table.index, self.feature_columns_, copy=False)

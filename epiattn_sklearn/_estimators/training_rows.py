@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._networks.fitted import Model
+from .._networks.fitted import ClassifierModel
 from .._training import Rows
 from .parameters import NON_NEGATIVE
 
@@ -38,21 +38,20 @@ def class_weights(
 
 
 def rows_for_all(
-    model: Model,
-    data: Any,
+    model: ClassifierModel,
+    inputs: Mapping[str, np.ndarray],
     target: np.ndarray,
     weight: np.ndarray,
     mean_weight: float = 1.0,
-) -> tuple[Rows, np.ndarray]:
-    """Return `data` as rows that every member weighs alike, and its values."""
+) -> Rows:
+    """Return rows that every member weighs alike."""
     if not weight.any():
         raise ValueError(
             "class_weight gives every one of these rows a weight of zero. Pass rows "
             "of other classes too."
         )
-    values = np.concatenate(list(model.chunks(data)))
     weights = np.repeat(weight[:, None], model.n_members, axis=1)
-    return Rows(model.inputs(values), target, weights, mean_weight), values
+    return Rows(inputs, target, weights, mean_weight)
 
 
 def sample_rows(

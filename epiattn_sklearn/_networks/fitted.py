@@ -19,8 +19,6 @@ class Model(ABC):
     """
 
     network: Network
-    #: Whether probabilities are averaged over members and draws, rather than logits.
-    averages_probabilities: bool
 
     @abstractmethod
     def chunks(self, data: Any) -> Iterator[np.ndarray]:
@@ -29,10 +27,6 @@ class Model(ABC):
     @abstractmethod
     def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return the network's arguments, rows first."""
-
-    @abstractmethod
-    def novel(self, values: np.ndarray) -> np.ndarray:
-        """Flag the rows that are unlike any training row."""
 
     @abstractmethod
     def to_state(self) -> dict[str, Any]:
@@ -48,15 +42,18 @@ class Model(ABC):
     def pass_rows(self) -> int:
         """How many rows one pass takes, to stay within the processor's cache."""
 
-    @property
-    def n_members(self) -> int:
-        """The size of a classifier's ensemble."""
-        return len(self.network.get_parameter("intercept"))
-
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Yield `values` in pieces small enough for one pass."""
         size = self.pass_rows
         return (values[start : start + size] for start in range(0, len(values), size))
+
+    def encode(self, data: Any) -> np.ndarray:
+        """Return the values of all the rows of `data`."""
+        return stack_array(self.chunks(data), data.n_rows)
+
+    def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `inputs` for any number of rows, to train or validate on."""
+        return self.inputs(values)
 
     def tensors(self, values: np.ndarray) -> dict[str, Tensor]:
         """Return `inputs` as tensors."""
@@ -65,13 +62,6 @@ class Model(ABC):
     def logits(self, values: np.ndarray) -> Tensor:
         """Return (draws times members, outputs, rows) for one pass."""
         return self.network(**self.tensors(values)).logits.flatten(0, 1)
-
-    def log_probability(self, logits: Tensor) -> np.ndarray:
-        """Combine members and draws into log probabilities, (rows, classes)."""
-        if self.averages_probabilities:
-            total = log_probabilities(logits).logsumexp(dim=0)
-            return total.log_softmax(dim=0).T.numpy()
-        return log_probabilities(logits.mean(dim=0)).T.numpy()
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return the network's state. Training is in float32, so that loses nothing."""
@@ -85,6 +75,29 @@ class Model(ABC):
         self.network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
         self.network.freeze()
         return self
+
+
+class ClassifierModel(Model):
+    """A model whose logits come from an ensemble, and are for classes."""
+
+    #: Whether probabilities are averaged over members and draws, rather than logits.
+    averages_probabilities: bool
+
+    @abstractmethod
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Flag the rows that are unlike any training row."""
+
+    @property
+    def n_members(self) -> int:
+        """The size of the ensemble."""
+        return len(self.network.get_parameter("intercept"))
+
+    def log_probability(self, logits: Tensor) -> np.ndarray:
+        """Combine members and draws into log probabilities, (rows, classes)."""
+        if self.averages_probabilities:
+            total = log_probabilities(logits).logsumexp(dim=0)
+            return total.log_softmax(dim=0).T.numpy()
+        return log_probabilities(logits.mean(dim=0)).T.numpy()
 
 
 def by_row(tensor: Tensor) -> np.ndarray:
@@ -115,3 +128,8 @@ def stack_rows(
             whole[name][start : start + len(array)] = array
         start += len(array)
     return whole
+
+
+def stack_array(parts: Iterator[np.ndarray], n_rows: int) -> np.ndarray:
+    """Do as `stack_rows` for one array a pass."""
+    return stack_rows(({"": part} for part in parts), n_rows)[""]

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from torch import Generator, Tensor
 
 from .._tables.sequences import Sequences, lengths
-from .fitted import Model, by_row
+from .fitted import ClassifierModel, by_row
 from .retain import Design, Retain
 
 _PASS_ELEMENTS = 2**20
@@ -17,7 +17,7 @@ _KNOTS = 65
 _LONGEST_PERIOD = 128
 
 
-class SequenceModel(Model):
+class SequenceModel(ClassifierModel):
     """The fitted part of the sequence classifier. Values are (rows, steps, variables).
 
     `scales` has a (2, knots) array for each variable: values and their scores. It

@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from .._tables import Schema, Table
-from .fitted import Model, by_row
+from .fitted import ClassifierModel, by_row, stack_array
 from .grid import Grid
 from .recipe import Recipe
 from .table import Noise, Parts, Roles, TableNetwork
@@ -29,7 +29,7 @@ class Terms(NamedTuple):
     probability: np.ndarray
 
 
-class TableModel(Model):
+class TableModel(ClassifierModel):
     """The fitted part of a table classifier."""
 
     network: TableNetwork
@@ -104,11 +104,11 @@ class TableModel(Model):
 
     def output(self, values: np.ndarray, *, noisy: bool = True) -> np.ndarray:
         """Return the sum of intercept and contributions, for any number of rows."""
-        sums = [
+        sums = (
             self.contributions(*self.parts(piece, noisy=noisy)).sum(axis=1)
             for piece in self.split(values)
-        ]
-        return self.intercept + np.concatenate(sums)
+        )
+        return self.intercept + stack_array(sums, len(values))
 
     def permutation_effects(
         self, values: np.ndarray, rng: np.random.Generator

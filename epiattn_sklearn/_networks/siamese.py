@@ -182,10 +182,6 @@ class SiameseModel(Model):
         """Locate each cell on the grid."""
         return dict(zip(("slot", "fraction"), self.grid.locate(values), strict=True))
 
-    def novel(self, values: np.ndarray) -> np.ndarray:
-        """Flag the rows with an unseen level or a value far outside the range."""
-        return np.asarray(self.grid.outside(values).any(axis=1))
-
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Return one pass's embeddings, (rows, components)."""
         return self.logits(values)[0].T.numpy()

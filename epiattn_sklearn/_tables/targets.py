@@ -1,4 +1,4 @@
-"""Class labels and sample weights."""
+"""What comes with each row: its label, weight and group."""
 
 from numbers import Real
 from typing import Any
@@ -73,6 +73,12 @@ def encode_labels(
     return np.array([known[label] for label in _as_list(labels)], np.int64)[codes]
 
 
+def read_labels(y: Any) -> np.ndarray:
+    """Check labels and return them in their natural dtype, of shape (n_rows,)."""
+    labels, codes = _distinct_labels(_vector(y, None, "y"), "y")
+    return labels[codes]
+
+
 def read_weights(
     sample_weight: Any, n_rows: int, argument: str = "sample_weight"
 ) -> np.ndarray:
@@ -110,6 +116,24 @@ def read_weights(
             f"Every weight in {argument} is zero. Give some rows a positive weight."
         )
     return weights
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Return an integer code for each row's group."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups, dtype=object)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"groups must have shape ({n_rows},), one group a row, got {labels.shape}."
+        )
+    codes, _ = pd.factorize(labels.ravel(), sort=True)
+    if (codes < 0).any():
+        raise ValueError(
+            f"groups is missing in {(codes < 0).sum()} rows, first at position "
+            f"{codes.argmin()}. Give each such row a group of its own, or drop it."
+        )
+    return codes
 
 
 def _as_array(values: Any) -> np.ndarray:

@@ -265,3 +265,10 @@ def test_bad_models_and_labels_are_explained():
         model.fit(X, y + 1)
     with pytest.raises(ValueError, match="predict_proba gave NaN"):
         model.fit(X * np.nan, y)
+
+
+def test_labels_of_object_dtype_are_read_as_what_they_hold():
+    X, y = numbered(800)
+    model = SelectiveClassifier(Spy(), random_state=0).fit(X, y.astype(object))
+    assert model.classes_.dtype.kind == "i"
+    assert model.score(X, y.astype(object)) == 1

@@ -207,3 +207,13 @@ def test_min_probability_is_of_the_label_that_a_threshold_gives(table):
     labels = predict_with_abstain(outer, X, min_probability=0.6)
     expected = np.select([yes >= 0.8, yes <= 0.4], ["yes", "no"], "abstain")
     assert labels.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("labels", [(3, 8), (False, True)])
+def test_score_takes_the_labels_that_fit_takes(classifier, table, labels):
+    X, y = table
+    y = pd.Series(np.where(y == "no", *labels), dtype=object)
+    model = classifier(max_iter=2, random_state=0).fit(X, y)
+    right = model.predict(X) == y.to_numpy()
+    assert model.score(X, y) == right.mean()
+    assert model.score(X, y, sample_weight=right) == 1
