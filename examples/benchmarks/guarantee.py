@@ -259,7 +259,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--runs", type=int, default=500, help="calibrations in each population")
-    add("--mapie-runs", type=int, default=200, help="calibrations in each comparison")
+    add("--mapie-runs", type=int, default=200, help="the same, beside MAPIE")
+    add("--table-runs", type=int, default=20, help="the same, on each real table")
     add(
         "--models", nargs="+", default=["self", "hgb"], help="models for Bank Marketing"
     )
@@ -290,11 +291,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     if "mapie" in args.parts:
         if not common.version("mapie"):
             raise SystemExit("The comparison needs MAPIE: pip install mapie.")
-        runs = args.mapie_runs
-        key = [code, runs, common.version("mapie")]
+        runs, key = args.mapie_runs, [code, common.version("mapie")]
         results = {
             name: cache.get(
-                f"mapie {name}", key, partial(compare_in_world, world, runs)
+                f"mapie {name}", [*key, runs], partial(compare_in_world, world, runs)
             )
             for name, world in worlds().items()
             if world.true.shape[1] == 2
@@ -304,10 +304,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             results[case(name, request)] = cache.for_model(
                 f"mapie {name}",
                 MODELS["hgb"](),
-                [*key, request, common.digest(X, y)],
-                partial(compare_on_table, X, y, request, runs),
+                [*key, args.table_runs, request, common.digest(X, y)],
+                partial(compare_on_table, X, y, request, args.table_runs),
             )
-        show(f"Coverage beside MAPIE, mean of {runs} calibrations", "case", results)
+        show("Mean coverage beside MAPIE", "case", results)
     if "bank" in args.parts:
         X, y = common.load_suite(args.data, ["bank"])["bank"]
         results = {

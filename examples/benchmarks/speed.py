@@ -38,14 +38,17 @@ class Bench:
     peers: Mapping[str, Factory]
     table: Table | None
     cache: Cache
+    #: Rounds in which each quick model is fitted in turn; its median time counts.
+    rounds: int = 1
 
     def __post_init__(self) -> None:
         self._fits: dict[str, tuple[BaseEstimator, float]] = {}
+        self._rounds: dict[str, list[float]] = {}
         self._makers = {**self.models, **self.peers}
 
     def fit(self, peer: str = "catboost") -> Iterator[Row]:
         """Seconds to fit on the table's training rows."""
-        times = self._together("fit", [*self.models, "catboost"], self._fit_seconds)
+        times = self._together("fit", [*self.models, "catboost"], self._median_fit)
         targets = {"epi": 0.5, "self": 1.0, "uncertainty": 1.5}
         if peer != "catboost":
             times = times | self._together("fit", [peer], self._fit_seconds)
@@ -163,7 +166,9 @@ class Bench:
     ) -> dict[str, Row]:
         if self.table is None:
             return _missing(names)
-        return self._stored(what, names, [common.digest(*self.table)], probe)
+        return self._stored(
+            what, names, [common.digest(*self.table), self.rounds], probe
+        )
 
     def _against(
         self, peer: str, what: str, times: dict[str, Row], targets: Mapping[str, float]
@@ -199,6 +204,17 @@ class Bench:
 
     def _fit_seconds(self, name: str) -> float:
         return self._fitted(name)[1]
+
+    def _median_fit(self, name: str) -> float:
+        """Fit the quick models in turns, so that a slow spell hits them all alike."""
+        if not self._rounds:
+            names = [*self.models, "catboost"]
+            names = [n for n in names if common.is_installed(self._makers[n]())]
+            self._rounds = {n: [self._fit_seconds(n)] for n in names}
+            train, _ = common.splits(*self.table)[0]
+            for n in names * (self.rounds - 1):
+                self._rounds[n].append(self._timed_fit(n, self.table, train)[1])
+        return float(np.median(self._rounds[name]))
 
     def _test_rows(self) -> pd.DataFrame:
         return self.table[0].iloc[common.splits(*self.table)[0][1]]
@@ -243,6 +259,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--models", nargs="+", choices=OURS, default=list(CLASSES))
     add("--parts", nargs="+", choices=parts, default=parts, help="default: all")
     add("--table", default="bank", help="a table with two classes (default: bank)")
+    add("--rounds", type=int, default=3, help="timed fits beside CatBoost (default: 3)")
     args = parser.parse_args(argv)
     cache = common.start(args)
     needs_table = set(args.parts) - {"small_fit", "growth", "memory"}
@@ -252,7 +269,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"--table needs two classes; {args.table} has {table[1].max() + 1}"
         )
     models = common.pick(OURS, args.models)
-    bench = Bench(models, PEERS | {"lightgbm": LightGBM}, table, cache)
+    bench = Bench(models, PEERS | {"lightgbm": LightGBM}, table, cache, args.rounds)
     if rows := [row for part in args.parts for row in getattr(bench, part)()]:
         title = f"Time and memory (on {args.table} where no data are named)"
         common.print_table(title, pd.DataFrame(rows).set_index("what"), ".4g")

@@ -39,17 +39,6 @@ def add_gaps(X: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
 CORRUPTIONS = {"noise": add_noise, "gaps": add_gaps}
 
 
-def calibration_floor(proba: np.ndarray, draws: int = 50) -> float:
-    """Return the mean calibration error when labels are drawn from `proba` itself."""
-    rng, labels = np.random.default_rng(0), np.arange(proba.shape[1])
-    below = proba[:, :-1].cumsum(axis=1)
-    redrawn = ((rng.random((len(proba), 1)) > below).sum(axis=1) for _ in range(draws))
-    errors = [
-        metrics.expected_calibration_error(y, proba, labels=labels) for y in redrawn
-    ]
-    return float(np.mean(errors))
-
-
 def evaluate(model: Any, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
     proba = model.predict_proba(X)
     confidence = {"probability": proba.max(axis=1)}
@@ -59,7 +48,6 @@ def evaluate(model: Any, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
     predicted = proba.argmax(axis=1)
     result = common.scores(y, proba)
     result["ece"] = metrics.expected_calibration_error(y, proba, labels=model.classes_)
-    result["floor"] = calibration_floor(proba)
     for name, values in confidence.items():
         result[name] = metrics.area_under_risk_coverage(y, predicted, values)
     # The paper asks what the withheld rows would have been; here, the least sure 30%.
@@ -124,12 +112,6 @@ def report(results: pd.DataFrame) -> None:
                 ["false positive", "false negative", "true positive"], axis=1
             ),
         )
-    large = clean[clean["rows"] > common.SMALL_TABLE]
-    for model in large.index.unique("model").intersection(["ua", "self"]):
-        table = large.loc[model, ["ece", "floor"]]
-        table["excess"] = table["ece"] - table["floor"]
-        table["within .01"] = table["excess"] <= 0.01
-        common.print_table(f"ECE of {model} and of perfect calibration", table, ".4f")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -150,7 +132,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                     key,
                     partial(measure, make(), X, y, split),
                 )
-                line = {"model": name, "table": table, "rows": len(y)}
+                line = {"model": name, "table": table}
                 lines += [
                     line | scores | {"condition": condition}
                     for condition, scores in (results or {}).items()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from examples.benchmarks import common, guarantee, uncertainty
+from examples.benchmarks import calibration, common, guarantee
 from examples.benchmarks.models import MODELS
 
 
@@ -15,5 +15,7 @@ def test_two_percent_holds_on_bank_marketing_until_it_drifts(data_dir):
 
 
 def test_the_calibration_floor_is_the_mean_absolute_sampling_error():
-    floor = uncertainty.calibration_floor(np.tile([0.75, 0.25], (400, 1)), draws=200)
-    assert floor == pytest.approx(np.sqrt(2 / np.pi * 0.75 * 0.25 / 400), rel=0.15)
+    found = calibration.judge(np.arange(400) % 2, np.tile([0.75, 0.25], (400, 1)))
+    floor = np.sqrt(2 / np.pi * 0.75 * 0.25 / 400)
+    assert found["floor"] == pytest.approx(floor, rel=0.15)
+    assert found["excess"] == pytest.approx(0.25 - floor, abs=0.003)

@@ -35,6 +35,34 @@ class CtrlC(Callback):
             signal.raise_signal(signal.SIGINT)
 
 
+class Steps(Callback):
+    def on_train_end(self, net, **kwargs):
+        self.sizes = net.history[0, "batches", :, "train_batch_size"]
+        self.rate = net.optimizer_.param_groups[-1]["lr"]
+
+
+@pytest.mark.parametrize(
+    ("classifier", "shape"), [(Epi, (20_000, 3)), (SelfEpi, (400, 30))]
+)
+def test_enlarged_batches_take_longer_steps_unless_a_size_is_given(classifier, shape):
+    X = np.random.default_rng(0).normal(size=shape)
+    model = classifier(max_iter=1, learning_rate=0.01, random_state=0)
+    if classifier is Epi:
+        model.set_params(context_columns=0)
+    auto, given = Steps(), Steps()
+    model.set_params(callbacks=[auto]).fit(X, X[:, 1] > 0)
+    model.set_params(callbacks=[given], batch_size=128).fit(X, X[:, 1] > 0)
+    assert 0.01 < auto.rate < 0.016
+    assert max(auto.sizes) > max(given.sizes) == 128
+    assert given.rate == 0.01
+
+
+def test_a_given_patience_is_kept_on_a_small_wide_table():
+    rng = np.random.default_rng(0)
+    model = SelfEpi(n_iter_no_change=15, random_state=0)
+    assert model.fit(rng.normal(size=(60, 10)), np.arange(60) % 2).n_iter_ > 15
+
+
 def test_integer_weights_equal_repeated_rows_on_full_batches(table):
     X, y = table
     weight = np.random.default_rng(0).integers(0, 4, len(y))
