@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,8 @@ PARTS: dict[str, dict[str, Any]] = {
 
 
 class Ablated(SelfEpiAttentionClassifier):
-    def __init__(self, *, without: str = "nothing") -> None:
-        super().__init__(random_state=0, store_relevance=False)
+    def __init__(self, *, without: str = "nothing", random_state: int = 0) -> None:
+        super().__init__(random_state=random_state, store_relevance=False)
         self.without = without
 
     def _changed(self, settings: Any) -> Any:
@@ -46,17 +47,23 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--tables", nargs="+", help="default: all")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seeds", type=int, default=1, help="fits to average")
     args = parser.parse_args(argv)
     cache = common.start(args)
     parts = dict.fromkeys(["nothing", *args.parts])
-    models = {part: lambda part=part: Ablated(without=part) for part in parts}
     tables = common.load_suite(args.data, args.tables)
 
+    def models(seed: int) -> dict[str, common.Factory]:
+        return {p: partial(Ablated, without=p, random_state=seed) for p in parts}
+
     # Validation rows, since these figures decide which parts stay.
-    loss = suite.evaluate(models, tables, "validation", cache)["log_loss"]
+    loss = sum(
+        suite.evaluate(models(seed), tables, "validation", cache)["log_loss"]
+        for seed in range(args.seeds)
+    )
     ratios = pd.DataFrame({part: loss[part] / loss["nothing"] for part in parts}).T
     ratios["geometric mean"] = np.exp(np.log(ratios).mean(axis=1, skipna=False))
-    switch = synthetic.evaluate(models, ["syn6"], seed=1, cache=cache)
+    switch = synthetic.evaluate(models(0), ["syn6"], seed=1, cache=cache)
     for field in ("precision", "idle gates"):
         ratios[f"Syn6 {field}"] = switch[field].droplevel(1)
     ratios.index.name = "without"
