@@ -32,6 +32,8 @@ class Schedule:
     patience: int | None = None
     #: A smaller fall in the loss is no improvement.
     tolerance: float = 2e-4
+    #: Multiplies the learning rate, which errors quote as the user gave it.
+    step_scale: float = 1.0
     #: Steps that the running average of the weights spans. 1 is no averaging.
     average_steps: float = 1.0
     #: Steps over which the network's penalty grows to its full size.
@@ -47,7 +49,7 @@ class Schedule:
         return replace(
             self,
             batch_size=batch_size,
-            learning_rate=self.learning_rate * growth**0.5,
+            step_scale=growth**0.5,
             average_steps=max(1.0, self.average_steps / growth),
         )
 
@@ -183,8 +185,9 @@ class _Net(NeuralNet):
         self.interrupted = False
 
     def initialize_optimizer(self, triggered_directly: None = None) -> "_Net":
+        rate = self.lr * self.schedule.step_scale
         self.optimizer_ = torch.optim.Adam(
-            self.module_.live.parameter_groups(self.lr, self.schedule.n_rows),
+            self.module_.live.parameter_groups(rate, self.schedule.n_rows),
             betas=(0.9, 0.99),
             fused=not self.device.startswith("mps"),
         )
