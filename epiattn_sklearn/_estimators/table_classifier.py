@@ -88,22 +88,25 @@ class TableClassifier(NetworkClassifier):
         return schedule
 
     def _fit_schedule(self, n_rows: int, model: Any) -> Schedule:
-        """Take fewer and larger steps where a step's fixed cost would dominate."""
+        """Fit the batches and the stopping rule to the shape of the table."""
         schedule, roles = self._schedule(n_rows), model.roles
         if self.architecture == "paper":
             return schedule
-        batch_size = schedule.batch_size
-        if not roles.features_steer:
-            # Rows are cheap here, and 30 steps an epoch are enough.
-            batch_size = min(n_rows // 30, 2 * batch_size, MAX_BATCH_ROWS)
-        elif is_scant(n_rows, len(roles.directions), roles.features_steer):
-            batch_size = 224
-            if self.early_stopping and self.n_iter_no_change == "auto":
-                # So near a ridge regression, there are no late gains to wait for.
+        scant = is_scant(n_rows, len(roles.directions), roles.features_steer)
+        if self.early_stopping and self.n_iter_no_change == "auto":
+            # With many useless columns, the loss stalls until their gates close.
+            schedule = replace(schedule, grace_steps=30)
+            if scant:
                 schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
         if self.batch_size != "auto":
             return schedule
-        return schedule.with_batches_of(batch_size)
+        # In these two cases, each step's fixed cost would take most of the time.
+        if scant:
+            return schedule.with_batches_of(224)
+        if not roles.features_steer:
+            most = min(2 * schedule.batch_size, MAX_BATCH_ROWS)
+            return schedule.with_batches_of(min(n_rows // 30, most))
+        return schedule
 
     def _start(
         self, data: Table, weight: np.ndarray, n_outputs: int, generator: Generator

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from skorch import NeuralNet
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, EarlyStopping
 from tqdm.auto import tqdm
 
 
@@ -21,6 +21,16 @@ class DivergenceCheck(Callback):
             raise diverged(
                 f"the loss is {loss:.3g} in epoch {len(net.history)}", net.lr
             )
+
+
+class Stop(EarlyStopping):
+    """Early stopping whose patience starts to run only after a number of steps."""
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        """Note an improvement, or count the lack of one."""
+        if net.module_.n_steps <= net.schedule.grace_steps:
+            self.misses_ = -1
+        super().on_epoch_end(net, **kwargs)
 
 
 class ProgressBar(Callback):

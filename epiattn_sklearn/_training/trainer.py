@@ -13,7 +13,7 @@ from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from .batches import Batches, Rows, whole_blocks
-from .callbacks import DivergenceCheck, ProgressBar, diverged
+from .callbacks import DivergenceCheck, ProgressBar, Stop, diverged
 from .network import Network, Output
 
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -30,6 +30,8 @@ class Schedule:
     n_rows: int
     #: Epochs without improvement before stopping. None never stops early.
     patience: int | None = None
+    #: Steps before the patience starts to run.
+    grace_steps: int = 0
     #: A smaller fall in the loss is no improvement.
     tolerance: float = 2e-4
     #: Multiplies the learning rate, which errors quote as the user gave it.
@@ -78,7 +80,7 @@ def train(
     if schedule.verbose:
         callbacks.append(("epoch_bar", ProgressBar()))
     if schedule.patience is not None:
-        stop = EarlyStopping(
+        stop = Stop(
             "train_loss" if validation is None else "valid_loss",
             patience=schedule.patience,
             threshold=schedule.tolerance,

@@ -12,9 +12,14 @@ import pytest
 import sklearn
 import torch
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    TimeSeriesSplit,
+    train_test_split,
+)
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
@@ -57,10 +62,18 @@ def test_enlarged_batches_take_longer_steps_unless_a_size_is_given(classifier, s
     assert given.rate == 0.01
 
 
+def test_an_early_stall_among_many_useless_columns_does_not_end_training():
+    X, y = make_classification(400, 100, n_informative=5, class_sep=2, random_state=3)
+    X, X_test, y, y_test = train_test_split(
+        X, y, train_size=200, stratify=y, random_state=0
+    )
+    assert SelfEpi(random_state=0).fit(X, y).score(X_test, y_test) > 0.8
+
+
 def test_a_given_patience_is_kept_on_a_small_wide_table():
     rng = np.random.default_rng(0)
-    model = SelfEpi(n_iter_no_change=15, random_state=0)
-    assert model.fit(rng.normal(size=(60, 10)), np.arange(60) % 2).n_iter_ > 15
+    model = SelfEpi(n_iter_no_change=50, random_state=0)
+    assert model.fit(rng.normal(size=(60, 10)), np.arange(60) % 2).n_iter_ > 50
 
 
 def test_integer_weights_equal_repeated_rows_on_full_batches(table):
