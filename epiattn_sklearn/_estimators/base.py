@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, ClassifierMixin
 from torch import Generator
 
 from .._networks.fitted import Model
-from .._tables import read_labels
+from .._tables import read_labels, read_weights
 from .._training import Schedule, resolve_device, whole_blocks
 from .parameters import RULES, Rule, check_parameters
 from .state import stamp, upgrade
@@ -109,9 +110,19 @@ class NetworkEstimator(BaseEstimator):
 
 
 class LabelScoreMixin(ClassifierMixin):
-    """Lets `score` take any labels that `fit` takes."""
+    """Lets `score` take the labels and weights that `fit` takes.
+
+    scikit-learn's metrics refuse dates, and numbers of object dtype.
+    """
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows that `predict` gets right, by their weights."""
-        # scikit-learn's metrics refuse numbers and booleans of object dtype.
-        return float(super().score(X, read_labels(y), sample_weight))
+        predicted = self.predict(X)
+        labels = read_labels(y, len(predicted))
+        weights = read_weights(sample_weight, len(predicted))
+        if is_numeric_dtype(labels) != is_numeric_dtype(read_labels(predicted[:1])):
+            raise ValueError(
+                f"y holds labels such as {labels[0]!r}, but the classes are "
+                f"{self.classes_!r}. Pass labels of the type given to fit."
+            )
+        return float(np.average(predicted == labels, weights=weights / weights.max()))

@@ -274,7 +274,9 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator, ABC):
             Rows like those given to `fit`.
         coverage : float, optional
             About this share of rows is answered, 0.9 if no rule is given. The
-            threshold comes from the training rows, never from `X`.
+            threshold comes from the training rows, never from `X`. A model is
+            surer of those, so after a small, wide table far fewer new rows may be
+            answered.
         min_probability : float, optional
             Answer where the predicted class is at least this probable.
         max_uncertainty : float, optional

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pandas.api.types import infer_dtype
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -155,15 +156,19 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
                 f"estimator must have predict_proba, and {self.estimator!r} has none. "
                 "Wrap it in CalibratedClassifierCV."
             )
-        X, y, groups = indexable(X, y, groups)
         labels = read_labels(y)
         if not len(labels):
             raise ValueError("Found 0 sample(s); fit needs rows to calibrate on.")
+        X, labels = indexable(X, labels)
         weights = read_weights(sample_weight, len(labels))
         units = read_groups(groups, len(labels))
         if units is None:
             units = np.arange(len(labels))
+        elif not _splitters_can_read(groups):
+            groups = units
         frozen = isinstance(self.estimator, FrozenEstimator)
+        if frozen:
+            check_is_fitted(self.estimator)
         classes = np.asarray(self.estimator.classes_) if frozen else np.unique(labels)
         bounds = (self.max_error, self.max_miss, self.confidence_level)
         read_request(*bounds, classes)  # Fail before the slow part.
@@ -175,7 +180,7 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
 
         kept = np.flatnonzero(weights)
         if frozen:
-            _check_nothing_to_train(weights[kept], fit_params)
+            _check_nothing_to_train(weights[kept], self.cv, fit_params)
             model, calibration = self.estimator, kept
         else:
             params, split_params = self._route(
@@ -344,12 +349,20 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
 __test__ = {"SelectiveClassifier": SelectiveClassifier}
 
 
-def _check_nothing_to_train(weights: np.ndarray, fit_params: dict[str, Any]) -> None:
+def _splitters_can_read(groups: Any) -> bool:
+    """Tell whether `groups` is one vector of labels that can be sorted."""
+    return np.ndim(groups) == 1 and not infer_dtype(list(groups)).startswith("mixed")
+
+
+def _check_nothing_to_train(
+    weights: np.ndarray, cv: Any, fit_params: dict[str, Any]
+) -> None:
     unused = list(fit_params) + ["sample_weight"] * bool(np.ptp(weights))
+    unused += ["cv"] * (cv is not None)
     if unused:
         warnings.warn(
-            f"{unused} cannot affect a FrozenEstimator, which is not trained, and the "
-            "bounds count every calibration row once.",
+            f"{unused} cannot affect a FrozenEstimator, which is not trained: every "
+            "row given calibrates, and counts once. Pass only the rows that should.",
             UserWarning,
             stacklevel=3,
         )

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-from .._tables import Table, encode_labels, learn_classes, read_weights
+from .._tables import Table, encode_labels, learn_classes, read_labels, read_weights
 from .._tables.messages import some, warn
 from .._training import train
 from .roles import read_directions
@@ -64,12 +63,13 @@ class StreamingClassifier(TableClassifier):
         return self
 
     def _first_labels(self, y: Any, n_rows: int, classes: Any) -> np.ndarray:
-        if classes is None and y is not None and len(pd.unique(np.ravel(y))) == 1:
+        labels = read_labels(y, n_rows)
+        if classes is None and (labels == labels[0]).all():
             raise ValueError(
                 "y has one class. Pass all the classes in the first call, as in "
                 "partial_fit(X, y, classes=[0, 1])."
             )
-        self.classes_, target = learn_classes(y, n_rows, classes)
+        self.classes_, target = learn_classes(labels, n_rows, classes)
         return target
 
     def _check_unchanged(self, table: Table, classes: Any) -> None:

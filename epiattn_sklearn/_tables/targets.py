@@ -73,10 +73,11 @@ def encode_labels(
     return np.array([known[label] for label in _as_list(labels)], np.int64)[codes]
 
 
-def read_labels(y: Any) -> np.ndarray:
+def read_labels(y: Any, n_rows: int | None = None) -> np.ndarray:
     """Check labels and return them in their natural dtype, of shape (n_rows,)."""
-    labels, codes = _distinct_labels(_vector(y, None, "y"), "y")
-    return labels[codes]
+    labels, codes = _distinct_labels(_vector(y, n_rows, "y"), "y")
+    classes, ranks = _sort(labels, "y")
+    return classes[ranks[codes]]
 
 
 def read_weights(
@@ -228,6 +229,11 @@ def _sorted_classes(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarra
             f"{argument} has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. "
             "Group the rare ones or, if it is a quantity, use a regressor."
         )
+    classes, ranks = _sort(labels, argument)
+    return classes, ranks[codes]
+
+
+def _sort(labels: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarray]:
     try:
         classes, ranks = np.unique(labels, return_inverse=True)
     except TypeError:
@@ -237,4 +243,4 @@ def _sorted_classes(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarra
             f"as {some([*examples.values()])}. Convert them to one type, for example "
             "with astype(str)."
         ) from None
-    return classes, ranks.astype(np.int64)[codes]
+    return classes, ranks.astype(np.int64)

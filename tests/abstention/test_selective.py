@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
@@ -272,3 +273,32 @@ def test_labels_of_object_dtype_are_read_as_what_they_hold():
     model = SelectiveClassifier(Spy(), random_state=0).fit(X, y.astype(object))
     assert model.classes_.dtype.kind == "i"
     assert model.score(X, y.astype(object)) == 1
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [pd.DataFrame, lambda groups: [g if g % 2 else f"p{g}" for g in groups.tolist()]],
+)
+def test_a_splitter_gets_groups_that_it_can_read(dress):
+    X, y = numbered(800)
+    groups = np.arange(800) // 2
+    model = SelectiveClassifier(Spy(), cv=GroupKFold(2))
+    spy = model.fit(X, y, groups=dress(groups)).estimator_
+    assert not set(groups[spy.asked_.astype(int)]) & set(groups[spy.trained_])
+
+
+def test_a_splitter_round_a_frozen_model_is_not_ignored_silently():
+    X, y = numbered(200)
+    model = SelectiveClassifier(FrozenEstimator(Spy().fit(X, y)), cv=TimeSeriesSplit())
+    with pytest.warns(UserWarning, match="cv.* cannot affect"):
+        assert model.fit(X, y).n_calibration_ == 200
+
+
+def test_bad_labels_and_groups_and_an_unfitted_frozen_model_are_explained():
+    X, y = numbered(100)
+    with pytest.raises(ValueError, match="cannot be sorted"):
+        SelectiveClassifier(Spy()).fit(X, ["a", 1] * 50)
+    with pytest.raises(ValueError, match="one group a row"):
+        SelectiveClassifier(Spy()).fit(X, y, groups="patient")
+    with pytest.raises(NotFittedError):
+        SelectiveClassifier(FrozenEstimator(Spy())).fit(X, y)

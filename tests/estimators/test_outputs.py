@@ -209,11 +209,30 @@ def test_min_probability_is_of_the_label_that_a_threshold_gives(table):
     assert labels.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("labels", [(3, 8), (False, True)])
-def test_score_takes_the_labels_that_fit_takes(classifier, table, labels):
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([3, 8], dtype=object),
+        np.array([False, True], dtype=object),
+        np.array(["a", "b"], dtype="T"),
+        np.array([b"a", b"b"]),
+        pd.date_range("2020", periods=2).date,
+        pd.date_range("2020", periods=2, tz="UTC"),
+    ],
+)
+def test_score_takes_the_labels_that_fit_takes(table, labels):
     X, y = table
-    y = pd.Series(np.where(y == "no", *labels), dtype=object)
-    model = classifier(max_iter=2, random_state=0).fit(X, y)
-    right = model.predict(X) == y.to_numpy()
-    assert model.score(X, y) == right.mean()
-    assert model.score(X, y, sample_weight=right) == 1
+    codes = (y == "yes").astype(int)
+    model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, labels[codes])
+    right = model.predict_proba(X).argmax(axis=1) == codes
+    assert model.score(X, labels[codes]) == pytest.approx(right.mean())
+    assert model.score(X, labels[codes], sample_weight=right) == 1
+
+
+def test_score_refuses_labels_of_another_type_and_negative_weights(table):
+    X, y = table
+    model = SelfEpiAttentionClassifier(max_iter=1, random_state=0).fit(X, y)
+    with pytest.raises(ValueError, match="type given to fit"):
+        model.score(X, y == "yes")
+    with pytest.raises(ValueError, match="negative"):
+        model.score(X, y, sample_weight=np.where(y == "yes", 1, -1))
