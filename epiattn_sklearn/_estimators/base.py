@@ -16,9 +16,6 @@ from .._training import Schedule, resolve_device, whole_blocks
 from .parameters import RULES, Rule, check_parameters
 from .state import stamp, upgrade
 
-#: The largest batch that "auto" chooses.
-MAX_BATCH_ROWS = 2048
-
 
 class NetworkEstimator(BaseEstimator):
     """Checks arguments, owns the randomness, and keeps its state as arrays."""
@@ -91,7 +88,7 @@ class NetworkEstimator(BaseEstimator):
         """Return how to train on `n_rows`, with each "auto" settled."""
         batch_size = self.batch_size
         if isinstance(batch_size, str):
-            batch_size = whole_blocks(np.clip(3 * n_rows**0.5, 96, MAX_BATCH_ROWS))
+            batch_size = whole_blocks(np.clip(3 * n_rows**0.5, 96, 2048))
         patience = self.n_iter_no_change
         if isinstance(patience, str):
             # An epoch of a small table is only a few steps.

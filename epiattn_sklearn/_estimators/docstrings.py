@@ -35,11 +35,11 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02
-        Adam's step size. Where "auto" enlarges the batches,
-        it is raised up to 1.6 times.
+        Adam's step size. Where "auto" enlarges the batches, it is raised up to 1.6
+        times.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the root of the number of rows,
-        and is enlarged where steps would be too small to be efficient.
+        and is enlarged for a wide table of under 500 rows.
     max_iter : int, default=200
         The most epochs.
     early_stopping : bool, default=True

@@ -18,7 +18,6 @@ from .._networks.recipe import PAPER, Recipe, is_scant, tuned
 from .._networks.table import Roles
 from .._tables import Schema, Table, read_table
 from .._training import Schedule
-from .base import MAX_BATCH_ROWS
 from .network_classifier import NetworkClassifier
 from .roles import assign_roles
 
@@ -98,14 +97,12 @@ class TableClassifier(NetworkClassifier):
             schedule = replace(schedule, grace_steps=30)
             if scant:
                 schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
-        if self.batch_size != "auto":
-            return schedule
-        # In these two cases, each step's fixed cost would take most of the time.
-        if scant:
+            elif not roles.features_steer and n_rows >= 50 * schedule.batch_size:
+                # Later epochs only move effects among columns that say the same.
+                schedule = replace(schedule, patience=2, tolerance=5e-4)
+        if scant and self.batch_size == "auto":
+            # Each step's fixed cost would take most of the time.
             return schedule.with_batches_of(224)
-        if not roles.features_steer:
-            most = min(2 * schedule.batch_size, MAX_BATCH_ROWS)
-            return schedule.with_batches_of(min(n_rows // 30, most))
         return schedule
 
     def _start(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,8 @@ SEED_FIELDS = [
     "gate sd between rows",
     "share of variance between rows",
 ]
+PAIR_FIELDS = ["pooled r, seeds 0 and 1", "pooled r, least"]
+N_SEEDS = 5
 # A gate whose standard deviation over rows is below this counts as constant.
 CONSTANT_GATE = 1e-6
 
@@ -120,16 +123,21 @@ def _score_seeds(make: Factory, table: Table) -> dict[str, float]:
     train, test = common.splits(X, y)[0]
     fits = (
         make().set_params(random_state=seed).fit(X.iloc[train], y[train])
-        for seed in (0, 1)
+        for seed in range(N_SEEDS)
     )
-    return agreement(*(model.feature_relevance(X.iloc[test]) for model in fits))
+    relevance = [model.feature_relevance(X.iloc[test]) for model in fits]
+    pairs = pd.DataFrame(agreement(*pair) for pair in combinations(relevance, 2))
+    pooled = pairs["pooled r"]
+    return dict(pairs.mean()) | dict(
+        zip(PAIR_FIELDS, [pooled[0], pooled.min()], strict=True)
+    )
 
 
 def two_seeds(
     models: Mapping[str, Factory], table: Table, cache: Cache | None = None
 ) -> pd.DataFrame:
-    """Fit each model with two seeds; return their `agreement` on the test rows."""
-    cache, key = cache or Cache(), [common.digest(*table)]
+    """Return the mean `agreement` on the test rows, over all pairs of some seeds."""
+    cache, key = cache or Cache(), [common.digest(*table), N_SEEDS]
     rows = [
         cache.for_model(
             f"seeds {name}", make(), key, functools.partial(_score_seeds, make, table)
@@ -137,7 +145,7 @@ def two_seeds(
         or {}
         for name, make in models.items()
     ]
-    return pd.DataFrame(rows, pd.Index(models, name="model"), SEED_FIELDS)
+    return pd.DataFrame(rows, pd.Index(models, name="model"), SEED_FIELDS + PAIR_FIELDS)
 
 
 def report(results: pd.DataFrame) -> None:

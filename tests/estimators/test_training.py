@@ -46,14 +46,9 @@ class Steps(Callback):
         self.rate = net.optimizer_.param_groups[-1]["lr"]
 
 
-@pytest.mark.parametrize(
-    ("classifier", "shape"), [(Epi, (20_000, 3)), (SelfEpi, (400, 30))]
-)
-def test_enlarged_batches_take_longer_steps_unless_a_size_is_given(classifier, shape):
-    X = np.random.default_rng(0).normal(size=shape)
-    model = classifier(max_iter=1, learning_rate=0.01, random_state=0)
-    if classifier is Epi:
-        model.set_params(context_columns=0)
+def test_enlarged_batches_take_longer_steps_unless_a_size_is_given():
+    X = np.random.default_rng(0).normal(size=(400, 30))
+    model = SelfEpi(max_iter=1, learning_rate=0.01, random_state=0)
     auto, given = Steps(), Steps()
     model.set_params(callbacks=[auto]).fit(X, X[:, 1] > 0)
     model.set_params(callbacks=[given], batch_size=128).fit(X, X[:, 1] > 0)
