@@ -98,7 +98,7 @@ class TableClassifier(NetworkClassifier):
             if scant:
                 schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
             elif not roles.features_steer and n_rows >= 50 * schedule.batch_size:
-                # Later epochs only move effects among columns that say the same.
+                # After such long epochs, waiting longer did not lower the loss.
                 schedule = replace(schedule, patience=2, tolerance=5e-4)
         if scant and self.batch_size == "auto":
             # Each step's fixed cost would take most of the time.
