@@ -15,7 +15,14 @@ from .._networks.fitted import ClassifierModel, stack_array, stack_rows
 from .._rules.labels import withhold
 from .._rules.uncertainty import CRITERIA, doubt_limit, measure_doubt
 from .._tables import encode_labels, learn_classes, read_groups, read_weights
-from .._training import Rows, Schedule, log_probabilities, train, validation_masks
+from .._training import (
+    OwnRows,
+    Rows,
+    Schedule,
+    log_probabilities,
+    train,
+    validation_masks,
+)
 from .base import LabelScoreMixin, NetworkEstimator
 from .training_rows import class_weights, rows_for_all, sample_rows
 
@@ -134,7 +141,8 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator, ABC):
                     rng=rng,
                 )
                 if validates is not None:
-                    validation = Rows(inputs, target, validates * weight[:, None])
+                    kind = OwnRows if model.network.takes_own_rows else Rows
+                    validation = kind(inputs, target, validates * weight[:, None])
 
             rows = Rows(inputs, target, trains * weight[:, None])
             schedule = self._fit_schedule(len(rows), model)

@@ -160,14 +160,22 @@ class Curves(nn.Module):
 def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
     """Read (channels, slots) at (rows, columns), into (channels, columns, rows).
 
+    Cells of shape (rows, members, columns) give each member its share of the channels.
     Levels lie exactly on their slots, and need no `fraction`.
     """
-    index = slot.T.reshape(1, -1).long().expand(len(table), -1)
-    cells = table.gather(1, index)
+    shape = (len(table), slot.shape[-1], len(slot))
+    n_readers = slot.shape[1] if slot.ndim == 3 else 1
+
+    def flat(cells: Tensor) -> Tensor:
+        return cells.movedim(0, -1).reshape(n_readers, 1, shape[1] * shape[2])
+
+    table = table.unflatten(0, (n_readers, -1))
+    index = flat(slot).long().expand(-1, table.shape[1], -1)
+    cells = table.gather(2, index)
     if fraction is not None:
-        rise = table.diff(dim=1, append=table[:, -1:])
-        cells = torch.addcmul(cells, rise.gather(1, index), fraction.T.reshape(1, -1))
-    return cells.view(len(table), slot.shape[1], len(slot))
+        rise = table.roll(-1, dims=2) - table
+        cells = torch.addcmul(cells, rise.gather(2, index), flat(fraction))
+    return cells.view(shape)
 
 
 def _standardised(

@@ -75,6 +75,8 @@ class Parts(NamedTuple):
 class TableNetwork(Network):
     """Gated curves, one or a few a feature, summed."""
 
+    takes_own_rows = True
+
     direction: Tensor | None
     free: Tensor
     masks: Tensor | None
@@ -174,8 +176,9 @@ class TableNetwork(Network):
         parts = self.parts(slot, fraction, noise)
         gates = self.attention.attend(parts.queries, parts.keys, noise.gates)
         # Charging for open gates alone would let the values grow to make up for it.
-        cost = gates.mean(dim=(0, 4)) + _SCALE_COST * parts.scales
-        penalty = self.recipe.sparsity / self.recipe.n_members * cost.sum()
+        opening = gates.sum() / (len(gates) * len(slot))
+        cost = opening + _SCALE_COST * parts.scales.sum()
+        penalty = self.recipe.sparsity / self.recipe.n_members * cost
         return Output(self.logits(parts, gates, noise), penalty)
 
     def logits(self, parts: Parts, gates: Tensor, noise: Noise) -> Tensor:
@@ -194,8 +197,8 @@ class TableNetwork(Network):
         def read(table: Tensor, columns: Sequence[int], *shape: int) -> Tensor:
             """Return (members, columns, *shape, rows)."""
             curved = not self.numeric.isdisjoint(columns)
-            part = _take(fraction, columns, dim=1) if curved else None
-            cells = look_up(table, _take(slot, columns, dim=1), part)
+            part = _take(fraction, columns, dim=-1) if curved else None
+            cells = look_up(table, _take(slot, columns, dim=-1), part)
             return cells.unflatten(0, (members, *shape)).movedim(-2, 1)
 
         own = read(tables.embeddings, roles.features, -1).contiguous()

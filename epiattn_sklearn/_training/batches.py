@@ -64,6 +64,30 @@ class Rows(Dataset[Batch]):
         return inputs, self.target[rows]
 
 
+class OwnRows(Rows):
+    """The same, but each member is served only the rows that it weighs.
+
+    Inputs and targets gain an axis of members after that of the rows.
+    """
+
+    def __init__(
+        self, inputs: Mapping[str, np.ndarray], target: np.ndarray, weight: np.ndarray
+    ) -> None:
+        super().__init__(inputs, target, weight)
+        own = [np.flatnonzero(column) for column in weight.T]
+        counts = np.array([len(rows) for rows in own])
+        # A member with fewer rows repeats some, at a weight of zero.
+        positions = np.stack([np.resize(rows, counts.max()) for rows in own], axis=1)
+        is_first = np.arange(len(positions))[:, None] < counts
+        scale = _tensor(is_first * (len(positions) / len(self.positions)))
+        self.positions = torch.from_numpy(positions)
+        self.weight = self.inputs.pop("weight").gather(0, self.positions) * scale
+
+    def __getitem__(self, index: Any) -> Batch:
+        inputs, target = super().__getitem__(index)
+        return {**inputs, "weight": self.weight[index]}, target
+
+
 class Batches:
     """Batches of near-equal size, in a new order each epoch if given a generator."""
 

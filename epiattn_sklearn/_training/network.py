@@ -29,6 +29,8 @@ class Network(nn.Module):
     #: loss. The ensemble outvotes a member's few confident errors, so they should not
     #: end training.
     forgiveness = 0.0
+    #: Whether ``forward`` also takes other rows for each member, as `OwnRows` serves.
+    takes_own_rows = False
 
     def freeze(self) -> None:
         """Get ready to predict, in float64."""
@@ -54,10 +56,11 @@ class Network(nn.Module):
         Each member is scored alone, by the log of its mean likelihood over draws.
         """
         logits = output.logits
+        target = target.movedim(0, -1)
         if logits.shape[2] == 1:
             chosen = F.logsigmoid(logits.squeeze(2) * (2 * target - 1))
         else:
-            index = target.expand(*logits.shape[:2], 1, -1)
+            index = target.unsqueeze(-2).expand(*logits.shape[:2], 1, -1)
             chosen = logits.log_softmax(dim=2).gather(2, index).squeeze(2)
         if len(chosen) > 1:
             chosen = chosen.logsumexp(dim=0) - math.log(len(chosen))

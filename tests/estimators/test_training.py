@@ -26,6 +26,7 @@ from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 
 from epiattn_sklearn import EpiAttentionClassifier as Epi
 from epiattn_sklearn import SelfEpiAttentionClassifier as SelfEpi
+from epiattn_sklearn._networks.table import TableNetwork
 from epiattn_sklearn._training import validation_masks
 
 
@@ -119,6 +120,25 @@ def test_early_stopping_keeps_the_best_epoch_on_x_val(table, make_table):
     assert model.n_iter_ == len(losses.valid) < model.max_iter
     assert kept == pytest.approx(losses.valid[-5], abs=1e-5)
     assert kept < min(losses.valid) + 1e-3
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_serving_each_member_its_own_rows_gives_the_loss_of_masking_them(
+    classifier, table, n_classes, monkeypatch
+):
+    X, y = table[0], np.arange(len(table[1])) % n_classes
+    weight = np.random.default_rng(0).integers(0, 4, len(y))
+    train = np.arange(70, len(y))
+    unequal = [(train, np.arange(50)), (train, np.arange(45, 60))]
+    own, masked = Losses(), Losses()
+    # The charge for open gates is a mean over the rows served, which differ.
+    model = classifier(n_estimators=3, max_iter=2, sparsity=0, random_state=0)
+    if "variant" in model.get_params():
+        model.set_params(variant="deterministic", dropout=0)
+    model.set_params(cv=unequal, callbacks=[own]).fit(X, y, weight)
+    monkeypatch.setattr(TableNetwork, "takes_own_rows", False)
+    model.set_params(callbacks=[masked]).fit(X, y, weight)
+    np.testing.assert_allclose(own.valid, masked.valid, rtol=1e-5)
 
 
 def test_x_val_is_routed_through_a_pipeline(table):
