@@ -97,9 +97,10 @@ class TableClassifier(NetworkClassifier):
             schedule = replace(schedule, grace_steps=30)
             if scant:
                 schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
-            elif not roles.features_steer and n_rows >= 50 * schedule.batch_size:
-                # After such long epochs, waiting longer did not lower the loss.
-                schedule = replace(schedule, patience=2, tolerance=5e-4)
+            elif n_rows >= max(50 * schedule.batch_size, 20_000):
+                # After such long epochs, waiting longer hardly lowers the loss.
+                patience = 2 if roles.features_steer else 1
+                schedule = replace(schedule, patience=patience, tolerance=5e-4)
         if scant and self.batch_size == "auto":
             # Each step's fixed cost would take most of the time.
             return schedule.with_batches_of(224)
