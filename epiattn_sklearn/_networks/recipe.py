@@ -65,10 +65,10 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         max_knots=int(np.clip(0.75 * n_rows**0.5, 8, 128)),
         direct_effects=True,
         sparsity=1e-3,
-        # Telling many classes apart takes steeper lines.
+        # Telling many classes apart takes steeper lines, and sharper bends.
         slope_prior=10 / n_outputs**1.5,
         # Where features steer no gate, their curves alone must carry every shape.
-        bend_prior=15.0 if features_steer else 2.0,
+        bend_prior=15 / n_outputs**2.5 if features_steer else 2.0,
         level_prior=20.0,
         embedding_prior=0.3,
         key_prior=1.0,
