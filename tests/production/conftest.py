@@ -1,7 +1,7 @@
 import pytest
 
 from epiattn_sklearn import load, save
-from tests.production.common import NAMES, fit_each, loans
+from tests.common import NAMES, fit_each, loans
 
 
 @pytest.fixture(scope="session")

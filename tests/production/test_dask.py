@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
 from epiattn_sklearn import explain
-from tests.production.common import assert_identical, loans, quick
+from tests.common import assert_identical, loans, quick
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")

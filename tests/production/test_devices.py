@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from torch.overrides import TorchFunctionMode
 
 from epiattn_sklearn import EpiAttentionClassifier, UncertaintyAttentionClassifier
-from tests.production.common import (
+from tests.common import (
     CLASSIFIERS,
     VARIANTS,
     assert_identical,

@@ -15,7 +15,7 @@ from safetensors import safe_open
 
 from epiattn_sklearn import load, save
 from epiattn_sklearn._persistence import container
-from tests.production.common import assert_identical, loans, quick
+from tests.common import assert_identical, loans, quick
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 

@@ -11,7 +11,7 @@ from epiattn_sklearn import (
     SelfEpiAttentionClassifier,
     UncertaintyAttentionClassifier,
 )
-from tests.production.common import (
+from tests.common import (
     CLASSIFIERS,
     VARIANTS,
     assert_identical,

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 from skorch.callbacks import Callback
 
 from epiattn_sklearn import EpiAttentionClassifier
-from tests.production.common import CLASSIFIERS, assert_identical, loans, quick
+from tests.common import CLASSIFIERS, assert_identical, loans, quick
 
 X, y, _ = loans(8000)
 TEST, TRUTH, BEST = loans(3000, seed=1)

@@ -28,7 +28,7 @@ from epiattn_sklearn import (
 )
 from epiattn_sklearn._persistence.container import read_file, write_file
 from epiattn_sklearn._persistence.values import Decoder, Encoder
-from tests.production.common import VARIANTS, assert_identical, loans, quick
+from tests.common import VARIANTS, assert_identical, loans, quick
 
 X, y, _ = loans(100)
 

@@ -13,7 +13,7 @@ from skorch.callbacks import Callback
 
 import epiattn_sklearn as epi
 from epiattn_sklearn.plotting import plot_timeline
-from tests.production.common import VARIANTS, assert_identical
+from tests.common import VARIANTS, assert_identical
 from tests.sequences.common import NAMES, long_table, quick, stays
 
 X, Y, LENGTH = stays(60)

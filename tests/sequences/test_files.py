@@ -5,8 +5,8 @@ from sklearn.base import clone
 from sklearn.compose import make_column_selector
 
 from epiattn_sklearn import SiameseEpiAttentionEncoder, load, save
-from tests.production.common import loans
-from tests.production.make_fixtures import any_outputs, fit_others
+from tests.common import loans
+from tests.release.make_fixtures import any_outputs, fit_others
 
 
 def test_a_round_trip_keeps_outputs_and_arguments(tmp_path):

@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from epiattn_sklearn import EpiAttentionClassifier, SelfEpiAttentionClassifier
-from tests.production.common import assert_identical, loans, quick
+from tests.common import assert_identical, loans, quick
+from tests.release.make_fixtures import fit_others
 
 
 def classes_named(content):
@@ -66,10 +67,21 @@ def test_pickle_keeps_metadata_requests(fitted):
     assert "patient" in str(pickle.loads(pickle.dumps(model)).get_metadata_routing())
 
 
-def test_a_pickle_names_only_numpy_and_the_estimators_themselves(model):
-    named = {c for c in classes_named(pickle.dumps(model)) if "numpy" not in c[0]}
-    classes = {type(model), type(getattr(model, "estimator_", model))}
-    assert named == {(cls.__module__, cls.__name__) for cls in classes}
+def test_a_pickle_names_only_numpy_and_the_estimators_at_their_released_paths(fitted):
+    models = [*fitted.values(), *fit_others().values()]
+    named = {c for c in classes_named(pickle.dumps(models)) if "epiattn" in c[0]}
+    folder = "epiattn_sklearn._estimators"
+    assert named == {
+        (f"{folder}.classifiers", "EpiAttentionClassifier"),
+        (f"{folder}.classifiers", "SelfEpiAttentionClassifier"),
+        (f"{folder}.classifiers", "UncertaintyAttentionClassifier"),
+        (f"{folder}.sequence", "SequenceAttentionClassifier"),
+        (f"{folder}.binner", "SequenceBinner"),
+        (f"{folder}.siamese", "SiameseEpiAttentionEncoder"),
+        ("epiattn_sklearn", "SelectiveClassifier"),
+    }
+    others = classes_named(pickle.dumps(list(fitted.values()))) - named
+    assert {module.partition(".")[0] for module, _ in others} == {"numpy"}
 
 
 def restored(cls, state):

@@ -1,0 +1,146 @@
+"""Write the saved models and pickles that every later release must open.
+
+Run ``python -m tests.release.make_fixtures`` once for each new format, and commit
+the folder. A released format's files are never written again.
+"""
+
+import argparse
+import json
+import pickle
+from pathlib import Path
+from zipfile import ZIP_DEFLATED
+
+import numpy as np
+import pandas as pd
+import skops.io
+
+from epiattn_sklearn import (
+    SelfEpiAttentionClassifier,
+    SequenceAttentionClassifier,
+    SequenceBinner,
+    SiameseEpiAttentionEncoder,
+    UncertaintyAttentionClassifier,
+    compare_with_shap,
+    faithfulness,
+    load,
+    save,
+)
+from epiattn_sklearn._estimators.state import FORMAT_VERSION
+from tests.common import NAMES, fit_each, loans, outputs, quick
+from tests.release.names import public_names
+
+FIXTURES = Path(__file__).parent / "fixtures"
+CURRENT = FIXTURES / f"format_{FORMAT_VERSION}"
+OTHERS = [SequenceAttentionClassifier, SequenceBinner, SiameseEpiAttentionEncoder]
+ALL_NAMES = [*NAMES, *(cls.__name__ for cls in OTHERS)]
+
+
+def as_readings(rows):
+    """Recast loans as a long table, in which four rows are one subject's steps."""
+    subject, step = np.divmod(np.arange(len(rows)), 4)
+    wide = rows[["debt", "income"]].assign(id=subject, time=pd.to_timedelta(step, "h"))
+    return wide.melt(["id", "time"])
+
+
+def as_sequences(rows):
+    return rows[["debt", "income"]].to_numpy(dtype=float).reshape(-1, 4, 2)
+
+
+def fit_others():
+    X, y, _ = loans(300)
+    models = [
+        quick(SequenceAttentionClassifier, variant="ua+", hidden_size=4, n_draws=4).fit(
+            as_sequences(X), y[3::4]
+        ),
+        SequenceBinner(step=pd.Timedelta("2h")).fit(as_readings(X)),
+        SiameseEpiAttentionEncoder(max_iter=2, random_state=0).fit(X, y),
+    ]
+    return {type(model).__name__: model for model in models}
+
+
+def fit_cases():
+    """Return models whose state has another shape, by "Class.case"."""
+    X, y, _ = loans(300)
+    three = y + (X.age > 26).to_numpy()
+    own, unsure = SelfEpiAttentionClassifier, UncertaintyAttentionClassifier
+    cases = {
+        "classes": quick(own).fit(X, three),
+        "draws": quick(unsure, variant="ua+", n_draws=4).fit(X, three),
+        "paper": quick(architecture="paper").fit(X, y),
+        "monotone": quick(own, monotonic_cst={"debt": 1, "income": -1}).fit(X, y),
+        "stream": quick().partial_fit(X, y).partial_fit(X, y),
+        "steps": quick(
+            SequenceAttentionClassifier, architecture="paper", hidden_size=2, n_draws=2
+        ).fit(as_sequences(X), three[3::4]),
+    }
+    return {f"{type(model).__name__}.{case}": model for case, model in cases.items()}
+
+
+def make_results():
+    """Return an object of each type of result, by the type's name."""
+    X, y, _ = loans(40)
+    model = quick().fit(X, y)
+    sequences = fit_others()["SequenceAttentionClassifier"]
+    results = [
+        model.explain(X[:3]),
+        sequences.explain(as_sequences(X[:8])),
+        compare_with_shap(model, X[:2], background=X[:5]),
+        faithfulness(model, X, y, background=X[:5], max_rows=2),
+    ]
+    return {type(result).__name__: result for result in results}
+
+
+def result_numbers(result):
+    frame = result.top(2) if hasattr(result, "top") else result.summary
+    return frame.select_dtypes("number").fillna(0).to_numpy().tolist()
+
+
+def any_outputs(model, rows):
+    """Return the outputs of any of the package's estimators for a table of loans."""
+    if isinstance(model, SequenceAttentionClassifier):
+        return outputs(model, as_sequences(rows))
+    if isinstance(model, SequenceBinner):
+        return {"transform": np.asarray(model.transform(as_readings(rows)))}
+    if isinstance(model, SiameseEpiAttentionEncoder):
+        return {
+            "transform": model.transform(rows),
+            "relevance": model.feature_relevance(rows).to_numpy(),
+        }
+    return outputs(model, rows)
+
+
+def write_fixtures(folder):
+    """Write the files that `folder` lacks."""
+    (folder / "results").mkdir(parents=True, exist_ok=True)
+
+    def write(name, content):
+        if not (folder / name).exists():
+            (folder / name).write_bytes(content)
+
+    def as_json(value):
+        return (json.dumps(value) + "\n").encode()
+
+    rows = loans(12, seed=1)[0]
+    write("rows.json", as_json(rows.to_dict("list")))
+    models = fit_each(store_relevance=False, monotonic_cst={"debt": -1})
+    for name, model in (models | fit_others() | fit_cases()).items():
+        if (saved := folder / f"{name}.safetensors").exists():
+            model = load(saved)
+        else:
+            save(model, saved)
+        write(f"{name}.pickle", pickle.dumps(model, protocol=4))
+        # skops cannot store the binner's pandas.Timedelta.
+        if not isinstance(model, SequenceBinner):
+            write(f"{name}.skops", skops.io.dumps(model, compression=ZIP_DEFLATED))
+        expected = {key: v.tolist() for key, v in any_outputs(model, rows).items()}
+        write(f"{name}.json", as_json(expected))
+    for name, result in make_results().items():
+        write(f"results/{name}.pickle", pickle.dumps(result, protocol=4))
+        write(f"results/{name}.json", as_json(result_numbers(result)))
+    write("names.json", json.dumps(public_names(), indent=1).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=CURRENT)
+    write_fixtures(parser.parse_args().folder)
