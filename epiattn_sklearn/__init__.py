@@ -14,22 +14,26 @@ from ._estimators.selective import SelectiveClassifier
 from ._estimators.sequence import SequenceAttentionClassifier
 from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._explanation import Explanation
-from ._inspection.comparison import compare_with_shap
+from ._inspection.comparison import ShapComparison, compare_with_shap
 from ._inspection.context import context_embedding, gate_drivers
-from ._inspection.faithfulness import faithfulness
+from ._inspection.faithfulness import Faithfulness, faithfulness
 from ._inspection.groups import relevance_by_group
-from ._inspection.reach import explain, feature_relevance, predict_with_abstain
+from ._inspection.methods import explain, feature_relevance, predict_with_abstain
 from ._inspection.shapley import shap_values
 from ._inspection.stability import relevance_stability
 from ._persistence import load, save
+from ._sequence_explanation import SequenceExplanation
 
 __all__ = [
     "EpiAttentionClassifier",
     "Explanation",
+    "Faithfulness",
     "SelectiveClassifier",
     "SelfEpiAttentionClassifier",
     "SequenceAttentionClassifier",
     "SequenceBinner",
+    "SequenceExplanation",
+    "ShapComparison",
     "SiameseEpiAttentionEncoder",
     "UncertaintyAttentionClassifier",
     "compare_with_shap",

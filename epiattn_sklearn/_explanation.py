@@ -1,11 +1,12 @@
 """The result of `explain`."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_scalar
+
+from ._checks.arguments import COUNT
 
 if TYPE_CHECKING:
     import shap
@@ -99,7 +100,7 @@ class Explanation:
             context). For three or more classes, contributions are to the predicted
             class, which a further column ``class`` names.
         """
-        check_scalar(k, "k", (int, np.integer), min_val=1)
+        COUNT.check(k, "k")
         k = min(k, len(self.columns))
         every = np.arange(len(self.output))
         contributions, extra = self.contributions, {}
@@ -137,3 +138,17 @@ class Explanation:
             self._schema.decode(self._values),
             self._classes,
         )
+
+
+class Cells(NamedTuple):
+    """The cells that an explanation is about, both (rows, columns)."""
+
+    #: As the model read them.
+    values: np.ndarray
+    #: As levels, dates and numbers.
+    shown: pd.DataFrame
+
+
+def cells_of(explanation: Explanation) -> Cells:
+    """Return an explanation's cells, for the checks and the figures."""
+    return Cells(explanation._values, explanation._schema.decode(explanation._values))

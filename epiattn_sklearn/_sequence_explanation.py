@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_scalar
+
+from ._checks.arguments import COUNT
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,6 +35,15 @@ class SequenceExplanation:
         ``intercept + contributions.sum((1, 2))``: the mean logit over draws.
     probability : ndarray of shape (rows, classes)
         As ``predict_proba``: the mean probability over draws.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from epiattn_sklearn import SequenceAttentionClassifier
+    >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
+    >>> model = SequenceAttentionClassifier(max_iter=2).fit(X, X[:, -1, 0] > 0)
+    >>> model.explain(X[:2]).top(3).shape
+    (6, 9)
     """
 
     variables: list[str]
@@ -88,7 +98,7 @@ class SequenceExplanation:
         DataFrame of shape (rows * k, 9)
             ``rank``, from 1, and the columns of `to_frame`.
         """
-        check_scalar(k, "k", (int, np.integer), min_val=1)
+        COUNT.check(k, "k")
         sizes = np.abs(self._for_predicted(self.contributions))
         order = np.argsort(-sizes.reshape(len(sizes), -1), kind="stable")[:, :k]
         frame = self._cells(order)

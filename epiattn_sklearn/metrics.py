@@ -4,14 +4,16 @@ Functions take plain arrays, matched by position, so they serve any classifier. 
 ``*_scorer`` functions go straight into the `scoring` of a search.
 """
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
+
+from ._abstention.outcomes import as_labels, is_wrong, label_and_probability
+from ._checks.arguments import COUNT
+from ._inspection.methods import answers
 
 __all__ = [
     "abstention_report",
@@ -64,7 +66,7 @@ def selective_error(y_true: ArrayLike, y_pred: ArrayLike, withheld: ArrayLike) -
     if not answered.any():
         return float("nan")
     truth, predicted = (np.asarray(y, dtype=object)[answered] for y in (y_true, y_pred))
-    return float(_wrong(truth, predicted).mean())
+    return float(is_wrong(truth, predicted).mean())
 
 
 def risk_coverage_curve(
@@ -156,8 +158,7 @@ def reliability_curve(
     0          0.2        0.5     2
     1          0.9        1.0     2
     """
-    if not isinstance(n_bins, Integral) or n_bins < 1:
-        raise ValueError(f"n_bins must be a positive integer; got {n_bins!r}.")
+    COUNT.check(n_bins, "n_bins")
     check_consistent_length(y_true, y_proba)
     proba = check_array(y_proba, ensure_2d=False, dtype=float, input_name="y_proba")
     if proba.ndim == 1:
@@ -167,8 +168,8 @@ def reliability_curve(
             "y_proba must hold probabilities that sum to 1 in each row, as from "
             f"predict_proba; got values from {proba.min():g} to {proba.max():g}."
         )
-    truth = _labels(y_true, "y_true")
-    classes = np.unique(truth) if labels is None else _labels(labels, "labels")
+    truth = as_labels(y_true, "y_true")
+    classes = np.unique(truth) if labels is None else as_labels(labels, "labels")
     if len(classes) != proba.shape[1] or set(truth) - set(classes):
         raise ValueError(
             f"y_proba has {proba.shape[1]} classes, and y_true has the labels "
@@ -246,8 +247,8 @@ def abstention_report(
     1         2       0.5            1
     """
     check_consistent_length(y_true, y_pred, withheld, groups)
-    truth, held = _labels(y_true, "y_true"), _mask(withheld)
-    predicted = _labels(y_pred, "y_pred")
+    truth, held = as_labels(y_true, "y_true"), _mask(withheld)
+    predicted = as_labels(y_pred, "y_pred")
     marks = set(predicted[held])
     known = set(truth) | set(predicted[~held])
     if len(marks) == 1 and marks - known and marks & {-1, "abstain"}:
@@ -255,7 +256,7 @@ def abstention_report(
             f"y_pred holds {marks.pop()!r} in the withheld rows. Pass the labels of "
             "predict, which tell what those rows would have been."
         )
-    wrong = _wrong(truth, predicted)
+    wrong = is_wrong(truth, predicted)
     codes, names = np.zeros(len(truth), dtype=int), pd.Index([0])
     if groups is not None:
         values = pd.Series(column_or_1d(np.asarray(groups, dtype=object)))
@@ -303,7 +304,7 @@ def neg_aurc_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
     >>> cross_val_score(GaussianNB(), X, y, scoring=neg_aurc_scorer).shape
     (5,)
     """
-    return -area_under_risk_coverage(y, *_label_and_probability(estimator, X))
+    return -area_under_risk_coverage(y, *label_and_probability(estimator, X))
 
 
 def neg_ece_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
@@ -313,8 +314,8 @@ def neg_ece_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
 
 
 def coverage_scorer(estimator: Any, X: Any, y: ArrayLike | None = None) -> float:
-    """Score a `SelectiveClassifier`, or a Pipeline ending in one, by `coverage`."""
-    return coverage(_abstain(estimator, X)[1])
+    """Score a model that can abstain, bare or wrapped, by its `coverage`."""
+    return coverage(answers(estimator, X, {})[1])
 
 
 def neg_selective_error_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
@@ -322,29 +323,8 @@ def neg_selective_error_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
 
     A model that answers nothing gets the worst score, -1.
     """
-    error = selective_error(y, *_abstain(estimator, X))
+    error = selective_error(y, *answers(estimator, X, {}))
     return -1.0 if np.isnan(error) else -error
-
-
-def _label_and_probability(estimator: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
-    predicted = np.ravel(estimator.predict(X))
-    chosen = predicted[:, None] == np.asarray(estimator.classes_)
-    return predicted, np.asarray(estimator.predict_proba(X))[chosen]
-
-
-def _abstain(estimator: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(estimator, Pipeline):
-        transformed = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        return _abstain(estimator[-1], transformed)
-    if hasattr(estimator, "best_estimator_"):
-        return _abstain(estimator.best_estimator_, X)
-    if not hasattr(estimator, "predict_with_abstain"):
-        raise TypeError(
-            f"{type(estimator).__name__} cannot abstain. Wrap it in "
-            "SelectiveClassifier, or score it with neg_aurc_scorer."
-        )
-    # None is never a class, whereas the default of -1 can be.
-    return estimator.predict_with_abstain(X, abstain_label=None, return_mask=True)
 
 
 def _mask(withheld: ArrayLike) -> np.ndarray:
@@ -355,26 +335,6 @@ def _mask(withheld: ArrayLike) -> np.ndarray:
             f"return_mask=True), with at least one row; got {mask[:5].tolist()}."
         )
     return mask.astype(bool)
-
-
-def _labels(y: ArrayLike, name: str) -> np.ndarray:
-    labels = column_or_1d(np.asarray(y, dtype=object))
-    if not len(labels) or pd.isna(labels).any():
-        raise ValueError(f"{name} must hold a label in every row, and at least one.")
-    return labels
-
-
-def _wrong(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:
-    truth, predicted = _labels(y_true, "y_true"), _labels(y_pred, "y_pred")
-    seen = set(truth) | set(predicted)
-    if len({isinstance(label, str) for label in seen}) > 1:
-        raise ValueError(
-            f"y_true and y_pred mix text and numbers: {sorted(seen, key=str)[:10]}. "
-            "Use the same labels in both."
-        )
-    if any(isinstance(label, float) and label % 1 for label in seen):
-        raise ValueError("y_true and y_pred must be class labels, not probabilities.")
-    return truth != predicted
 
 
 def _by_confidence(
@@ -389,5 +349,5 @@ def _by_confidence(
             "probabilities, pass proba.max(axis=1)."
         )
     levels, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-    errors = np.bincount(level, weights=_wrong(y_true, y_pred))
+    errors = np.bincount(level, weights=is_wrong(y_true, y_pred))
     return levels[::-1], counts[::-1], errors[::-1]

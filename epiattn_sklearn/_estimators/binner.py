@@ -8,13 +8,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from .._checks.arguments import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
+from .._checks.formats import stamp, upgrade
+from .._checks.messages import counted, some, warn
 from .._tables.cells import plain_value
 from .._tables.columns import Column
-from .._tables.messages import counted, some, warn
 from .._tables.readings import Readings, require
 from .._tables.sequences import check_size, labelled
-from .parameters import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
-from .state import stamp, upgrade
 
 _AUTO_STEPS = 24
 _RULES = {

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from .._networks.recipe import Recipe
-from .._networks.table import Roles
 from .._tables import Table, resolve_columns
+from .._tables.roles import Roles, split_columns, split_or_guess
+from .classification import NetworkClassifier
 from .docstrings import fill_docstring
-from .roles import split_by_kind, split_columns
-from .streaming import StreamingClassifier
+from .table import TableEstimator
 
 
 @fill_docstring
-class EpiAttentionClassifier(StreamingClassifier):
+class EpiAttentionClassifier(NetworkClassifier, TableEstimator):
     """A classifier in which context columns decide how much each feature counts.
 
     With no spec, the categorical columns gate the numeric ones. A table of only one
@@ -70,13 +70,12 @@ class EpiAttentionClassifier(StreamingClassifier):
         self._store(locals())
 
     def _split(self, table: Table) -> tuple[list[int], list[int]]:
-        if self.context_columns is None and self.feature_columns is None:
-            return split_by_kind(table, self.categorical_features)
-        return split_columns(table, self.context_columns, self.feature_columns)
+        specs = self.context_columns, self.feature_columns, self.categorical_features
+        return split_or_guess(table, *specs)
 
 
 @fill_docstring
-class SelfEpiAttentionClassifier(StreamingClassifier):
+class SelfEpiAttentionClassifier(NetworkClassifier, TableEstimator):
     """A classifier in which each column is gated by all the others.
 
     Parameters
@@ -135,7 +134,7 @@ class SelfEpiAttentionClassifier(StreamingClassifier):
 
 
 @fill_docstring
-class UncertaintyAttentionClassifier(StreamingClassifier):
+class UncertaintyAttentionClassifier(NetworkClassifier, TableEstimator):
     """A classifier with random gates, whose spread shows where it is unsure.
 
     With no spec each column is gated by all the others, and with one the roles are

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,14 +21,16 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._rules.labels import withhold
-from .._rules.planning import Rows
-from .._rules.requests import check_share, read_request, shortfall
-from .._rules.risk import certify
+from .._abstention.labels import withhold
+from .._abstention.planning import Predictions
+from .._abstention.requests import read_request, shortfall
+from .._abstention.risk import certify
+from .._checks.arguments import SHARE, integer, is_integer
+from .._checks.formats import stamp, upgrade
+from .._splits import routing
+from .._splits.calibration import last_split, one_row_each, random_holdout
 from .._tables import read_groups, read_labels, read_weights
-from . import holdout
-from .base import LabelScoreMixin
-from .state import stamp, upgrade
+from .classification import LabelScoreMixin
 
 
 class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
@@ -186,13 +187,13 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
             params, split_params = self._route(
                 None if sample_weight is None else weights, groups, fit_params
             )
-            if self.cv is None or isinstance(self.cv, Integral):
+            if self.cv is None or is_integer(self.cv):
                 truth = np.searchsorted(classes, labels)
-                training, calibration = holdout.random_holdout(
+                training, calibration = random_holdout(
                     truth, units, kept, fraction, rng
                 )
             else:
-                training, calibration = holdout.last_split(
+                training, calibration = last_split(
                     self.cv, X, labels, units, split_params
                 )
                 calibration = np.intersect1d(calibration, kept)
@@ -208,12 +209,12 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
             model.fit(
                 _safe_indexing(X, training),
                 labels[training],
-                **holdout.take_params(params, len(labels), training),
+                **routing.take_params(params, len(labels), training),
             )
             classes = np.asarray(model.classes_)
 
         request = read_request(*bounds, classes)
-        calibration = holdout.one_row_each(units, calibration, rng)
+        calibration = one_row_each(units, calibration, rng)
         rows = _calibration_rows(model, X, labels, calibration)
         thresholds = certify(rows, request)
         self._store(model, rows, thresholds)
@@ -299,11 +300,10 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
         return tags
 
     def _calibration_fraction(self) -> float:
-        fraction = check_share(self.calibration_fraction, "calibration_fraction")
-        if not isinstance(self.cv, Integral):
-            return fraction
-        if int(self.cv) < 2:
-            raise ValueError(f"An integer cv must be at least 2; got {self.cv}.")
+        SHARE.check(self.calibration_fraction, "calibration_fraction")
+        if not is_integer(self.cv):
+            return float(self.calibration_fraction)
+        integer(2).check(self.cv, "A number as cv")
         return 1 / int(self.cv)
 
     def _route(
@@ -318,15 +318,15 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
         params = dict(fit_params)
         if weights is not None:
             # An estimator that takes no weights gets to say so itself.
-            keyword = holdout.fit_keyword(self.estimator, "sample_weight")
+            keyword = routing.fit_keyword(self.estimator, "sample_weight")
             params.setdefault(keyword or "sample_weight", weights)
         if groups is None:
             return params, {}
-        if keyword := holdout.fit_keyword(self.estimator, "groups"):
+        if keyword := routing.fit_keyword(self.estimator, "groups"):
             params.setdefault(keyword, groups)
-        return params, {"groups": groups} if holdout.splits_by_group(self.cv) else {}
+        return params, {"groups": groups} if routing.splits_by_group(self.cv) else {}
 
-    def _store(self, model: Any, rows: Rows, thresholds: np.ndarray) -> None:
+    def _store(self, model: Any, rows: Predictions, thresholds: np.ndarray) -> None:
         self.estimator_ = model
         self.classes_ = np.asarray(model.classes_)
         for name in ("n_features_in_", "feature_names_in_"):
@@ -386,13 +386,15 @@ def _positions(labels: np.ndarray, model: Any, source: str) -> np.ndarray:
     return np.array([classes.index(label) for label in seen.tolist()], dtype=int)[codes]
 
 
-def _calibration_rows(model: Any, X: Any, labels: np.ndarray, rows: np.ndarray) -> Rows:
+def _calibration_rows(
+    model: Any, X: Any, labels: np.ndarray, rows: np.ndarray
+) -> Predictions:
     if not len(rows):
-        return Rows(np.empty((0, len(model.classes_))), rows, rows)
+        return Predictions(np.empty((0, len(model.classes_))), rows, rows)
     proba, predicted = _predictions(model, _safe_indexing(X, rows))
     if n_bad := np.sum(~((proba >= 0) & (proba <= 1 + 1e-6)).all(axis=1)):
         raise ValueError(
             f"predict_proba gave NaN or values outside [0, 1] for {n_bad} calibration "
             "rows. Check the estimator and its input."
         )
-    return Rows(proba, predicted, _positions(labels[rows], model, "y"))
+    return Predictions(proba, predicted, _positions(labels[rows], model, "y"))

@@ -8,14 +8,14 @@ import pandas as pd
 from sklearn.utils import Tags
 from torch import Generator
 
-from .._networks.fitted import stack_rows
-from .._networks.fitted_sequence import SequenceModel
+from .._checks.arguments import COUNT, RULES
+from .._models.passes import stack_rows
+from .._models.sequence import SequenceModel
 from .._networks.retain import PAPER, Design
 from .._sequence_explanation import SequenceExplanation
 from .._tables.sequences import Sequences, read_sequences
-from .._training import Schedule
-from .network_classifier import NetworkClassifier
-from .parameters import COUNT, RULES
+from .base import Lesson
+from .classification import NetworkClassifier
 
 
 class SequenceAttentionClassifier(NetworkClassifier):
@@ -137,22 +137,19 @@ default="ua"
             n_draws=-(-int(self.n_draws) // design.n_members),
         )
 
-    def _schedule(self, n_rows: int) -> Schedule:
-        schedule = super()._schedule(n_rows)
-        averages = self.architecture == "tuned"
-        return schedule if averages else replace(schedule, average_steps=1)
-
     def _start(
-        self, data: Sequences, weight: np.ndarray, n_outputs: int, generator: Generator
+        self, lesson: Lesson, generator: Generator
     ) -> tuple[SequenceModel, np.ndarray, dict[str, np.ndarray]]:
-        values = data.values.astype(float, copy=False)
+        values, weight = lesson.data.values.astype(float, copy=False), lesson.row_weight
         counted = values if weight.all() else values[weight > 0]
         if np.isnan(counted).all():
             raise ValueError(
                 "X holds no reading: every cell of the training rows is NaN. Check the "
                 "step that made it."
             )
-        model = SequenceModel.start(counted, self._design(), n_outputs, generator)
+        model = SequenceModel.start(
+            counted, self._design(), self._objective(), generator
+        )
         return model, values, model.inputs(values)
 
     def _terms(

@@ -1,29 +1,27 @@
 """The encoder that gates a signal by its context and learns from pairs."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from torch import Generator
 
-from .._networks.fitted import stack_array
-from .._networks.siamese import SiameseModel
-from .._rules.components import level_components
-from .._tables import Schema, Table, learn_classes, read_groups, read_table
-from .._tables.messages import some
-from .._training import Rows, Schedule, train, validation_masks
-from .base import NetworkEstimator
+from .._checks.arguments import COUNT, NON_NEGATIVE, RULES
+from .._models.levels import embed_levels
+from .._models.passes import stack_array
+from .._models.siamese import SiameseModel
+from .._objectives import Pairs
+from .._objectives.pairs import has_both_pairs
+from .._splits.validation import validation_masks
+from .._tables import Schema, Table, learn_classes, read_table
+from .._tables.roles import assign_roles, split_or_guess
+from .._training import Rows, Schedule, couples
+from .._training.schedule import plan_couples
+from .base import Lesson, NetworkEstimator, model_of
 from .docstrings import fill_docstring
-from .parameters import COUNT, NON_NEGATIVE, RULES
-from .roles import assign_roles, split_by_kind, split_columns
-
-#: A step scores every pair of its rows, so its cost grows with their square.
-_AUTO_BATCH_ROWS = 256
-_MAX_BATCH_ROWS = 8192
 
 
 @fill_docstring
@@ -92,8 +90,6 @@ class SiameseEpiAttentionEncoder(
     categorical_features: Any
     n_components: int
     sparsity: float
-    validation_fraction: float
-    cv: Any
 
     def __init__(
         self,
@@ -119,15 +115,14 @@ class SiameseEpiAttentionEncoder(
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.target_tags.required = True
+        tags.input_tags.sparse = True
         return tags
 
     @property
     def _n_features_out(self) -> int:
         return self._model.network.n_components
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:  # type: ignore[override]
         """Learn the gates and the embedding.
 
         Parameters
@@ -146,48 +141,57 @@ class SiameseEpiAttentionEncoder(
         self
             The encoder, which is left unfitted if fitting fails or is interrupted.
         """
-        with self._fitting():
-            table = read_table(X, self, reset=True)
-            _, target = learn_classes(y, table.n_rows, expect_many=True)
-            if not _has_both_pairs(target):
-                raise ValueError(
-                    "The encoder learns from pairs with equal labels and pairs with "
-                    f"different ones, but y has {target.max() + 1} labels in "
-                    f"{len(target)} rows. Give rows that belong together one label."
-                )
-            groups = read_groups(groups, table.n_rows)
-            used, roles = assign_roles(
-                table, *self._split(table), None, context_is_named=False
-            )
-            schema = Schema.learn(table, used, self.categorical_features)
-            self.feature_columns_ = [schema.names[j] for j in roles.features]
-            self.context_columns_ = [schema.names[j] for j in roles.context]
+        return super().fit(X, y, groups=groups)
 
-            rng, generator = self._randomness()
-            model, inputs = SiameseModel.start(
-                schema,
-                schema.encode(table),
-                roles,
-                generator,
-                n_components=int(self.n_components),
-                sparsity=float(self.sparsity),
-            )
-            trains, validates = self._hold_out(target, groups, rng)
-            rows, validation = _couples(inputs, target, trains, rng), None
-            if validates is not None:
-                validation = _couples(inputs, target, validates, rng)
-            schedule = self._schedule(int(trains.sum()))
-            trained = train(model.network, rows, validation, schedule, generator)
-            self._model, self.n_iter_ = model, trained.n_epochs
-        return self
+    def _read(self, X: Any, *, reset: bool) -> Table:
+        return read_table(X, self, reset=reset)
 
-    def _split(self, table: Table) -> tuple[list[int], list[int]]:
-        specs = self.context_columns, self.feature_columns
-        if all(spec is None for spec in specs):
-            return split_by_kind(table, self.categorical_features)
-        return split_columns(table, *specs)
+    def _learn_target(self, y: Any, n_rows: int) -> np.ndarray:
+        return learn_classes(y, n_rows, expect_many=True)[1]
+
+    def _objective(self) -> Pairs:
+        return Pairs()
+
+    def _schedule(self, model: SiameseModel, n_rows: int) -> Schedule:
+        return plan_couples(self, n_rows)
+
+    def _start(
+        self, lesson: Lesson, generator: Generator
+    ) -> tuple[SiameseModel, np.ndarray, dict[str, np.ndarray]]:
+        table = lesson.data
+        specs = self.context_columns, self.feature_columns, self.categorical_features
+        used, roles = assign_roles(
+            table, *split_or_guess(table, *specs), None, context_is_named=False
+        )
+        schema = Schema.learn(table, used, self.categorical_features)
+        values = schema.encode(table)
+        model, inputs = SiameseModel.start(
+            schema,
+            values,
+            roles,
+            generator,
+            n_components=int(self.n_components),
+            sparsity=float(self.sparsity),
+        )
+        self.feature_columns_ = model.feature_names
+        self.context_columns_ = model.context_names
+        return model, values, inputs
 
     def _hold_out(
+        self,
+        model: SiameseModel,
+        lesson: Lesson,
+        inputs: dict[str, np.ndarray],
+        groups: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> tuple[Rows, Rows | None]:
+        trains, validates = self._sides(lesson.target, groups, rng)
+        rows = couples(inputs, lesson.target, trains, rng)
+        if validates is None:
+            return rows, None
+        return rows, couples(inputs, lesson.target, validates, rng)
+
+    def _sides(
         self, target: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return masks of the rows to train on and, if any, of those to stop on."""
@@ -219,7 +223,7 @@ class SiameseEpiAttentionEncoder(
         )
         if validates is not None:
             sides = trains[:, 0], validates[:, 0]
-            if all(_has_both_pairs(target[side]) for side in sides):
+            if all(has_both_pairs(target[side]) for side in sides):
                 return sides
         if self.cv is not None:
             raise ValueError(
@@ -227,18 +231,6 @@ class SiameseEpiAttentionEncoder(
                 "a row with another. Choose larger splits, or drop cv."
             )
         return every, None
-
-    def _schedule(self, n_rows: int) -> Schedule:
-        schedule = super()._schedule(n_rows)
-        size = schedule.batch_size
-        if self.batch_size == "auto":
-            size = min(size, _AUTO_BATCH_ROWS)
-        if not 4 <= size <= _MAX_BATCH_ROWS:
-            raise ValueError(
-                f"batch_size must be from 4 to {_MAX_BATCH_ROWS}, since a step scores "
-                f"every pair of its rows, got {size}."
-            )
-        return replace(schedule, batch_size=-(-size // 2))
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each row's embedding, (rows, n_components).
@@ -266,10 +258,9 @@ class SiameseEpiAttentionEncoder(
     def _apply(
         self, method: Callable[[SiameseModel, np.ndarray], np.ndarray], X: Any
     ) -> tuple[np.ndarray, Table]:
-        check_is_fitted(self)
-        table = read_table(X, self, reset=False)
-        passes = (method(self._model, values) for values in self._model.chunks(table))
-        return stack_array(passes, table.n_rows), table
+        table, passes = self._passes(X)
+        results = (method(self._model, values) for values in passes)
+        return stack_array(results, table.n_rows), table
 
     def context_embedding(self, column: str) -> pd.DataFrame:
         """Place the levels of a categorical context column by how they set the gates.
@@ -286,47 +277,4 @@ class SiameseEpiAttentionEncoder(
             axes ``pc1``, ``pc2`` and so on. All distances are kept; they cannot be
             compared between fits.
         """
-        check_is_fitted(self)
-        schema = self._model.schema
-        levelled = {
-            schema.names[j]: (j, levels)
-            for j in self._model.roles.context
-            if (levels := schema.levels[j])
-        }
-        if str(column) not in levelled:
-            raise ValueError(
-                f"column must be a context column with levels, got {column!r}; those "
-                f"are {some(list(levelled)) or 'none'}. If its numbers are codes, name "
-                "it in categorical_features and fit again."
-            )
-        position, levels = levelled[str(column)]
-        keys = self._model.level_keys(position, len(levels))
-        return level_components(keys, levels, str(column))
-
-
-def _has_both_pairs(target: np.ndarray) -> bool:
-    return 1 < len(np.unique(target)) < len(target)
-
-
-def _couples(
-    inputs: dict[str, np.ndarray],
-    target: np.ndarray,
-    mask: np.ndarray,
-    rng: np.random.Generator,
-) -> Rows:
-    """Deal rows into couples of one label, so that every batch has pairs alike.
-
-    An odd row out joins the first row of its label, which is itself if it is alone.
-    """
-    rows = rng.permutation(np.flatnonzero(mask))
-    rows = rows[target[rows].argsort(kind="stable")]
-    _, starts, sizes = np.unique(target[rows], return_index=True, return_counts=True)
-    odd = sizes % 2 == 1
-    rows = np.insert(rows, (starts + sizes)[odd], rows[starts[odd]])
-    # Validation batches are not shuffled, and each should mix the labels.
-    couples = rng.permutation(rows.reshape(-1, 2))
-    return Rows(
-        {name: array[couples] for name, array in inputs.items()},
-        target[couples[:, 0]],
-        np.ones((len(couples), 1)),
-    )
+        return embed_levels(model_of(self), column)

@@ -1,1 +1,1 @@
-"""Functions that look inside a fitted model."""
+"""Functions that examine a fitted model, bare or wrapped."""

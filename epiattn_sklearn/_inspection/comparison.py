@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
+from .._estimators.base import model_of
+from .._explanation import cells_of
 from . import games
-from .rows import of_class, reach_table, read_background
+from .background import read_background
+from .summaries import of_class, places, spearman
+from .wrappers import reach_table
 
 _TOP = 3
 _DISAGREEMENTS = 10
@@ -18,7 +21,22 @@ _MEASURES = ["spearman", "top_overlap", "sign_agreement"]
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ShapComparison:
-    """The result of `compare_with_shap`, which describes the attributes."""
+    """The result of `compare_with_shap`.
+
+    Attributes
+    ----------
+    summary, per_row, ranking, disagreements, shap : DataFrame
+        As that function describes them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> compare_with_shap(model, X[:2]).shap.shape
+    (2, 4)
+    """
 
     summary: pd.DataFrame
     per_row: pd.DataFrame
@@ -29,6 +47,10 @@ class ShapComparison:
     def __repr__(self) -> str:
         table = self.summary.round(3).to_string()
         return f"Agreement with SHAP on {len(self.per_row)} rows\n{table}"
+
+    def _repr_html_(self) -> str:
+        title = f"<p>Agreement with SHAP on {len(self.per_row)} rows</p>"
+        return title + self.summary.round(3).to_html()
 
 
 def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComparison:
@@ -48,7 +70,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
 
     Returns
     -------
-    result
+    ShapComparison
         An object of frames, which `plotting.plot_shap_comparison` draws.
 
         per_row
@@ -79,13 +101,13 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     ['spearman', 'top_overlap', 'sign_agreement', 'global_spearman', 'seconds']
     """
     classifier, rows = reach_table(model, X)
-    fitted, reference = classifier._model, read_background(model, background)
+    fitted, reference = model_of(classifier), read_background(model, background)
     clock = [perf_counter()]
     relevance = classifier.feature_relevance(rows)
     clock.append(perf_counter())
     explanation = classifier.explain(rows)
     clock.append(perf_counter())
-    shapley = games.by_column(fitted, explanation._values, reference)
+    shapley = games.by_column(fitted, cells_of(explanation).values, reference)
     clock.append(perf_counter())
 
     features, predicted = list(fitted.roles.features), explanation.probability.argmax(1)
@@ -120,23 +142,6 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
         disagreements=worst.head(_DISAGREEMENTS),
         shap=pd.DataFrame(terms["shap"], index, names),
     )
-
-
-def pearson(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Correlate along the last axis. A constant gives NaN, and no warning."""
-    a, b = (v - v.mean(axis=-1, keepdims=True) for v in (first, second))
-    with np.errstate(invalid="ignore"):
-        return (a * b).sum(axis=-1) / np.sqrt((a**2).sum(-1) * (b**2).sum(-1))
-
-
-def spearman(first: Any, second: Any) -> np.ndarray:
-    """Correlate the ranks of absolute values along the last axis."""
-    return pearson(rankdata(np.abs(first), axis=-1), rankdata(np.abs(second), axis=-1))
-
-
-def places(terms: np.ndarray) -> np.ndarray:
-    """Return each term's place in its row by size, from 0 for the largest."""
-    return rankdata(-np.abs(terms), method="ordinal", axis=1) - 1
 
 
 def _agreement(terms: np.ndarray, shapley: np.ndarray, index: pd.Index) -> pd.DataFrame:

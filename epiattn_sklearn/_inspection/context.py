@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._rules.components import level_components
-from .rows import encode, find_column, progress, require_table, sample, typical_rows
+from .._checks.messages import progress
+from .._estimators.base import model_of
+from .._models.levels import embed_levels
+from .._splits.samples import fixed_sample
+from .wrappers import find_table, reach_values
 
 #: Rows for each context column: fewer in a wide table, as the cost is columns squared.
 _DRIVER_ROWS = (200, 2_000)
 _DRIVER_CELLS = 2_000_000
-_EMBEDDING_ROWS = 32
 
 
 def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
@@ -44,31 +46,23 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     >>> gate_drivers(model, task.data).shape
     (2, 16)
     """
-    classifier, values = encode(model, X)
-    fitted, context = classifier._model, classifier._model.roles.context
+    fitted, values = reach_values(model, X)
+    context = fitted.roles.context
     n_rows = int(np.clip(_DRIVER_CELLS // values.shape[1] ** 2, *_DRIVER_ROWS))
     # A few rows are repeated, so that each meets many other contexts.
-    values = values[np.resize(sample(len(values), n_rows), n_rows)]
-    attend, noise = fitted.network.attention.attend, fitted.network.fixed_noise.gates
+    values = values[np.resize(fixed_sample(len(values), n_rows), n_rows)]
 
     moved = np.zeros((len(context), len(fitted.roles.features)))
-    others = fitted.split(typical_rows(fitted, n_rows))
+    others = fitted.split(fitted.typical_rows(n_rows))
     passes = list(zip(fitted.split(values), others, strict=True))
     for piece, other in progress(passes, "Gate drivers"):
-        parts, gates = fitted.parts(piece)
-        before = fitted.relevance(parts, gates).mean(dim=0)
-        for place, column in enumerate(context):
-            changed = piece.copy()
-            changed[:, column] = other[:, column]
-            gates = attend(parts.queries, fitted.parts(changed)[0].keys, noise)
-            after = fitted.relevance(parts, gates).mean(dim=0)
-            moved[place] += (after - before).abs().sum(dim=0).numpy() / n_rows
+        moved += fitted.relevance_shifts(piece, other) / n_rows
     # Only rounding error is left there.
     moved[np.equal.outer(context, fitted.roles.features)] = 0
     return pd.DataFrame(
         moved,
-        pd.Index(classifier.context_columns_, name="context"),
-        pd.Index(classifier.feature_columns_, name="feature"),
+        pd.Index(fitted.context_names, name="context"),
+        pd.Index(fitted.feature_names, name="feature"),
     )
 
 
@@ -102,19 +96,4 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
     >>> context_embedding(model, "g").shape
     (4, 4)
     """
-    classifier = require_table(model)
-    fitted, names = classifier._model, classifier.context_columns_
-    position = fitted.roles.context[find_column(column, names, "column", "context")]
-    levels = fitted.schema.levels[position]
-    if not levels:
-        raise ValueError(
-            f"Column {column!r} has no levels to embed. If its numbers are codes, name "
-            "it in categorical_features and fit again."
-        )
-    rows, keys = typical_rows(fitted, _EMBEDDING_ROWS), []
-    for code in progress(range(len(levels)), "Levels"):
-        rows[:, position] = code
-        # The first moment is the gate's mean; a second would be its scale.
-        each = fitted.parts(rows, noisy=False)[0].keys[:, :, :, 0]
-        keys.append(each.mean(dim=(0, -1)).flatten().numpy())
-    return level_components(np.array(keys), levels, str(column))
+    return embed_levels(model_of(find_table(model)), column)

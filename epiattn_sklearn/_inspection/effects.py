@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from .._networks.fitted_table import TableModel
-from .rows import sample
+from .._models.table import TableModel
+from .._splits.samples import fixed_sample
 
 _POINTS = 40
 _CONTEXTS = 100
@@ -31,11 +31,10 @@ def effect_curve(
             quantiles, np.linspace(quantiles[0], quantiles[-1], _POINTS)
         )
 
-    rows, means = values[sample(len(values), _CONTEXTS)], []
+    rows, means = values[fixed_sample(len(values), _CONTEXTS)], []
     for point in points:
         rows[:, column] = point
-        terms = [fitted.contributions(*fitted.parts(v)) for v in fitted.split(rows)]
-        mean = np.concatenate(terms)[:, column].mean(axis=0)
+        mean = fitted.contributions(rows)[:, column].mean(axis=0)
         means.append(mean[code] if mean.ndim else mean)
     shown = np.repeat(rows[:1], len(points), axis=0)
     shown[:, column] = points

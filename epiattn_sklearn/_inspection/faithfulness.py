@@ -11,20 +11,16 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .._explanation import Explanation
-from .._networks.fitted_table import TableModel
-from .._tables import encode_labels
+from .._checks.arguments import COUNT
+from .._checks.messages import progress
+from .._estimators.base import model_of
+from .._explanation import Explanation, cells_of
+from .._models.table import TableModel
+from .._splits.samples import fixed_sample
 from . import games
-from .comparison import places
-from .groups import mean_interval
-from .rows import (
-    check_count,
-    of_class,
-    progress,
-    reach_table,
-    read_background,
-    sample,
-)
+from .background import read_background
+from .summaries import mean_interval, of_class, places
+from .wrappers import reach_table
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
@@ -32,7 +28,22 @@ _PROBE_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Faithfulness:
-    """The result of `faithfulness`, which describes the attributes."""
+    """The result of `faithfulness`.
+
+    Attributes
+    ----------
+    summary, deletion, losses : DataFrame
+        As that function describes them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X[::2], y[::2])
+    >>> list(faithfulness(model, X[1::2], y[1::2], max_rows=2).summary)
+    ['mean', 'low', 'high']
+    """
 
     summary: pd.DataFrame
     deletion: pd.DataFrame
@@ -40,6 +51,11 @@ class Faithfulness:
 
     def __repr__(self) -> str:
         return f"Faithfulness, with 95% intervals\n{self.summary.round(3).to_string()}"
+
+    def _repr_html_(self) -> str:
+        return (
+            f"<p>Faithfulness, with 95% intervals</p>{self.summary.round(3).to_html()}"
+        )
 
 
 def faithfulness(
@@ -71,7 +87,7 @@ def faithfulness(
 
     Returns
     -------
-    result
+    Faithfulness
         An object of frames, which `plotting.plot_deletion` draws.
 
         deletion
@@ -97,17 +113,19 @@ def faithfulness(
     >>> list(result.losses.index)
     ['model', 'frozen gates', 'relevance alone', 'class shares']
     """
-    check_count(max_rows, "max_rows")
+    COUNT.check(max_rows, "max_rows")
     classifier, rows = reach_table(model, X)
-    fitted, reference = classifier._model, read_background(model, background)
+    fitted, reference = model_of(classifier), read_background(model, background)
     explanation = classifier.explain(rows)
-    target = encode_labels(y, classifier.classes_, len(explanation.output), "y")
+    target = fitted.objective.encode(y, len(explanation.output), "y")
 
     curves, areas = _deletion(fitted, explanation, target, reference, max_rows)
+    loss = fitted.objective.row_losses
+    frozen = fitted.predict_with_mean_gates(cells_of(explanation).values)
     losses = {
-        "model": _log_loss(explanation.probability, target),
-        "frozen gates": _log_loss(_frozen(fitted, explanation._values), target),
-        "relevance alone": _probe(explanation.relevance.to_numpy(), target),
+        "model": loss(explanation.probability, target),
+        "frozen gates": loss(frozen, target),
+        "relevance alone": _probe(fitted, explanation.relevance.to_numpy(), target),
         "class shares": -np.log(np.bincount(target)[target] / len(target)),
     }
     differences = {
@@ -134,8 +152,8 @@ def _deletion(
     max_rows: int,
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """Return the mean curves, and for each order the area under each row's curve."""
-    chosen, features = sample(len(target), max_rows), list(fitted.roles.features)
-    values, target = explanation._values[chosen], target[chosen]
+    chosen, features = fixed_sample(len(target), max_rows), list(fitted.roles.features)
+    values, target = cells_of(explanation).values[chosen], target[chosen]
     predicted = explanation.probability[chosen].argmax(axis=1)
     shapley = games.by_column(fitted, values, background)
     contributions = explanation.contributions[chosen]
@@ -175,21 +193,12 @@ def _deletion(
     return table.rename(columns={"mean": "change"}), areas
 
 
-def _frozen(fitted: TableModel, values: np.ndarray) -> np.ndarray:
-    """Return the probabilities with each gate, in each draw, at its mean over rows."""
-    network = fitted.network
-    sums = (fitted.parts(v)[1].sum(dim=-1, keepdim=True) for v in fitted.split(values))
-    gates = sum(sums, start=next(sums)) / len(values)
-    logits = (
-        network.logits(fitted.parts(piece)[0], gates, network.fixed_noise).flatten(0, 1)
-        for piece in fitted.split(values)
-    )
-    return np.exp(np.concatenate([fitted.log_probability(v) for v in logits]))
-
-
-def _probe(relevance: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _probe(fitted: TableModel, relevance: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
-    losses, chosen = np.full(len(target), np.nan), sample(len(target), _PROBE_ROWS)
+    losses, chosen = (
+        np.full(len(target), np.nan),
+        fixed_sample(len(target), _PROBE_ROWS),
+    )
     _, codes, counts = np.unique(
         target[chosen], return_inverse=True, return_counts=True
     )
@@ -201,10 +210,5 @@ def _probe(relevance: np.ndarray, target: np.ndarray) -> np.ndarray:
             cv=StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0),
             method="predict_proba",
         )
-        losses[chosen] = _log_loss(probability, codes)
+        losses[chosen] = fitted.objective.row_losses(probability, codes)
     return losses
-
-
-def _log_loss(probability: np.ndarray, target: np.ndarray) -> np.ndarray:
-    true = probability[np.arange(len(target)), target]
-    return -np.log(true.clip(np.finfo(float).eps))

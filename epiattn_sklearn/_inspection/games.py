@@ -11,8 +11,8 @@ background's, as timestamps and tiny numbers are, so that the values fail to add
 import numpy as np
 from scipy.special import comb
 
-from .._networks.fitted_table import TableModel
-from .rows import progress
+from .._checks.messages import progress
+from .._models.table import TableModel
 
 #: Up to this many columns, every coalition is evaluated.
 EXACT_COLUMNS = 8
@@ -100,28 +100,10 @@ def with_context_grouped(
     two players, in which each gets the mean of what it adds first and adds second.
     """
     features = list(fitted.roles.features)
-    pieces = [fitted.parts(piece) for piece in fitted.split(background)]
-    neither = np.concatenate([fitted.contributions(*p) for p in pieces]).mean(axis=0)
-    others = [
-        [tensor[..., [i]] for tensor in (parts.queries, parts.keys, parts.values)]
-        for parts, gates in pieces
-        for i in range(gates.shape[-1])
-    ]
-    attend, noise = fitted.network.attention.attend, fitted.network.fixed_noise.gates
-
-    results = []
+    neither = fitted.contributions(background).mean(axis=0)
+    passes, results = fitted.crossed_terms(values, background), []
     n_passes = -(-len(values) // fitted.pass_rows)
-    for piece in progress(fitted.split(values), "SHAP values", n_passes):
-        parts, gates = fitted.parts(piece)
-        both = fitted.contributions(parts, gates)
-        mean_gates, context_alone = gates.new_zeros(gates.shape), np.zeros_like(both)
-        for queries, keys, curves in others:
-            mean_gates += attend(parts.queries, keys, noise)
-            context_alone += fitted.contributions(
-                parts._replace(values=curves), attend(queries, parts.keys, noise)
-            )
-        context_alone /= len(others)
-        feature_alone = fitted.contributions(parts, mean_gates / len(others))
+    for both, feature_alone, context_alone in progress(passes, "SHAP values", n_passes):
         own = (both - context_alone + feature_alone - neither)[:, features] / 2
         rest = (both - neither).sum(axis=1) - own.sum(axis=1)
         results.append(np.concatenate([own, rest[:, None]], axis=1))

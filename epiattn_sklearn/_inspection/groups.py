@@ -1,13 +1,14 @@
 """Relevance summarised over groups of rows."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t
 
-from .rows import reach_table, read_grouping
+from .._checks.arguments import SHARE
+from .._tables.grouping import read_grouping
+from .summaries import mean_interval
+from .wrappers import reach_table
 
 _MAX_GROUPS = 1_000
 
@@ -45,11 +46,7 @@ def relevance_by_group(
     >>> relevance_by_group(model, X, y)["mean"].unstack("group").shape
     (4, 3)
     """
-    if not isinstance(confidence_level, Real) or not 0 < confidence_level < 1:
-        raise ValueError(
-            f"confidence_level must lie between 0 and 1, such as 0.95, got "
-            f"{confidence_level!r}."
-        )
+    SHARE.check(confidence_level, "confidence_level")
     classifier, rows = reach_table(model, X)
     relevance = classifier.feature_relevance(rows)
     codes, groups = read_grouping(by, X, len(relevance))
@@ -74,13 +71,3 @@ def relevance_by_group(
         names=["group", "feature"],
     )
     return table.set_axis(index)
-
-
-def mean_interval(samples: np.ndarray, level: float = 0.95) -> dict[str, Any]:
-    """Return the mean over the first axis, and the ends of Student's interval."""
-    count, half = len(samples), np.nan
-    mean = samples.mean(axis=0) if count else np.nan
-    if count > 1:
-        error = samples.std(axis=0, ddof=1) / np.sqrt(count)
-        half = t.ppf(0.5 + level / 2, count - 1) * error
-    return {"mean": mean, "low": mean - half, "high": mean + half}

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from .._checks.messages import some
 from .._shap_format import as_shap
-from .._tables.messages import some
 from . import games
-from .rows import encode, read_background
+from .background import read_background
+from .wrappers import find_table, reach_values
 
 if TYPE_CHECKING:
     import shap
@@ -61,10 +62,9 @@ def shap_values(
     >>> np.allclose(total, model.explain(X[:5]).output)
     True
     """
-    classifier, values = encode(model, X)
-    fitted = classifier._model
-    features = set(classifier.feature_columns_)
-    shared = [name for name in classifier.context_columns_ if name in features]
+    fitted, values = reach_values(model, X)
+    features = set(fitted.feature_names)
+    shared = [name for name in fitted.context_names if name in features]
     if group_context and shared:
         raise ValueError(
             "group_context=True needs context apart from the features, but here "
@@ -79,6 +79,6 @@ def shap_values(
         fitted.output(reference).mean(axis=0),
         values,
         fitted.schema.decode(values),
-        classifier.classes_,
+        find_table(model).classes_,
         grouped=fitted.roles.context if group_context else None,
     )

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from .._estimators.table_classifier import TableClassifier
-from .comparison import pearson
-from .rows import check_count, progress, reach_table
+from .._checks.arguments import integer
+from .._checks.messages import progress
+from .._estimators.table import TableEstimator
+from .summaries import pearson
+from .wrappers import reach_table
 
 
 def relevance_stability(
@@ -56,9 +58,9 @@ def relevance_stability(
     >>> list(relevance_stability(model, X, y, n_refits=2))
     ['relevance', 'relevance_within', 'contributions']
     """
-    check_count(n_refits, "n_refits", least=2)
+    integer(2).check(n_refits, "n_refits")
     classifier, test = model, X if X_test is None else X_test
-    if not isinstance(model, TableClassifier):
+    if not isinstance(model, TableEstimator):
         classifier, X = reach_table(model, X)
         test = X if X_test is None else reach_table(model, X_test)[1]
     found = []

@@ -13,9 +13,9 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from .._training import Network, Output
 from ..nn import GaussianGate
 from ..nn._random import dropout_mask, normal_parameter, paired_normal
+from .base import Network, Output
 
 
 @dataclass(frozen=True)

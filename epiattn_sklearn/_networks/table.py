@@ -11,29 +11,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
-from .._training import Network, Output
+from .._tables.roles import Roles
 from ..nn import EpiAttention, GaussianGate, SelfEpiAttention
 from ..nn._random import dropout_mask, paired_normal
+from .base import Network, Output
 from .curves import Basis, Curves, look_up
 from .grid import Grid
 from .recipe import Recipe
 
 #: The cost of a value's root mean square, beside 1 for its open gate.
 _SCALE_COST = 1 / 6
-
-
-class Roles(NamedTuple):
-    """What each used column does, by its position among the used columns."""
-
-    features: Sequence[int]
-    context: Sequence[int]
-    #: For each used column: 1 for a rising effect, -1 for a falling one, else 0.
-    directions: Sequence[int]
-
-    @property
-    def features_steer(self) -> bool:
-        """Whether some feature is also context."""
-        return not set(self.features).isdisjoint(self.context)
 
 
 class Noise(NamedTuple):

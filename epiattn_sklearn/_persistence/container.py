@@ -1,11 +1,8 @@
 """The file: arrays as safetensors, and a JSON document in its metadata."""
 
-import errno
 import hashlib
 import json
 import os
-import stat
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +11,8 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from .. import __version__
-from .._estimators.state import FORMAT_VERSION
+from .._checks.formats import FORMAT_VERSION
+from .._files import write_whole
 
 _KEY = "epiattn_sklearn"
 #: safetensors reads headers of up to 100 MB, which must also list the arrays.
@@ -32,7 +30,7 @@ def write_file(path: str | os.PathLike[str], model: Any, arrays: Arrays) -> None
             f"The model's levels, labels and names take {size:,} bytes; the limit is "
             f"{_MAX_DOCUMENT_BYTES:,}. Shorten the longest levels, or use skops."
         )
-    _replace(Path(path), safetensors.numpy.save(arrays, metadata={_KEY: text}))
+    write_whole(Path(path), safetensors.numpy.save(arrays, metadata={_KEY: text}))
 
 
 def read_file(path: str | os.PathLike[str]) -> tuple[Any, Arrays]:
@@ -92,27 +90,3 @@ def _unreadable(name: str, start: bytes) -> ValueError:
             "epiattn_sklearn.save wrote"
         )
     return ValueError(f"{name!r} {problem}.")
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Put `content` at `path` whole, or leave what is there."""
-    target = path.resolve()  # Write through a link, as open() would.
-    if target.is_dir():
-        raise IsADirectoryError(errno.EISDIR, "Name a file, not a folder", str(path))
-    if target.exists() and not target.is_file():
-        raise ValueError(f"{str(path)!r} is a device or a pipe. Name an ordinary file.")
-    # Not tempfile, whose files only their owner may read.
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(partial, "xb") as stream:
-            if target.exists():
-                partial.chmod(stat.S_IMODE(target.stat().st_mode))
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(partial, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        if partial.exists():
-            partial.unlink()

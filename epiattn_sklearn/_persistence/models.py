@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,14 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._checks.arguments import is_integer
+from .._checks.messages import show, warn
 from .._estimators import classifiers
+from .._estimators.base import model_of
 from .._estimators.binner import SequenceBinner
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.siamese import SiameseEpiAttentionEncoder
-from .._tables.messages import show, warn
 from .values import Decoder, Encoder, UnsupportedValueError, tagged
 
 # A file names classes from these two lists alone, and never a module.
@@ -176,12 +177,12 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
 def _is_plain(spec: Any) -> bool:
     """Tell whether a spec is absent, or already lists names or positions."""
     keys = spec if isinstance(spec, list | tuple) else [spec]
-    return spec is None or all(isinstance(key, str | Integral) for key in keys)
+    return spec is None or all(isinstance(key, str) or is_integer(key) for key in keys)
 
 
 def _resolved(spec: str, fitted: Any) -> list[str] | list[int]:
     """Return the columns that a spec chose, by name if the table had names."""
-    schema, roles = fitted._model.schema, fitted._model.roles
+    schema, roles = model_of(fitted).schema, model_of(fitted).roles
     if spec == "categorical_features":
         # Naming a column that has levels changes nothing, unless it pools rare ones.
         rules = schema.to_state()["columns"]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._tables.messages import show
+from .._checks.messages import show
 
 _BIT_GENERATORS = {
     name: getattr(np.random, name)

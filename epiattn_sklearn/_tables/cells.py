@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .messages import show
+from .._checks.messages import show
 
 Value: TypeAlias = str | bool | int | float | pd.Timestamp | pd.Timedelta
 

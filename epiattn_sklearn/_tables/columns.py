@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._checks.messages import show, some
 from . import text
 from .cells import (
     CellError,
@@ -24,7 +25,6 @@ from .cells import (
     to_float,
     to_floats,
 )
-from .messages import show, some
 
 UNSEEN = -1.0
 INFINITY = (

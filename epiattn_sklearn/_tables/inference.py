@@ -6,10 +6,10 @@ from collections import Counter
 
 import numpy as np
 
+from .._checks.messages import counted, show, some
 from . import text
 from .cells import CellError, Cells, Value, is_blank, kind_of, kind_of_array, to_floats
 from .columns import INFINITY, Column, spelled_value
-from .messages import counted, show, some
 
 MAX_LEVELS = 50_000
 # A column that nobody named as categorical keeps at most this many levels...

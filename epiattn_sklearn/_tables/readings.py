@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from .._checks.messages import counted, show, some
 from .cells import CellError, Cells, Coded
 from .columns import Column
 from .inference import infer_column
-from .messages import counted, show, some
+from .lookup import find_columns
 from .schema import blaming
 from .table import read_table
 
@@ -42,6 +43,7 @@ class Readings:
             self.sizes = [len(table) for table in tables]
             X = _join([table for table in tables if len(table)] or tables[:1])
         self._frame = _frame(X)
+        self._names = [str(label) for label in self._frame.columns]
         self.n_rows = len(self._frame)
         # Columns are found by name, so no estimator needs to remember their order.
         self._table = (
@@ -50,19 +52,17 @@ class Readings:
 
     def has(self, name: Any) -> bool:
         """Tell whether there is a column of that name."""
-        return name in list(self._frame.columns)
+        return str(name) in self._names
 
     def _cells(self, name: Any, *, coded: bool = False) -> Cells:
-        labels = list(self._frame.columns)
-        if name not in labels:
-            raise ValueError(
-                f"X has no column {name!r}; its columns are {some(labels, 8)}. Set "
-                "id_column, time_column, variable_column and value_column to its names."
-            )
+        remedy = (
+            "Set id_column, time_column, variable_column and value_column to its names."
+        )
+        (position,) = find_columns([name], self._names, "The binner", remedy=remedy)
         if self._table is None:
             return Coded(np.empty(0, dtype=int), [])
         with blaming(name):
-            return self._table.cells(labels.index(name), coded=coded)
+            return self._table.cells(position, coded=coded)
 
     def labels(self, name: Any) -> tuple[np.ndarray, pd.Index]:
         """Return a code for each row, and the labels in order of first appearance."""
@@ -101,9 +101,7 @@ class Readings:
 
     def take(self, groups: Sequence[np.ndarray]) -> list[Any]:
         """Return one table for each array of row positions."""
-        if isinstance(self._frame, pd.DataFrame):
-            return [self._frame.take(rows) for rows in groups]
-        return [self._frame[rows] for rows in groups]
+        return [self._frame[rows].to_native() for rows in groups]
 
 
 def require(present: np.ndarray, name: Any) -> None:
@@ -116,24 +114,27 @@ def require(present: np.ndarray, name: Any) -> None:
         )
 
 
-def _frame(X: Any) -> Any:
-    if isinstance(X, pd.DataFrame) or nw.dependencies.is_polars_dataframe(X):
-        return X
+def _frame(X: Any) -> nw.DataFrame[Any]:
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return frame
     raise TypeError(
         "Readings must be a pandas or polars DataFrame with one reading a row, or a "
         f"list of them with one for each subject; got {type(X).__name__} {show(X)}."
     )
 
 
-def _join(tables: list[Any]) -> Any:
-    if len({type(table) for table in tables}) > 1:
+def _join(frames: list[nw.DataFrame[Any]]) -> Any:
+    if len({frame.implementation for frame in frames}) > 1:
         raise TypeError("X mixes kinds of frame. Pass all pandas or all polars.")
+    tables = [frame.to_native() for frame in frames]
     if isinstance(tables[0], pd.DataFrame):
         # A column that some tables lack would read as gaps, so only shared ones count.
         return pd.concat(tables, join="inner", ignore_index=True)
-    import polars as pl
-
-    return pl.concat(tables, how="vertical_relaxed")
+    if frames[0].implementation.is_polars():
+        # narwhals cannot join one table's integers to another's floats.
+        return nw.get_native_namespace(frames[0]).concat(tables, how="vertical_relaxed")
+    return nw.concat(frames).to_native()
 
 
 def _is_unreadable(value: Any, rule: Column) -> bool:

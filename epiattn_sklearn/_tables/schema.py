@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._checks.messages import counted, some, warn
 from .cells import CellError, CellTypeError, Value
 from .columns import INFINITY, UNSEEN, Column
 from .inference import infer_column
-from .messages import counted, some, warn
 from .specs import resolve_columns
 from .table import Table
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .messages import some
+from .._checks.messages import some
 
 MAX_STEPS = 5_000
 MAX_CELLS = 500_000_000

@@ -1,7 +1,5 @@
 """Resolve column specs as ColumnTransformer does."""
 
-import difflib
-from numbers import Integral
 from typing import Any
 
 import narwhals as nw
@@ -9,7 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_selector
 
-from .messages import show, some
+from .._checks.arguments import is_integer
+from .._checks.messages import show
+from .lookup import from_position
 from .table import Table
 
 
@@ -30,7 +30,7 @@ def resolve_columns(spec: Any, table: Table, argument: str) -> list[int]:
         spec = spec(table.data)
     if isinstance(spec, slice):
         return _from_slice(spec, table, argument)
-    if isinstance(spec, str) or _is_position(spec):
+    if isinstance(spec, str) or is_integer(spec):
         spec = [spec]
     if not np.iterable(spec) or isinstance(spec, dict | bytes):
         raise _wrong_type(spec, argument)
@@ -43,14 +43,10 @@ def resolve_columns(spec: Any, table: Table, argument: str) -> list[int]:
             )
         return np.flatnonzero(keys).tolist()
     if all(isinstance(key, str) for key in keys):
-        return sorted(set(_from_names(keys, table, argument)))
-    if all(_is_position(key) for key in keys):
-        return sorted({_from_position(key, table, argument) for key in keys})
+        return sorted(set(table.find(keys, argument)))
+    if all(is_integer(key) for key in keys):
+        return sorted({from_position(key, table.names, argument) for key in keys})
     raise _wrong_type(spec, argument)
-
-
-def _is_position(key: Any) -> bool:
-    return isinstance(key, Integral) and not isinstance(key, bool)
 
 
 def _wrong_type(spec: Any, argument: str) -> ValueError:
@@ -60,58 +56,18 @@ def _wrong_type(spec: Any, argument: str) -> ValueError:
     )
 
 
-def _from_position(key: int, table: Table, argument: str) -> int:
-    n = table.n_columns
-    if not -n <= key < n:
-        hint = ""
-        if str(key) in table.names:
-            hint = f" For the column labelled {key}, write '{key}'."
-        raise ValueError(
-            f"{argument} has the position {key}, but X has {n} columns. Use "
-            f"positions from 0 to {n - 1}.{hint}"
-        )
-    return int(key) % n
-
-
-def _from_names(keys: list[str], table: Table, argument: str) -> list[int]:
-    positions = {name: j for j, name in enumerate(table.names)}
-    for key in keys:
-        if key not in positions:
-            raise ValueError(
-                f"{argument} names {str(key)!r}, which is not a column of X. "
-                + _suggest(key, table)
-            )
-    return [positions[key] for key in keys]
-
-
-def _suggest(key: str, table: Table) -> str:
-    if table.labels is None:
-        return (
-            "X has no column names. Use positions, or pass a DataFrame; an earlier "
-            'step keeps names with set_output(transform="pandas").'
-        )
-    folded = {name.casefold(): name for name in table.names}
-    # A ColumnTransformer puts its step's name in front of each column's.
-    near = [name for name in table.names if name.endswith(f"__{key}")] or [
-        folded[name] for name in difflib.get_close_matches(key.casefold(), folded, 1)
-    ]
-    if near:
-        return f"Did you mean {near[0]!r}?"
-    return f"Choose from {some(table.names, 10)}."
-
-
 def _from_slice(spec: slice, table: Table, argument: str) -> list[int]:
     start, stop = spec.start, spec.stop
     ends = [end for end in (start, stop) if end is not None]
-    if spec.step is not None and not (_is_position(spec.step) and spec.step):
+    if spec.step is not None and not (is_integer(spec.step) and spec.step):
         raise _wrong_type(spec, argument)
     if ends and all(isinstance(end, str) for end in ends):
-        found = dict(zip(ends, _from_names(ends, table, argument), strict=True))
+        found = dict(zip(ends, table.find(ends, argument), strict=True))
         step = spec.step or 1
         first, last = (0, table.n_columns - 1)[:: 1 if step > 0 else -1]
         first, last = found.get(start, first), found.get(stop, last)
         return sorted(range(first, last + (1 if step > 0 else -1), step))
-    if not all(_is_position(end) for end in ends):
+    if not all(is_integer(end) for end in ends):
         raise _wrong_type(spec, argument)
     return sorted(range(table.n_columns)[spec])
 

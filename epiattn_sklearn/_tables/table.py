@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,9 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from .cells import FEW_CELLS, Cells, Coded, from_array, plain_value
-from .messages import some
+from .._checks.messages import some
+from .cells import Cells, Coded, from_array
+from .lookup import find_columns
 
 MAX_COLUMNS = 100_000
 # Up to this many, pandas hands over single cells faster than whole columns.
@@ -44,6 +45,16 @@ class Table(ABC):
         if self.labels is None:
             return [f"x{j}" for j in range(self.n_columns)]
         return [str(label) for label in self.labels]
+
+    def find(self, keys: Iterable[Any], argument: str) -> list[int]:
+        """Return the positions of the columns with these names or labels."""
+        remedy = ""
+        if self.labels is None:
+            remedy = (
+                "X has no column names. Use positions, or pass a DataFrame; an earlier "
+                'step keeps names with set_output(transform="pandas").'
+            )
+        return find_columns(keys, self.names, argument, remedy=remedy)
 
     def rows(self, start: int, stop: int) -> "Table":
         """Take a run of rows."""
@@ -137,32 +148,36 @@ class _PandasTable(Table):
         return Coded.of(series.array)
 
 
-class _PolarsTable(Table):
+class _OtherFrame(Table):
+    """Any other frame that narwhals knows, such as one of polars or Arrow."""
+
+    @cached_property
+    def _frame(self) -> nw.DataFrame[Any]:
+        return nw.from_native(self.data, eager_only=True)
+
     def numeric(self) -> np.ndarray:
-        return np.array([d.is_float() or d.is_integer() for d in self.data.dtypes])
+        return np.array([_is_number(d) for d in self._frame.schema.dtypes()])
 
     def numbers(self, positions: np.ndarray) -> np.ndarray:
-        columns = self.data.get_columns()
-        return np.array([columns[j].cast(float).to_numpy() for j in positions]).T
+        return np.array([self.cells(j) for j in positions.tolist()]).T
 
     def cells(self, position: int, *, coded: bool = False) -> Cells:
-        import polars as pl
-
-        series = self.data.to_series(position)
+        series = self._frame.get_column(self.names[position])
         dtype = series.dtype
-        is_category = dtype in (pl.Categorical, pl.Enum)
-        if not coded and (dtype.is_float() or dtype.is_integer()):
-            return series.cast(float).to_numpy()
-        if dtype in (pl.Date, pl.Datetime, pl.Duration):
+        if not coded and _is_number(dtype):
+            # NumPy has no integer of 128 bits.
+            wide = dtype in (nw.Int128, nw.UInt128)
+            return (
+                (series.cast(nw.Float64) if wide else series).to_numpy().astype(float)
+            )
+        if dtype in (nw.Date, nw.Datetime, nw.Duration):
             return from_array(series.to_numpy(), coded=coded)
-        if (is_category or dtype == pl.String) and self.n_rows > FEW_CELLS:
-            text = series.cast(pl.String)
-            distinct = text.drop_nulls().unique(maintain_order=True)
-            codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
-            values = [plain_value(word) for word in distinct.to_list()]
-            return Coded(codes.fill_null(-1).to_numpy(), values, is_category)
         objects = np.fromiter(series.to_list(), dtype=object, count=self.n_rows)
-        return Coded.of(objects, is_category=is_category)
+        return Coded.of(objects, is_category=dtype in (nw.Categorical, nw.Enum))
+
+
+def _is_number(dtype: Any) -> bool:
+    return bool(dtype.is_float() or dtype.is_integer())
 
 
 def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
@@ -176,7 +191,7 @@ def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
     reset : bool
         Whether to record those two attributes, or to check X against them.
     """
-    table = _wrap(X)
+    table = as_table(X)
     _check_size(table)
     fitted_names = getattr(estimator, "feature_names_in_", None)
     if not reset and fitted_names is not None and fitted_names.tolist() == table.labels:
@@ -185,7 +200,7 @@ def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
         _check_distinct(table.names)
         _check_distinct(table.labels)
     header = table.data
-    if isinstance(table, _PolarsTable):
+    if isinstance(table, _OtherFrame):
         # scikit-learn 1.7 finds no column names in a frame of polars 2.
         header = pd.DataFrame(columns=table.labels)
     try:
@@ -198,16 +213,16 @@ def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
     return table
 
 
-def _wrap(X: Any) -> Table:
+def as_table(X: Any) -> Table:
+    """Wrap any supported container, checking only that it has rows and columns."""
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         return _PandasTable(X, X.columns.tolist())
-    if nw.dependencies.is_polars_dataframe(X):
-        return _PolarsTable(X, X.columns)
-    if nw.dependencies.is_pyarrow_table(X):
-        return _wrap(X.to_pandas(types_mapper=pd.ArrowDtype))
-    if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return _OtherFrame(X, frame.columns)
+    if isinstance(frame, nw.LazyFrame):
         raise TypeError(
             f"X is a lazy frame ({type(X).__name__}), whose rows are not in memory. "
             "Pass X.collect() (polars) or X.compute() (Dask), or one part at a time."

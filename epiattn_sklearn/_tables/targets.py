@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
+from .._checks.messages import counted, show, some, warn
 from .cells import is_blank
-from .messages import counted, show, some, warn
 
 MAX_CLASSES = 1_000
 
@@ -143,8 +143,10 @@ def _as_array(values: Any) -> np.ndarray:
         return np.array(values, dtype=object)
     if isinstance(values, np.ma.MaskedArray):
         return np.array(values.tolist(), dtype=object)
-    if nw.dependencies.is_polars_dataframe(values):
-        return values.to_numpy()
+    if not isinstance(values, pd.DataFrame) and nw.dependencies.is_into_dataframe(
+        values
+    ):
+        return nw.from_native(values, eager_only=True).to_numpy()
     return np.asarray(values)
 
 

@@ -12,8 +12,8 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
+from .._checks.messages import show, some
 from .cells import CellError, to_floats
-from .messages import show, some
 
 # Up to this many distinct values, text that merely resembles numbers is levels.
 FEW_LEVELS = 20

@@ -1,19 +1,8 @@
 """The one trainer, on skorch."""
 
-from .batches import OwnRows, Rows, whole_blocks
-from .network import Network, Output, log_probabilities
-from .splits import validation_masks
-from .trainer import Schedule, resolve_device, train
+from .batches import OwnRows, Rows, couples
+from .devices import resolve_device
+from .schedule import Schedule
+from .trainer import train
 
-__all__ = [
-    "Network",
-    "Output",
-    "OwnRows",
-    "Rows",
-    "Schedule",
-    "log_probabilities",
-    "resolve_device",
-    "train",
-    "validation_masks",
-    "whole_blocks",
-]
+__all__ = ["OwnRows", "Rows", "Schedule", "couples", "resolve_device", "train"]

@@ -32,7 +32,7 @@ class Rows(Dataset[Batch]):
     inputs : dict of arrays
         The network's arguments, rows first. They are shared, not copied.
     target : array of shape (rows,)
-        Class codes.
+        As the objective codes it.
     weight : array of shape (rows, members)
         On any scale.
     mean_weight : float, default=1
@@ -54,6 +54,26 @@ class Rows(Dataset[Batch]):
         self.inputs = {name: _tensor(array) for name, array in inputs.items()}
         self.inputs["weight"] = _tensor(weight)
         self.target = _tensor(target)
+        #: The user's rows that these stand for.
+        self.n_rows = len(self.positions)
+
+    @classmethod
+    def for_all(
+        cls,
+        inputs: Mapping[str, np.ndarray],
+        target: np.ndarray,
+        weight: np.ndarray,
+        n_members: int,
+        mean_weight: float = 1.0,
+    ) -> "Rows":
+        """Return rows that every member weighs alike, by `weight` of shape (rows,)."""
+        if not weight.any():
+            raise ValueError(
+                "class_weight gives every one of these rows a weight of zero. Pass "
+                "rows of other classes too."
+            )
+        weights = np.repeat(weight[:, None], n_members, axis=1)
+        return cls(inputs, target, weights, mean_weight)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -86,6 +106,32 @@ class OwnRows(Rows):
     def __getitem__(self, index: Any) -> Batch:
         inputs, target = super().__getitem__(index)
         return {**inputs, "weight": self.weight[index]}, target
+
+
+def couples(
+    inputs: dict[str, np.ndarray],
+    target: np.ndarray,
+    mask: np.ndarray,
+    rng: np.random.Generator,
+) -> Rows:
+    """Deal rows into couples of one label, so that every batch has pairs alike.
+
+    An odd row out joins the first row of its label, which is itself if it is alone.
+    """
+    rows = rng.permutation(np.flatnonzero(mask))
+    rows = rows[target[rows].argsort(kind="stable")]
+    _, starts, sizes = np.unique(target[rows], return_index=True, return_counts=True)
+    odd = sizes % 2 == 1
+    rows = np.insert(rows, (starts + sizes)[odd], rows[starts[odd]])
+    # Validation batches are not shuffled, and each should mix the labels.
+    couples = rng.permutation(rows.reshape(-1, 2))
+    result = Rows(
+        {name: array[couples] for name, array in inputs.items()},
+        target[couples[:, 0]],
+        np.ones((len(couples), 1)),
+    )
+    result.n_rows = int(mask.sum())
+    return result
 
 
 class Batches:

@@ -1,8 +1,7 @@
 """Fit a network through skorch: Adam, a running average of weights, early stopping."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,48 +11,13 @@ from skorch.callbacks import EarlyStopping
 from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from .batches import Batches, Rows, whole_blocks
+from .._networks.base import Network, Output
+from .._objectives import Objective
+from .batches import Batches, Rows
 from .callbacks import DivergenceCheck, ProgressBar, Stop, diverged
-from .network import Network, Output
+from .schedule import Schedule
 
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How to train."""
-
-    learning_rate: float
-    batch_size: int
-    max_epochs: int
-    #: All the rows seen so far. Priors fade as it grows.
-    n_rows: int
-    #: Epochs without improvement before stopping. None never stops early.
-    patience: int | None = None
-    #: Steps before the patience starts to run.
-    grace_steps: int = 0
-    #: A smaller fall in the loss is no improvement.
-    tolerance: float = 2e-4
-    #: Multiplies the learning rate, which errors quote as the user gave it.
-    step_scale: float = 1.0
-    #: Steps that the running average of the weights spans. 1 is no averaging.
-    average_steps: float = 1.0
-    #: Steps over which the network's penalty grows to its full size.
-    ramp_steps: int = 50
-    device: str = "cpu"
-    verbose: bool = False
-    callbacks: Sequence[Any] = ()
-
-    def with_batches_of(self, n_rows: int) -> "Schedule":
-        """Enlarge the batches to about `n_rows`, with steps that make up for it."""
-        batch_size = max(whole_blocks(n_rows), self.batch_size)
-        growth = min(batch_size, self.n_rows) / min(self.batch_size, self.n_rows)
-        return replace(
-            self,
-            batch_size=batch_size,
-            step_scale=growth**0.5,
-            average_steps=max(1.0, self.average_steps / growth),
-        )
 
 
 class Trained(NamedTuple):
@@ -66,6 +30,7 @@ class Trained(NamedTuple):
 
 def train(
     network: Network,
+    objective: Objective,
     rows: Rows,
     validation: Rows | None,
     schedule: Schedule,
@@ -106,6 +71,7 @@ def train(
         callbacks__print_log=None,
         device=schedule.device,
         verbose=0,
+        objective=objective,
         schedule=schedule,
     ).initialize()
     if progress:
@@ -122,31 +88,6 @@ def train(
     network.load_state_dict(weights)
     network.freeze()
     return Trained(len(net.history), net.progress())
-
-
-def resolve_device(device: Any) -> str:
-    """Check that `device` exists on this machine."""
-    try:
-        parsed = torch.device(device)
-    except (RuntimeError, TypeError):
-        parsed = None
-    counts = {
-        "cpu": lambda: 1,
-        "cuda": torch.cuda.device_count,
-        "mps": lambda: int(torch.backends.mps.is_available()),
-    }
-    if parsed is None or parsed.type not in counts:
-        raise ValueError(
-            f"device must be 'cpu', 'cuda', 'cuda:N' or 'mps', got {device!r}."
-        )
-    found = counts[parsed.type]()
-    if (parsed.index or 0) >= found:
-        raise ValueError(
-            f"device={device!r} is not available: torch {torch.__version__} finds "
-            f"{found} {parsed.type} devices here. Use device='cpu', or install a "
-            "build of torch for your hardware."
-        )
-    return str(parsed)
 
 
 class _Averaged(nn.Module):
@@ -181,9 +122,11 @@ class _Averaged(nn.Module):
 class _Net(NeuralNet):
     """The skorch net."""
 
-    def __init__(self, *args: Any, schedule: Schedule, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, objective: Objective, schedule: Schedule, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.schedule = schedule
+        self.objective, self.schedule = objective, schedule
         self.interrupted = False
 
     def initialize_optimizer(self, triggered_directly: None = None) -> "_Net":
@@ -199,7 +142,12 @@ class _Net(NeuralNet):
         self, y_pred: Output, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
         network = self.module_.live if training else self.module_.average
-        loss = network.loss(y_pred, y_true.to(self.device), X["weight"].to(self.device))
+        loss = self.objective.loss(
+            y_pred.logits,
+            y_true.to(self.device),
+            X["weight"].to(self.device),
+            0.0 if training else network.forgiveness,
+        )
         if not training:
             # With the penalty, training goes on until useless gates have closed.
             return loss + y_pred.penalty

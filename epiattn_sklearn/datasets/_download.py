@@ -1,25 +1,27 @@
 """Finding, downloading, checking and caching the files of public data sets."""
 
 import hashlib
-import http.client
 import io
+import logging
 import os
-import urllib.error
-import urllib.request
-import uuid
-import warnings
+import tempfile
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Any
 
-from tqdm import tqdm
+import pooch
+
+from .._checks.messages import warn
+from .._files import write_whole
 
 Folder = str | os.PathLike[str] | None
 
 TIMEOUT_SECONDS = 30
-CHUNK_BYTES = 2**16
+RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def fetch(
         content = _as_published(file, _unpack(file, download(file, progress)))
         if mismatch := _mismatch(file, content):
             raise OSError(f"it is not the published file: {mismatch}")
-    except (OSError, http.client.HTTPException) as error:
+    except OSError as error:
         raise OSError(
             f"Could not download {target.name}: {error}. " + _by_hand(file, target)
         ) from error
@@ -115,26 +117,55 @@ def _by_hand(file: RemoteFile, target: Path) -> str:
 
 
 def download(file: RemoteFile, progress: bool) -> bytes:
-    content = bytearray()
+    """Return what the server has at the file's address, after a few tries."""
+
+    def get_bounded(url: str, path: str, owner: pooch.Pooch) -> None:
+        with _Bounded(path, file) as stream, ExitStack() as replies:
+            pooch.HTTPDownloader(
+                progressbar=progress,
+                timeout=TIMEOUT_SECONDS,
+                chunk_size=2**16,
+                # pooch leaves the connection open where a reply is not read to its end.
+                hooks={"response": lambda reply, **_: replies.enter_context(reply)},
+            )(url, stream, owner)
+
+    # The data folder may be read-only, and gets only what has passed the checks.
+    with tempfile.TemporaryDirectory() as folder:
+        source = pooch.create(
+            folder,
+            base_url="",
+            registry={"reply": None},
+            urls={"reply": file.url},
+            retry_if_failed=RETRIES,
+        )
+        with _quiet_pooch():
+            return Path(source.fetch("reply", downloader=get_bounded)).read_bytes()
+
+
+@contextmanager
+def _quiet_pooch() -> Iterator[None]:
+    """Drop pooch's log lines, which would name the temporary folder."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    pooch.get_logger().addFilter(is_warning)
     try:
-        response = urllib.request.urlopen(file.url, timeout=TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        error.close()  # it holds the connection open
-        raise
-    with response:
-        length = response.headers.get("Content-Length", "")
-        total = int(length) if length.isdecimal() else None
-        name = PurePosixPath(file.path).name
-        with tqdm(
-            desc=name, total=total, unit="B", unit_scale=True, disable=not progress
-        ) as bar:
-            while chunk := response.read(CHUNK_BYTES):
-                content += chunk
-                bar.update(len(chunk))
-                _check_size(file, len(content))
-    if total is not None and len(content) < total:
-        raise OSError(f"the connection closed after {len(content)} of {total} bytes")
-    return bytes(content)
+        yield
+    finally:
+        pooch.get_logger().removeFilter(is_warning)
+
+
+class _Bounded(io.FileIO):
+    """A new file that refuses to grow past the limit of a `RemoteFile`."""
+
+    def __init__(self, path: str, file: RemoteFile) -> None:
+        super().__init__(path, "w")
+        self.file = file
+
+    def write(self, chunk: Any) -> int:
+        _check_size(self.file, self.tell() + len(chunk))
+        return super().write(chunk)
 
 
 def _unpack(file: RemoteFile, content: bytes) -> bytes:
@@ -154,18 +185,12 @@ def _check_size(file: RemoteFile, size: int) -> None:
 
 
 def store(content: bytes, target: Path) -> None:
-    """Write `target` in one step, so that no reader ever sees a part of it."""
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
+    """Keep a download, or warn that it cannot be kept."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(target)
+        write_whole(target, content)
     except OSError as error:
-        warnings.warn(
+        warn(
             f"Could not cache {target} ({error}), so the next call downloads it again. "
-            "Set data_home or $EPIATTN_DATA to a folder that you can write to.",
-            stacklevel=4,
+            "Set data_home or $EPIATTN_DATA to a folder that you can write to."
         )
-    finally:
-        with suppress(OSError):
-            partial.unlink()

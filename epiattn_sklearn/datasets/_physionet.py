@@ -1,7 +1,6 @@
 """The intensive care stays of the PhysioNet 2012 challenge."""
 
 import gzip
-import http.client
 import io
 import tarfile
 import zlib
@@ -146,7 +145,7 @@ def _obtain(
         remote = RemoteFile(published, URL + published, sha256="")
         content = convert(download(remote, progress))
         frame = read(content)
-    except (*_DAMAGE, http.client.HTTPException) as error:
+    except _DAMAGE as error:
         raise OSError(f"Could not download {published}: {error}. {by_hand}") from error
     store(content, kept)
     return frame

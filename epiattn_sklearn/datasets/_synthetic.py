@@ -1,11 +1,11 @@
 """Synthetic tasks in which the features that matter in each row are known."""
 
-from numbers import Integral
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.utils import Bunch, check_random_state, check_scalar
+from sklearn.utils import Bunch, check_random_state
+
+from .._checks.arguments import COUNT, integer
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 Random = np.random.RandomState | np.random.Generator
@@ -51,7 +51,7 @@ def make_context_switch(n_samples: int = 10_000, *, random_state: Seed = None) -
     >>> list(matters.index[matters])
     ['x3', 'x4', 'x5']
     """
-    check_scalar(n_samples, "n_samples", Integral, min_val=1)
+    COUNT.check(n_samples, "n_samples")
     rng = _random(random_state)
     x = rng.standard_normal((n_samples, 16))
     g, h = rng.choice(4, n_samples), rng.choice(3, n_samples)
@@ -116,8 +116,8 @@ def make_syn(
     >>> list(matters.index[matters])
     ['x1', 'x2']
     """
-    check_scalar(number, "number", Integral, min_val=1, max_val=6)
-    check_scalar(n_samples, "n_samples", Integral, min_val=1)
+    integer(1, 6).check(number, "number")
+    COUNT.check(n_samples, "n_samples")
     rng = _random(random_state)
     names = [f"x{j}" for j in range(1, 12)]
     x = pd.DataFrame(rng.standard_normal((n_samples, 11)), columns=names)

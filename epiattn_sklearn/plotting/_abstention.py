@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +11,15 @@ from scipy.stats import beta
 from sklearn.utils import _safe_indexing, check_consistent_length
 
 from .. import metrics
-from .._inspection.reach import predict_with_abstain, unwrap
-from .._inspection.rows import reach_table
+from .._abstention.outcomes import as_labels, is_wrong, label_and_probability
+from .._checks.arguments import COUNT, check_row
+from .._estimators.selective import SelectiveClassifier
+from .._inspection.methods import answers as answers_of
+from .._inspection.wrappers import (
+    layers,
+    reach_table,
+    unwrap,
+)
 from ._common import (
     BLUE,
     GREY,
@@ -75,7 +81,7 @@ def plot_risk_coverage(
         )
     models, curves, labels = _by_name(model), {}, []
     for name, each in models.items():
-        predicted, confidence = metrics._label_and_probability(each, X)
+        predicted, confidence = label_and_probability(each, X)
         if criterion != "probability":
             confidence = -_uncertainty(each, X)[criterion].to_numpy()
         curves[name] = metrics.risk_coverage_curve(y, predicted, confidence)
@@ -86,8 +92,11 @@ def plot_risk_coverage(
         style = series_style(index)
         marker = "." if len(curve) < 30 else ""
         handles += ax.plot(curve["coverage"], curve["risk"], marker=marker, **style)
-        if getattr(models[name], "certified_", False):
-            answers, withheld = metrics._abstain(models[name], X)
+        if any(
+            isinstance(each, SelectiveClassifier) and each.certified_
+            for each in layers(models[name])
+        ):
+            answers, withheld = answers_of(models[name], X, {})
             point = (
                 metrics.coverage(withheld),
                 metrics.selective_error(y, answers, withheld),
@@ -183,16 +192,16 @@ def plot_outcomes(
         Its `data` has `model`, `group`, `rows`, `right`, `wrong` and `withheld`.
     """
     check_consistent_length(y, by)
-    models, truth, tables = _by_name(model), metrics._labels(y, "y"), {}
+    models, truth, tables = _by_name(model), as_labels(y, "y"), {}
     groups = np.full(len(truth), "all") if by is None else np.asarray(by, dtype=object)
     if (n_bars := len(models) * len(pd.unique(groups))) > 50:
         raise ValueError(f"{n_bars} bars cannot be read; group `by` into at most 50.")
     for name, each in models.items():
-        answers, withheld = _answers(each, X, rule)
+        answers, withheld = answers_of(each, X, rule)
         check_consistent_length(truth, answers)
         wrong = np.zeros_like(withheld)
         if not withheld.all():
-            wrong[~withheld] = metrics._wrong(truth[~withheld], answers[~withheld])
+            wrong[~withheld] = is_wrong(truth[~withheld], answers[~withheld])
         shares = pd.DataFrame(
             {"right": ~withheld & ~wrong, "wrong": wrong, "withheld": withheld}
         ).groupby(pd.Series(groups, name="group"), dropna=False)
@@ -248,7 +257,7 @@ def plot_spread(
     wrong = np.zeros(len(data), dtype=bool)
     if y is not None:
         check_consistent_length(y, wrong)
-        data["wrong"] = wrong = metrics._wrong(y, model.predict(X))
+        data["wrong"] = wrong = is_wrong(y, model.predict(X))
     ax, crowding = get_axes(ax), np.sqrt(max(len(data), 300) / 300)
     handles = [
         ax.scatter(
@@ -294,13 +303,8 @@ def plot_relevance_spread(
         Its `data` has `relevance` and `std` by feature, most relevant first.
     """
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    if not isinstance(row, Integral) or not -n_rows <= row < n_rows:
-        raise ValueError(
-            f"row must be a position among X's {n_rows} rows; got {row!r}."
-        )
-    if not isinstance(max_features, Integral) or max_features < 1:
-        raise ValueError(f"max_features must be at least 1; got {max_features!r}.")
-    classifier, rows = reach_table(model, _safe_indexing(X, [row % n_rows]))
+    COUNT.check(max_features, "max_features")
+    classifier, rows = reach_table(model, _safe_indexing(X, [check_row(row, n_rows)]))
     mean, std = classifier.feature_relevance(rows, return_std=True)
     data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})
     data = data.nlargest(max_features, "relevance").rename_axis("feature")
@@ -341,10 +345,3 @@ def _probability_label(classes: np.ndarray) -> str:
 def _uncertainty(model: Any, X: Any) -> pd.DataFrame:
     classifier, rows = unwrap(model, X)
     return classifier.predict_uncertainty(rows)
-
-
-def _answers(model: Any, X: Any, rule: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    options: dict[str, Any] = {**rule, "abstain_label": None, "return_mask": True}
-    if hasattr(model, "predict_with_abstain"):
-        return model.predict_with_abstain(X, **options)
-    return predict_with_abstain(model, X, **options)

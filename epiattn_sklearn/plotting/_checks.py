@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._checks.arguments import COUNT
 from .._inspection.comparison import ShapComparison
 from .._inspection.faithfulness import Faithfulness
-from .._inspection.rows import check_count
 from ._common import BLUE, GREEN, GREY, ORANGE, Plot, add_legend, finish, get_axes
 from ._relevance import label_features
 
@@ -52,7 +52,7 @@ def plot_shap_comparison(
         by row.
     """
     _require(comparison, ShapComparison, "compare_with_shap(model, X)")
-    check_count(max_features, "max_features")
+    COUNT.check(max_features, "max_features")
     if kind not in ("ranking", "rows"):
         raise ValueError(f"kind must be 'ranking' or 'rows', got {kind!r}.")
     handles: list[Any] = []

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import _safe_indexing
 
-from .._inspection import rows
+from .._checks.arguments import COUNT, check_row
+from .._explanation import cells_of
 from .._inspection.effects import effect_curve
-from .._inspection.rows import check_count, reach_table
+from .._inspection.wrappers import (
+    find_table,
+    reach_table,
+    reach_values,
+)
 from .._shap_format import cell_text
+from .._tables.grouping import read_grouping
+from .._tables.lookup import find_columns
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain, series_style
 from ._relevance import legend_beside
 
@@ -64,13 +70,11 @@ def plot_waterfall(
     >>> list(plot_waterfall(model, X, row=7).data)
     ['value', 'contribution', 'relevance', 'start', 'end']
     """
-    check_count(max_columns, "max_columns")
-    positions = range(X.shape[0] if hasattr(X, "shape") else len(X))
-    if not isinstance(row, Integral) or max(row, ~row) not in positions:
-        raise ValueError(f"row={row!r} is no position among X's {len(positions)} rows.")
-    classifier, one = reach_table(model, _safe_indexing(X, [positions[row]]))
+    COUNT.check(max_columns, "max_columns")
+    row = check_row(row, X.shape[0] if hasattr(X, "shape") else len(X))
+    classifier, one = reach_table(model, _safe_indexing(X, [row]))
     explanation, classes = classifier.explain(one), classifier.classes_
-    probability, values = explanation.probability[0], explanation._values
+    probability, (values, shown) = explanation.probability[0], cells_of(explanation)
     code = _class_code(label, classes, int(probability.argmax()))
     terms, intercept = explanation.contributions[0], explanation.intercept
     if terms.ndim == 2:
@@ -78,7 +82,7 @@ def plot_waterfall(
     elif code == 0:
         terms, intercept = -terms, -intercept
 
-    cells = explanation._schema.decode(values).astype(object).iloc[0]
+    cells = shown.astype(object).iloc[0]
     data = pd.DataFrame(
         {"value": list(map(cell_text, values[0], cells)), "contribution": terms},
         index=explanation.columns,
@@ -143,15 +147,14 @@ def plot_effect(
     plot : Plot
         Its `data` has `group`, `value` and `contribution`.
     """
-    classifier, values = rows.encode(model, X)
-    fitted, classes = classifier._model, classifier.classes_
-    place = rows.find_column(
-        feature, classifier.feature_columns_, "feature", "features"
-    )
+    fitted, values = reach_values(model, X)
+    classes = find_table(model).classes_
+    among = "a feature of the model"
+    (place,) = find_columns([feature], fitted.feature_names, "feature", among=among)
     column = fitted.roles.features[place]
     code = _class_code(label, classes, len(classes) - 1)
     grouping = ["all"] * len(values) if by is None else by
-    codes, groups = rows.read_grouping(grouping, X, len(values))
+    codes, groups = read_grouping(grouping, X, len(values))
     largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_MAX_CURVES])
     curves = {
         k: effect_curve(fitted, values[codes == k], column, code) for k in largest

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._inspection import rows
+from .._checks.arguments import COUNT
 from .._inspection.groups import relevance_by_group
-from .._inspection.rows import check_count
+from .._inspection.wrappers import (
+    reach_table,
+)
+from .._tables.grouping import read_grouping
 from ._common import PALETTE, SEQUENTIAL, Plot, add_legend, finish, get_axes, plain
 
 if TYPE_CHECKING:
@@ -61,12 +64,12 @@ def plot_relevance(
     >>> plot_relevance(model, X, y).data.shape
     (150, 4)
     """
-    rows.check_count(max_features, "max_features")
-    classifier, reached = rows.reach_table(model, X)
+    COUNT.check(max_features, "max_features")
+    classifier, reached = reach_table(model, X)
     explanation = classifier.explain(reached)
     relevance = explanation.relevance
     by = model.predict(X) if y is None else y
-    codes, groups = rows.read_grouping(by, X, len(relevance))
+    codes, groups = read_grouping(by, X, len(relevance))
     if len(groups) > _MAX_GROUPS:
         raise ValueError(
             f"{len(groups):,} classes or groups cannot be told apart in one heat map. "
@@ -121,7 +124,7 @@ def plot_relevance_by_group(
     plot : Plot
         Its `data` is the part of `relevance_by_group` that is drawn.
     """
-    check_count(max_features, "max_features")
+    COUNT.check(max_features, "max_features")
     table = relevance_by_group(model, X, by)
     cells = np.arange(len(table)).reshape(-1, table.index.levshape[1])
     n_groups, n_features = cells.shape

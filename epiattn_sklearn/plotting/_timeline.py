@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .._inspection.reach import find_classifier, unwrap
-from .._inspection.rows import check_count
+from .._checks.arguments import COUNT, check_row
+from .._estimators.base import read_rows
+from .._estimators.sequence import SequenceAttentionClassifier
+from .._inspection.wrappers import (
+    find_estimator,
+    unwrap,
+)
+from .._tables.sequences import labelled
 from ._common import BLACK, BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 
 if TYPE_CHECKING:
@@ -62,7 +67,7 @@ def plot_timeline(
     from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.ticker import MaxNLocator
 
-    check_count(max_variables, "max_variables")
+    COUNT.check(max_variables, "max_variables")
     found, name = _explain_row(model, X, row)
     cells = found.to_frame()
     read = cells.step[cells.value.notna()]
@@ -97,8 +102,9 @@ def plot_timeline(
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.set_xlabel("step")
 
-    code = 1 if len(found._classes) == 2 else found.probability[0].argmax()
-    label = plain(found._classes[code], max_length=28)
+    classes = find_estimator(model).classes_
+    code = 1 if len(classes) == 2 else found.probability[0].argmax()
+    label = plain(classes[code], max_length=28)
     above = ax.inset_axes((0, 1.03, 1, 0.22), sharex=ax)
     above.bar(
         range(n_steps),
@@ -132,21 +138,13 @@ def plot_timeline(
 
 def _explain_row(model: Any, X: Any, row: int) -> tuple[SequenceExplanation, str]:
     """Return the explanation of one row, and what to call that row."""
-    from .._estimators.sequence import SequenceAttentionClassifier
-    from .._tables.sequences import labelled
-
-    if not isinstance(find_classifier(model), SequenceAttentionClassifier):
+    if not isinstance(find_estimator(model), SequenceAttentionClassifier):
         raise TypeError(
             "plot_timeline needs a SequenceAttentionClassifier, got "
-            f"{type(find_classifier(model)).__name__}. For a table, use plot_waterfall."
+            f"{type(find_estimator(model)).__name__}. For a table, use plot_waterfall."
         )
     classifier, reached = unwrap(model, X)
-    data = classifier._read(reached, reset=False)
-    if not isinstance(row, Integral) or not -data.n_rows <= row < data.n_rows:
-        raise ValueError(
-            f"row must be the position of one of the {data.n_rows} sequences; got "
-            f"{row!r}."
-        )
-    one = data.values[[row]]
+    data = read_rows(classifier, reached)
+    one = data.values[[check_row(row, data.n_rows)]]
     found = classifier.explain(labelled(one, None, data.names) if data.names else one)
     return found, f"Row {row}" if data.index is None else str(data.index[row])

@@ -32,7 +32,16 @@ CACHE = Path(__file__).parent / "cache"
 MISSING = "missing"
 SMALL_TABLE = 5_000
 # The parts of the package that decide what a fitted classifier predicts.
-MODEL_SOURCES = ("_estimators", "_networks", "_tables", "_training", "nn")
+MODEL_SOURCES = (
+    "_estimators",
+    "_models",
+    "_networks",
+    "_objectives",
+    "_splits",
+    "_tables",
+    "_training",
+    "nn",
+)
 
 
 def data_folder(folder: str | Path | None = None) -> Path:

@@ -27,7 +27,9 @@ from torch.nn import functional as F
 from torch.optim.lr_scheduler import MultiStepLR
 from tqdm.auto import tqdm
 
-from epiattn_sklearn._training import Network, Output, Rows, Schedule, train
+from epiattn_sklearn._networks.base import Network, Output
+from epiattn_sklearn._objectives import Classes
+from epiattn_sklearn._training import Rows, Schedule, train
 from epiattn_sklearn.metrics import expected_calibration_error
 from epiattn_sklearn.nn import SpatialAttention
 from examples.benchmarks.common import Cache, digest, print_table
@@ -162,7 +164,7 @@ def fit(
         callbacks=[LRScheduler(MultiStepLR, milestones=cuts, gamma=0.1)],
     )
     rows = Rows({"images": X}, y, np.ones((len(y), 1)))
-    train(network, rows, None, schedule, generator)
+    train(network, Classes(np.arange(10)), rows, None, schedule, generator)
     return network.float()
 
 

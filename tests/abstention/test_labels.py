@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from epiattn_sklearn._rules.labels import withhold
+from epiattn_sklearn._abstention.labels import withhold
 
 MASK = np.array([False, True, False])
 

@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from epiattn_sklearn._rules.planning import Planner, Rows, allowed_errors
-from epiattn_sklearn._rules.requests import read_request
-from epiattn_sklearn._rules.risk import Request, certify, fallback_test, rows_needed
+from epiattn_sklearn._abstention.planning import Planner, Predictions, allowed_errors
+from epiattn_sklearn._abstention.requests import read_request
+from epiattn_sklearn._abstention.risk import (
+    Request,
+    certify,
+    fallback_test,
+    rows_needed,
+)
 from examples.benchmarks.guarantee import simulate, worlds
 
 WORLDS = worlds()
@@ -13,7 +18,7 @@ WORLDS = worlds()
 def thresholds(proba, y, request):
     classes = np.arange(proba.shape[1])
     request = read_request(request["max_error"], request.get("max_miss"), 0.9, classes)
-    return certify(Rows(proba, proba.argmax(axis=1), y), request)
+    return certify(Predictions(proba, proba.argmax(axis=1), y), request)
 
 
 def uncorrected(proba, y, request):
@@ -68,7 +73,7 @@ def test_a_level_is_handed_on_by_a_pass_and_lost_by_a_failure():
 @pytest.mark.parametrize("n_rows", [0, 1, 30, 300])
 def test_a_plan_loosens_step_by_step_and_spends_the_level_once(n_rows):
     proba, y = WORLDS["four classes"].sample(np.random.default_rng(0))
-    rows = Rows(proba, proba.argmax(axis=1), y).take(np.arange(n_rows))
+    rows = Predictions(proba, proba.argmax(axis=1), y).take(np.arange(n_rows))
     path, levels = Planner(rows, 2000).plan(0.05, {3: 0.1}, 0.1)
     assert (np.diff(path, axis=0) <= 0).all()
     assert (path[-1] == 0).all()
@@ -92,6 +97,8 @@ def test_a_miss_bound_tightens_only_the_other_class():
 
 def test_probabilities_of_zero_and_one_are_handled():
     said = np.arange(1000) % 2
-    rows = Rows(np.eye(2)[said], said, np.where(np.arange(1000) % 101, said, 1 - said))
+    rows = Predictions(
+        np.eye(2)[said], said, np.where(np.arange(1000) % 101, said, 1 - said)
+    )
     assert (certify(rows, Request(0.05)) <= 1).all()
     assert np.isinf(certify(rows, Request(0.005))).all()

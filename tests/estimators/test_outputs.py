@@ -41,7 +41,7 @@ def test_contributions_add_up_to_the_prediction(model, new_rows):
     np.testing.assert_allclose(explanation.probability, model.predict_proba(new_rows))
     # The network's own logits, which never pass through the contributions.
     values = model._model.schema.encode(model._read(new_rows, reset=False))
-    logits = model._model.logits(values).mean(dim=0).numpy().T
+    logits = model._model.draws(values).mean(axis=0).T
     if len(model.classes_) == 2:
         np.testing.assert_allclose(total, logits[:, 0], atol=1e-9)
         implied = expit(np.stack([-total, total], axis=1))
@@ -137,7 +137,7 @@ def test_each_variant_learns_and_repeats_whatever_the_batch(variant, make_table)
     np.testing.assert_allclose(model.predict_proba(X[7:8]), probability[7:8], rtol=1e-9)
 
     values = model._model.schema.encode(model._read(X, reset=False))
-    yes = expit(model._model.logits(values)[:, 0].numpy())
+    yes = expit(model._model.draws(values)[:, 0])
     assert len(np.unique(yes[:, 0])) >= 30
     draws = np.stack([1 - yes, yes], axis=2)
     np.testing.assert_allclose(probability, draws.mean(axis=0))

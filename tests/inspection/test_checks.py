@@ -204,7 +204,7 @@ def test_levels_that_act_alike_are_embedded_together(switch):
 def test_embedding_needs_a_categorical_context_column(small):
     X, labels = small
     model = EpiAttentionClassifier(context_columns=["c"], **QUICK).fit(X, labels[2])
-    with pytest.raises(ValueError, match="not among the model's context"):
+    with pytest.raises(ValueError, match="not a context column of the model"):
         context_embedding(model, "site")
     with pytest.raises(ValueError, match="no levels"):
         context_embedding(model, "c")
@@ -240,7 +240,7 @@ def test_groups_keep_a_categorical_order_and_read_polars(small, epi):
     [
         ({"by": "town"}, "not a column of X"),
         ({"by": [1, 2]}, "one value for each of the 300 rows"),
-        ({"by": "site", "confidence_level": 95}, "between 0 and 1"),
+        ({"by": "site", "confidence_level": 95}, "above 0 and below 1"),
     ],
 )
 def test_groups_refuse_bad_arguments(small, epi, options, message):

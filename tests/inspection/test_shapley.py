@@ -17,7 +17,9 @@ from epiattn_sklearn import (
     explain,
     shap_values,
 )
-from epiattn_sklearn._inspection import games, rows
+from epiattn_sklearn._checks import messages
+from epiattn_sklearn._inspection import games
+from epiattn_sklearn._inspection.background import read_background
 
 with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
     import shap
@@ -181,7 +183,7 @@ def test_background_is_whole_up_to_the_stated_limit(small, epi):
     model, X = epi[2], pd.concat([small[0]] * 4)
     result = shap_values(model, X[:1], background=X[:1000], group_context=True)
     assert result.base_values == pytest.approx(model.explain(X[:1000]).output.mean())
-    assert len(rows.read_background(model, X)) == 1000
+    assert len(read_background(model, X)) == 1000
 
 
 def test_bad_background_is_blamed(small, epi):
@@ -207,7 +209,7 @@ def test_grouping_is_refused_where_a_column_has_both_roles(small, model):
 def test_only_long_runs_show_progress(small, epi, capsys, monkeypatch):
     shap_values(epi[2], small[0][:1], background=small[0][:2])
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr(rows, "_PATIENCE", 0)
+    monkeypatch.setattr(messages, "_PATIENCE", 0)
     shap_values(epi[2], small[0][:1], background=small[0][:2])
     assert "SHAP values" in capsys.readouterr().err
 

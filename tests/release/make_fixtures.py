@@ -25,7 +25,7 @@ from epiattn_sklearn import (
     load,
     save,
 )
-from epiattn_sklearn._estimators.state import FORMAT_VERSION
+from epiattn_sklearn._checks.formats import FORMAT_VERSION
 from tests.common import NAMES, fit_each, loans, outputs, quick
 from tests.release.names import public_names
 

@@ -1,0 +1,1 @@
+"""Argument rules, the wording of messages, and the format version."""

@@ -1,0 +1,45 @@
+"""What the user is told: the wording of errors, warnings and progress bars."""
+
+import inspect
+import reprlib
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+_LIBRARIES = {__name__.partition(".")[0], "sklearn", "joblib"}
+#: Seconds before a progress bar appears.
+_PATIENCE = 5.0
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 60
+
+
+def show(value: Any) -> str:
+    """Quote a value, shortened if it is long."""
+    return _SHORT.repr(value)
+
+
+def some(values: Sequence[Any], limit: int = 3) -> str:
+    """Quote the first few values and count the rest."""
+    shown = ", ".join(show(value) for value in values[:limit])
+    rest = len(values) - limit
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
+
+
+def counted(n: int, noun: str) -> str:
+    """Write a count with its noun, as in '1 row' and '2 rows'."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def warn(message: str) -> None:
+    """Issue a UserWarning that points at the user's own line."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def progress(steps: Iterable[Any], label: str, total: int | None = None) -> Any:
+    """Iterate, with a progress bar if that turns out to take long."""
+    return tqdm(steps, desc=label, total=total, delay=_PATIENCE, leave=False)

@@ -1,0 +1,210 @@
+"""The half of a classifier that knows about classes: predicting and abstaining."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+from sklearn.base import ClassifierMixin
+
+from .._abstention.labels import withhold
+from .._abstention.uncertainty import CRITERIA, doubt_limit, measure_doubt
+from .._models.passes import stack_array, stack_rows
+from .._objectives import Classes
+from .._tables import learn_classes, read_labels, read_weights
+from .base import NetworkEstimator
+
+
+class LabelScoreMixin(ClassifierMixin):
+    """Lets `score` take the labels and weights that `fit` takes.
+
+    scikit-learn's metrics refuse dates, and numbers of object dtype.
+    """
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows that `predict` gets right, by their weights."""
+        predicted = self.predict(X)
+        labels = read_labels(y, len(predicted))
+        weights = read_weights(sample_weight, len(predicted))
+        if is_numeric_dtype(labels) != is_numeric_dtype(read_labels(predicted[:1])):
+            raise ValueError(
+                f"y holds labels such as {labels[0]!r}, but the classes are "
+                f"{self.classes_!r}. Pass labels of the type given to fit."
+            )
+        return float(np.average(predicted == labels, weights=weights / weights.max()))
+
+
+class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
+    """The methods of a classifier that do not depend on what a row is."""
+
+    class_weight: Any
+
+    def _learn_target(self, y: Any, n_rows: int) -> np.ndarray:
+        self.classes_, target = learn_classes(y, n_rows)
+        return target
+
+    def _objective(self) -> Classes:
+        return Classes(self.classes_, self.class_weight)
+
+    def _learn_stream_target(
+        self, y: Any, n_rows: int, classes: Any, *, first: bool
+    ) -> np.ndarray:
+        if not first:
+            if classes is not None and not np.array_equal(
+                learn_classes([], 0, classes)[0], self.classes_
+            ):
+                raise ValueError(
+                    f"classes={classes!r} is not the same as in the first call, "
+                    f"{self.classes_!r}. Pass every class from the start."
+                )
+            return self._objective().encode(y, n_rows, "y")
+        labels = read_labels(y, n_rows)
+        if classes is None and (labels == labels[0]).all():
+            raise ValueError(
+                "y has one class. Pass all the classes in the first call, as in "
+                "partial_fit(X, y, classes=[0, 1])."
+            )
+        self.classes_, target = learn_classes(labels, n_rows, classes)
+        return target
+
+    def _describe(
+        self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Keep the doubt about some rows, which sets the threshold for a coverage."""
+        found = self._doubt(self._model.split(sample), len(sample))
+        # A few more rows of a stream move the thresholds little.
+        earlier = getattr(self, "_doubts", dict.fromkeys(CRITERIA, ()))
+        self._doubts: dict[str, np.ndarray] = {
+            name: np.append(found[name], earlier[name])[: max(len(sample), 256)]
+            for name in CRITERIA
+        }
+        super()._describe(values, sample, rng)
+
+    def _doubt(
+        self, passes: Iterator[np.ndarray], n_rows: int
+    ) -> dict[str, np.ndarray]:
+        """Return each measure of doubt, "novel", and the "predicted" class code."""
+
+        def measure(values: np.ndarray) -> dict[str, np.ndarray]:
+            draws = self._model.draws(values)
+            probability = self._model.combine(draws)
+            each = self._model.objective.predict_each(draws)
+            return measure_doubt(each, probability) | {
+                "novel": self._model.novel(values),
+                "predicted": probability.argmax(axis=1),
+                "top": probability.max(axis=1),
+            }
+
+        return stack_rows(map(measure, passes), n_rows)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the log probability of each class, (rows, classes)."""
+        data, passes = self._passes(X)
+        model = self._model
+        parts = (
+            model.objective.log_probability(draws, link_first=model.link_first)
+            for draws in map(model.draws, passes)
+        )
+        return stack_array(parts, data.n_rows)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, (rows, classes).
+
+        A row's answer never depends on the rows beside it.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row, (rows,)."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_uncertainty(self, X: Any) -> pd.DataFrame:
+        """Measure the doubt about each row, over members and draws.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, ...)
+            Rows like those given to `fit`.
+
+        Returns
+        -------
+        DataFrame of shape (rows, 5)
+            ``aleatoric`` is the mean entropy in nats; ``epistemic`` the entropy of
+            the mean probability less that; ``total`` their sum; ``std`` the standard
+            deviation of the predicted class's probability. ``novel`` is true where
+            a row has an unseen level, or a number beyond its training range by more
+            than half that range.
+        """
+        data, passes = self._passes(X)
+        doubt = self._doubt(passes, data.n_rows)
+        names = ["aleatoric", "epistemic", "total", "std", "novel"]
+        return pd.DataFrame({name: doubt[name] for name in names}, index=data.index)
+
+    def predict_with_abstain(
+        self,
+        X: Any,
+        *,
+        coverage: float | None = None,
+        min_probability: float | None = None,
+        max_uncertainty: float | None = None,
+        criterion: str = "probability",
+        abstain_on_novel: bool = False,
+        abstain_label: Any = "auto",
+        return_mask: bool = False,
+    ) -> Any:
+        """Predict, but answer "I don't know" for the most doubtful rows.
+
+        Give at most one of `coverage`, `min_probability` and `max_uncertainty`.
+        None of them bounds the error; `SelectiveClassifier` does.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, ...)
+            Rows like those given to `fit`.
+        coverage : float, optional
+            About this share of rows is answered, 0.9 if no rule is given. The
+            threshold comes from the training rows, never from `X`. A model is
+            surer of those, so after a small, wide table far fewer new rows may be
+            answered.
+        min_probability : float, optional
+            Answer where the predicted class is at least this probable.
+        max_uncertainty : float, optional
+            Answer where the criterion is at most this.
+        criterion : {"probability", "epistemic", "std"}, default="probability"
+            The measure of doubt: one minus the top probability, or a column of
+            `predict_uncertainty`.
+        abstain_on_novel : bool, default=False
+            Also withhold the rows that `predict_uncertainty` calls novel.
+        abstain_label : object, default="auto"
+            Marks a withheld row. "auto" is -1 for numbers and booleans and
+            "abstain" for text. It must not be a class.
+        return_mask : bool, default=False
+            Also return where the answer was withheld.
+
+        Returns
+        -------
+        labels : ndarray of shape (rows,)
+            In a dtype that holds the classes and `abstain_label`.
+        withheld : boolean ndarray of shape (rows,)
+            Only with `return_mask`.
+        """
+        data, passes = self._passes(X)
+        limit = doubt_limit(
+            self._doubts,
+            coverage=coverage,
+            min_probability=min_probability,
+            max_uncertainty=max_uncertainty,
+            criterion=criterion,
+        )
+        doubt = self._doubt(passes, data.n_rows)
+        if min_probability is None:
+            withheld = doubt[criterion] > limit
+        else:
+            withheld = doubt["top"] < min_probability
+        if abstain_on_novel:
+            withheld |= doubt["novel"]
+        predicted = self.classes_[doubt["predicted"]]
+        labels = withhold(predicted, withheld, self.classes_, abstain_label)
+        return (labels, withheld) if return_mask else labels

@@ -1,0 +1,116 @@
+"""A network together with what turns a user's rows into its inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._networks.base import Network
+from .._objectives import Prediction
+from .passes import stack_array
+
+
+class Model(ABC):
+    """The fitted part of an estimator. It predicts on the CPU in float64.
+
+    In float32 a row's result would shift, by about 1e-7, with the rows beside it.
+    *Values* are rows as a float array, checked and encoded.
+    """
+
+    network: Network
+
+    @abstractmethod
+    def chunks(self, data: Any) -> Iterator[np.ndarray]:
+        """Yield the values of `data`, in pieces small enough for one pass."""
+
+    @abstractmethod
+    def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the network's arguments, rows first."""
+
+    @abstractmethod
+    def to_state(self) -> dict[str, Any]:
+        """Describe the model in plain Python values and NumPy arrays."""
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, state: dict[str, Any], objective: Any) -> Self:
+        """Undo `to_state`."""
+
+    @property
+    @abstractmethod
+    def pass_rows(self) -> int:
+        """How many rows one pass takes, to stay within the processor's cache."""
+
+    def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield `values` in pieces small enough for one pass."""
+        size = self.pass_rows
+        return (values[start : start + size] for start in range(0, len(values), size))
+
+    def encode(self, data: Any) -> np.ndarray:
+        """Return the values of all the rows of `data`."""
+        return stack_array(self.chunks(data), data.n_rows)
+
+    def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `inputs` for any number of rows, to train or validate on."""
+        return self.inputs(values)
+
+    def _tensors(self, values: np.ndarray) -> dict[str, Tensor]:
+        return {name: torch.tensor(v) for name, v in self.inputs(values).items()}
+
+    def draws(self, values: np.ndarray) -> np.ndarray:
+        """Return one pass's outputs, (draws times members, outputs, rows)."""
+        return self.network(**self._tensors(values)).logits.flatten(0, 1).numpy()
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Return the network's state. Training is in float32, so that loses nothing."""
+        return {
+            name: (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+            for name, tensor in self.network.state_dict().items()
+        }
+
+    def load_weights(self, weights: Mapping[str, np.ndarray]) -> Self:
+        """Undo `weights`, and get ready to predict."""
+        self.network.load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
+        self.network.freeze()
+        return self
+
+
+class Predictor(Model):
+    """A model whose outputs come from an ensemble, and predict a target.
+
+    Its network has an `intercept` of shape (members, outputs, 1).
+    """
+
+    objective: Prediction
+    #: Whether the draws are averaged after the link, as probabilities for instance.
+    link_first: bool
+
+    @abstractmethod
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Flag the rows that are unlike any training row."""
+
+    @property
+    def n_members(self) -> int:
+        """The size of the ensemble."""
+        return len(self.network.get_parameter("intercept"))
+
+    @property
+    def intercept(self) -> np.ndarray:
+        """The constant term: a scalar, or (classes,)."""
+        return self._by_row(self.network.get_parameter("intercept").mean(dim=0))[0]
+
+    def start_at(self, baseline: np.ndarray) -> None:
+        """Set each member's intercept before training."""
+        with torch.no_grad():
+            intercept = self.network.get_parameter("intercept")
+            intercept.copy_(torch.tensor(baseline[:, None]))
+
+    def combine(self, draws: np.ndarray) -> np.ndarray:
+        """Turn the result of `draws` into each row's prediction."""
+        return self.objective.predict(draws, link_first=self.link_first)
+
+    def _by_row(self, terms: Tensor) -> np.ndarray:
+        return self.objective.by_row(terms.numpy())

@@ -1,0 +1,161 @@
+"""A fitted sequence network, with the scale of each variable."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtri
+from torch import Generator, Tensor
+
+from .._networks.retain import Design, Retain
+from .._objectives import Prediction
+from .._tables.sequences import Sequences, lengths
+from .base import Predictor
+
+_PASS_ELEMENTS = 2**20
+_KNOTS = 65
+_LONGEST_PERIOD = 128
+
+
+class SequenceModel(Predictor):
+    """The fitted part of the sequence classifier. Values are (rows, steps, variables).
+
+    `scales` has a (2, knots) array for each variable: values and their scores. It
+    has no knots where training had no reading.
+    """
+
+    network: Retain
+    link_first = True
+
+    def __init__(
+        self, scales: list[np.ndarray], network: Retain, objective: Prediction
+    ) -> None:
+        self.scales, self.network, self.objective = scales, network, objective
+
+    @classmethod
+    def start(
+        cls,
+        values: np.ndarray,
+        design: Design,
+        objective: Prediction,
+        generator: Generator,
+    ) -> Self:
+        """Return an untrained model for these training rows."""
+        learn = _rank_scale if design.rich else _standard_scale
+        columns = (column[~np.isnan(column)] for column in np.moveaxis(values, 2, 0))
+        scales = [learn(c) if len(c) else np.empty((2, 0)) for c in columns]
+        period = int(np.clip(lengths(values).max(), 8, _LONGEST_PERIOD))
+        design = replace(design, period=period)
+        network = Retain(len(scales), design, objective.n_outputs, generator)
+        return cls(scales, network, objective)
+
+    @property
+    def pass_rows(self) -> int:
+        """How many rows of a single step one pass takes."""
+        design = self.network.design
+        width = max(2 * design.width, len(self.scales) * self.network.n_outputs)
+        return _PASS_ELEMENTS // (design.n_draws * design.n_members * width)
+
+    def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield `values` in pieces small enough for one pass."""
+        size = max(1, self.pass_rows // values.shape[1])
+        return (values[start : start + size] for start in range(0, len(values), size))
+
+    def chunks(self, data: Sequences) -> Iterator[np.ndarray]:
+        """Yield the values of `data`, in pieces small enough for one pass."""
+        return (piece.astype(float, copy=False) for piece in self.split(data.values))
+
+    def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Scale the values, carry them forward, and put each row's last step first."""
+        score: np.ndarray = np.full(values.shape, np.nan)
+        for variable, (knots, scores) in enumerate(self.scales):
+            if len(knots):
+                column = values[:, :, variable]
+                read = ~np.isnan(column)
+                score[:, :, variable][read] = np.interp(column[read], knots, scores)
+        length = lengths(score)
+        fresh = ~np.isnan(score)
+        if self.network.design.rich:
+            for step in range(1, score.shape[1]):
+                np.copyto(score[:, step], score[:, step - 1], where=~fresh[:, step])
+        score, fresh = _turned(score, length), _turned(fresh, length)
+        known = ~np.isnan(score)
+        score[~known] = 0
+        return {"score": score, "known": known, "fresh": fresh, "length": length}
+
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Flag rows with a variable that is far out of range, or new since training."""
+        ends = [k[[0, -1]] if len(k) else (np.nan, np.nan) for k, _ in self.scales]
+        low, high = np.transpose(ends)
+        with np.errstate(over="ignore"):
+            margin = high / 2 - low / 2
+            usual = (values >= low - margin) & (values <= high + margin)
+        return np.asarray((~usual & ~np.isnan(values)).any(axis=(1, 2)))
+
+    def terms(
+        self, values: np.ndarray, *, contributions: bool
+    ) -> dict[str, np.ndarray]:
+        """Take one pass apart, into means and spreads over members and draws."""
+        inputs = self._tensors(values)
+        done = self.network.run(**inputs, generator=None)
+        draws = {"relevance": _rows_first(self.network.relevance(done))}
+        if contributions:
+            draws["step_relevance"] = _rows_first(done.alpha.flatten(0, 1)[..., 0])
+            draws["contributions"] = self._by_row(self.network.contributions(done))
+        found, length = {}, inputs["length"].numpy()
+        for name, array in draws.items():
+            for suffix, moment in ("", array.mean(axis=1)), ("_std", array.std(axis=1)):
+                full = np.zeros((*values.shape[:2], *moment.shape[2:]))
+                full[:, : moment.shape[1]] = moment
+                found[name + suffix] = _turned(full, length)
+        found["probability"] = self.combine(done.logits.flatten(0, 1).numpy())
+        return found
+
+    def to_state(self) -> dict[str, Any]:
+        """Describe the model in plain Python values and NumPy arrays."""
+        return {
+            "scales": self.scales,
+            "design": asdict(self.network.design),
+            "n_outputs": self.network.n_outputs,
+            "weights": self.weights(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], objective: Prediction) -> Self:
+        """Undo `to_state`."""
+        scales, design = state["scales"], Design(**state["design"])
+        network = Retain(len(scales), design, state["n_outputs"], Generator())
+        return cls(scales, network, objective).load_weights(state["weights"])
+
+
+def _rows_first(draws: Tensor) -> np.ndarray:
+    return draws.transpose(0, 1).numpy()
+
+
+def _turned(array: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Reverse each row's first `length` steps, and zero the rest. It undoes itself."""
+    source = length[:, None] - 1 - np.arange(array.shape[1])
+    turned = array[np.arange(len(array))[:, None], source]
+    turned[source < 0] = 0
+    return turned
+
+
+def _rank_scale(readings: np.ndarray) -> np.ndarray:
+    """Map quantiles to normal scores, so that an impossible value is merely extreme."""
+    ordered = np.sort(readings)
+    places = np.append(0, (np.arange(_KNOTS) + 0.5) / _KNOTS * len(ordered))
+    knots = np.unique(ordered[np.append(places.astype(int), -1)])
+    rank = ordered.searchsorted(knots) + ordered.searchsorted(knots, side="right")
+    return np.array([knots, ndtri(rank / (2 * len(ordered))).clip(-3, 3)])
+
+
+def _standard_scale(readings: np.ndarray) -> np.ndarray:
+    """Standardise, and hold later values to the training range."""
+    knots = np.unique([readings.min(), readings.max()])
+    if len(knots) == 1:
+        return np.array([knots, [0.0]])
+    # Squares of the raw values could overflow.
+    unit = np.abs(knots).max()
+    small = readings / unit
+    return np.array([knots, (knots / unit - small.mean()) / small.std()])

@@ -1,0 +1,277 @@
+"""A fitted table network: its columns, its grid and what can be read from it."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from .._checks.messages import progress
+from .._networks.grid import Grid
+from .._networks.recipe import Recipe
+from .._networks.table import Noise, Parts, TableNetwork
+from .._objectives import Prediction
+from .._tables import Schema
+from .._tables.roles import Roles
+from .base import Predictor
+from .columns import ENCODED_CELLS, ColumnModel
+from .passes import stack_array
+
+_EMBEDDING_ROWS = 32
+_PASS_ELEMENTS = 2**20
+
+
+class Terms(NamedTuple):
+    """A prediction taken apart."""
+
+    #: (rows, used columns) or (rows, used columns, classes).
+    contributions: np.ndarray
+    #: (rows, features).
+    relevance: np.ndarray
+    #: As the objective predicts: (rows, classes) probabilities.
+    prediction: np.ndarray
+
+
+class TableModel(ColumnModel, Predictor):
+    """The fitted part of a table estimator.
+
+    Methods that say *one pass* take at most `pass_rows` rows.
+    """
+
+    network: TableNetwork
+
+    def __init__(
+        self, schema: Schema, grid: Grid, network: TableNetwork, objective: Prediction
+    ) -> None:
+        self.schema, self.grid, self.network = schema, grid, network
+        self.roles, self.objective = network.roles, objective
+        self.link_first = network.recipe.variant is not None
+
+    @property
+    def pass_rows(self) -> int:
+        """How many rows one pass takes, to stay within the processor's cache."""
+        recipe = self.network.recipe
+        each_gate = max(self.network.n_outputs, recipe.key_dim) * recipe.n_draws
+        width = max(recipe.hidden_dim, recipe.n_gates * each_gate)
+        row = recipe.n_members * len(self.schema.names) * width
+        return int(np.clip(_PASS_ELEMENTS // row, 16, 2048))
+
+    def renamed(self, names: list[str]) -> Self:
+        """Return a view in which the columns of X have these names."""
+        view = copy.copy(self)
+        view.schema = copy.copy(self.schema)
+        view.schema.names = [names[position] for position in self.schema.positions]
+        return view
+
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Flag the rows with an unseen level or a value far outside the knots."""
+        return np.asarray(self.grid.outside(values).any(axis=1))
+
+    def _parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
+        """Return one pass's parts, and its gates as the layer's `attend` gives them."""
+        noise = self.network.fixed_noise if noisy else Noise()
+        parts = self.network.parts(**self._tensors(values), noise=noise)
+        return parts, self.network.attention.attend(
+            parts.queries, parts.keys, noise.gates
+        )
+
+    def _contributions(self, parts: Parts, gates: Tensor) -> np.ndarray:
+        """Return each used column's term, averaged over members and draws."""
+        gated = (gates.mean(dim=0).unsqueeze(3) * parts.values).sum(dim=2).mean(dim=0)
+        terms = gated.new_empty(len(self.schema.names), *gated.shape[1:])
+        terms[list(self.roles.features)] = gated
+        terms[self.network.context_only] = parts.direct.mean(dim=0)
+        return self._by_row(terms)
+
+    def _relevance(self, parts: Parts, gates: Tensor) -> Tensor:
+        """Return (draws times members, rows, features).
+
+        A feature's gates are averaged in proportion to the size of what they gate.
+        """
+        share = parts.scales / parts.scales.sum(dim=2, keepdim=True)
+        return (gates * share.unsqueeze(3)).sum(dim=3).flatten(0, 1).mT.clamp(0, 1)
+
+    def relevance(self, values: np.ndarray) -> np.ndarray:
+        """Return one pass's relevance, (draws times members, rows, features)."""
+        return self._relevance(*self._parts(values)).numpy()
+
+    def contributions(self, values: np.ndarray) -> np.ndarray:
+        """Return the terms of any number of rows, (rows, used columns[, classes])."""
+        terms = [self._contributions(*self._parts(v)) for v in self.split(values)]
+        return np.concatenate(terms)
+
+    def terms(self, values: np.ndarray) -> Terms:
+        """Take one pass apart."""
+        parts, gates = self._parts(values)
+        logits = self.network.logits(parts, gates, self.network.fixed_noise)
+        return Terms(
+            self._contributions(parts, gates),
+            self._relevance(parts, gates).mean(dim=0).numpy(),
+            self.combine(logits.flatten(0, 1).numpy()),
+        )
+
+    def output(self, values: np.ndarray, *, noisy: bool = True) -> np.ndarray:
+        """Return the sum of intercept and contributions, for any number of rows."""
+        sums = (
+            self._contributions(*self._parts(piece, noisy=noisy)).sum(axis=1)
+            for piece in self.split(values)
+        )
+        return self.intercept + stack_array(sums, len(values))
+
+    def permutation_effects(
+        self, values: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return how far the output moves, on average, when each column is shuffled.
+
+        Random gates stay at their means, which spares the cost of all the draws.
+        """
+        before = self.output(values, noisy=False)
+        effects = np.empty(values.shape[1])
+        shuffled = values.copy()
+        for column in range(values.shape[1]):
+            shuffled[:, column] = rng.permutation(values[:, column])
+            effects[column] = np.abs(self.output(shuffled, noisy=False) - before).mean()
+            shuffled[:, column] = values[:, column]
+        return effects
+
+    def relevance_shifts(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Take each context column in turn from `others`, in one pass.
+
+        Return how far the relevance moves, summed over rows: (context, features).
+        """
+        attend, noise = self.network.attention.attend, self.network.fixed_noise.gates
+        parts, gates = self._parts(values)
+        before, shifts = self._relevance(parts, gates).mean(dim=0), []
+        for column in self.roles.context:
+            changed = values.copy()
+            changed[:, column] = others[:, column]
+            gates = attend(parts.queries, self._parts(changed)[0].keys, noise)
+            after = self._relevance(parts, gates).mean(dim=0)
+            shifts.append((after - before).abs().sum(dim=0).numpy())
+        return np.reshape(shifts, (-1, len(self.roles.features)))
+
+    def crossed_terms(
+        self, values: np.ndarray, background: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield, a pass at a time, the rows' contributions and two means of them.
+
+        In the first mean the context comes from each background row in turn, and in
+        the second the features do. No column may have both roles.
+        """
+        others = [
+            [tensor[..., [i]] for tensor in (parts.queries, parts.keys, parts.values)]
+            for parts, gates in map(self._parts, self.split(background))
+            for i in range(gates.shape[-1])
+        ]
+        attend, noise = self.network.attention.attend, self.network.fixed_noise.gates
+        for parts, gates in map(self._parts, self.split(values)):
+            both = self._contributions(parts, gates)
+            mean_gates, context_alone = torch.zeros_like(gates), np.zeros_like(both)
+            for queries, keys, curves in others:
+                mean_gates += attend(parts.queries, keys, noise)
+                context_alone += self._contributions(
+                    parts._replace(values=curves), attend(queries, parts.keys, noise)
+                )
+            features_alone = self._contributions(parts, mean_gates / len(others))
+            yield both, features_alone, context_alone / len(others)
+
+    def predict_with_mean_gates(self, values: np.ndarray) -> np.ndarray:
+        """Predict with each gate, in each draw, at its mean over these rows."""
+        sums = (self._parts(v)[1].sum(dim=-1, keepdim=True) for v in self.split(values))
+        gates = sum(sums, start=next(sums)) / len(values)
+        draws = (
+            self.network.logits(self._parts(piece)[0], gates, self.network.fixed_noise)
+            for piece in self.split(values)
+        )
+        return np.concatenate([self.combine(v.flatten(0, 1).numpy()) for v in draws])
+
+    def level_keys(self, column: int, n_levels: int) -> np.ndarray:
+        """Return each level's keys, with the other context spread as in training."""
+        rows, keys = self.typical_rows(_EMBEDDING_ROWS), []
+        for code in progress(range(n_levels), "Levels"):
+            rows[:, column] = code
+            # The first moment is the gate's mean; a second would be its scale.
+            each = self._parts(rows, noisy=False)[0].keys[:, :, :, 0]
+            keys.append(each.mean(dim=(0, -1)).flatten().numpy())
+        return np.array(keys)
+
+    def typical_rows(self, n_rows: int) -> np.ndarray:
+        """Make up values in which each column, on its own, is spread as in training.
+
+        They are the same on every call.
+        """
+        rng = np.random.default_rng(0)
+        mass = self.network.basis.mass.numpy()
+        rows = np.empty((n_rows, len(self.schema.names)))
+        for column, start in enumerate(self.grid.starts[:-1]):
+            slots = self.grid.slots_of(column)
+            cells = self.grid.knots[slots]
+            if not self.grid.numeric[column]:
+                cells = np.arange(len(cells), dtype=float)
+            shares = np.cumsum(mass[start : slots.stop])
+            places = (rng.permutation(n_rows) + 0.5) / n_rows * shares[-1]
+            rows[:, column] = np.append(np.nan, cells)[shares.searchsorted(places)]
+        return rows
+
+    def to_state(self) -> dict[str, Any]:
+        """Describe the model in plain Python values and NumPy arrays."""
+        return {
+            "schema": self.schema.to_state(),
+            "grid": self.grid.to_state(),
+            "roles": {name: list(v) for name, v in self.roles._asdict().items()},
+            "recipe": asdict(self.network.recipe),
+            "n_outputs": self.network.n_outputs,
+            "weights": self.weights(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], objective: Prediction) -> Self:
+        """Undo `to_state`."""
+        grid = Grid(**state["grid"])
+        roles, recipe = Roles(**state["roles"]), Recipe(**state["recipe"])
+        network = TableNetwork(grid, roles, recipe, state["n_outputs"], Generator())
+        model = cls(Schema.from_state(state["schema"]), grid, network, objective)
+        return model.load_weights(state["weights"])
+
+    @classmethod
+    def start(
+        cls,
+        schema: Schema,
+        values: np.ndarray,
+        weight: np.ndarray,
+        roles: Roles,
+        recipe: Recipe,
+        objective: Prediction,
+        generator: Generator,
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        """Return an untrained model for these training rows, and their inputs."""
+        counted = values if weight.all() else values[weight > 0]
+        n_levels = [None if levels is None else len(levels) for levels in schema.levels]
+        grid = Grid.learn(counted, n_levels, recipe.max_knots, recipe.max_knots == 2)
+        network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
+        model = cls(schema, grid, network, objective)
+        inputs = model.training_inputs(values)
+        model.network.basis.measure(grid, weight=weight, **inputs)
+        return model, inputs
+
+    def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `inputs` in 32 bits, with no large temporary arrays."""
+        slot = np.empty(values.shape, dtype=np.int32)
+        fraction = np.empty(values.shape, dtype=np.float32)
+        size = max(1, ENCODED_CELLS // values.shape[1])
+        for start in range(0, len(values), size):
+            rows = slice(start, start + size)
+            slot[rows], fraction[rows] = self.grid.locate(values[rows])
+        return {"slot": slot, "fraction": fraction}
+
+    def outgrown(self, values: np.ndarray) -> list[str]:
+        """Name the numeric columns whose knots these rows outgrow, and new gaps."""
+        no_gaps = self.network.basis.mass[torch.tensor(self.grid.starts[:-1])] == 0
+        new_gaps = no_gaps.numpy() & np.isnan(values).any(axis=0)
+        far = self.grid.outside(values).any(axis=0)
+        beyond = self.grid.outside(values, margin=0).sum(axis=0) > 0.1 * len(values) + 1
+        found = new_gaps | (self.grid.numeric & (far | beyond))
+        return [self.schema.names[column] for column in np.flatnonzero(found)]

@@ -1,0 +1,7 @@
+"""All that depends on the kind of target."""
+
+from .base import Objective, Prediction
+from .classes import Classes
+from .pairs import Pairs
+
+__all__ = ["Classes", "Objective", "Pairs", "Prediction"]

@@ -1,0 +1,77 @@
+"""What fitting and predicting ask about a target.
+
+A *target* is y as an array of numbers. *Outputs* are what a network gives for it,
+before the link. *Draws* are the outputs of every member and draw, in an array of shape
+(draws times members, outputs, rows).
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+
+class Objective(ABC):
+    """What training needs to know about a target."""
+
+    @abstractmethod
+    def weigh(
+        self, target: np.ndarray, weight: np.ndarray, *, whole: bool
+    ) -> "Weighing":
+        """Decide from the training rows how much each value of the target counts.
+
+        `whole` is false where the rows are only one chunk of a stream.
+        """
+
+    @abstractmethod
+    def strata(self, target: np.ndarray) -> np.ndarray:
+        """Return the codes that each split should have its share of."""
+
+    @abstractmethod
+    def loss(
+        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+    ) -> Tensor:
+        """Return the mean loss of outputs (draws, members, outputs, rows).
+
+        `weight` is (rows, members). `forgiveness` is as on `Network`.
+        """
+
+
+class Weighing:
+    """A factor on each row's weight, by its target. This one weighs all alike."""
+
+    #: The mean factor over all values of the target.
+    typical = 1.0
+
+    def __call__(self, target: np.ndarray) -> np.ndarray:
+        """Return each row's factor."""
+        return np.ones(len(target))
+
+
+class Prediction(Objective):
+    """An objective whose outputs, through a link, predict the target."""
+
+    n_outputs: int
+
+    @abstractmethod
+    def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        """Return the target of further rows, which came as `argument`."""
+
+    @abstractmethod
+    def baseline(
+        self, target: np.ndarray, weight: np.ndarray, n_rows: int
+    ) -> np.ndarray:
+        """Return the best constant outputs, (outputs,), for `n_rows` that count."""
+
+    @abstractmethod
+    def predict(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
+        """Combine draws, rows first, averaging after the link or before it."""
+
+    @abstractmethod
+    def by_row(self, terms: np.ndarray) -> np.ndarray:
+        """Turn outputs or their terms, (..., outputs, rows), into what users see."""
+
+    @abstractmethod
+    def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Return the loss of each row's prediction."""

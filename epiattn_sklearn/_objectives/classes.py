@@ -1,0 +1,139 @@
+"""A target of class labels, under the log loss."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .._checks.arguments import NON_NEGATIVE
+from .._tables import encode_labels
+from .base import Prediction, Weighing
+
+
+class Classes(Prediction):
+    """The target is each label's position in `classes`, and the outputs are logits.
+
+    Two classes have one output, the log-odds of the second.
+    """
+
+    def __init__(self, classes: np.ndarray, class_weight: Any = None) -> None:
+        self.classes, self.class_weight = classes, class_weight
+        self.n_outputs = 1 if len(classes) == 2 else len(classes)
+
+    def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        """Return the position of each label."""
+        return encode_labels(y, self.classes, n_rows, argument)
+
+    def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
+        """Apply `class_weight`."""
+        if not whole and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' would change from one call of partial_fit to "
+                "the next. Pass a dict of weights by class instead."
+            )
+        weighing = _ByClass(self._class_weights(target, weight))
+        if whole and len(np.unique(target[weight * weighing(target) > 0])) < 2:
+            raise ValueError(
+                "Fewer than two classes have rows of positive weight. Check "
+                "sample_weight and class_weight."
+            )
+        return weighing
+
+    def _class_weights(self, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        labels, given = self.classes.tolist(), self.class_weight
+        if given is None:
+            return np.ones(len(labels))
+        if not isinstance(given, Mapping):
+            totals = np.bincount(target, weight / weight.max(), len(labels))
+            return 1 / np.where(totals > 0, totals, np.inf)
+        unknown = [label for label in given if label not in labels]
+        # A fold may lack a rare class, but then every class it has is named.
+        if unknown and not all(label in given for label in labels):
+            raise ValueError(
+                f"class_weight names {unknown}, but the classes are {labels}. Use "
+                "the labels of y as its keys."
+            )
+        if not all(map(NON_NEGATIVE.allows, given.values())):
+            raise ValueError(
+                f"class_weight must hold finite weights of at least 0, got {given}."
+            )
+        return np.array([given.get(label, 1) for label in labels], float)
+
+    def strata(self, target: np.ndarray) -> np.ndarray:
+        """Return the classes."""
+        return target
+
+    def baseline(
+        self, target: np.ndarray, weight: np.ndarray, n_rows: int
+    ) -> np.ndarray:
+        """Return the logits of the classes' shares."""
+        n_classes = len(self.classes)
+        totals = np.bincount(target, weight, n_classes)
+        # A class that a stream has yet to show would take long to climb from nothing.
+        absent = np.bincount(target, minlength=n_classes) == 0
+        totals[absent] = totals[~absent].min()
+        base = np.log(totals / max(totals.sum(), 1e-300) + 0.5 / n_rows)
+        return np.diff(base) if n_classes == 2 else base - base.mean()
+
+    def loss(
+        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+    ) -> Tensor:
+        """Score each member alone, by the log of its mean likelihood over draws."""
+        target = target.movedim(0, -1)
+        if outputs.shape[2] == 1:
+            chosen = F.logsigmoid(outputs.squeeze(2) * (2 * target - 1))
+        else:
+            index = target.unsqueeze(-2).expand(*outputs.shape[:2], 1, -1)
+            chosen = outputs.log_softmax(dim=2).gather(2, index).squeeze(2)
+        if len(chosen) > 1:
+            chosen = chosen.logsumexp(dim=0) - math.log(len(chosen))
+        if forgiveness:
+            chosen = (forgiveness + (1 - forgiveness) * chosen.exp()).log()
+        return -(chosen * weight.T).mean()
+
+    def log_probability(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
+        """Return the log of `predict`, without its rounding near 0."""
+        logits = torch.from_numpy(draws)
+        if link_first:
+            total = _log_probabilities(logits).logsumexp(dim=0)
+            return total.log_softmax(dim=0).T.numpy()
+        return _log_probabilities(logits.mean(dim=0)).T.numpy()
+
+    def predict(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
+        """Return probabilities, (rows, classes)."""
+        return np.exp(self.log_probability(draws, link_first=link_first))
+
+    def predict_each(self, draws: np.ndarray) -> np.ndarray:
+        """Return each draw's probabilities, (draws times members, rows, classes)."""
+        return _log_probabilities(torch.from_numpy(draws)).exp().mT.numpy()
+
+    def by_row(self, terms: np.ndarray) -> np.ndarray:
+        """Return (rows, ...), or for more classes (rows, ..., classes), centred."""
+        array = np.moveaxis(terms, -1, 0)
+        if self.n_outputs == 1:
+            return array[..., 0]
+        return array - array.mean(axis=-1, keepdims=True)
+
+    def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Return each row's log loss."""
+        true = prediction[np.arange(len(target)), target]
+        return -np.log(true.clip(np.finfo(float).eps))
+
+
+class _ByClass(Weighing):
+    def __init__(self, factors: np.ndarray) -> None:
+        self.factors, self.typical = factors, factors.mean() or 1
+
+    def __call__(self, target: np.ndarray) -> np.ndarray:
+        return self.factors[target]
+
+
+def _log_probabilities(logits: Tensor) -> Tensor:
+    """Map logits (..., outputs, rows) to log probabilities (..., classes, rows)."""
+    if logits.shape[-2] == 1:
+        logits = torch.cat([torch.zeros_like(logits), logits], dim=-2)
+    return logits.log_softmax(dim=-2)

@@ -1,1 +1,0 @@
-"""Decision rules on plain arrays."""

@@ -1,0 +1,107 @@
+"""Which rows each member trains on, and which it stops on.
+
+*Strata* are integer codes, such as classes, that every split should have its share of.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
+
+from .._checks.arguments import is_integer
+
+
+def validation_masks(
+    strata: np.ndarray,
+    weight: np.ndarray,
+    groups: np.ndarray | None,
+    *,
+    n_members: int,
+    fraction: float,
+    cv: Any,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return boolean (rows, members) masks of training and of validation rows.
+
+    The second is None where the table is too small to hold anything out.
+    """
+    counts = weight > 0
+    if cv is not None:
+        return _from_cv(strata, counts, groups, n_members, cv)
+
+    kept = strata[counts]
+    if groups is None:
+        place = _stratified_places(kept, rng)
+    else:
+        place = _group_places(groups[counts], rng)
+    # Consecutive arcs of a circle: members overlap only when they must.
+    held = (place[:, None] - fraction * np.arange(n_members)) % 1 < fraction
+    for label in np.unique(kept):
+        of_class = kept == label
+        for member in np.flatnonzero(held[of_class].all(axis=0)):
+            held[np.isin(place, place[of_class]), member] = False
+
+    if not held.any():
+        if groups is not None and len(np.unique(place)) == 1:
+            raise ValueError(
+                "groups holds a single group, so none can be held out for early "
+                "stopping. Pass X_val and y_val, or set early_stopping=False."
+            )
+        return np.repeat(counts[:, None], n_members, axis=1), None
+    # With few groups an arc can be empty; such a member borrows another's.
+    usable = np.flatnonzero(held.any(axis=0))
+    valid = np.zeros((len(strata), n_members), dtype=bool)
+    valid[counts] = held[:, np.resize(usable, n_members)]
+    return counts[:, None] & ~valid, valid
+
+
+def _stratified_places(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Spread the rows of each class evenly, in random order, over [0, 1)."""
+    place = np.empty(len(strata))
+    for label in np.unique(strata):
+        rows = np.flatnonzero(strata == label)
+        place[rows] = (rng.permutation(len(rows)) + rng.random()) / len(rows)
+    return place
+
+
+def _group_places(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Give each group one place in [0, 1), spaced by the groups' sizes."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = rng.permutation(len(sizes))
+    place = np.empty(len(sizes))
+    place[order] = (np.cumsum(sizes[order]) - sizes[order]) / len(groups)
+    return place[group]
+
+
+def _from_cv(
+    strata: np.ndarray,
+    counts: np.ndarray,
+    groups: np.ndarray | None,
+    n_members: int,
+    cv: Any,
+) -> tuple[np.ndarray, np.ndarray]:
+    if groups is not None and is_integer(cv):
+        cv = StratifiedGroupKFold(cv)
+    splitter = check_cv(cv, strata, classifier=True)
+    splits = list(splitter.split(np.empty((len(strata), 0)), strata, groups))
+    if not splits:
+        raise ValueError(
+            "cv gave no splits. A generator can be read only once; pass a list."
+        )
+    train, valid = np.zeros((2, len(strata), n_members), dtype=bool)
+    for member in range(n_members):
+        # From the end, since a split by time puts the most recent rows there.
+        train_rows, valid_rows = splits[-1 - member % len(splits)]
+        train[train_rows, member] = valid[valid_rows, member] = True
+        if groups is not None and np.isin(groups[valid_rows], groups[train_rows]).any():
+            raise ValueError(
+                f"cv={cv!r} puts rows of one group on both sides of a split. Use a "
+                "splitter that respects groups, such as GroupKFold, or drop groups."
+            )
+    train, valid = train & counts[:, None], valid & counts[:, None]
+    if not (train.any(axis=0) & valid.any(axis=0)).all():
+        raise ValueError(
+            "cv gave a split with no row of positive weight on one side. Choose "
+            "splits with rows both to train on and to validate on."
+        )
+    return train, valid

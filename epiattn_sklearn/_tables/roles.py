@@ -1,0 +1,128 @@
+"""From column specs and constraints to what each column does."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._checks.messages import some, warn
+from .schema import categorical_positions
+from .specs import resolve_columns
+from .table import Table
+
+
+class Roles(NamedTuple):
+    """What each used column does, by its position among the used columns."""
+
+    features: Sequence[int]
+    context: Sequence[int]
+    #: For each used column: 1 for a rising effect, -1 for a falling one, else 0.
+    directions: Sequence[int]
+
+    @property
+    def features_steer(self) -> bool:
+        """Whether some feature is also context."""
+        return not set(self.features).isdisjoint(self.context)
+
+
+def split_or_guess(
+    table: Table, context_columns: Any, feature_columns: Any, categorical_features: Any
+) -> tuple[list[int], list[int]]:
+    """Return the features and the context: from the specs, or else by their kind."""
+    if context_columns is None and feature_columns is None:
+        return _split_by_kind(table, categorical_features)
+    return split_columns(table, context_columns, feature_columns)
+
+
+def split_columns(
+    table: Table, context_columns: Any, feature_columns: Any
+) -> tuple[list[int], list[int]]:
+    """Return the features and the context, where at least one spec is given."""
+    every = set(range(table.n_columns))
+    if context_columns is None:
+        features = resolve_columns(feature_columns, table, "feature_columns")
+        return features, sorted(every - set(features))
+    context = resolve_columns(context_columns, table, "context_columns")
+    if feature_columns is None:
+        return sorted(every - set(context)), context
+    return resolve_columns(feature_columns, table, "feature_columns"), context
+
+
+def _split_by_kind(
+    table: Table, categorical_features: Any
+) -> tuple[list[int], list[int]]:
+    """Return numeric features and categorical context, or else every column twice."""
+    every = list(range(table.n_columns))
+    context = categorical_positions(table, categorical_features)
+    if 0 < len(context) < len(every):
+        return sorted(set(every) - set(context)), context
+    kind = "categorical" if context else "numeric"
+    warn(
+        f"Found no context: every column of X is {kind}, so each is gated by all the "
+        "others, as in SelfEpiAttentionClassifier. Name the context in "
+        "context_columns. A ColumnTransformer in front drops names and types unless "
+        'you call set_output(transform="pandas").'
+    )
+    return every, every
+
+
+def assign_roles(
+    table: Table,
+    features: list[int],
+    context: list[int],
+    monotonic_cst: Any,
+    *,
+    context_is_named: bool,
+) -> tuple[list[int], Roles]:
+    """Return the used columns' positions in X, and their roles."""
+    if not features:
+        raise ValueError(
+            f"No feature column is left among {some(table.names)}. Take a column out "
+            "of context_columns, or name at least one in feature_columns."
+        )
+    directions = read_directions(monotonic_cst, table)
+    constrained = set(np.flatnonzero(directions).tolist())
+    both = constrained & set(context) if context_is_named else set()
+    if clash := both or constrained - set(features):
+        raise ValueError(
+            f"monotonic_cst constrains {some([table.names[j] for j in sorted(clash)])}"
+            ", which must be a feature and not context: steering a gate could reverse "
+            "its direction. Name it in feature_columns alone, or drop the constraint. "
+            "A categorical column must first become numbers in its order."
+        )
+    context = [column for column in context if column not in constrained]
+    used = sorted({*features, *context})
+    place = {column: position for position, column in enumerate(used)}
+    return used, Roles(
+        features=[place[column] for column in features],
+        context=[place[column] for column in context],
+        directions=directions[used].tolist(),
+    )
+
+
+def read_directions(constraints: Any, table: Table) -> np.ndarray:
+    """Return 1, -1 or 0 for each column of the table."""
+    directions = np.zeros(table.n_columns, dtype=int)
+    if constraints is None:
+        return directions
+    if isinstance(constraints, Mapping | pd.Series):
+        pairs = [
+            (resolve_columns([column], table, "monotonic_cst")[0], direction)
+            for column, direction in constraints.items()
+        ]
+    elif np.shape(constraints) == directions.shape:
+        pairs = list(enumerate(constraints))
+    else:
+        raise ValueError(
+            "monotonic_cst must be a dict by column name, or one value for each of "
+            f"the {table.n_columns} columns, got {constraints!r}."
+        )
+    for column, direction in pairs:
+        if np.ndim(direction) or direction not in (-1, 0, 1):
+            raise ValueError(
+                f"monotonic_cst for column {table.names[column]!r} must be 1 (rising), "
+                f"-1 (falling) or 0, got {direction!r}."
+            )
+        directions[column] = direction
+    return directions

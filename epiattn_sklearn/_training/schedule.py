@@ -1,0 +1,141 @@
+"""How to train, with every "auto" rule of the schedule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from .batches import whole_blocks
+from .devices import resolve_device
+
+#: A step scores every pair of its rows, so its cost grows with their square.
+_AUTO_PAIR_ROWS = 256
+_MAX_PAIR_ROWS = 8192
+
+
+class Settings(Protocol):
+    """The arguments of an estimator that bear on its schedule."""
+
+    learning_rate: float
+    batch_size: int | str
+    max_iter: int
+    early_stopping: bool
+    n_iter_no_change: int | str
+    device: str
+    callbacks: Any
+    verbose: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to train."""
+
+    learning_rate: float
+    batch_size: int
+    max_epochs: int
+    #: All the rows seen so far. Priors fade as it grows.
+    n_rows: int
+    #: Epochs without improvement before stopping. None never stops early.
+    patience: int | None = None
+    #: Steps before the patience starts to run.
+    grace_steps: int = 0
+    #: A smaller fall in the loss is no improvement.
+    tolerance: float = 2e-4
+    #: Multiplies the learning rate, which errors quote as the user gave it.
+    step_scale: float = 1.0
+    #: Steps that the running average of the weights spans. 1 is no averaging.
+    average_steps: float = 1.0
+    #: Steps over which the network's penalty grows to its full size.
+    ramp_steps: int = 50
+    device: str = "cpu"
+    verbose: bool = False
+    callbacks: Sequence[Any] = ()
+
+    def with_batches_of(self, n_rows: int) -> "Schedule":
+        """Enlarge the batches to about `n_rows`, with steps that make up for it."""
+        batch_size = max(whole_blocks(n_rows), self.batch_size)
+        growth = min(batch_size, self.n_rows) / min(self.batch_size, self.n_rows)
+        return replace(
+            self,
+            batch_size=batch_size,
+            step_scale=growth**0.5,
+            average_steps=max(1.0, self.average_steps / growth),
+        )
+
+
+def plan(settings: Settings, n_rows: int) -> Schedule:
+    """Return the schedule for `n_rows` that the other rules start from."""
+    batch_size = settings.batch_size
+    if isinstance(batch_size, str):
+        batch_size = whole_blocks(np.clip(3 * n_rows**0.5, 96, 2048))
+    patience = settings.n_iter_no_change
+    if isinstance(patience, str):
+        # An epoch of a small table is only a few steps.
+        patience = int(np.clip(100 / -(-n_rows // batch_size), 3, 10))
+    return Schedule(
+        learning_rate=float(settings.learning_rate),
+        batch_size=int(batch_size),
+        max_epochs=int(settings.max_iter),
+        n_rows=n_rows,
+        patience=int(patience) if settings.early_stopping else None,
+        average_steps=1 if _is_paper(settings) else 50,
+        device=resolve_device(settings.device),
+        verbose=bool(settings.verbose),
+        callbacks=settings.callbacks or (),
+    )
+
+
+def plan_table(
+    settings: Settings, n_rows: int, *, scant: bool, features_steer: bool
+) -> Schedule:
+    """Fit the batches and the stopping rule to the shape of a table."""
+    schedule = plan(settings, n_rows)
+    if _is_paper(settings):
+        return schedule
+    if settings.early_stopping and settings.n_iter_no_change == "auto":
+        # With many useless columns, the loss stalls until their gates close.
+        schedule = replace(schedule, grace_steps=30)
+        if scant:
+            schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
+        elif n_rows >= max(50 * schedule.batch_size, 20_000):
+            # After such long epochs, waiting longer hardly lowers the loss.
+            patience = 2 if features_steer else 1
+            schedule = replace(schedule, patience=patience, tolerance=5e-4)
+    if scant and settings.batch_size == "auto":
+        # Each step's fixed cost would take most of the time.
+        return schedule.with_batches_of(224)
+    return schedule
+
+
+def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
+    """Return one pass over `n_rows` of a stream that has already shown `n_seen`."""
+    schedule = plan(settings, n_rows)
+    # Adam's step is as long for one row as for many, so a few late rows would
+    # shake all that the earlier ones taught.
+    calm = min(1.0, max(n_rows / 64, 32 / (n_seen + 1)))
+    return replace(
+        schedule,
+        learning_rate=schedule.learning_rate * calm,
+        max_epochs=1,
+        patience=None,
+        n_rows=n_seen + n_rows,
+    )
+
+
+def plan_couples(settings: Settings, n_rows: int) -> Schedule:
+    """Return the schedule for `n_rows` that are served two at a time."""
+    schedule = plan(settings, n_rows)
+    size = schedule.batch_size
+    if settings.batch_size == "auto":
+        size = min(size, _AUTO_PAIR_ROWS)
+    if not 4 <= size <= _MAX_PAIR_ROWS:
+        raise ValueError(
+            f"batch_size must be from 4 to {_MAX_PAIR_ROWS}, since a step scores "
+            f"every pair of its rows, got {size}."
+        )
+    return replace(schedule, batch_size=-(-size // 2))
+
+
+def _is_paper(settings: Settings) -> bool:
+    return getattr(settings, "architecture", None) == "paper"

@@ -1,0 +1,115 @@
+"""Devices. Without a GPU, the "meta" device stands in for what it can."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from sklearn.exceptions import NotFittedError
+from torch.overrides import TorchFunctionMode
+
+from epiattn_sklearn import EpiAttentionClassifier, UncertaintyAttentionClassifier
+from tests.common import (
+    CLASSIFIERS,
+    VARIANTS,
+    assert_identical,
+    loans,
+    quick,
+)
+
+X, y, _ = loans(100)
+PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+GPUS = [
+    pytest.param(name, marks=pytest.mark.skipif(not found, reason=f"no {name} device"))
+    for name, found in PRESENT.items()
+]
+ABSENT = ["cuda:63", "mps:1", *(name for name in PRESENT if not PRESENT[name])]
+
+
+@pytest.mark.parametrize("device", ABSENT)
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_an_absent_device(method, device):
+    model = quick(device=device)
+    with pytest.raises(ValueError, match=f"'{device}' is not available.*device='cpu'"):
+        getattr(model, method)(X, y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("device", ["gpu", "CUDA", "meta", "", None, ["cpu"]])
+def test_an_unknown_device(device):
+    with pytest.raises(ValueError, match="device must be 'cpu', 'cuda'"):
+        quick(device=device).fit(X, y)
+
+
+class AsOnAGpu(TorchFunctionMode):
+    """Fail on a CPU tensor among a device's, and on float64, which MPS lacks."""
+
+    n_calls = 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        values = [*args, *(kwargs or {}).values(), result]
+        flat = [v for a in values for v in (a if isinstance(a, list | tuple) else [a])]
+        tensors = [v for v in flat if isinstance(v, torch.Tensor)]
+        if any(tensor.is_meta for tensor in tensors):
+            self.n_calls += 1
+            assert all(tensor.dtype != torch.float64 for tensor in tensors), func
+            if func is not torch.Tensor.to:
+                assert all(t.is_meta or t.ndim == 0 for t in tensors), func
+        return result
+
+
+@pytest.mark.parametrize(
+    ("cls", "arguments"),
+    [
+        *[(cls, {}) for cls in CLASSIFIERS],
+        (EpiAttentionClassifier, {"architecture": "paper"}),
+        (
+            EpiAttentionClassifier,
+            {"feature_columns": [0, 2], "context_columns": [2, 3]},
+        ),
+        *[
+            (UncertaintyAttentionClassifier, {"variant": v, "monotonic_cst": {0: 1}})
+            for v in VARIANTS
+        ],
+    ],
+    ids=lambda v: getattr(v, "__name__", str(v)),
+)
+def test_a_training_step_stays_on_its_device_in_float32(cls, arguments):
+    labels = y if arguments else X.age.to_numpy() % 3
+    model = quick(cls, max_iter=1, **arguments).fit(X, labels)
+    inputs = model._model.training_inputs(next(model._passes(X[:8])[1]))
+    batch = {name: torch.tensor(v, device="meta") for name, v in inputs.items()}
+    target, weight = torch.tensor(labels[:8]).to("meta"), torch.ones(8, 2).to("meta")
+    network = copy.deepcopy(model._model.network)
+    score = model._objective().loss
+    network.thaw()
+    network.to("meta")
+    with AsOnAGpu() as mode:
+        score(network.eval()(**batch).logits, target, weight, network.forgiveness)
+        output = network.train()(**batch, generator=torch.Generator())
+        loss = score(output.logits, target, weight) + output.penalty + network.prior()
+    loss.backward()
+    assert mode.n_calls > 20
+    assert {p.grad.device.type for p in network.parameters() if p.grad is not None} == {
+        "meta"
+    }
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("cls", CLASSIFIERS)
+def test_on_real_hardware(cls, device, rows, reopen):
+    train, labels, _ = loans(2000)
+    found, expected = (
+        quick(cls, device=name, max_iter=10, monotonic_cst={"debt": 1})
+        .fit(train, labels)
+        .partial_fit(train, labels)
+        .partial_fit(train, labels)
+        for name in (device, "cpu")
+    )
+    # All noise is drawn on the CPU, so only rounding sets the two apart.
+    assert abs(found.predict_proba(rows) - expected.predict_proba(rows)).mean() < 0.03
+    assert_identical(reopen(found), found, rows)
+    sweep = rows.iloc[[0] * 50].assign(debt=np.linspace(-3, 3, 50))
+    assert np.diff(found.predict_proba(sweep)[:, 1]).min() > -1e-9
