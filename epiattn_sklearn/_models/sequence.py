@@ -8,12 +8,18 @@ import numpy as np
 from scipy.special import ndtri
 from torch import Generator, Tensor
 
-from .._networks.retain import Design, Retain
+from .._checks.messages import progress
+from .._networks.retain import Design, Pass, Retain
 from .._objectives import Prediction
 from .._tables.sequences import Sequences, lengths
 from .base import Predictor
+from .passes import stack_rows
 
-_PASS_ELEMENTS = 2**20
+#: Each step of a pass has a fixed cost. Were passes to shrink as the rows lengthen,
+#: the time would grow with the square of the steps.
+_FEWEST_ROWS = 64
+#: Only this bound on rows times steps times variables makes a pass smaller.
+_PASS_READINGS = 2**23
 _KNOTS = 65
 _LONGEST_PERIOD = 128
 
@@ -53,14 +59,15 @@ class SequenceModel(Predictor):
     @property
     def pass_rows(self) -> int:
         """How many rows of a single step one pass takes."""
-        design = self.network.design
-        width = max(2 * design.width, len(self.scales) * self.network.n_outputs)
-        return _PASS_ELEMENTS // (design.n_draws * design.n_members * width)
+        return self.network.pass_cells
 
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Yield `values` in pieces small enough for one pass."""
-        size = max(1, self.pass_rows // values.shape[1])
-        return (values[start : start + size] for start in range(0, len(values), size))
+        fewest = int(np.clip(_PASS_READINGS // values[0].size, 1, _FEWEST_ROWS))
+        size = max(fewest, self.pass_rows // values.shape[1])
+        starts = range(0, len(values), size)
+        for start in progress(starts, "Sequences") if len(starts) > 1 else starts:
+            yield values[start : start + size]
 
     def chunks(self, data: Sequences) -> Iterator[np.ndarray]:
         """Yield the values of `data`, in pieces small enough for one pass."""
@@ -98,17 +105,28 @@ class SequenceModel(Predictor):
     ) -> dict[str, np.ndarray]:
         """Take one pass apart, into means and spreads over members and draws."""
         inputs = self._tensors(values)
-        done = self.network.run(**inputs, generator=None)
+        parts = (
+            self._moments(done, values.shape[1], contributions=contributions)
+            for done in self.network.run(**inputs, generator=None)
+        )
+        found, length = stack_rows(parts, len(values)), inputs["length"].numpy()
+        probability = found.pop("probability")
+        found = {name: _turned(array, length) for name, array in found.items()}
+        return found | {"probability": probability}
+
+    def _moments(
+        self, done: Pass, n_steps: int, *, contributions: bool
+    ) -> dict[str, np.ndarray]:
         draws = {"relevance": _rows_first(self.network.relevance(done))}
         if contributions:
             draws["step_relevance"] = _rows_first(done.alpha.flatten(0, 1)[..., 0])
             draws["contributions"] = self._by_row(self.network.contributions(done))
-        found, length = {}, inputs["length"].numpy()
+        found = {}
         for name, array in draws.items():
             for suffix, moment in ("", array.mean(axis=1)), ("_std", array.std(axis=1)):
-                full = np.zeros((*values.shape[:2], *moment.shape[2:]))
+                full = np.zeros((len(moment), n_steps, *moment.shape[2:]))
                 full[:, : moment.shape[1]] = moment
-                found[name + suffix] = _turned(full, length)
+                found[name + suffix] = full
         found["probability"] = self.combine(done.logits.flatten(0, 1).numpy())
         return found
 

@@ -6,16 +6,20 @@ Steps arrive latest first and padding last, so the LSTMs read time in reverse an
 never see padding before a real step.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from ..nn import GaussianGate
+from ..nn._gate import softplus
 from ..nn._random import dropout_mask, normal_parameter, paired_normal
 from .base import Network, Output
+
+_PASS_ELEMENTS = 2**20
 
 
 @dataclass(frozen=True)
@@ -121,9 +125,17 @@ class Retain(Network):
         ):
             self.register_buffer(name, noise)
 
+    @property
+    def pass_cells(self) -> int:
+        """How many rows times steps to attend to at once, to stay within the cache."""
+        design = self.design
+        width = max(2 * design.width, self.embedding.shape[1] * self.n_outputs)
+        return _PASS_ELEMENTS // (design.n_draws * design.n_members * width)
+
     def forward(self, generator: Generator | None = None, **inputs: Tensor) -> Output:
         """Return the logits. The inputs are those of `run`."""
-        return Output(self.run(**inputs, generator=generator).logits)
+        passes = self.run(**inputs, generator=generator)
+        return Output(torch.cat([done.logits for done in passes], dim=3))
 
     def run(
         self,
@@ -132,8 +144,12 @@ class Retain(Network):
         fresh: Tensor,
         length: Tensor,
         generator: Generator | None = None,
-    ) -> Pass:
+    ) -> Iterator[Pass]:
         """Attend to rows whose steps run from the latest to the first.
+
+        The LSTMs read all the rows together, since each of their steps has a fixed
+        cost. The draws take far more memory, so outside training they are made for a
+        few rows at a time, each lot a `Pass`.
 
         Parameters
         ----------
@@ -161,6 +177,22 @@ class Retain(Network):
         each = v.unbind()
         states = [read(each[i // 2])[0] for i, read in enumerate(self.readers)]
         hidden = torch.stack(states).unflatten(0, (-1, 2)).unsqueeze(0)
+        del states
+        size = len(x) if self.training else max(1, self.pass_cells // n_steps)
+        if size >= len(x):
+            yield self._attend(x, v, hidden, length, noise)
+            return
+        for start in range(0, len(x), size):
+            rows = slice(start, start + size)
+            yield self._attend(
+                x[rows], v[:, rows], hidden[:, :, :, rows], length[rows], noise
+            )
+
+    def _attend(
+        self, x: Tensor, v: Tensor, hidden: Tensor, length: Tensor, noise: Noise
+    ) -> Pass:
+        """Gate the embeddings `v` by the LSTMs' states."""
+        design, n_steps = self.design, x.shape[1]
         if noise.masks is not None:
             hidden = hidden * noise.masks
         for_alpha, for_beta = hidden.unbind(2)
@@ -181,7 +213,7 @@ class Retain(Network):
         attended = (beta * v * alpha).sum(dim=3).mT
         logits = self.output_weight @ attended + self.intercept
         if noise.logits is not None:
-            scale = F.softplus(self.scale_weight @ attended + self.scale_bias)
+            scale = softplus(self.scale_weight @ attended + self.scale_bias)
             logits = logits + scale * noise.logits
         return Pass(x, alpha, beta, logits)
 
@@ -193,7 +225,7 @@ class Retain(Network):
             torch.einsum("dmrtw,mwok->dmrtok", gates, weight) * x.unsqueeze(2)
             for weight, x in zip(weights, done.x.unbind(2), strict=True)
         )
-        return torch.as_tensor(terms).flatten(0, 1).permute(0, 2, 4, 3, 1)
+        return cast(Tensor, terms).flatten(0, 1).permute(0, 2, 4, 3, 1)
 
     def relevance(self, done: Pass) -> Tensor:
         """Return each draw's attention, (draws * members, rows, steps, variables).

@@ -11,6 +11,12 @@ from ._random import normal
 VARIANTS = ("ua", "independent", "stochastic", "deterministic")
 
 
+def softplus(x: Tensor) -> Tensor:
+    """Apply softplus, which older MPS gets wrong unless `x` is contiguous."""
+    # On the CPU a copy would change which elements are vectorised, and so rounded.
+    return F.softplus(x if x.is_cpu else x.contiguous())
+
+
 class GaussianGate(nn.Module):
     """Turn attention logits into random attention weights.
 
@@ -107,7 +113,7 @@ class GaussianGate(nn.Module):
             return sample + (probability - probability.detach())
         if scale is None or self.variant == "independent":
             scale = self.scale
-        return self._squash(torch.addcmul(mean, F.softplus(scale), noise))
+        return self._squash(torch.addcmul(mean, softplus(scale), noise))
 
     def _squash(self, logits: Tensor) -> Tensor:
         return logits if self.squash is None else self.squash(logits)
