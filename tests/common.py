@@ -1,7 +1,10 @@
 """Rows, models and comparisons that these tests share."""
 
+import signal
+
 import numpy as np
 import pandas as pd
+from skorch.callbacks import Callback
 
 from epiattn_sklearn import (
     EpiAttentionClassifier,
@@ -17,6 +20,13 @@ CLASSIFIERS = [
 ]
 NAMES = [cls.__name__ for cls in (*CLASSIFIERS, SelectiveClassifier)]
 VARIANTS = ["ua", "ua+", "independent", "stochastic", "deterministic"]
+
+
+class CtrlC(Callback):
+    """Press Ctrl-C. A callback that raised KeyboardInterrupt would only stop early."""
+
+    def on_epoch_end(self, net, **kwargs):
+        signal.raise_signal(signal.SIGINT)
 
 
 def loans(n_rows, seed=0):

@@ -68,8 +68,9 @@ class SiameseModel(ColumnModel):
 
     def level_keys(self, column: int, n_levels: int) -> np.ndarray:
         """Return the keys of each level, (levels, keys), with all else neutral."""
-        slot = torch.zeros(n_levels, len(self.schema.names), dtype=torch.long)
-        slot[:, column] = self.grid.slots_of(column).start + torch.arange(n_levels)
+        slots = np.zeros((n_levels, len(self.schema.names)), dtype=np.int64)
+        slots[:, column] = self.grid.slots_of(column).start + np.arange(n_levels)
+        slot = torch.from_numpy(slots)
         keys = self.network.keys(slot, torch.zeros_like(slot, dtype=torch.float64))
         return keys.flatten(0, -2).T.numpy()
 

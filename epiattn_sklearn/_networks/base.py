@@ -28,6 +28,8 @@ class Network(nn.Module):
     forgiveness = 0.0
     #: Whether ``forward`` also takes other rows for each member, as `OwnRows` serves.
     takes_own_rows = False
+    #: Whether a score averages the draws after the link, as the model's predictions do.
+    link_first = True
 
     def freeze(self) -> None:
         """Get ready to predict, in float64."""

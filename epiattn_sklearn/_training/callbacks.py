@@ -7,6 +7,8 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback, EarlyStopping
 from tqdm.auto import tqdm
 
+from .stopping import Stopped
+
 
 class DivergenceCheck(Callback):
     """Raise as soon as the loss shows that training has blown up."""
@@ -30,10 +32,20 @@ class Stop(EarlyStopping):
         """Note an improvement, or count the lack of one."""
         if net.module_.n_steps <= net.schedule.grace_steps:
             self.misses_ = -1
-        super().on_epoch_end(net, **kwargs)
+        try:
+            super().on_epoch_end(net, **kwargs)
+        except KeyboardInterrupt:
+            if self.misses_ != self.patience:
+                raise
+            raise Stopped from None
+
+    def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        """Go back to the best epoch, unless one of the user's callbacks chose this."""
+        if not net.stopped_by_user:
+            super().on_train_end(net, **kwargs)
 
 
-class ProgressBar(Callback):
+class EpochBar(Callback):
     """One bar over the epochs, with the latest losses."""
 
     def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:

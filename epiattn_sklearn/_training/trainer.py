@@ -1,21 +1,26 @@
 """Fit a network through skorch: Adam, a running average of weights, early stopping."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping
+from skorch.callbacks import EarlyStopping, PrintLog
+from skorch.utils import noop
 from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from .._networks.base import Network, Output
 from .._objectives import Objective
+from ..nn._ambient import plain_torch
+from .adoption import adopt, check_monitor, check_patterns, check_thawed, holds
 from .batches import Batches, Rows
-from .callbacks import DivergenceCheck, ProgressBar, Stop, diverged
+from .callbacks import DivergenceCheck, EpochBar, Stop, diverged
 from .schedule import Schedule
+from .stopping import Stopped, noting_ctrl_c
 
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
@@ -28,6 +33,7 @@ class Trained(NamedTuple):
     progress: dict[str, np.ndarray]
 
 
+@plain_torch()
 def train(
     network: Network,
     objective: Objective,
@@ -36,23 +42,34 @@ def train(
     schedule: Schedule,
     generator: Generator,
     progress: Mapping[str, np.ndarray] | None = None,
+    *,
+    streaming: bool = False,
 ) -> Trained:
     """Train a float32 copy of `network`, and on success freeze it with the result.
 
     Early stopping watches the loss on `validation`, or else the training loss.
+    `streaming` says that the rows are one chunk of a stream.
     """
-    callbacks: list[Any] = [DivergenceCheck(), *schedule.callbacks]
+    theirs = adopt(
+        schedule.callbacks,
+        objective,
+        validates=validation is not None,
+        streaming=streaming,
+    )
+    # Ours come first, so that theirs have the last word on the weights.
+    callbacks: list[Any] = [DivergenceCheck()]
     if schedule.verbose:
-        callbacks.append(("epoch_bar", ProgressBar()))
-    if schedule.patience is not None:
+        callbacks.append(EpochBar())
+    if schedule.patience is not None and not holds(theirs, EarlyStopping):
         stop = Stop(
             "train_loss" if validation is None else "valid_loss",
             patience=schedule.patience,
             threshold=schedule.tolerance,
             threshold_mode="abs",
+            sink=noop,
             load_best=True,
         )
-        callbacks.append(("stop", stop))
+        callbacks.append(stop)
     pair = _Averaged(network, generator)
     net = _Net(
         pair,
@@ -66,20 +83,17 @@ def train(
         # With no gradients to keep, more rows fit in the same memory.
         iterator_valid__batch_size=3 * schedule.batch_size,
         train_split=lambda *_: (rows, validation),
-        callbacks=callbacks,
-        # It lays out its table every epoch, even when it prints nothing.
-        callbacks__print_log=None,
+        callbacks=callbacks + theirs,
         device=schedule.device,
-        verbose=0,
+        verbose=holds(theirs, PrintLog),
         objective=objective,
         schedule=schedule,
     ).initialize()
+    check_patterns(net)
     if progress:
         net.resume(progress)
-    with torch.enable_grad():
-        net.partial_fit(rows)
-    if net.interrupted:
-        raise KeyboardInterrupt
+    with noting_ctrl_c(net.presses) if theirs else nullcontext():
+        n_epochs = net.run(rows)
 
     # On the CPU first: `network` may be in float64, which MPS lacks.
     weights = {name: v.cpu() for name, v in pair.average.state_dict().items()}
@@ -87,7 +101,7 @@ def train(
         raise diverged("some weights are not finite", schedule.learning_rate)
     network.load_state_dict(weights)
     network.freeze()
-    return Trained(len(net.history), net.progress())
+    return Trained(n_epochs, net.progress())
 
 
 class _Averaged(nn.Module):
@@ -127,7 +141,20 @@ class _Net(NeuralNet):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.objective, self.schedule = objective, schedule
-        self.interrupted = False
+        self.presses: list[KeyboardInterrupt] = []
+        self.stopped_by_user = False
+
+    def get_default_callbacks(self) -> list[Any]:
+        # PrintLog lays out its table every epoch, even when it prints nothing.
+        defaults = super().get_default_callbacks()
+        return [item for item in defaults if not isinstance(item[1], PrintLog)]
+
+    def get_all_learnable_params(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield what Adam trains, by the network's own names, for callbacks."""
+        trained = {p for group in self.optimizer_.param_groups for p in group["params"]}
+        for name, parameter in self.module_.live.named_parameters():
+            if parameter in trained:
+                yield name, parameter
 
     def initialize_optimizer(self, triggered_directly: None = None) -> "_Net":
         rate = self.lr * self.schedule.step_scale
@@ -160,23 +187,44 @@ class _Net(NeuralNet):
         self.module_.update(self.schedule.average_steps)
         return step
 
-    def fit_loop(self, *args: Any, **kwargs: Any) -> "_Net":
-        # skorch stops early by raising KeyboardInterrupt, and so swallows Ctrl-C.
+    def notify(self, method_name: str, **kwargs: Any) -> None:
+        """Tell every callback, even after one of them has asked to stop."""
+        getattr(self, method_name)(self, **kwargs)
+        stop = False
+        for _, callback in self.callbacks_:
+            if method_name == "on_epoch_end":
+                check_monitor(callback, self.history[-1])
+            try:
+                getattr(callback, method_name)(self, **kwargs)
+            except Stopped:
+                stop = True
+            except KeyboardInterrupt:
+                in_loop = method_name not in ("on_train_begin", "on_train_end")
+                if self.presses or not (in_loop and self.schedule.callbacks):
+                    raise
+                stop = self.stopped_by_user = True
+        if stop:
+            raise Stopped
+        if method_name == "on_epoch_begin":
+            check_thawed(self)
+
+    def run(self, rows: Rows) -> int:
+        """Train and count the epochs. skorch's `partial_fit` would swallow Ctrl-C."""
+        self.notify("on_train_begin", X=rows, y=None)
+        n_earlier = len(self.history)
         try:
-            super().fit_loop(*args, **kwargs)
+            with suppress(Stopped):
+                self.fit_loop(rows)
         except KeyboardInterrupt:
-            self.interrupted = not any(
-                isinstance(stop, EarlyStopping) and stop.misses_ >= stop.patience
-                for _, stop in self.callbacks_
-            )
-            if self.interrupted:
-                # Restoring a best epoch is pointless, and fails in mid-epoch.
-                self.callbacks_: list[tuple[str, Any]] = [
-                    (name, callback)
-                    for name, callback in self.callbacks_
-                    if not isinstance(callback, EarlyStopping)
-                ]
-        return self
+            # Bars and logs still close, but restoring a best epoch is pointless.
+            for _, callback in self.callbacks_:
+                if not getattr(callback, "load_best", False):
+                    callback.on_train_end(self, X=rows, y=None)
+            raise
+        # Loading a checkpoint winds the history back.
+        n_epochs = len(self.history) - n_earlier
+        self.notify("on_train_end", X=rows, y=None)
+        return n_epochs
 
     def progress(self) -> dict[str, np.ndarray]:
         tensors = {"n_steps": torch.tensor(self.module_.n_steps)}

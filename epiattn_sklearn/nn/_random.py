@@ -6,10 +6,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 
-def normal(shape: Sequence[int], generator: Generator | None) -> Tensor:
+def normal(
+    shape: Sequence[int], generator: Generator | None, dtype: torch.dtype | None = None
+) -> Tensor:
     """Draw standard normal values on the generator's device."""
     device = None if generator is None else generator.device
-    return torch.randn(tuple(shape), generator=generator, device=device)
+    return torch.randn(tuple(shape), generator=generator, device=device, dtype=dtype)
 
 
 def normal_parameter(
@@ -22,18 +24,20 @@ def normal_parameter(
 def paired_normal(
     n_draws: int, shape: Sequence[int], generator: Generator | None
 ) -> Tensor:
-    """Draw (n_draws, *shape) normal values in pairs of opposite sign.
+    """Draw (n_draws, *shape) normal float32 values in pairs of opposite sign.
 
     The pairs cancel the first-order error of a mean over few draws.
     """
-    half = normal(((n_draws + 1) // 2, *shape), generator)
+    half = normal(((n_draws + 1) // 2, *shape), generator, torch.float32)
     return torch.cat([half, -half])[:n_draws]
 
 
 def dropout_mask(
     shape: Sequence[int], rate: float, generator: Generator | None
 ) -> Tensor:
-    """Draw an inverted-dropout mask: 0 with probability `rate`, and mean 1."""
+    """Draw a float32 dropout mask: 0 with probability `rate`, and mean 1."""
     device = None if generator is None else generator.device
-    uniform = torch.rand(tuple(shape), generator=generator, device=device)
-    return (uniform >= rate) / (1 - rate)
+    uniform = torch.rand(
+        tuple(shape), generator=generator, device=device, dtype=torch.float32
+    )
+    return (uniform >= rate).float() / (1 - rate)

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
-from skorch.callbacks import Callback
 
 from epiattn_sklearn import EpiAttentionClassifier
-from tests.common import CLASSIFIERS, assert_identical, loans, quick
+from tests.common import CLASSIFIERS, CtrlC, assert_identical, loans, quick
 
 X, y, _ = loans(8000)
 TEST, TRUTH, BEST = loans(3000, seed=1)
@@ -179,11 +178,6 @@ def test_class_weight_counts_in_calls_of_any_size(size, started):
     assert rates[0] < rates[1]
 
 
-class Interrupt(Callback):
-    def on_epoch_end(self, net, **kwargs):
-        raise KeyboardInterrupt
-
-
 @pytest.mark.parametrize(
     ("arguments", "call", "error", "message"),
     [
@@ -198,7 +192,7 @@ class Interrupt(Callback):
         ({"class_weight": {0: 0, 1: 0}}, {}, ValueError, "weight of zero"),
         ({"learning_rate": 1e9}, {}, ValueError, "diverged"),
         ({"device": "cuda:63"}, {}, ValueError, "not available"),
-        ({"callbacks": [Interrupt()]}, {}, KeyboardInterrupt, None),
+        ({"callbacks": [CtrlC()]}, {}, KeyboardInterrupt, None),
     ],
 )
 def test_a_failing_call_leaves_the_model_as_it_was(

@@ -9,11 +9,10 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from skorch.callbacks import Callback
 
 import epiattn_sklearn as epi
 from epiattn_sklearn.plotting import plot_timeline
-from tests.common import VARIANTS, assert_identical
+from tests.common import VARIANTS, CtrlC, assert_identical
 from tests.stays import NAMES, long_table, quick, stays
 
 X, Y, LENGTH = stays(60)
@@ -189,17 +188,13 @@ def test_bad_input_is_refused(model, rows, message):
 
 
 def test_a_failed_or_interrupted_fit_leaves_no_model():
-    class Interrupt(Callback):
-        def on_epoch_end(self, *args, **kwargs):
-            raise KeyboardInterrupt
-
     fitted = quick().fit(X, Y)
     with pytest.raises(ValueError, match="hidden_size"):
         quick(hidden_size=0).fit(X, Y)
     with pytest.raises(ValueError, match="no reading"):
         quick().fit(X * np.nan, Y)
     with pytest.raises(KeyboardInterrupt):
-        fitted.set_params(callbacks=[Interrupt()]).fit(X, Y)
+        fitted.set_params(callbacks=[CtrlC()]).fit(X, Y)
     with pytest.raises(NotFittedError):
         fitted.explain(X)
 

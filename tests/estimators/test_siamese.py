@@ -18,6 +18,7 @@ from skorch.callbacks import Callback
 
 from epiattn_sklearn import SiameseEpiAttentionEncoder
 from epiattn_sklearn._objectives.pairs import contrastive_loss
+from tests.common import CtrlC
 
 
 def recordings(n_rows, seed=0):
@@ -171,9 +172,11 @@ class Watch(Callback):
 
     def __init__(self):
         self.seen = {True: set(), False: set()}
+        # Each fit runs a copy, which shares these methods but not the sets.
+        self.note = {side: rows.update for side, rows in self.seen.items()}
 
     def on_batch_begin(self, net, batch, training, **kwargs):
-        self.seen[training].update(batch[0]["fraction"][..., 0].flatten().tolist())
+        self.note[training](batch[0]["fraction"][..., 0].flatten().tolist())
 
 
 @pytest.mark.parametrize("cv", [None, GroupKFold(3)])
@@ -190,11 +193,7 @@ def test_no_subject_is_on_both_sides_of_early_stopping(cv, by_subject):
 
 
 def test_ctrl_c_raises_and_leaves_no_model():
-    class Interrupt(Callback):
-        def on_batch_end(self, net, **kwargs):
-            raise KeyboardInterrupt
-
-    fitted = quick().fit(X, Y).set_params(callbacks=[Interrupt()])
+    fitted = quick().fit(X, Y).set_params(callbacks=[CtrlC()])
     with pytest.raises(KeyboardInterrupt):
         fitted.fit(X, Y)
     with pytest.raises(NotFittedError):

@@ -8,7 +8,13 @@ import torch
 from sklearn.exceptions import NotFittedError
 from torch.overrides import TorchFunctionMode
 
-from epiattn_sklearn import EpiAttentionClassifier, UncertaintyAttentionClassifier
+from epiattn_sklearn import (
+    EpiAttentionClassifier,
+    SequenceAttentionClassifier,
+    SiameseEpiAttentionEncoder,
+    UncertaintyAttentionClassifier,
+)
+from epiattn_sklearn._training import Rows
 from tests.common import (
     CLASSIFIERS,
     VARIANTS,
@@ -18,6 +24,7 @@ from tests.common import (
 )
 
 X, y, _ = loans(100)
+N_STEPS = 4
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 GPUS = [
     pytest.param(name, marks=pytest.mark.skipif(not found, reason=f"no {name} device"))
@@ -43,11 +50,16 @@ def test_an_unknown_device(device):
 
 
 class AsOnAGpu(TorchFunctionMode):
-    """Fail on a CPU tensor among a device's, and on float64, which MPS lacks."""
+    """Fail on a CPU tensor among a device's, and on what MPS cannot do."""
 
     n_calls = 0
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is torch.Tensor.__int__ and args[0].is_meta:
+            # A real device can report the length of the longest sequence.
+            return N_STEPS
+        if func is torch.nn.functional.softplus:
+            assert args[0].is_contiguous()
         result = func(*args, **(kwargs or {}))
         values = [*args, *(kwargs or {}).values(), result]
         flat = [v for a in values for v in (a if isinstance(a, list | tuple) else [a])]
@@ -79,9 +91,30 @@ class AsOnAGpu(TorchFunctionMode):
 def test_a_training_step_stays_on_its_device_in_float32(cls, arguments):
     labels = y if arguments else X.age.to_numpy() % 3
     model = quick(cls, max_iter=1, **arguments).fit(X, labels)
-    inputs = model._model.training_inputs(next(model._passes(X[:8])[1]))
-    batch = {name: torch.tensor(v, device="meta") for name, v in inputs.items()}
-    target, weight = torch.tensor(labels[:8]).to("meta"), torch.ones(8, 2).to("meta")
+    step_on_meta(model, X[:8], labels[:8])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"architecture": "paper"}, *({"variant": v} for v in VARIANTS)],
+    ids=str,
+)
+def test_so_does_a_step_of_the_sequence_network(arguments):
+    sequences = np.random.default_rng(0).normal(size=(len(y), N_STEPS, 3))
+    model = quick(SequenceAttentionClassifier, max_iter=1, **arguments)
+    step_on_meta(model.fit(sequences, y), sequences[:8], y[:8])
+
+
+def test_so_does_a_step_of_the_encoder():
+    encoder = SiameseEpiAttentionEncoder(max_iter=1, random_state=0).fit(X, y)
+    step_on_meta(encoder, X[:8], np.array([0, 1, 0, 1]))
+
+
+def step_on_meta(model, rows, labels):
+    inputs = model._model.training_inputs(next(model._passes(rows)[1]))
+    inputs = Rows(inputs, labels, np.ones((8, 2))).inputs
+    batch = {name: tensor.to("meta") for name, tensor in inputs.items()}
+    target, weight = torch.tensor(labels).to("meta"), batch.pop("weight")
     network = copy.deepcopy(model._model.network)
     score = model._objective().loss
     network.thaw()

@@ -28,9 +28,16 @@ from epiattn_sklearn import SelfEpiAttentionClassifier as SelfEpi
 from epiattn_sklearn._networks.table import TableNetwork
 
 
-class Losses(Callback):
+class Recorder(Callback):
+    """Report to the original, since each fit runs a copy."""
+
+    def __init__(self):
+        self.report = vars(self).update
+
+
+class Losses(Recorder):
     def on_train_end(self, net, **kwargs):
-        self.valid = net.history[:, "valid_loss"]
+        self.report(valid=net.history[:, "valid_loss"])
 
 
 class CtrlC(Callback):
@@ -39,10 +46,10 @@ class CtrlC(Callback):
             signal.raise_signal(signal.SIGINT)
 
 
-class Steps(Callback):
+class Steps(Recorder):
     def on_train_end(self, net, **kwargs):
-        self.sizes = net.history[0, "batches", :, "train_batch_size"]
-        self.rate = net.optimizer_.param_groups[-1]["lr"]
+        self.report(sizes=net.history[0, "batches", :, "train_batch_size"])
+        self.report(rate=net.optimizer_.param_groups[-1]["lr"])
 
 
 def test_enlarged_batches_take_longer_steps_unless_a_size_is_given():
