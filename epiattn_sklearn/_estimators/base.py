@@ -22,6 +22,7 @@ from .._splits.validation import validation_masks
 from .._tables import read_groups, read_weights
 from .._training import OwnRows, Rows, Schedule, resolve_device, train
 from .._training.schedule import plan
+from ..nn._ambient import plain_torch
 
 #: At most this many training rows describe the fitted model.
 _SAMPLE_ROWS = 4096
@@ -164,6 +165,7 @@ class NetworkEstimator(BaseEstimator, ABC):
         weighing = self._objective().weigh(target, weight, whole=whole)
         return Lesson(data, target, weight, weighing)
 
+    @plain_torch(building=True)
     def _begin(
         self, lesson: Lesson, generator: Generator
     ) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
@@ -249,6 +251,7 @@ class NetworkEstimator(BaseEstimator, ABC):
             state["_model"] = self._model.to_state()
         return stamp(state)
 
+    @plain_torch(building=True)
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(upgrade(state, type(self)))
         if "_model" in state:
@@ -260,7 +263,8 @@ class NetworkEstimator(BaseEstimator, ABC):
         self._check_parameters()
         self._forget()
         try:
-            yield
+            with plain_torch():
+                yield
         except BaseException:
             self._forget()
             raise

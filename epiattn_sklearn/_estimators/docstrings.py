@@ -60,7 +60,8 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     device : str, default="cpu"
         Where to train: "cpu", "cuda", "cuda:N" or "mps". Prediction uses the CPU.
     callbacks : list of skorch callbacks, optional
-        Added to the trainer's own.
+        Copied for each fit and added to the trainer's own. An `EarlyStopping`
+        replaces the trainer's. docs/production.md says what each one does here.
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState or Generator, optional

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from .._tables import Schema, Table, read_table
 from .._tables.roles import Roles, assign_roles, read_directions
 from .._training import Rows, Schedule, train
 from .._training.schedule import plan_chunk, plan_table
+from ..nn._ambient import plain_torch
 from .base import Lesson, NetworkEstimator
 
 #: The importances shuffle each column of at most this many rows ...
@@ -125,7 +125,7 @@ class TableEstimator(NetworkEstimator):
         """
         self._check_parameters()
         first = not self.__sklearn_is_fitted__()
-        with self._fitting() if first else nullcontext():
+        with self._fitting() if first else plain_torch():
             table = self._read(X, reset=first)
             target = self._learn_stream_target(y, table.n_rows, classes, first=first)
             lesson = self._lesson(table, target, sample_weight, whole=False)
@@ -149,6 +149,7 @@ class TableEstimator(NetworkEstimator):
                 schedule,
                 generator,
                 progress,
+                streaming=True,
             ).progress
             self._model, self._n_rows_seen = model, schedule.n_rows
             self.n_iter_ = 1 if first else self.n_iter_ + 1

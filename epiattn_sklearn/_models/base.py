@@ -58,7 +58,8 @@ class Model(ABC):
         return self.inputs(values)
 
     def _tensors(self, values: np.ndarray) -> dict[str, Tensor]:
-        return {name: torch.tensor(v) for name, v in self.inputs(values).items()}
+        inputs = self.inputs(values)
+        return {name: torch.tensor(v, device="cpu") for name, v in inputs.items()}
 
     def draws(self, values: np.ndarray) -> np.ndarray:
         """Return one pass's outputs, (draws times members, outputs, rows)."""

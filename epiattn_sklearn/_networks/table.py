@@ -13,6 +13,7 @@ from torch import Generator, Tensor, nn
 
 from .._tables.roles import Roles
 from ..nn import EpiAttention, GaussianGate, SelfEpiAttention
+from ..nn._gate import softplus
 from ..nn._random import dropout_mask, paired_normal
 from .base import Network, Output
 from .curves import Basis, Curves, look_up
@@ -81,6 +82,7 @@ class TableNetwork(Network):
         super().__init__()
         self.roles, self.recipe = roles, recipe
         self.n_outputs, self.forgiveness = n_outputs, recipe.forgiveness
+        self.link_first = recipe.variant is not None
         self.context_only = sorted(set(roles.context) - set(roles.features))
         self.numeric = frozenset(grid.numeric.nonzero()[0].tolist())
         members, n_features = recipe.n_members, len(roles.features)
@@ -256,7 +258,7 @@ class TableNetwork(Network):
         free = self.free[list(self.roles.features)].unsqueeze(1)
         weight = self.logit_scale_weight.unflatten(2, terms.shape[2:4]).movedim(1, 3)
         scale = (terms * (weight.unsqueeze(4) * free)).sum(dim=(2, 3))
-        return nn.functional.softplus(scale + self.logit_scale_bias)
+        return softplus(scale + self.logit_scale_bias)
 
     def prior(self) -> Tensor | float:
         """Keep spikes rare."""
