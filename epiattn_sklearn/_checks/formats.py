@@ -1,14 +1,14 @@
 """The versioned state that pickles and saved files share.
 
-A pickle also names the module of its class, so an estimator that moves must stay
-importable from its old place.
+A pickle also names the module of its class, so an estimator must stay
+in its old place.
 """
 
 import inspect
 from typing import Any
 
 #: Raise this when a state changes shape, and add a step to `upgrade`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def stamp(state: dict[str, Any]) -> dict[str, Any]:
@@ -20,12 +20,22 @@ def upgrade(state: dict[str, Any], cls: type) -> dict[str, Any]:
     """Bring a stamped state up to the current format, and remove the stamp."""
     state = dict(state)
     version = state.pop("_format_version", None)
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"This model was saved in format {version!r}, and this release of "
             f"epiattn_sklearn reads formats up to {FORMAT_VERSION}. Upgrade "
             "epiattn-sklearn to open it."
         )
+    if version == 1 and "_model" in state:
+        state["_model"] = _from_format_1(state["_model"])
     # A newer argument takes its default. If that changes behaviour, add a step here.
     arguments = inspect.signature(cls).parameters.values()
     return {a.name: a.default for a in arguments if a.default is not a.empty} | state
+
+
+def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
+    """Keep a model's outputs: its bare gates as relevance, and its rule for novelty."""
+    model = {**model, "support": None}
+    if "recipe" in model:
+        model["recipe"] = {**model["recipe"], "common_scale": False}
+    return model

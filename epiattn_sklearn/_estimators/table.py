@@ -93,7 +93,7 @@ class TableEstimator(NetworkEstimator):
         values = schema.encode(table)
         recipe = self._recipe(int(np.count_nonzero(weight)), objective.n_outputs, roles)
         model, inputs = TableModel.start(
-            schema, values, weight, roles, recipe, objective, generator
+            schema, values, lesson.target, weight, roles, recipe, objective, generator
         )
         self._name_roles(model)
         return model, values, inputs
@@ -180,6 +180,10 @@ class TableEstimator(NetworkEstimator):
     def _describe(
         self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
     ) -> None:
+        # Made-up rows steady the scale where a chunk of a stream is small.
+        spare = max(0, 256 - max(len(sample), 256 - self._n_rows_seen + len(sample)))
+        made_up = self._model.typical_rows(spare) if spare else sample[:0]
+        self._model.set_gauge(np.concatenate([sample[:1024], made_up]))
         importances = self._importances(sample, rng)
         if hasattr(self, "feature_importances_"):
             # A few more rows of a stream move them little.
@@ -207,6 +211,11 @@ class TableEstimator(NetworkEstimator):
     def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
         """Return how far each feature's gate is open in each row, from 0 to 1.
 
+        All features share one scale: a relevance twice as high stands for an effect
+        twice as large in that row's context. A relevance of 1 is the model's strongest
+        effect, or one log-odds if none is as strong, so it is low everywhere when
+        nothing matters. Under ``architecture="paper"`` it is the bare gate.
+
         Parameters
         ----------
         X : array-like of shape (rows, columns)
@@ -229,12 +238,8 @@ class TableEstimator(NetworkEstimator):
     def _relevance(
         self, passes: Iterator[np.ndarray], n_rows: int, *, with_std: bool
     ) -> list[np.ndarray]:
-        def moments(values: np.ndarray) -> dict[str, np.ndarray]:
-            draws = self._model.relevance(values)
-            mean = {"mean": draws.mean(axis=0)}
-            return mean | {"std": draws.std(axis=0)} if with_std else mean
-
-        return list(stack_rows(map(moments, passes), n_rows).values())
+        moments = (self._model.relevance(v, with_std=with_std) for v in passes)
+        return list(stack_rows(moments, n_rows).values())
 
     def _by_feature(self, matrix: np.ndarray, table: Table) -> pd.DataFrame:
         return pd.DataFrame(matrix, table.index, self.feature_columns_, copy=False)

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import t
 
 from .._checks.arguments import SHARE
+from .._models.passes import stack_rows
+from .._models.table import TableModel
 from .._tables.grouping import read_grouping
 from .summaries import mean_interval
-from .wrappers import reach_table
+from .wrappers import reach_values
 
 _MAX_GROUPS = 1_000
 
@@ -16,7 +19,11 @@ _MAX_GROUPS = 1_000
 def relevance_by_group(
     model: Any, X: Any, by: Any, *, confidence_level: float = 0.95
 ) -> pd.DataFrame:
-    """Average each feature's relevance over each class, level or other group of rows.
+    """Describe each feature's relevance and effect in each class or other group.
+
+    This describes one fitted model, and tests nothing: even groups made at random
+    differ here, if the model was given them as context. `relevance_evidence` says
+    whether a difference is real.
 
     Parameters
     ----------
@@ -28,14 +35,19 @@ def relevance_by_group(
         The name of a column of `X`, or each row's group in the rows' order, such as
         `y`. Gaps form a group. There may be up to 1,000 groups.
     confidence_level : float, default=0.95
-        Of Student's interval for each mean. It covers the sampling of rows for this
-        one model; `relevance_stability` shows how much another fit would differ.
+        Of ``low`` and ``high``, Student's interval for the mean. It covers both the
+        sampling of the group's rows and the disagreement among the model's networks.
+        These learned from the same rows, so intervals that lie apart are no evidence
+        of a difference.
 
     Returns
     -------
-    DataFrame of shape (groups * feature columns, 4)
-        Indexed by ``group`` and ``feature``, with ``rows``, ``mean``, ``low`` and
-        ``high``. A group of one row has NaN for its interval.
+    DataFrame of shape (groups * feature columns, 6)
+        Indexed by ``group`` and ``feature``, with ``rows``; the relevance's ``mean``,
+        ``low`` and ``high``; ``gaps``, the share of rows with no value; and ``effect``,
+        the standard deviation of the contribution among the rows that have one, on the
+        output's scale. A feature that was never measured in a group has an ``effect``
+        of 0 there, however open its gate. A group of one row has NaN for its interval.
 
     Examples
     --------
@@ -47,27 +59,54 @@ def relevance_by_group(
     (4, 3)
     """
     SHARE.check(confidence_level, "confidence_level")
-    classifier, rows = reach_table(model, X)
-    relevance = classifier.feature_relevance(rows)
-    codes, groups = read_grouping(by, X, len(relevance))
+    fitted, values = reach_values(model, X)
+    codes, groups = read_grouping(by, X, len(values))
     if len(groups) > _MAX_GROUPS:
         raise ValueError(
             f"by makes {len(groups):,} groups; the limit is {_MAX_GROUPS:,}. Bin a "
             "quantity first, for example with pandas.qcut."
         )
-    tables = [
-        pd.DataFrame(
-            {"rows": len(part)} | mean_interval(part.to_numpy(), confidence_level)
-        )
-        for _, part in relevance.groupby(codes)
-    ]
-    table = pd.concat(tables)
-    table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
+    table = pd.concat(
+        _describe(fitted, values[codes == code], confidence_level)
+        for code in range(len(groups))
+    )
+    names = fitted.feature_names
     # Levels in their own order, which from_product would sort.
-    group, feature = np.divmod(np.arange(len(table)), relevance.shape[1])
+    group, feature = np.divmod(np.arange(len(table)), len(names))
     index = pd.MultiIndex(
-        levels=[groups.dropna(), relevance.columns],
+        levels=[groups.dropna(), names],
         codes=[np.where(groups.isna()[group], -1, group), feature],
         names=["group", "feature"],
     )
     return table.set_axis(index)
+
+
+def _describe(fitted: TableModel, values: np.ndarray, level: float) -> pd.DataFrame:
+    """Return a line for each feature, in one group's rows."""
+    features, n_rows = list(fitted.roles.features), len(values)
+    passes = (fitted.terms(piece)._asdict() for piece in fitted.split(values))
+    terms, relevance, _ = stack_rows(passes, n_rows).values()
+    mean, half = relevance.mean(axis=0), np.nan
+    if n_rows > 1:
+        by_member = fitted.relevance_by_member(values)
+        half = mean_interval(relevance, level)["high"] - mean
+        if len(by_member) > 1:
+            # One network's spread and not that of their mean, since they share rows.
+            spread = by_member.std(axis=0, ddof=1)
+            half = np.hypot(half, t.ppf(0.5 + level / 2, len(by_member) - 1) * spread)
+
+    gaps, effect = np.isnan(values[:, features]), np.zeros(len(features))
+    for place, column in enumerate(features):
+        if len(seen := terms[~gaps[:, place], column]):
+            squares = fitted.objective.squared_sizes(seen - seen.mean(axis=0))
+            effect[place] = np.sqrt(squares.mean())
+    return pd.DataFrame(
+        {
+            "rows": n_rows,
+            "mean": mean,
+            "low": np.clip(mean - half, 0, 1),
+            "high": np.clip(mean + half, 0, 1),
+            "gaps": gaps.mean(axis=0),
+            "effect": effect,
+        }
+    )

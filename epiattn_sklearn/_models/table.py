@@ -18,9 +18,11 @@ from .._tables import Schema
 from .._tables.roles import Roles
 from .base import Predictor
 from .columns import ENCODED_CELLS, ColumnModel
-from .passes import stack_array
+from .passes import stack_array, stack_rows
 
 _EMBEDDING_ROWS = 32
+#: The least effect that a relevance of 1 stands for, or something would always get 1.
+_LEAST_SCALE = 1.0
 _PASS_ELEMENTS = 2**20
 
 
@@ -87,16 +89,61 @@ class TableModel(ColumnModel, Predictor):
         return self._by_row(terms)
 
     def _relevance(self, parts: Parts, gates: Tensor) -> Tensor:
-        """Return (draws times members, rows, features).
+        """Return (draws times members, rows, features), not yet held to 1.
 
-        A feature's gates are averaged in proportion to the size of what they gate.
+        A feature's gates count in proportion to the size of what they gate.
         """
-        share = parts.scales / parts.scales.sum(dim=2, keepdim=True)
-        return (gates * share.unsqueeze(3)).sum(dim=3).flatten(0, 1).mT.clamp(0, 1)
+        if self.network.gauge is None:
+            share = parts.scales / parts.scales.sum(dim=2, keepdim=True)
+        else:
+            share = parts.scales * self.network.gauge.unsqueeze(1)
+        return (gates * share.unsqueeze(3)).sum(dim=3).flatten(0, 1).mT
 
-    def relevance(self, values: np.ndarray) -> np.ndarray:
-        """Return one pass's relevance, (draws times members, rows, features)."""
-        return self._relevance(*self._parts(values)).numpy()
+    def _mean_relevance(self, parts: Parts, gates: Tensor) -> Tensor:
+        return self._relevance(parts, gates).mean(dim=0).clamp(0, 1)
+
+    def relevance(self, values: np.ndarray, *, with_std: bool) -> dict[str, np.ndarray]:
+        """Return one pass's relevance, (rows, features), and perhaps its spread."""
+        parts, gates = self._parts(values)
+        found = {"mean": self._mean_relevance(parts, gates).numpy()}
+        if with_std:
+            found["std"] = self._relevance(parts, gates).numpy().clip(0, 1).std(axis=0)
+        return found
+
+    def relevance_by_member(self, values: np.ndarray) -> np.ndarray:
+        """Return each member's mean over any number of rows, (members, features)."""
+        sums = (self._relevance(*self._parts(v)).sum(dim=1) for v in self.split(values))
+        by_draw = sum(sums, start=next(sums)).unflatten(0, (-1, self.n_members))
+        return by_draw.mean(dim=0).numpy() / len(values)
+
+    def set_gauge(self, values: np.ndarray) -> None:
+        """Put all features' relevance on one scale, from a sample of training rows.
+
+        A gate times a curve is unchanged when one doubles and the other halves. This
+        picks the gates for which all the curves have the same size. That size is the
+        strongest effect in the sample, and at least `_LEAST_SCALE`.
+        """
+        gauge = self.network.gauge
+        if gauge is None:
+            return
+        gauge.fill_(1)
+        found = stack_rows(
+            (
+                {
+                    "gates": self._relevance(parts, gates).mean(dim=0).numpy(),
+                    "terms": self._contributions(parts, gates),
+                }
+                for parts, gates in map(self._parts, self.split(values))
+            ),
+            len(values),
+        )
+        gates, terms = found["gates"], found["terms"][:, list(self.roles.features)]
+        # The ensemble's term is smaller than its members' where they cancel.
+        squares = self.objective.squared_sizes(terms - terms.mean(axis=0)).mean(axis=0)
+        factor = np.sqrt(squares / np.square(gates).mean(axis=0).clip(1e-30))
+        scale = max(_LEAST_SCALE, np.quantile(gates * factor, 0.99, axis=0).max())
+        # Rounded as it will be saved.
+        gauge.copy_(torch.from_numpy(factor / scale).float())
 
     def contributions(self, values: np.ndarray) -> np.ndarray:
         """Return the terms of any number of rows, (rows, used columns[, classes])."""
@@ -109,7 +156,7 @@ class TableModel(ColumnModel, Predictor):
         logits = self.network.logits(parts, gates, self.network.fixed_noise)
         return Terms(
             self._contributions(parts, gates),
-            self._relevance(parts, gates).mean(dim=0).numpy(),
+            self._mean_relevance(parts, gates).numpy(),
             self.combine(logits.flatten(0, 1).numpy()),
         )
 
@@ -144,12 +191,12 @@ class TableModel(ColumnModel, Predictor):
         """
         attend, noise = self.network.attention.attend, self.network.fixed_noise.gates
         parts, gates = self._parts(values)
-        before, shifts = self._relevance(parts, gates).mean(dim=0), []
+        before, shifts = self._mean_relevance(parts, gates), []
         for column in self.roles.context:
             changed = values.copy()
             changed[:, column] = others[:, column]
             gates = attend(parts.queries, self._parts(changed)[0].keys, noise)
-            after = self._relevance(parts, gates).mean(dim=0)
+            after = self._mean_relevance(parts, gates)
             shifts.append((after - before).abs().sum(dim=0).numpy())
         return np.reshape(shifts, (-1, len(self.roles.features)))
 
@@ -241,6 +288,7 @@ class TableModel(ColumnModel, Predictor):
         cls,
         schema: Schema,
         values: np.ndarray,
+        target: np.ndarray,
         weight: np.ndarray,
         roles: Roles,
         recipe: Recipe,
@@ -254,7 +302,8 @@ class TableModel(ColumnModel, Predictor):
         network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
         model = cls(schema, grid, network, objective)
         inputs = model.training_inputs(values)
-        model.network.basis.measure(grid, weight=weight, **inputs)
+        strata = None if recipe.spike_prior is None else objective.strata(target)
+        model.network.basis.measure(grid, weight=weight, strata=strata, **inputs)
         return model, inputs
 
     def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:

@@ -6,9 +6,7 @@ from torch import Generator, Tensor, nn
 
 from ..nn._random import normal_parameter
 from .grid import Grid
-
-#: A knot gets a term of its own where this many rows hold exactly its value.
-_SPIKE_ROWS = 5
+from .spikes import find_spikes
 
 
 class Basis(nn.Module):
@@ -44,11 +42,16 @@ class Basis(nn.Module):
         self.register_buffer("trend", torch.zeros(2, len(column)))
 
     def measure(
-        self, grid: Grid, slot: np.ndarray, fraction: np.ndarray, weight: np.ndarray
+        self,
+        grid: Grid,
+        slot: np.ndarray,
+        fraction: np.ndarray,
+        weight: np.ndarray,
+        strata: np.ndarray | None = None,
     ) -> None:
-        """Fill the basis from the located training rows."""
+        """Fill the basis from the located training rows. Spikes need their `strata`."""
         n_slots = len(grid.knots)
-        mass, knot_mass, width, exact = np.zeros((4, n_slots + 1))
+        mass, knot_mass, width, is_spike = np.zeros((4, n_slots + 1))
         trend = np.zeros((2, n_slots + 1))
         share = weight / weight.max()
         share /= share.sum()
@@ -60,8 +63,6 @@ class Basis(nn.Module):
             size = end - start
             mass[start:end] += np.bincount(low, share * (1 - part), size)
             mass[start:end] += np.bincount(low + 1, share * part, size)
-            on_knot = (part % 1 == 0) & (share > 0)
-            exact[start:end] += np.bincount(low + (part == 1), on_knot, size)
 
             knots = grid.slots_of(column)
             if not grid.numeric[column] or knots.stop == knots.start:
@@ -72,6 +73,9 @@ class Basis(nn.Module):
             rises = slice(knots.start + 1, knots.stop)
             rank = np.cumsum(knot_mass[knots]) - knot_mass[knots] / 2
             present = low > 0
+            if strata is not None:
+                located = low[present] - 1, part[present], strata[present]
+                is_spike[knots] = find_spikes(*located, knots.stop - knots.start)
             line = _standardised(
                 grid.knots[knots], low[present] - 1, part[present], share[present]
             )
@@ -92,7 +96,7 @@ class Basis(nn.Module):
             "trend": trend[:, :-1],
             "width": width[:-1],
             "is_level": ~is_knot & (mass[:-1] > 0),
-            "is_spike": is_knot & (exact[:-1] >= _SPIKE_ROWS),
+            "is_spike": is_spike[:-1],
         }
         self.load_state_dict({name: torch.tensor(v) for name, v in found.items()})
 

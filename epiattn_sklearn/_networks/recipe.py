@@ -23,6 +23,16 @@ class Recipe:
 
     #: The cost of a gate that is open in every row.
     sparsity: float = 0.0
+    #: A gate is charged as if it were at least this far open, so that it can reopen.
+    ajar: float = 0.0
+    #: The cost, in nats over all rows, of each e-fold of a feature's effect beyond the
+    #: size that chance would give it in `n_rows`.
+    effect_prior: float = 0.0
+    #: The same for the size of a column's bends, so that a straight truth stays so.
+    shape_prior: float = 0.0
+    n_rows: int = 1
+    #: Whether relevance is on one scale for all features, or is the bare sigmoid.
+    common_scale: bool = False
     #: L2 on all weights, whatever the number of rows.
     weight_decay: float = 0.0
     # L2 on each kind of weight, and L1 on spikes, divided by the number of rows.
@@ -75,6 +85,12 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         spike_prior=3.0,
         forgiveness=0.0 if n_outputs == 1 else 0.05,
         training_draws=4,
+        common_scale=True,
+        ajar=0.01,
+        # Features that gate each other share their work, and each one's part is small.
+        effect_prior=1.25 if features_steer else 2.0,
+        shape_prior=0.0 if features_steer else 6.0,
+        n_rows=n_rows,
     )
     if n_rows >= _ROWS_A_COLUMN * n_columns:
         return recipe

@@ -22,6 +22,10 @@ from .recipe import Recipe
 
 #: The cost of a value's root mean square, beside 1 for its open gate.
 _SCALE_COST = 1 / 6
+#: The standard error of a slope in log-odds, times the root of the number of rows.
+_CHANCE = 2.0
+#: The like for the length of a column's bends.
+_CHANCE_BENDS = 20.0
 
 
 class Noise(NamedTuple):
@@ -46,6 +50,18 @@ class Tables(NamedTuple):
     scales: Tensor
 
 
+class Reads(NamedTuple):
+    """What the tables hold for some rows. Each entry depends on one cell alone."""
+
+    #: (members, features, embedding_dim, rows) for the queries.
+    own: Tensor
+    #: (members, context columns, embedding_dim, rows) for the keys.
+    context: Tensor
+    #: As in `Parts`.
+    values: Tensor
+    direct: Tensor
+
+
 class Parts(NamedTuple):
     """A pass up to the point where features meet their context."""
 
@@ -67,6 +83,8 @@ class TableNetwork(Network):
 
     direction: Tensor | None
     free: Tensor
+    #: (features,) from the size of a gated curve to relevance on the common scale.
+    gauge: Tensor | None
     masks: Tensor | None
     gate_noise: Tensor | None
     logit_noise: Tensor | None
@@ -116,6 +134,8 @@ class TableNetwork(Network):
         by_slot = directions[self.basis.column] * self.basis.is_knot
         self.register_buffer("direction", by_slot if by_slot.any() else None, False)
         self.register_buffer("free", (directions == 0).view(-1, 1, 1), False)
+        gauge = torch.ones(n_features) if recipe.common_scale else None
+        self.register_buffer("gauge", gauge)
         self.frozen: Tables | None = None
         # Stored with the weights, so that predictions repeat on any machine.
         fixed = Noise()
@@ -164,11 +184,22 @@ class TableNetwork(Network):
             noise = noise._replace(masks=None)
         parts = self.parts(slot, fraction, noise)
         gates = self.attention.attend(parts.queries, parts.keys, noise.gates)
+        return Output(self.logits(parts, gates, noise), self._penalty(parts, gates))
+
+    def _penalty(self, parts: Parts, gates: Tensor) -> Tensor:
+        recipe, opening = self.recipe, gates.mean(dim=(0, 4))
         # Charging for open gates alone would let the values grow to make up for it.
-        opening = gates.sum() / (len(gates) * len(slot))
-        cost = opening + _SCALE_COST * parts.scales.sum()
-        penalty = self.recipe.sparsity / self.recipe.n_members * cost
-        return Output(self.logits(parts, gates, noise), penalty)
+        cost = opening.clamp(min=recipe.ajar).sum() + _SCALE_COST * parts.scales.sum()
+        cost = recipe.sparsity * cost
+        if recipe.effect_prior:
+            # Steep near zero and flat far from it: a useless effect goes, a real one
+            # is hardly shrunk. It is the same however gate and curve share the effect.
+            effect = (opening * parts.scales).sum(dim=2) * recipe.n_rows**0.5 / _CHANCE
+            # In full it would stop training after the validation loss has turned, and
+            # without it, before the useless effects have gone.
+            weight = recipe.effect_prior / recipe.n_rows * (1 if self.training else 0.5)
+            cost = cost + weight * effect.log1p().sum()
+        return cost / recipe.n_members
 
     def logits(self, parts: Parts, gates: Tensor, noise: Noise) -> Tensor:
         """Sum the terms into (draws, members, outputs, rows)."""
@@ -180,7 +211,22 @@ class TableNetwork(Network):
 
     def parts(self, slot: Tensor, fraction: Tensor, noise: Noise) -> Parts:
         """Compute all that depends on the features alone or on the context alone."""
-        recipe, roles, tables = self.recipe, self.roles, self.tables()
+        tables = self.tables()
+        return self.parts_of(self.read(tables, slot, fraction), tables, noise)
+
+    def parts_of(self, reads: Reads, tables: Tables, noise: Noise) -> Parts:
+        """Do as `parts`, for cells that have been looked up."""
+        return Parts(
+            queries=self.attention.queries(reads.own),
+            keys=self.attention.keys(reads.context, noise.masks),
+            values=reads.values,
+            direct=reads.direct,
+            scales=tables.scales,
+        )
+
+    def read(self, tables: Tables, slot: Tensor, fraction: Tensor) -> Reads:
+        """Look located cells up."""
+        recipe, roles = self.recipe, self.roles
         members = recipe.n_members
 
         def read(table: Tensor, columns: Sequence[int], *shape: int) -> Tensor:
@@ -202,13 +248,8 @@ class TableNetwork(Network):
         else:
             shape = (members, len(self.context_only), self.n_outputs, len(slot))
             direct = own.new_zeros(shape)
-        return Parts(
-            queries=self.attention.queries(own),
-            keys=self.attention.keys(context, noise.masks),
-            values=read(tables.values, roles.features, recipe.n_gates, -1),
-            direct=direct,
-            scales=tables.scales,
-        )
+        values = read(tables.values, roles.features, recipe.n_gates, -1)
+        return Reads(own, context, values, direct)
 
     def parameter_groups(
         self, learning_rate: float, n_rows: int
@@ -261,11 +302,19 @@ class TableNetwork(Network):
         return softplus(scale + self.logit_scale_bias)
 
     def prior(self) -> Tensor | float:
-        """Keep spikes rare."""
-        if self.values.spikes is None or self.recipe.spike_prior is None:
-            return 0.0
-        cost = self.recipe.spike_prior / self.recipe.n_members
-        return cost * self.values.spikes.abs().sum()
+        """Keep spikes rare, and curves straight unless the rows insist."""
+        recipe, curves = self.recipe, self.values
+        cost: Tensor | float = 0.0
+        if curves.spikes is not None and recipe.spike_prior is not None:
+            cost = recipe.spike_prior * curves.spikes.abs().sum()
+        if recipe.shape_prior:
+            bends = curves.bends.unflatten(0, (recipe.n_members, -1)).square().sum(1)
+            size = (
+                self.basis.column_sums(bends * (self.basis.width > 0)) + 1e-8
+            ).sqrt()
+            size = size * recipe.n_rows**0.5 / _CHANCE_BENDS
+            cost = cost + recipe.shape_prior * size.log1p().sum()
+        return cost / recipe.n_members
 
 
 def _attention_layer(

@@ -73,5 +73,9 @@ class Prediction(Objective):
         """Turn outputs or their terms, (..., outputs, rows), into what users see."""
 
     @abstractmethod
+    def squared_sizes(self, terms: np.ndarray) -> np.ndarray:
+        """Reduce terms from `by_row` to one square each, in the outputs' own unit."""
+
+    @abstractmethod
     def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return the loss of each row's prediction."""

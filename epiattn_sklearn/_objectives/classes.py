@@ -118,6 +118,12 @@ class Classes(Prediction):
             return array[..., 0]
         return array - array.mean(axis=-1, keepdims=True)
 
+    def squared_sizes(self, terms: np.ndarray) -> np.ndarray:
+        """Return the mean square of the log-odds between two classes."""
+        if self.n_outputs == 1:
+            return terms**2
+        return np.asarray(2 * terms.var(axis=-1, ddof=1))
+
     def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return each row's log loss."""
         true = prediction[np.arange(len(target)), target]

@@ -67,6 +67,12 @@ class Sequences:
         """The number of sequences."""
         return len(self.values)
 
+    def take(self, rows: np.ndarray) -> "Sequences":
+        """Take the sequences at these positions. Their padding stays."""
+        rows = np.asarray(rows, dtype=np.intp)
+        index = None if self.index is None else self.index[rows]
+        return Sequences(self.values[rows], index, self.names)
+
 
 def lengths(values: np.ndarray) -> np.ndarray:
     """Count each row's steps up to its last reading."""

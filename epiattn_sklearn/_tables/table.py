@@ -63,6 +63,11 @@ class Table(ABC):
         data = self.data if self.index is None else self.data.iloc
         return type(self)(data[start:stop], self.labels)
 
+    def take(self, rows: np.ndarray) -> "Table":
+        """Take the rows at these positions, with their labels, index and dtypes."""
+        data = self.data if self.index is None else self.data.iloc
+        return type(self)(data[np.asarray(rows, dtype=np.intp)], self.labels)
+
     def block(self, start: int, stop: int) -> "Table":
         """Take a run of rows in the form quickest to read, which may lose dtypes."""
         return self.rows(start, stop)
@@ -155,6 +160,10 @@ class _OtherFrame(Table):
     def _frame(self) -> nw.DataFrame[Any]:
         return nw.from_native(self.data, eager_only=True)
 
+    def take(self, rows: np.ndarray) -> Table:
+        taken = self._frame[np.asarray(rows, dtype=np.intp)]
+        return _OtherFrame(taken.to_native(), self.labels)
+
     def numeric(self) -> np.ndarray:
         return np.array([_is_number(d) for d in self._frame.schema.dtypes()])
 
@@ -219,9 +228,9 @@ def as_table(X: Any) -> Table:
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         return _PandasTable(X, X.columns.tolist())
-    frame = nw.from_native(X, pass_through=True)
+    frame = as_frame(X)
     if isinstance(frame, nw.DataFrame):
-        return _OtherFrame(X, frame.columns)
+        return _OtherFrame(frame.to_native(), frame.columns)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(
             f"X is a lazy frame ({type(X).__name__}), whose rows are not in memory. "
@@ -245,6 +254,15 @@ def as_table(X: Any) -> Table:
             "separate columns."
         )
     return _SparseTable(array.tocsr()) if sparse.issparse(X) else _ArrayTable(array)
+
+
+def as_frame(X: Any) -> Any:
+    """Return X as a frame of narwhals, or else as it is."""
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow is not None and isinstance(X, arrow.RecordBatch):
+        # narwhals knows only tables, and NumPy would take a batch without its names.
+        X = arrow.Table.from_batches([X])
+    return nw.from_native(X, pass_through=True)
 
 
 def _as_array(X: Any) -> np.ndarray:

@@ -32,6 +32,9 @@ class Stop(EarlyStopping):
         """Note an improvement, or count the lack of one."""
         if net.module_.n_steps <= net.schedule.grace_steps:
             self.misses_ = -1
+        if net.module_.n_steps <= net.schedule.least_steps:
+            # Whatever its loss, this epoch then replaces the earlier ones as the best.
+            self.dynamic_threshold_ = math.inf
         try:
             super().on_epoch_end(net, **kwargs)
         except KeyboardInterrupt:

@@ -40,6 +40,8 @@ class Schedule:
     patience: int | None = None
     #: Steps before the patience starts to run.
     grace_steps: int = 0
+    #: Steps before an epoch may be kept as the best, unless it is the last.
+    least_steps: int = 0
     #: A smaller fall in the loss is no improvement.
     tolerance: float = 2e-4
     #: Multiplies the learning rate, which errors quote as the user gave it.
@@ -93,6 +95,9 @@ def plan_table(
     schedule = plan(settings, n_rows)
     if _is_paper(settings):
         return schedule
+    if n_rows < 2000:
+        # Such a fit may end within 50 steps, and useless effects must be gone by then.
+        schedule = replace(schedule, ramp_steps=10, least_steps=25)
     if settings.early_stopping and settings.n_iter_no_change == "auto":
         # With many useless columns, the loss stalls until their gates close.
         schedule = replace(schedule, grace_steps=30)

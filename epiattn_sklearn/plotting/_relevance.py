@@ -103,8 +103,10 @@ def plot_relevance_by_group(
 ) -> Plot:
     """Draw each feature's mean relevance in each context level, class or other group.
 
-    Up to four groups are drawn as dots with 95% intervals. More make a heat map, of
-    the 30 largest.
+    Up to four groups are drawn as dots, beside the size of the feature's effect in
+    each. More make a heat map, of the 30 largest. A hollow dot or a cross marks a
+    feature that is missing in most of a group's rows. The figure describes the model
+    and tests nothing, so it has no intervals: see `relevance_evidence`.
 
     Parameters
     ----------
@@ -136,17 +138,12 @@ def plot_relevance_by_group(
     title = by if isinstance(by, str) else getattr(by, "name", None) or ""
     title = plain(title, max_length=40)
 
+    empty = table["gaps"].to_numpy()[cells] > 0.5
     if len(groups) <= len(_MARKERS):
-        ax, handles = get_axes(ax, size=(7.0, _height(len(features), 0.3))), []
-        for index, part in enumerate(table.iloc[line] for line in cells):
-            at = np.arange(len(part)) + 0.16 * (index - (len(groups) - 1) / 2)
-            colour = PALETTE[index]
-            ax.hlines(at, part["low"], part["high"], color=colour)
-            handles += ax.plot(part["mean"], at, _MARKERS[index], color=colour, ms=4.5)
-        ax.set_xlabel("Mean relevance, with 95% intervals")
-        ax.set_xlim(left=0)
-        ax.grid(axis="y", alpha=0.25)
-        legend_beside(ax, handles, groups, title)
+        ax = get_axes(ax, size=(8.5, 0.3 + _height(len(features), 0.3)))
+        beside = _draw_dots(ax, [table.iloc[line] for line in cells], empty)
+        legend_beside(beside, list(ax.lines)[::2], groups, title)
+        mark = "Hollow"
     else:
         size = (4.5 + 0.3 * len(groups), 0.9 + _height(len(features)))
         ax = get_axes(ax, size=size)
@@ -156,8 +153,33 @@ def plot_relevance_by_group(
         )
         left_out = f" (the {len(groups)} largest of {n_groups} groups)"
         ax.set_xlabel(title + left_out * (len(groups) < n_groups))
+        at, line = np.nonzero(empty)
+        ax.scatter(at + 0.5, line, marker="x", color="#BBBBBB")
+        mark = "Crossed"
+    note = f" {mark}: mostly gaps." * bool(empty.any())
+    ax.set_title(f"Differences are not tested.{note}", loc="left", fontsize=9)
     label_features(ax, features, n_features)
     return finish(ax, table.iloc[cells.ravel()])
+
+
+def _draw_dots(ax: Axes, parts: list[pd.DataFrame], empty: np.ndarray) -> Axes:
+    """Draw each group's relevance, and its effect on new Axes, which are returned."""
+    beside = ax.inset_axes((1.06, 0, 0.6, 1), sharey=ax)
+    for index, (part, hollow) in enumerate(zip(parts, empty, strict=True)):
+        at = np.arange(len(part)) + 0.16 * (index - (len(parts) - 1) / 2)
+        style: dict[str, Any] = {"color": PALETTE[index], "ms": 4.5}
+        for panel, field in (ax, "mean"), (beside, "effect"):
+            x = part[field].to_numpy()
+            panel.plot(x, at, _MARKERS[index], clip_on=False, **style)
+            panel.plot(
+                x[hollow], at[hollow], _MARKERS[index], mfc="w", clip_on=False, **style
+            )
+    for panel, label in (ax, "Mean relevance"), (beside, "Size of the effect"):
+        panel.set(xlabel=label, xlim=(0, None))
+        panel.grid(axis="y", alpha=0.25)
+    beside.tick_params(labelleft=False)
+    beside.spines[["top", "right"]].set_visible(False)
+    return beside
 
 
 def group_name(group: Any, max_length: int = 24) -> str:
