@@ -14,6 +14,12 @@ def write_whole(path: Path, content: bytes) -> None:
         raise IsADirectoryError(errno.EISDIR, "Name a file, not a folder", str(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"{str(path)!r} is a device or a pipe. Name an ordinary file.")
+    # Replacing a file asks only its folder's permission, and root passes os.access.
+    if target.exists() and not (
+        os.access(target, os.W_OK) and target.stat().st_mode & 0o222
+    ):
+        advice = "The file is read-only. Make it writable, or name another"
+        raise PermissionError(errno.EACCES, advice, str(path))
     # Not tempfile, whose files only their owner may read.
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -187,3 +187,15 @@ def test_what_the_docs_say_that_a_file_reveals(path):
     for table, took_part in ((X[:9], True), (X[:9].assign(debt=0.123), False)):
         doubt = 1 - model.predict_proba(table).max(axis=1, keepdims=True)
         assert set(abs(doubt - doubts).min(axis=1) < 1e-12) == {took_part}
+
+
+def test_a_read_only_file_is_left_as_it_is(fitted, path):
+    path.write_bytes(b"precious")
+    path.chmod(0o444)
+    link = path.with_name("link")
+    link.symlink_to(path)
+    for target in (path, link):
+        with pytest.raises(PermissionError, match="read-only"):
+            save(fitted["EpiAttentionClassifier"], target)
+    assert path.read_bytes() == b"precious"
+    assert sorted(path.parent.iterdir()) == [link, path]
