@@ -56,6 +56,8 @@ class Explanation:
     #: The cells as the model read them, and the schema that turns them back.
     _values: np.ndarray
     _schema: Any
+    #: The levels that the model had not seen, by column and then by row.
+    _unseen: dict[int, dict[int, Any]] | None = None
     output: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -97,8 +99,9 @@ class Explanation:
         DataFrame of shape (rows * k, 5)
             Indexed as the rows, with ``rank`` (from 1), ``column``, ``value``,
             ``contribution`` and ``relevance`` (NaN for a column that is only
-            context). For three or more classes, contributions are to the predicted
-            class, which a further column ``class`` names.
+            context). An unseen level is shown as given, and a gap as None or NaN.
+            For three or more classes, contributions are to the predicted class,
+            which a further column ``class`` names.
         """
         COUNT.check(k, "k")
         k = min(k, len(self.columns))
@@ -111,10 +114,13 @@ class Explanation:
         order = np.argsort(-np.abs(contributions), axis=1, kind="stable")
         cells = every.repeat(k), order[:, :k].ravel()
         relevance = self.relevance.reindex(columns=self.columns).to_numpy()
+        shown = self._schema.decode(self._values).to_numpy(dtype=object, copy=True)
+        for column, by_row in (self._unseen or {}).items():
+            shown[list(by_row), column] = list(by_row.values())
         reasons = {
             "rank": np.tile(np.arange(1, k + 1), len(every)),
             "column": np.array(self.columns, dtype=object)[cells[1]],
-            "value": self._schema.decode(self._values).to_numpy(dtype=object)[cells],
+            "value": shown[cells],
             "contribution": contributions[cells],
             "relevance": relevance[cells],
         }

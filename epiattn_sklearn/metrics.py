@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, colum
 from ._abstention.outcomes import as_labels, is_wrong, label_and_probability
 from ._checks.arguments import COUNT
 from ._inspection.methods import answers
+from ._tables.labels import as_objects
 
 __all__ = [
     "abstention_report",
@@ -65,7 +66,7 @@ def selective_error(y_true: ArrayLike, y_pred: ArrayLike, withheld: ArrayLike) -
     answered = ~_mask(withheld)
     if not answered.any():
         return float("nan")
-    truth, predicted = (np.asarray(y, dtype=object)[answered] for y in (y_true, y_pred))
+    truth, predicted = (as_objects(y)[answered] for y in (y_true, y_pred))
     return float(is_wrong(truth, predicted).mean())
 
 
@@ -259,7 +260,7 @@ def abstention_report(
     wrong = is_wrong(truth, predicted)
     codes, names = np.zeros(len(truth), dtype=int), pd.Index([0])
     if groups is not None:
-        values = pd.Series(column_or_1d(np.asarray(groups, dtype=object)))
+        values = pd.Series(column_or_1d(as_objects(groups)))
         codes, names = pd.factorize(
             groups if isinstance(groups, pd.Series | pd.Categorical) else values,
             sort=True,

@@ -3,6 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+
+from .._tables.labels import as_objects, comparable
 
 
 def withhold(
@@ -18,7 +21,12 @@ def withhold(
     """
     classes = np.asarray(classes)
     label = resolve_abstain_label(classes, abstain_label)
-    result = np.asarray(labels).astype(_common_dtype(classes, label))
+    if classes.dtype.kind not in "mM":
+        result = np.asarray(labels).astype(_common_dtype(classes, label))
+    elif label is pd.NaT:
+        result, label = np.array(labels, dtype=classes.dtype), "NaT"
+    else:
+        result = as_objects(labels).copy()
     result[np.asarray(withheld, dtype=bool)] = label
     return result
 
@@ -30,15 +38,17 @@ def resolve_abstain_label(classes: np.ndarray, abstain_label: Any = "auto") -> A
             f"abstain_label must be one value, such as -1 or 'unsure'; "
             f"got {abstain_label!r}."
         )
-    known = np.asarray(classes).tolist()
+    known = as_objects(classes).tolist()
     label = abstain_label
     if isinstance(label, str) and label == "auto":
         numeric = all(isinstance(c, int | float | np.number | np.bool_) for c in known)
         label = -1 if numeric and classes.dtype.kind not in "mM" else "abstain"
     elif isinstance(label, np.generic | np.ndarray):
-        label = label.item()
+        is_gap = label.dtype.kind in "mM" and np.isnat(label)
+        label = pd.NaT if is_gap else as_objects(label).item()
     # `is True` because comparing with pandas' NA gives NA, which has no truth value.
-    if any((label == c) is True or (label == c) is np.True_ for c in known):
+    matches = (comparable(label) == comparable(c) for c in known)
+    if any(match is True or match is np.True_ for match in matches):
         raise ValueError(
             f"abstain_label={abstain_label!r} would mark withheld rows with "
             f"{label!r}, which is also one of the classes {known}. Pass an "

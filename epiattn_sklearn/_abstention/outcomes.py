@@ -7,6 +7,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import column_or_1d
 
+from .._tables.labels import as_objects, comparable
+
 
 def label_and_probability(estimator: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's predicted label, and the probability given to it."""
@@ -17,10 +19,12 @@ def label_and_probability(estimator: Any, X: Any) -> tuple[np.ndarray, np.ndarra
 
 def as_labels(y: ArrayLike, name: str) -> np.ndarray:
     """Return labels as objects, having checked that there is one in every row."""
-    labels = column_or_1d(np.asarray(y, dtype=object))
+    labels = column_or_1d(as_objects(y))
     if not len(labels) or pd.isna(labels).any():
         raise ValueError(f"{name} must hold a label in every row, and at least one.")
-    return labels
+    # Equal dates of several types would otherwise count as different labels.
+    codes, distinct = pd.factorize(labels)
+    return np.fromiter(map(comparable, distinct), object, len(distinct))[codes]
 
 
 def is_wrong(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:

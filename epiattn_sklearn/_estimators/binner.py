@@ -39,10 +39,10 @@ _RULES = {
 class SequenceBinner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Bin a long table of id, time, variable and value into steps of equal width.
 
-    X is a pandas or polars frame with one reading a row; the output then has a row
-    for each id, in order of first appearance. Or X is a list with one such table for
-    each subject, as `split_by_id` makes. A list lines up with y, so it is the form for
-    ``GridSearchCV``, `SelectiveClassifier` and whatever else splits rows.
+    X is a pandas, polars or Arrow table with one reading a row; the output then has a
+    row for each id, in order of first appearance. Or X is a list with one such table
+    for each subject, as `split_by_id` makes. A list lines up with y, so it is the form
+    for ``GridSearchCV``, `SelectiveClassifier` and whatever else splits rows.
 
     Parameters
     ----------
@@ -117,10 +117,11 @@ default="mean"
         self.variables = variables
 
     def __getstate__(self) -> dict[str, Any]:
-        return stamp(self.__dict__)
+        return stamp({name: _pack(value) for name, value in vars(self).items()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(upgrade(state, type(self)))
+        for name, value in upgrade(state, type(self)).items():
+            setattr(self, name, _unpack(value))
 
     def split_by_id(self, X: Any, ids: Any) -> list[Any]:
         """Cut a long table into one table for each subject. It needs no `fit`.
@@ -317,6 +318,24 @@ default="mean"
                 "silence this, list the variables to keep in variables."
             )
         return np.asarray(places[codes])
+
+
+def _pack(value: Any) -> Any:
+    """Describe a time span in plain numbers, since skops cannot load one back."""
+    if isinstance(value, pd.Timedelta):
+        return {"Timedelta": [int(value.to_numpy().view(np.int64)), value.unit]}
+    if isinstance(value, dt.timedelta):
+        return {"timedelta": [value.days, value.seconds, value.microseconds]}
+    return value
+
+
+def _unpack(value: Any) -> Any:
+    match value:
+        case {"Timedelta": [ticks, unit]}:
+            return pd.Timedelta(np.timedelta64(ticks, unit))
+        case {"timedelta": parts}:
+            return dt.timedelta(*parts)
+    return value
 
 
 def _check_order(

@@ -12,7 +12,7 @@ from pandas.api.types import infer_dtype
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
     MethodMapping,
@@ -30,6 +30,8 @@ from .._checks.formats import stamp, upgrade
 from .._splits import routing
 from .._splits.calibration import last_split, one_row_each, random_holdout
 from .._tables import read_groups, read_labels, read_weights
+from .._tables.labels import as_objects, find_labels
+from .._tables.table import take_rows
 from .classification import LabelScoreMixin
 
 
@@ -207,7 +209,7 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
                     "Fit the estimator yourself and pass it as a FrozenEstimator."
                 )
             model.fit(
-                _safe_indexing(X, training),
+                take_rows(X, training),
                 labels[training],
                 **routing.take_params(params, len(labels), training),
             )
@@ -376,14 +378,15 @@ def _predictions(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _positions(labels: np.ndarray, model: Any, source: str) -> np.ndarray:
-    classes = np.asarray(model.classes_).tolist()
+    classes = as_objects(model.classes_).tolist()
     codes, seen = pd.factorize(labels, use_na_sentinel=False)
-    if unknown := [label for label in seen.tolist() if label not in classes]:
+    places = np.array(find_labels(as_objects(seen), classes), dtype=int)
+    if unknown := as_objects(seen)[places < 0].tolist():
         raise ValueError(
             f"{source} holds the labels {unknown[:10]}, but the model knows only the "
             f"classes {classes}. Train it on rows of every class, with the same labels."
         )
-    return np.array([classes.index(label) for label in seen.tolist()], dtype=int)[codes]
+    return places[codes]
 
 
 def _calibration_rows(
@@ -391,7 +394,7 @@ def _calibration_rows(
 ) -> Predictions:
     if not len(rows):
         return Predictions(np.empty((0, len(model.classes_))), rows, rows)
-    proba, predicted = _predictions(model, _safe_indexing(X, rows))
+    proba, predicted = _predictions(model, take_rows(X, rows))
     if n_bad := np.sum(~((proba >= 0) & (proba <= 1 + 1e-6)).all(axis=1)):
         raise ValueError(
             f"predict_proba gave NaN or values outside [0, 1] for {n_bad} calibration "

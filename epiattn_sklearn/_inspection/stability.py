@@ -11,7 +11,7 @@ from .._checks.arguments import integer
 from .._checks.messages import progress
 from .._estimators.table import TableEstimator
 from .summaries import pearson
-from .wrappers import reach_table
+from .wrappers import find_table, walk
 
 
 def relevance_stability(
@@ -61,8 +61,8 @@ def relevance_stability(
     integer(2).check(n_refits, "n_refits")
     classifier, test = model, X if X_test is None else X_test
     if not isinstance(model, TableEstimator):
-        classifier, X = reach_table(model, X)
-        test = X if X_test is None else reach_table(model, X_test)[1]
+        classifier, X = find_table(model), _as_in_fit(model, X)
+        test = X if X_test is None else _as_in_fit(model, X_test)
     found = []
     for seed in progress(range(n_refits), "Refits"):
         refit = clone(classifier).set_params(random_state=seed, store_relevance=False)
@@ -80,3 +80,9 @@ def relevance_stability(
         [{k: pearson(found[a][k], found[b][k]) for k in found[a]} for a, b in pairs],
         index=pd.MultiIndex.from_tuples(pairs, names=["seed", "other_seed"]),
     )
+
+
+def _as_in_fit(model: Any, X: Any) -> Any:
+    """Apply the earlier steps, without the names that the column specs never saw."""
+    *_, (_, rows) = walk(model, X, named=False)
+    return rows

@@ -16,6 +16,7 @@ from .._estimators.selective import SelectiveClassifier
 from .._estimators.siamese import SiameseEpiAttentionEncoder
 from .._estimators.table import TableEstimator, with_names
 from .._models.table import TableModel
+from .._tables.table import as_table
 
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
@@ -28,15 +29,15 @@ def layers(model: Any) -> Iterator[Any]:
         model = inner
 
 
-def walk(model: Any, X: Any) -> Iterator[tuple[Any, Any]]:
+def walk(model: Any, X: Any, *, named: bool = True) -> Iterator[tuple[Any, Any]]:
     """Yield each of the `layers` with the rows that reach it.
 
-    Where an earlier step drops the column names or the index, they are put back.
+    With `named`, column names and an index that an earlier step drops are put back.
     """
     index = X.index if isinstance(X, pd.DataFrame) else None
     names, stepped = None, False
     for layer in layers(model):
-        if stepped and isinstance(layer, TableEstimator):
+        if named and stepped and isinstance(layer, TableEstimator):
             layer, X = _named(layer, X, names, index)
         yield layer, X
         for _, step in layer.steps[:-1] if isinstance(layer, Pipeline) else ():
@@ -135,7 +136,7 @@ def _inner(model: Any) -> Any:
 def _names_out(step: Any, names: list[str] | None, output: Any) -> list[str] | None:
     """Return the names of a step's output, if it can tell them."""
     if hasattr(output, "columns"):
-        return [str(name) for name in output.columns]
+        return as_table(output).names
     if hasattr(step, "feature_names_in_"):
         names = None
     try:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from .._checks.arguments import NON_NEGATIVE
 from .._tables import encode_labels
+from .._tables.labels import as_objects, find_labels
 from .base import Prediction, Weighing
 
 
@@ -44,15 +45,17 @@ class Classes(Prediction):
         return weighing
 
     def _class_weights(self, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        labels, given = self.classes.tolist(), self.class_weight
+        labels, given = as_objects(self.classes).tolist(), self.class_weight
         if given is None:
             return np.ones(len(labels))
         if not isinstance(given, Mapping):
             totals = np.bincount(target, weight / weight.max(), len(labels))
             return 1 / np.where(totals > 0, totals, np.inf)
-        unknown = [label for label in given if label not in labels]
+        places = find_labels(given, labels)
+        unknown = [label for label, k in zip(given, places, strict=True) if k < 0]
+        by_class = dict(zip(places, given.values(), strict=True))
         # A fold may lack a rare class, but then every class it has is named.
-        if unknown and not all(label in given for label in labels):
+        if unknown and not all(k in by_class for k in range(len(labels))):
             raise ValueError(
                 f"class_weight names {unknown}, but the classes are {labels}. Use "
                 "the labels of y as its keys."
@@ -61,7 +64,7 @@ class Classes(Prediction):
             raise ValueError(
                 f"class_weight must hold finite weights of at least 0, got {given}."
             )
-        return np.array([given.get(label, 1) for label in labels], float)
+        return np.array([by_class.get(k, 1) for k in range(len(labels))], float)
 
     def strata(self, target: np.ndarray) -> np.ndarray:
         """Return the classes."""

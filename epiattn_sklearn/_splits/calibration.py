@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import check_cv
 
 
@@ -23,7 +24,7 @@ def random_holdout(
     """
     names, unit = np.unique(units[rows], return_inverse=True)
     turn = rng.permutation(len(names))[unit]
-    last_class_seen = max(turn[truth[rows] == k].min() for k in np.unique(truth[rows]))
+    last_class_seen = pd.Series(turn).groupby(truth[rows]).min().max()
     n_dealt = max(len(names) - math.ceil(fraction * len(names)), last_class_seen + 1)
     return rows[turn < n_dealt], rows[turn >= n_dealt]
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
+
+from .._tables.table import take_rows
 
 
 def splits_by_group(cv: Any) -> bool:
@@ -47,6 +48,6 @@ def take_params(
         return isinstance(value, list | tuple) and len(value) == n_rows
 
     return {
-        name: _safe_indexing(value, rows) if is_per_row(name, value) else value
+        name: take_rows(value, rows) if is_per_row(name, value) else value
         for name, value in params.items()
     }

@@ -69,8 +69,29 @@ Cells = np.ndarray | Coded
 """An array of numbers, dates or time spans, or anything else as `Coded`."""
 
 
+def plain_array(array: np.ndarray) -> np.ndarray:
+    """Bring an array to this machine's byte order, and its times to a plain unit."""
+    dtype = array.dtype
+    if dtype.kind in "mM":
+        # A tick may be several units, as in datetime64[10ms].
+        unit = np.datetime_data(dtype)[0]
+        unit = "ns" if unit in ("ps", "fs", "as") else unit
+        return array.astype(f"{dtype.kind}8[{unit}]", copy=False)
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+def unmasked(array: np.ma.MaskedArray) -> np.ndarray:
+    """Turn masked cells into gaps."""
+    if array.dtype.kind in "mM":
+        times = plain_array(array.data).copy()
+        times[np.ma.getmaskarray(array)] = "NaT"
+        return times
+    return np.array(array.tolist(), dtype=object)
+
+
 def from_array(array: np.ndarray, *, coded: bool) -> Cells:
     """Read a NumPy column. Objects that are all numbers become an array."""
+    array = plain_array(array)
     if not coded and array.dtype.kind in "fiumM":
         return array
     if not coded and array.dtype.kind == "O" and not isinstance(array[0], str):
@@ -170,6 +191,7 @@ def to_floats(array: np.ndarray) -> np.ndarray:
     """Convert to float64, with dates (from 1970) and time spans in seconds."""
     if array.dtype.kind not in "mM":
         return array.astype(float, copy=False)
+    array = plain_array(array)
     per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}.get(
         np.datetime_data(array.dtype)[0]
     )

@@ -1,11 +1,10 @@
 """How one column's cells become numbers, once `fit` has seen it."""
 
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from .cells import (
     to_float,
     to_floats,
 )
+from .spellings import is_printed, same_number, spelled_value
 
 UNSEEN = -1.0
 INFINITY = (
@@ -57,6 +57,9 @@ class Column:
     pooled: bool = False
     _codes: dict[Value, float] = field(init=False, repr=False, compare=False)
     _respelled: dict[Value, float] = field(init=False, repr=False, compare=False)
+    _fractions: tuple[float, ...] = field(
+        default=(), init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         self._codes = {level: float(i) for i, level in enumerate(self.levels or [])}
@@ -65,13 +68,24 @@ class Column:
             if isinstance(level, str) and (value := spelled_value(level)) is not None:
                 # With both '01' and '1' among the levels, the number 1 is neither.
                 self._respelled[value] = UNSEEN if value in self._respelled else code
+        known = {*self._codes, *self._respelled}
+        self._fractions = tuple(sorted(v for v in known if isinstance(v, float)))
 
-    def encode(self, cells: Cells, unseen: Counter[Value]) -> np.ndarray:
-        """Encode the cells, and add the rows of each unknown value to `unseen`."""
+    def encode(
+        self,
+        cells: Cells,
+        unseen: Counter[Value],
+        ruled_out: dict[str, str] | None = None,
+    ) -> np.ndarray:
+        """Encode the cells, and add the rows of each unknown value to `unseen`.
+
+        The parts of one column share `ruled_out`, so that they keep to one notation.
+        """
         if isinstance(cells, np.ndarray):
             return self._encode_array(cells)
         if self.kind in _PLURALS:
-            return cells.spread(self._quantities(cells.values))
+            ruled_out = {} if ruled_out is None else ruled_out
+            return cells.spread(self._quantities(cells.values, ruled_out))
         codes = [self._code(value) for value in cells.values]
         if UNSEEN in codes:
             for value, code, n in zip(cells.values, codes, cells.counts(), strict=True):
@@ -87,7 +101,9 @@ class Column:
             raise self._unreadable([plain_value(array[~np.isnan(floats)][0])])
         return floats
 
-    def _quantities(self, values: list[Value | None]) -> np.ndarray:
+    def _quantities(
+        self, values: list[Value | None], ruled_out: dict[str, str]
+    ) -> np.ndarray:
         floats = np.full(len(values), np.nan)
         texts = {}
         for i, value in enumerate(values):
@@ -99,7 +115,9 @@ class Column:
                     raise self._unreadable([value])
                 floats[i] = to_float(value)
         if texts:
-            parsed = text.parse([*texts.values()], self.kind, self.notation, self.unit)
+            parsed = text.parse(
+                [*texts.values()], self.kind, self.notation, self.unit, ruled_out
+            )
             if np.isnan(parsed).any():
                 pairs = zip(texts.values(), np.isnan(parsed), strict=True)
                 raise self._unreadable(sorted({cell for cell, bad in pairs if bad}))
@@ -122,11 +140,31 @@ class Column:
         if value in (math.inf, -math.inf):
             raise CellError(INFINITY)
         # A file reader guesses types from the rows at hand: '1' in fit may be 1 now.
-        if isinstance(value, str):
-            code = self._codes.get(spelled_value(value), UNSEEN)
-        else:
-            code = self._respelled.get(value, UNSEEN)
+        code = self._match_text(value) if isinstance(value, str) else self._match(value)
         return math.nan if self.pooled and code == UNSEEN else code
+
+    def _match(self, value: Value) -> float:
+        """Find the level that stands for the same thing as a value."""
+        if isinstance(value, float) and value not in self._respelled:
+            at = bisect(self._fractions, value)
+            beside = self._fractions[max(at - 2, 0) : at + 2]
+            twins = [level for level in beside if same_number(value, level)]
+            value = twins[0] if len(twins) == 1 else value
+        return self._codes.get(value, self._respelled.get(value, UNSEEN))
+
+    def _match_text(self, word: str) -> float:
+        value = spelled_value(word)
+        if value is None:
+            return UNSEEN
+        if value in self._codes:
+            return self._codes[value]
+        code = self._match(value)
+        if code == UNSEEN or not self.levels:
+            return UNSEEN
+        # Two texts are two codes, such as '1.1' and '1.10', unless printing made both.
+        level = self.levels[int(code)]
+        same = not isinstance(level, str) or (is_printed(level) and is_printed(word))
+        return code if same else UNSEEN
 
     def lookalike(self, values: Iterable[Value]) -> str:
         """Point to a level that one of the values misses only by case or spaces."""
@@ -167,20 +205,6 @@ class Column:
         if levels is not None:
             levels = [_load(level) for level in levels]
         return cls(**{**state, "levels": levels})
-
-
-def spelled_value(word: str) -> Value | None:
-    """Give the boolean, number or date that a file reader may make of a text."""
-    word = word.strip()
-    if word.lower() in ("true", "false"):
-        return word.lower() == "true"
-    if text.ISO_DATE.fullmatch(word):
-        with suppress(ValueError):
-            return plain_value(pd.Timestamp(word))
-    if word[-1:].isdigit() and "_" not in word:
-        with suppress(InvalidOperation, ValueError):
-            return plain_value(Decimal(word))
-    return None
 
 
 def _fold(word: str) -> str:

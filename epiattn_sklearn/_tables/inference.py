@@ -9,7 +9,8 @@ import numpy as np
 from .._checks.messages import counted, show, some
 from . import text
 from .cells import CellError, Cells, Value, is_blank, kind_of, kind_of_array, to_floats
-from .columns import INFINITY, Column, spelled_value
+from .columns import INFINITY, Column
+from .spellings import is_bin, spelled_value
 
 MAX_LEVELS = 50_000
 # A column that nobody named as categorical keeps at most this many levels...
@@ -121,10 +122,11 @@ def _text_note(column: Column, words: list[str], marks: list[str], n_gaps: int) 
 def _level_counts(rows: Counter[Value]) -> Counter[Value]:
     """Drop blanks, and join 1 to '1': read_csv can give both in a long column."""
     counts = Counter({value: n for value, n in rows.items() if not is_blank(value)})
-    if not all(isinstance(value, str) for value in counts):
-        for word in sorted(value for value in counts if isinstance(value, str)):
-            if (twin := spelled_value(word)) in counts:
-                counts[word] += counts.pop(twin)
+    words = [value for value in counts if isinstance(value, str)]
+    # Bins are text already, so they alone can have a twin in a column of text.
+    for word in sorted(words if len(words) < len(counts) else filter(is_bin, words)):
+        if (twin := spelled_value(word)) != word and twin in counts:
+            counts[word] += counts.pop(twin)
     return counts
 
 

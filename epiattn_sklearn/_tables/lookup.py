@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._checks.messages import show, some
 
 
@@ -20,7 +22,7 @@ def find_columns(
     `argument` held the keys, and `among` says what the names are, for the error.
     """
     positions = {name: j for j, name in enumerate(names)}
-    texts = [str(key) for key in keys]
+    texts = [str(key) if str(key) in positions else _text(key) for key in keys]
     for text in texts:
         if text not in positions:
             advice = f"{_suggest(text, names)} {remedy}".strip()
@@ -28,6 +30,15 @@ def find_columns(
                 f"{argument} names {show(text)}, which is not {among}. {advice}"
             )
     return [positions[text] for text in texts]
+
+
+def _text(key: Any) -> str:
+    # A MultiIndex hands out tuples of NumPy's numbers, which print their type.
+    if isinstance(key, tuple):
+        key = tuple(
+            part.item() if isinstance(part, np.generic) else part for part in key
+        )
+    return str(key)
 
 
 def from_position(key: int, names: Sequence[str], argument: str) -> int:

@@ -17,7 +17,7 @@ from .columns import Column
 from .inference import infer_column
 from .lookup import find_columns
 from .schema import blaming
-from .table import read_table
+from .table import as_frame, read_table
 
 #: A clock or a stopwatch: the hours may pass 24.
 _CLOCK = re.compile(r"\s*(-?)(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*")
@@ -115,7 +115,7 @@ def require(present: np.ndarray, name: Any) -> None:
 
 
 def _frame(X: Any) -> nw.DataFrame[Any]:
-    frame = nw.from_native(X, pass_through=True)
+    frame = as_frame(X)
     if isinstance(frame, nw.DataFrame):
         return frame
     raise TypeError(
@@ -131,9 +131,14 @@ def _join(frames: list[nw.DataFrame[Any]]) -> Any:
     if isinstance(tables[0], pd.DataFrame):
         # A column that some tables lack would read as gaps, so only shared ones count.
         return pd.concat(tables, join="inner", ignore_index=True)
+    shared = sorted(set.intersection(*(set(frame.columns) for frame in frames)))
+    # narwhals cannot join one table's integers to another's floats.
+    library = nw.get_native_namespace(frames[0])
     if frames[0].implementation.is_polars():
-        # narwhals cannot join one table's integers to another's floats.
-        return nw.get_native_namespace(frames[0]).concat(tables, how="vertical_relaxed")
+        return library.concat([t[:, shared] for t in tables], how="vertical_relaxed")
+    if frames[0].implementation.is_pyarrow():
+        tables = [table.select(shared) for table in tables]
+        return library.concat_tables(tables, promote_options="permissive")
     return nw.concat(frames).to_native()
 
 

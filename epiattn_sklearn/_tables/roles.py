@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._checks.messages import some, warn
 from .schema import categorical_positions
-from .specs import resolve_columns
+from .specs import resolve_columns, resolve_keys
 from .table import Table
 
 
@@ -107,10 +107,9 @@ def read_directions(constraints: Any, table: Table) -> np.ndarray:
     if constraints is None:
         return directions
     if isinstance(constraints, Mapping | pd.Series):
-        pairs = [
-            (resolve_columns([column], table, "monotonic_cst")[0], direction)
-            for column, direction in constraints.items()
-        ]
+        given = dict(constraints.items())
+        columns = resolve_keys(list(given), table, "monotonic_cst")
+        pairs = list(zip(columns, given.values(), strict=True))
     elif np.shape(constraints) == directions.shape:
         pairs = list(enumerate(constraints))
     else:

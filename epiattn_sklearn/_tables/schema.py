@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._checks.messages import counted, some, warn
-from .cells import CellError, CellTypeError, Value
+from .cells import CellError, CellTypeError, Coded, Value
 from .columns import INFINITY, UNSEEN, Column
 from .inference import infer_column
 from .specs import resolve_columns
@@ -22,6 +22,7 @@ _BLOCK_CELLS = 2**20
 _COLUMNS_IN_WARNING = 10
 
 _Unseen = defaultdict[int, Counter[Value]]
+_RuledOut = defaultdict[int, dict[str, str]]
 
 
 def categorical_positions(table: Table, categorical_features: Any) -> list[int]:
@@ -30,7 +31,7 @@ def categorical_positions(table: Table, categorical_features: Any) -> list[int]:
     A column that `Schema.learn` would refuse is listed too: it is not numbers, and
     whether it matters depends on whether it is used.
     """
-    named = _named(table, categorical_features)
+    named = _named(table, categorical_features, quiet=True)
     positions = set(named)
     for j in np.flatnonzero(~table.numeric()).tolist():
         try:
@@ -41,10 +42,10 @@ def categorical_positions(table: Table, categorical_features: Any) -> list[int]:
     return sorted(positions)
 
 
-def _named(table: Table, spec: Any) -> set[int]:
+def _named(table: Table, spec: Any, *, quiet: bool = False) -> set[int]:
     if spec is None or (isinstance(spec, str) and spec == "from_dtype"):
         return set()
-    return set(resolve_columns(spec, table, "categorical_features"))
+    return set(resolve_columns(spec, table, "categorical_features", quiet=quiet))
 
 
 @contextmanager
@@ -141,13 +142,14 @@ class Schema:
         is_plain = self._is_number & table.numeric()[self._positions]
         block_rows = max(256, _BLOCK_CELLS // table.n_columns)
         unseen: _Unseen = defaultdict(Counter)
+        ruled_out: _RuledOut = defaultdict(dict)
         for start in range(0, table.n_rows, n_rows):
             stop = min(start + n_rows, table.n_rows)
             chunk = np.empty((stop - start, len(self.positions)))
             for at in range(start, stop, block_rows):
                 block = table.block(at, min(at + block_rows, stop))
                 out = chunk[at - start : at - start + block.n_rows]
-                self._fill(out, block, is_plain, unseen)
+                self._fill(out, block, is_plain, unseen, ruled_out)
                 self._check_finite(out, at)
             # Before the last chunk, since a caller need not ask for one more.
             if stop == table.n_rows and any(unseen.values()):
@@ -155,7 +157,12 @@ class Schema:
             yield chunk
 
     def _fill(
-        self, out: np.ndarray, block: Table, is_plain: np.ndarray, unseen: _Unseen
+        self,
+        out: np.ndarray,
+        block: Table,
+        is_plain: np.ndarray,
+        unseen: _Unseen,
+        ruled_out: _RuledOut,
     ) -> None:
         if is_plain.any():
             where = slice(None) if is_plain.all() else is_plain
@@ -168,7 +175,7 @@ class Schema:
             with blaming(self.names[i]):
                 coded = column.kind in ("level", "empty")
                 cells = block.cells(self.positions[i], coded=coded)
-                out[:, i] = column.encode(cells, unseen[i])
+                out[:, i] = column.encode(cells, unseen[i], ruled_out[i])
 
     def _check_finite(self, values: np.ndarray, first_row: int) -> None:
         infinite = np.isinf(values)
@@ -181,6 +188,8 @@ class Schema:
 
     def _check_labels(self, table: Table) -> None:
         labels = _unchecked_labels(table)
+        if table.labels and self._labels and set(table.names) == set(self._labels):
+            labels = table.names  # The labels of fit, perhaps turned into text.
         if labels and self._labels and labels != self._labels:
             pairs = enumerate(zip(labels, self._labels, strict=True))
             j, now, then = next((j, a, b) for j, (a, b) in pairs if a != b)
@@ -213,6 +222,19 @@ class Schema:
                 *lines,
             ]
         )
+
+    def unseen_cells(
+        self, table: Table, values: np.ndarray
+    ) -> dict[int, dict[int, Value | None]]:
+        """Return the cells that `encode` made `UNSEEN`, by column and then by row."""
+        found = {}
+        for i in np.flatnonzero((values == UNSEEN).any(axis=0)).tolist():
+            if self.levels[i] is not None:
+                rows = np.flatnonzero(values[:, i] == UNSEEN)
+                cells = table.cells(self.positions[i], coded=True)
+                assert isinstance(cells, Coded)
+                found[i] = {int(row): cells.values[cells.codes[row]] for row in rows}
+        return found
 
     def decode(self, values: np.ndarray) -> pd.DataFrame:
         """Turn an encoded matrix back into levels, dates and numbers, for display."""

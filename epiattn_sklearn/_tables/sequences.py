@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from .._checks.messages import some
+from .cells import plain_array
+from .table import as_frame
 
 MAX_STEPS = 5_000
 MAX_CELLS = 500_000_000
@@ -21,7 +24,7 @@ class Binned(np.ndarray):
     """An array of sequences that knows its rows' ids and its variables' names.
 
     A Pipeline hands on nothing but the array, so the names travel on it. Choosing
-    rows keeps them, and anything else drops them.
+    rows or steps keeps them, as do copies and pickles. Anything else drops them.
     """
 
     ids: pd.Index | None = None
@@ -29,16 +32,40 @@ class Binned(np.ndarray):
 
     def __getitem__(self, key: Any) -> Any:
         result = self.view(np.ndarray)[key]
-        # scikit-learn takes rows as X[rows, ...].
-        if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
-            key = key[0]
-        if self.variables is None or isinstance(key, tuple):
+        if self.variables is None or np.ndim(result) != 3:
             return result
-        if not isinstance(key, slice) and np.ndim(key) != 1:
+        keys = list(key) if isinstance(key, tuple) else [key]
+        at = next((i for i, k in enumerate(keys) if k is Ellipsis), len(keys))
+        before, after = keys[:at], keys[at + 1 :]
+        keys = before + [slice(None)] * (3 - len(before) - len(after)) + after
+        if not all(isinstance(k, slice) or np.ndim(k) == 1 for k in keys):
             return result
-        return labelled(
-            result, None if self.ids is None else self.ids[key], self.variables
-        )
+        if not isinstance(keys[2], slice) or keys[2] != slice(None):
+            return result
+        ids = None if self.ids is None else self.ids[keys[0]]
+        return labelled(result, ids, self.variables)
+
+    def _named(self, values: np.ndarray) -> Any:
+        if self.variables is None:
+            return values
+        return labelled(values, self.ids, list(self.variables))
+
+    def copy(self, order: Any = "C") -> Any:
+        """Copy the array with its names."""
+        return self._named(self.view(np.ndarray).copy(order))
+
+    def astype(self, *args: Any, **options: Any) -> Any:
+        """Convert the array, keeping its names."""
+        return self._named(self.view(np.ndarray).astype(*args, **options))
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return labelled, (self.view(np.ndarray), self.ids, self.variables)
 
     def __array_wrap__(
         self, array: np.ndarray, context: Any = None, return_scalar: bool = False
@@ -146,8 +173,9 @@ def _gather(X: Any) -> Sequences:
 def _pad(rows: list[Any], index: pd.Index | None) -> Sequences:
     arrays, names = [], None
     for position, row in enumerate(rows):
-        if hasattr(row, "columns"):
-            own = [str(name) for name in row.columns]
+        frame = row if isinstance(row, pd.DataFrame) else as_frame(row)
+        if isinstance(frame, pd.DataFrame | nw.DataFrame):
+            own = [str(name) for name in frame.columns]
             names = names or own
             _check_names(names, own)
         array = _floats(row, f"Row {position} of X")
@@ -169,7 +197,7 @@ def _pad(rows: list[Any], index: pd.Index | None) -> Sequences:
 
 def _floats(cells: Any, what: str) -> np.ndarray:
     try:
-        array = np.asarray(cells)
+        array = plain_array(np.asarray(cells))
         if isinstance(cells, np.ma.MaskedArray):
             array = np.where(np.ma.getmaskarray(cells), np.nan, array)
         if array.dtype.kind == "O":

@@ -8,29 +8,36 @@ import pandas as pd
 from sklearn.compose import make_column_selector
 
 from .._checks.arguments import is_integer
-from .._checks.messages import show
+from .._checks.messages import show, warn
 from .lookup import from_position
 from .table import Table
 
 
-def resolve_columns(spec: Any, table: Table, argument: str) -> list[int]:
+def resolve_columns(
+    spec: Any, table: Table, argument: str, *, quiet: bool = False
+) -> list[int]:
     """Find the sorted, distinct positions of the columns that a spec selects.
 
     Parameters
     ----------
     spec : name, position, list of either, slice, boolean mask or callable of X
-        Integers are always positions. A slice of names includes its end.
+        Integers are always positions, and any other label is a name. A slice of
+        names includes its end.
     table : Table
     argument : str
         The parameter that holds the spec, for error messages.
+    quiet : bool, default=False
+        Whether to keep silent about a position that is another column's label.
     """
     if isinstance(spec, make_column_selector):
         spec = [str(label) for label in spec(_for_selector(table, argument))]
     elif callable(spec):
         spec = spec(table.data)
     if isinstance(spec, slice):
+        if not quiet:
+            _warn_of_labels([spec.start, spec.stop], table, argument)
         return _from_slice(spec, table, argument)
-    if isinstance(spec, str) or is_integer(spec):
+    if _is_name(spec, table) or is_integer(spec):
         spec = [spec]
     if not np.iterable(spec) or isinstance(spec, dict | bytes):
         raise _wrong_type(spec, argument)
@@ -42,11 +49,48 @@ def resolve_columns(spec: Any, table: Table, argument: str) -> list[int]:
                 f"{table.n_columns} columns. Give one boolean a column."
             )
         return np.flatnonzero(keys).tolist()
-    if all(isinstance(key, str) for key in keys):
+    if all(_is_name(key, table) for key in keys):
         return sorted(set(table.find(keys, argument)))
     if all(is_integer(key) for key in keys):
-        return sorted({from_position(key, table.names, argument) for key in keys})
+        positions = {from_position(key, table.names, argument) for key in keys}
+        if not quiet:
+            _warn_of_labels(keys, table, argument)
+        return sorted(positions)
     raise _wrong_type(spec, argument)
+
+
+def resolve_keys(keys: list[Any], table: Table, argument: str) -> list[int]:
+    """Find the column of each key of a dict: by its label, or else as in a spec."""
+    integers = [key for key in keys if is_integer(key)]
+    labels = [key for key in integers if table.has_label(key)]
+    if not labels:
+        return [resolve_columns([key], table, argument)[0] for key in keys]
+    if others := [key for key in integers if not table.has_label(key)]:
+        raise ValueError(
+            f"{argument} has the keys {labels[0]}, which is the label of a column, and "
+            f"{others[0]}, which is not. Use the columns' labels throughout."
+        )
+    return table.find(keys, argument)
+
+
+def _is_name(key: Any, table: Table) -> bool:
+    if isinstance(key, bool | np.bool_) or is_integer(key):
+        return False
+    return isinstance(key, str) or table.has_label(key)
+
+
+def _warn_of_labels(keys: list[Any], table: Table, argument: str) -> None:
+    names = table.names
+    known = set(names)
+    for key in filter(is_integer, keys):
+        meant = names[key] if -len(names) <= key < len(names) else None
+        if str(key) in known and meant not in (None, str(key)):
+            warn(
+                f"{argument} has the integer {key}, which is a position and means the "
+                f"column labelled {meant}, but another column is labelled {key}. To "
+                f"choose by label, write it as text: '{meant}' or '{key}'."
+            )
+            return
 
 
 def _wrong_type(spec: Any, argument: str) -> ValueError:
@@ -61,7 +105,7 @@ def _from_slice(spec: slice, table: Table, argument: str) -> list[int]:
     ends = [end for end in (start, stop) if end is not None]
     if spec.step is not None and not (is_integer(spec.step) and spec.step):
         raise _wrong_type(spec, argument)
-    if ends and all(isinstance(end, str) for end in ends):
+    if ends and all(_is_name(end, table) for end in ends):
         found = dict(zip(ends, table.find(ends, argument), strict=True))
         step = spec.step or 1
         first, last = (0, table.n_columns - 1)[:: 1 if step > 0 else -1]

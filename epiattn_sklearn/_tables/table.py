@@ -10,10 +10,19 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
 
 from .._checks.messages import some
-from .cells import Cells, Coded, from_array
+from .cells import (
+    Cells,
+    Coded,
+    from_array,
+    plain_array,
+    plain_value,
+    unmasked,
+)
+from .labels import as_objects
 from .lookup import find_columns
 
 MAX_COLUMNS = 100_000
@@ -45,6 +54,30 @@ class Table(ABC):
         if self.labels is None:
             return [f"x{j}" for j in range(self.n_columns)]
         return [str(label) for label in self.labels]
+
+    @cached_property
+    def _label_set(self) -> set[Any]:
+        return set(self.labels or ())
+
+    def has_label(self, key: Any) -> bool:
+        """Tell whether a column has this very label, and not only its text."""
+        return pd.api.types.is_hashable(key) and key in self._label_set
+
+    def order(self, position: int) -> list[Any] | None:
+        """Return the levels of a frame's ordered category, in their order."""
+        frame = as_frame(self.data)
+        if not isinstance(frame, nw.DataFrame):
+            return None
+        series = frame.get_column(frame.columns[position])
+        if isinstance(series.dtype, nw.Enum):
+            levels = series.dtype.categories
+        elif series.dtype == nw.Categorical and not frame.implementation.is_polars():
+            coded = series.to_arrow()
+            levels = coded.dictionary.to_pylist() if coded.type.ordered else ()
+        else:
+            return None
+        plain = dict.fromkeys(map(plain_value, levels))
+        return [level for level in plain if level is not None] or None
 
     def find(self, keys: Iterable[Any], argument: str) -> list[int]:
         """Return the positions of the columns with these names or labels."""
@@ -203,15 +236,18 @@ def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
     table = as_table(X)
     _check_size(table)
     fitted_names = getattr(estimator, "feature_names_in_", None)
-    if not reset and fitted_names is not None and fitted_names.tolist() == table.labels:
+    # Other labels turn into text on their way through a file or another library.
+    known = None if reset or fitted_names is None else fitted_names.tolist()
+    if table.labels is not None and known == table.names:
         return table
     if table.labels is not None:
         _check_distinct(table.names)
         _check_distinct(table.labels)
     header = table.data
-    if isinstance(table, _OtherFrame):
-        # scikit-learn 1.7 finds no column names in a frame of polars 2.
-        header = pd.DataFrame(columns=table.labels)
+    reordered = table.labels is not None and set(known or ()) == set(table.names)
+    if reordered or isinstance(table, _OtherFrame):
+        # scikit-learn compares only text, and 1.7 finds none in a frame of polars 2.
+        header = pd.DataFrame(columns=table.names)
     try:
         validate_data(estimator, header, reset=reset, skip_check_array=True)
     except ValueError as error:
@@ -225,8 +261,10 @@ def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
 def as_table(X: Any) -> Table:
     """Wrap any supported container, checking only that it has rows and columns."""
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
-        X = pd.DataFrame(X)
+        X = pd.DataFrame({name: _as_array(X[name]) for name in X.dtype.names})
     if isinstance(X, pd.DataFrame):
+        if any(map(_is_swapped, X.dtypes.tolist())):
+            X = X.apply(_in_native_order)
         return _PandasTable(X, X.columns.tolist())
     frame = as_frame(X)
     if isinstance(frame, nw.DataFrame):
@@ -256,6 +294,15 @@ def as_table(X: Any) -> Table:
     return _SparseTable(array.tocsr()) if sparse.issparse(X) else _ArrayTable(array)
 
 
+def _is_swapped(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
+def _in_native_order(column: pd.Series) -> pd.Series:
+    dtype = column.dtype
+    return column.astype(dtype.newbyteorder("=")) if _is_swapped(dtype) else column
+
+
 def as_frame(X: Any) -> Any:
     """Return X as a frame of narwhals, or else as it is."""
     arrow = nw.dependencies.get_pyarrow()
@@ -265,11 +312,20 @@ def as_frame(X: Any) -> Any:
     return nw.from_native(X, pass_through=True)
 
 
+def take_rows(X: Any, rows: Any) -> Any:
+    """Take rows by position from whatever some estimator accepts, keeping its type."""
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow is not None and isinstance(X, arrow.Table | arrow.RecordBatch):
+        # scikit-learn would take the columns of a batch.
+        return X.take(np.asarray(rows, dtype=np.intp))
+    return _safe_indexing(X, rows)
+
+
 def _as_array(X: Any) -> np.ndarray:
     if isinstance(X, np.ma.MaskedArray):
-        return np.array(X.tolist(), dtype=object)
+        return unmasked(X)
     if not isinstance(X, list | tuple):
-        return np.asarray(X)
+        return plain_array(np.asarray(X))
     if not X:
         return np.empty((0, 0))
     if isinstance(X[0], dict):
@@ -281,7 +337,8 @@ def _as_array(X: Any) -> np.ndarray:
             "cells. Give every row one cell a column, with None for a gap."
         )
     # Left to itself, NumPy would turn the numbers beside any text into text.
-    return np.array(X, dtype=object)
+    rows = [as_objects(row) if isinstance(row, np.ndarray) else row for row in X]
+    return np.array(rows, dtype=object)
 
 
 def _check_size(table: Table) -> None:

@@ -10,7 +10,8 @@ from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
 from .._checks.messages import counted, show, some, warn
-from .cells import is_blank
+from .cells import is_blank, plain_array, unmasked
+from .labels import as_objects, find_labels
 
 MAX_CLASSES = 1_000
 
@@ -36,7 +37,8 @@ def learn_classes(
     classes : array-like, optional
         Every class, where `y` may hold only some of them.
     expect_many : bool, default=False
-        Whether a class for every few rows is normal, as for identities.
+        Whether a class for every few rows is normal, as for identities. Their number
+        then has no limit.
 
     Returns
     -------
@@ -48,8 +50,9 @@ def learn_classes(
             classes = list(classes)
         known, _ = _sorted_classes(_vector(classes, None, "classes"), "classes")
         return known, encode_labels(y, known, n_rows, "y")
-    known, codes = _sorted_classes(_vector(y, n_rows, "y"), "y")
-    if not expect_many and len(known) > max(20, n_rows / 3):
+    limit = n_rows if expect_many else MAX_CLASSES
+    known, codes = _sorted_classes(_vector(y, n_rows, "y"), "y", limit)
+    if not expect_many and _is_like_quantity(known, np.bincount(codes)):
         warn(
             f"y has {len(known):,} classes in only {n_rows:,} rows. If it is a "
             "quantity rather than a label, bin it or use a regressor."
@@ -57,20 +60,28 @@ def learn_classes(
     return known, codes
 
 
+def _is_like_quantity(classes: np.ndarray, counts: np.ndarray) -> bool:
+    if len(classes) > 20 and counts.mean() < 3:
+        return True
+    # However many rows a measurement has, the values in its tails stay rare.
+    is_thin = counts.mean() < 10 or np.mean(counts < 5) > 0.2
+    return bool(classes.dtype.kind in "iufmM" and len(classes) > 40 and is_thin)
+
+
 def encode_labels(
     y: Any, classes: np.ndarray, n_rows: int, argument: str = "y_val"
 ) -> np.ndarray:
     """Find each label's position in `classes`, as int64 of shape (n_rows,)."""
     labels, codes = _distinct_labels(_vector(y, n_rows, argument), argument)
-    known = {label: i for i, label in enumerate(_as_list(np.asarray(classes)))}
-    unknown = [label for label in _as_list(labels) if label not in known]
-    if unknown:
+    places = np.array(find_labels(_as_list(labels), classes), dtype=np.int64)
+    if unknown := _as_list(labels[places < 0]):
+        known = _as_list(np.asarray(classes))
         raise ValueError(
             f"{argument} has labels that are not among the classes: {some(unknown)}. "
-            f"The classes are {some(list(known), 10)}. Correct or drop those rows, "
+            f"The classes are {some(known, 10)}. Correct or drop those rows, "
             "or train with every class."
         )
-    return np.array([known[label] for label in _as_list(labels)], np.int64)[codes]
+    return places[codes]
 
 
 def read_labels(y: Any, n_rows: int | None = None) -> np.ndarray:
@@ -123,7 +134,7 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     """Return an integer code for each row's group."""
     if groups is None:
         return None
-    labels = np.asarray(groups, dtype=object)
+    labels = as_objects(groups)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"groups must have shape ({n_rows},), one group a row, got {labels.shape}."
@@ -142,12 +153,12 @@ def _as_array(values: Any) -> np.ndarray:
         # Left to itself, NumPy would turn a NaN beside text into the label 'nan'.
         return np.array(values, dtype=object)
     if isinstance(values, np.ma.MaskedArray):
-        return np.array(values.tolist(), dtype=object)
+        return unmasked(values)
     if not isinstance(values, pd.DataFrame) and nw.dependencies.is_into_dataframe(
         values
     ):
         return nw.from_native(values, eager_only=True).to_numpy()
-    return np.asarray(values)
+    return plain_array(np.asarray(values))
 
 
 def _as_list(labels: np.ndarray) -> list[Any]:
@@ -218,7 +229,9 @@ def _distinct_labels(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarr
     return labels, codes
 
 
-def _sorted_classes(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarray]:
+def _sorted_classes(
+    y: np.ndarray, argument: str, limit: int = MAX_CLASSES
+) -> tuple[np.ndarray, np.ndarray]:
     labels, codes = _distinct_labels(y, argument)
     if len(labels) < 2:
         found = f"one class, {show(_as_list(labels)[0])}" if len(y) else "no class"
@@ -226,9 +239,9 @@ def _sorted_classes(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarra
             f"{argument} has {found}, and a classifier needs at least two. Check how "
             "the rows were filtered or split."
         )
-    if len(labels) > MAX_CLASSES:
+    if len(labels) > limit:
         raise ValueError(
-            f"{argument} has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. "
+            f"{argument} has {len(labels):,} classes; the limit is {limit:,}. "
             "Group the rare ones or, if it is a quantity, use a regressor."
         )
     classes, ranks = _sort(labels, argument)

@@ -70,7 +70,7 @@ _LIKE_DATE = re.compile(
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d"]
 _DAYS += ["%d-%b-%Y", "%d%b%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_SPAN = re.compile(r"(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?|-?\d+ days?")
+SPAN = re.compile(r"(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?|-?\d+ days?")
 
 KEEP_AS_LEVELS = "If the values are codes, name the column in categorical_features."
 
@@ -97,11 +97,32 @@ def _number(text: str, notation: str) -> float:
     return float(text.translate(rewrite)) if pattern.fullmatch(text) else math.nan
 
 
-def _lone_number(text: str, notation: str, unit: str) -> float:
+def _numbers(
+    texts: list[str], notation: str, unit: str, ruled_out: dict[str, str]
+) -> np.ndarray:
+    """Read each cell alone, and refuse them if no one notation agrees with it all."""
+    numbers = np.empty(len(texts))
+    for i, cell in enumerate(texts):
+        bare, found = _split_unit(cell) if unit else (cell, "")
+        bare = bare if found == unit else cell
+        numbers[i] = _lone_number(bare, notation)
+        if math.isnan(numbers[i]):
+            continue
+        for other in _NUMBERS:
+            if other not in ruled_out and _number(bare, other) != numbers[i]:
+                ruled_out[other] = cell
+        if len(ruled_out) == len(_NUMBERS):
+            raise CellError(
+                f"has the texts {some(sorted(set(ruled_out.values())))}, in which "
+                "points and commas cannot be read one way without a guess. Convert "
+                "the column to numbers first, for example with the decimal and "
+                "thousands arguments of pandas.read_csv."
+            )
+    return numbers
+
+
+def _lone_number(text: str, notation: str) -> float:
     """Read by the column's notation, or else by any that leaves no doubt."""
-    if unit:
-        bare, found = _split_unit(text)
-        text = bare if found == unit else text
     number = _number(text, notation)
     if math.isnan(number):
         readings = {n for n in (_number(text, other) for other in _NUMBERS) if n == n}
@@ -129,15 +150,20 @@ def _dates(texts: list[str], notation: str) -> np.ndarray:
 
 
 def _spans(texts: list[str]) -> np.ndarray:
-    spans = [text if _SPAN.fullmatch(text) else None for text in texts]
+    spans = [text if SPAN.fullmatch(text) else None for text in texts]
     return to_floats(pd.to_timedelta(spans, errors="coerce").to_numpy())
 
 
-def parse(texts: list[str], kind: str, notation: str, unit: str) -> np.ndarray:
-    """Read text as a 'number', 'date' or 'span'. What is not one becomes NaN."""
+def parse(
+    texts: list[str], kind: str, notation: str, unit: str, ruled_out: dict[str, str]
+) -> np.ndarray:
+    """Read text as a 'number', 'date' or 'span'. What is not one becomes NaN.
+
+    `ruled_out` gathers, over the parts of one column, a cell against each notation.
+    """
     texts = [_tidy(text) for text in texts]
     if kind == "number":
-        return np.array([_lone_number(text, notation, unit) for text in texts])
+        return _numbers(texts, notation, unit, ruled_out)
     return _dates(texts, notation) if kind == "date" else _spans(texts)
 
 
@@ -160,7 +186,7 @@ def find_notation(texts: list[str], n_numbers: int) -> tuple[str, str, str] | No
     many = len(texts) + n_numbers > FEW_LEVELS
     if _mostly(_LIKE_DATE, texts, 0):
         return _find_date_notation(texts, many)
-    if many and all(_SPAN.fullmatch(text) for text in texts):
+    if many and all(SPAN.fullmatch(text) for text in texts):
         return "span", "plain", ""
     if not _mostly(_LIKE_NUMBER, texts, n_numbers) and many:
         return None

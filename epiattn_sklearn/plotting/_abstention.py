@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy.stats import beta
-from sklearn.utils import _safe_indexing, check_consistent_length
+from sklearn.utils import check_consistent_length
 
 from .. import metrics
 from .._abstention.outcomes import as_labels, is_wrong, label_and_probability
@@ -20,6 +20,8 @@ from .._inspection.wrappers import (
     reach_table,
     unwrap,
 )
+from .._tables.grouping import read_grouping
+from .._tables.table import take_rows
 from ._common import (
     BLUE,
     GREY,
@@ -167,7 +169,7 @@ def plot_outcomes(
     X: Any,
     y: ArrayLike,
     *,
-    by: ArrayLike | None = None,
+    by: Any = None,
     ax: Axes | None = None,
     **rule: Any,
 ) -> Plot:
@@ -179,7 +181,7 @@ def plot_outcomes(
         A fitted `SelectiveClassifier`, or one of this package's classifiers.
     X, y : frame or array, and array-like of shape (n_rows,)
         Held-out rows and their labels.
-    by : array-like of shape (n_rows,), default=None
+    by : column name or label, or array-like of shape (n_rows,), default=None
         Draw a bar for each value, such as each class with ``by=y``. At most 50 bars.
     ax : matplotlib Axes, default=None
         Where to draw; by default a new figure.
@@ -191,10 +193,10 @@ def plot_outcomes(
     plot : Plot
         Its `data` has `model`, `group`, `rows`, `right`, `wrong` and `withheld`.
     """
-    check_consistent_length(y, by)
     models, truth, tables = _by_name(model), as_labels(y, "y"), {}
-    groups = np.full(len(truth), "all") if by is None else np.asarray(by, dtype=object)
-    if (n_bars := len(models) * len(pd.unique(groups))) > 50:
+    grouping = ["all"] * len(truth) if by is None else by
+    codes, groups = read_grouping(grouping, X, len(truth))
+    if (n_bars := len(models) * len(groups)) > 50:
         raise ValueError(f"{n_bars} bars cannot be read; group `by` into at most 50.")
     for name, each in models.items():
         answers, withheld = answers_of(each, X, rule)
@@ -204,8 +206,9 @@ def plot_outcomes(
             wrong[~withheld] = is_wrong(truth[~withheld], answers[~withheld])
         shares = pd.DataFrame(
             {"right": ~withheld & ~wrong, "wrong": wrong, "withheld": withheld}
-        ).groupby(pd.Series(groups, name="group"), dropna=False)
-        tables[name] = shares.size().to_frame("rows").join(shares.mean()).reset_index()
+        ).groupby(codes)
+        table = shares.size().to_frame("rows").join(shares.mean())
+        tables[name] = table.set_axis(groups).reset_index()
     data = _stack(tables)
     ax = get_axes(ax, size=(6.5, 1.3 + 0.4 * n_bars))
     left, handles = np.zeros(n_bars), []
@@ -304,7 +307,7 @@ def plot_relevance_spread(
     """
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     COUNT.check(max_features, "max_features")
-    classifier, rows = reach_table(model, _safe_indexing(X, [check_row(row, n_rows)]))
+    classifier, rows = reach_table(model, take_rows(X, [check_row(row, n_rows)]))
     mean, std = classifier.feature_relevance(rows, return_std=True)
     data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})
     data = data.nlargest(max_features, "relevance").rename_axis("feature")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import _safe_indexing
 
 from .._checks.arguments import COUNT, check_row
 from .._explanation import cells_of
@@ -17,8 +16,11 @@ from .._inspection.wrappers import (
     reach_values,
 )
 from .._shap_format import cell_text
-from .._tables.grouping import read_grouping
+from .._tables.cells import to_floats
+from .._tables.grouping import names_column, read_grouping
+from .._tables.labels import as_objects, find_labels
 from .._tables.lookup import find_columns
+from .._tables.table import take_rows
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain, series_style
 from ._relevance import legend_beside
 
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_CURVES = 8
+#: Outside these years, the margins and ticks of a date axis may leave the calendar.
+_CALENDAR = (1500, 3000)
 
 
 def plot_waterfall(
@@ -72,7 +76,7 @@ def plot_waterfall(
     """
     COUNT.check(max_columns, "max_columns")
     row = check_row(row, X.shape[0] if hasattr(X, "shape") else len(X))
-    classifier, one = reach_table(model, _safe_indexing(X, [row]))
+    classifier, one = reach_table(model, take_rows(X, [row]))
     explanation, classes = classifier.explain(one), classifier.classes_
     probability, (values, shown) = explanation.probability[0], cells_of(explanation)
     code = _class_code(label, classes, int(probability.argmax()))
@@ -114,7 +118,7 @@ def plot_waterfall(
 def plot_effect(
     model: Any,
     X: Any,
-    feature: str,
+    feature: Any,
     *,
     by: Any = None,
     label: Any = None,
@@ -132,9 +136,9 @@ def plot_effect(
         A fitted table classifier, bare or wrapped.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them.
-    feature : str
-        One of the classifier's `feature_columns_`.
-    by : str, or array-like of shape (rows,), optional
+    feature : column name or label
+        One of the classifier's `feature_columns_`, or its name in `explain`.
+    by : column name or label, or array-like of shape (rows,), optional
         The name of a column of `X`, or each row's group. The 8 largest groups get a
         curve each. By default there is one curve.
     label : class label, optional
@@ -150,7 +154,11 @@ def plot_effect(
     fitted, values = reach_values(model, X)
     classes = find_table(model).classes_
     among = "a feature of the model"
-    (place,) = find_columns([feature], fitted.feature_names, "feature", among=among)
+    names, own_names = fitted.feature_names, find_table(model).feature_columns_
+    # Behind a step that drops names, the classifier knows its columns as x0, x1, ...
+    if str(feature) not in names and str(feature) in own_names:
+        names = list(own_names)
+    (place,) = find_columns([feature], names, "feature", among=among)
     column = fitted.roles.features[place]
     code = _class_code(label, classes, len(classes) - 1)
     grouping = ["all"] * len(values) if by is None else by
@@ -172,13 +180,13 @@ def plot_effect(
 
     ax = get_axes(ax, size=(6.0 if by is None else 7.5, 4.2))
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.set_xlabel(plain(feature, max_length=60))
+    ax.set_xlabel(plain(fitted.feature_names[place], max_length=60))
     ax.set_ylabel(f"Contribution to {_output_name(classes, code)}")
     drawn = set(data["value"])
     levels = [v for v in fitted.schema.levels[column] or () if v in drawn]
     handles = _draw_curves(ax, list(curves.values()), levels)
     if by is not None:
-        title = plain(by, max_length=24) if isinstance(by, str) else ""
+        title = plain(by, max_length=24) if names_column(by, X) else ""
         title += f"\n({len(curves)} of {len(groups)})" * (len(curves) < len(groups))
         legend_beside(ax, handles, groups[list(curves)], title.strip())
     return finish(ax, data)
@@ -186,6 +194,9 @@ def plot_effect(
 
 def _draw_curves(ax: Axes, curves: list[pd.DataFrame], levels: list[Any]) -> list[Any]:
     handles, kind = [], curves[0]["value"].dtype.kind
+    in_years = kind == "M" and not all(
+        curve["value"].dt.year.between(*_CALENDAR).all() for curve in curves
+    )
     for index, curve in enumerate(curves):
         x, style = curve["value"], series_style(index)
         if levels:
@@ -194,10 +205,15 @@ def _draw_curves(ax: Axes, curves: list[pd.DataFrame], levels: list[Any]) -> lis
         elif len(curve) < 15:
             style |= {"marker": "o", "markersize": 4}
         x = curve["value"] / pd.Timedelta(days=1) if kind == "m" else x
+        if in_years:
+            x = 1970 + to_floats(curve["value"].to_numpy()) / (365.2425 * 86_400)
         handles += ax.plot(x, curve["contribution"], **style)
     if levels:
         names = [plain(level, max_length=20) for level in levels]
         ax.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
+    elif in_years:
+        ax.set_xlabel(f"{ax.get_xlabel()}, as a year")
+        ax.ticklabel_format(axis="x", useOffset=False)
     elif kind == "M":
         ax.tick_params(axis="x", labelrotation=40)
     elif kind == "m":
@@ -233,12 +249,13 @@ def _draw_gates(ax: Axes, relevance: np.ndarray) -> None:
 
 
 def _class_code(label: Any, classes: np.ndarray, of_many: int) -> int:
-    known = classes.tolist()
+    known = as_objects(classes).tolist()
     if label is None:
         return 1 if len(known) == 2 else of_many
-    if label not in known:
+    (code,) = find_labels([label], known)
+    if code < 0:
         raise ValueError(f"label={label!r} is not a class. Choose among {known}.")
-    return known.index(label)
+    return code
 
 
 def _output_name(classes: np.ndarray, code: int) -> str:

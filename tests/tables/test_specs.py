@@ -101,7 +101,9 @@ def test_names_on_an_array_point_to_set_output(fit, spec):
 
 def test_integers_are_positions_even_among_integer_labels(fit):
     table = fit(pd.DataFrame([[1, 2.5, 3]], columns=[2, 0, 7])).table
-    assert resolve_columns([0], table, "spec") == [0]
+    with pytest.warns(UserWarning, match="position and means the column labelled 2"):
+        assert resolve_columns([0], table, "spec") == [0]
+    assert resolve_columns([1], table, "spec") == [1]
     assert resolve_columns(["0"], table, "spec") == [1]
     floats = make_column_selector(dtype_include=float)
     assert resolve_columns(floats, table, "spec") == [1]

@@ -48,7 +48,8 @@ def test_numbers_in_text_give_their_clean_twin(frame, fit, cells, numbers, cause
 
 def test_a_clean_column_may_arrive_as_text_unless_it_is_ambiguous(frame, fit):
     model = fit(frame(a=[1.5, 2.5]))
-    model.check(frame(a=["1.5", " ", "2,5", "1,234.5"]), [1.5, nan, 2.5, 1234.5])
+    model.check(frame(a=["1.5", " ", "1,234.5"]), [1.5, nan, 1234.5])
+    model.check(frame(a=["2,5", "7", "1.234,5"]), [2.5, 7, 1234.5])
     for cell in ("1,234", "5%"):
         with pytest.raises(ValueError, match=f"'a' held numbers.*'{cell}'"):
             model.encode(frame(a=[cell]))
