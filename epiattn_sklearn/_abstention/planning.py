@@ -10,10 +10,14 @@ import numpy as np
 from scipy.special import expit, logit, pdtr
 from scipy.stats import nbinom
 
+from .._checks.messages import progress
+
 _N_STEPS = 250
 _N_SCENARIOS = 32
 # Head starts, in log-odds, tried for a class whose misses are bounded.
 _HEAD_STARTS = (0.75, 1.5, 2.5, 4.0, 30.0)
+# More such classes than this get their head start together, not each in turn.
+_MAX_APART = 4
 # The share of the error probability kept for other starts, in case the plan is bad.
 _RESERVE = 0.2
 _N_RESTARTS = 8
@@ -91,15 +95,18 @@ class Planner:
         The levels sum to `level`. With `only`, no other class is ever answered.
         """
         n_classes = len(self._offsets)
-        shifts = [np.zeros(n_classes)]
+        shifts: list[np.ndarray] = [np.zeros(n_classes)]
+        teams = [[k] for k in max_miss]
+        if len(teams) > _MAX_APART:
+            teams = [list(max_miss)] * (len(max_miss) < n_classes)
         shifts += [
-            -head * (np.arange(n_classes) == k)
-            for k in max_miss
+            -head * np.isin(np.arange(n_classes), team)
+            for team in teams
             for head in _HEAD_STARTS
         ]
         plans = [
             self._forecast(self._offsets + shift, max_error, max_miss, level, only)
-            for shift in shifts
+            for shift in progress(shifts, "Planning thresholds")
         ]
         _, path, start, has_slack = max(plans, key=lambda plan: plan[0])
         reserve = _RESERVE if has_slack else 0.0
@@ -148,7 +155,7 @@ class Planner:
             )
 
         chance, spare = np.ones_like(answered), np.full(len(steps), np.inf)
-        for errors, trials, bound in tests:
+        for errors, trials, bound in progress(tests, "Forecasting each bound"):
             allowed = allowed_errors(trials, bound, level)
             chance *= np.where(allowed < 0, 1e-3, 1) * pdtr(allowed.clip(0), errors)
             spare = np.minimum(spare, allowed.mean(axis=0))
@@ -161,7 +168,7 @@ class Planner:
             start = int(safe[-1])
         reached = np.minimum.accumulate(chance[:, start:], axis=1)
         gains = np.diff(answered[:, start:], axis=1, prepend=0)
-        path = _score((steps[:, None] - offsets) / self._slope)
+        path = np.minimum.accumulate(_score((steps[:, None] - offsets) / self._slope))
         return float((reached * gains).sum()), path, start, bool(spare[start] >= 1)
 
 

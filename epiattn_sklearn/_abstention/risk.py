@@ -10,6 +10,9 @@ given their number, and so are the misses among a class's rows. Hence Learn-then
    every bound does, which needs no correction (an intersection-union test).
 3. A rule that passes hands its level to the next (the fallback procedure), so the
    chance that any bad rule passes is at most the sum of the shares.
+
+If the planning rows have no error, the last rule, which answers everything, is given
+the share that it needs to pass should the other rows have none either.
 """
 
 import math
@@ -18,10 +21,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import binom
 
+from .._checks.messages import progress
 from .planning import Planner, Predictions, allowed_errors
 
 _PLANNING_SHARE = 0.1
 _MAX_PLANNING_ROWS = 1000
+_LOOSER_BOUNDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4)
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,11 @@ def certify(rows: Predictions, request: Request) -> np.ndarray:
     """
     n_rows, n_classes = rows.proba.shape
     nothing = np.full(n_classes, np.inf)
-    if not n_rows:
+    members = np.bincount(rows.truth, minlength=n_classes)
+    if not n_rows or any(
+        members[k] < rows_needed(bound, request.level)
+        for k, bound in request.max_miss.items()
+    ):
         return nothing
     # The split depends on the number of rows alone, so a fixed seed does no harm,
     # and the same rows always give the same thresholds.
@@ -76,7 +85,17 @@ def certify(rows: Predictions, request: Request) -> np.ndarray:
         bound: float, max_miss: dict[int, float], only: int | None = None
     ) -> np.ndarray:
         path, levels = planner.plan(bound, max_miss, request.level, only)
-        return path[fallback_test(_p_values(test_rows, path, bound, max_miss), levels)]
+        planned, tried = _answers_of(planner.rows, only), _answers_of(test_rows, only)
+        # A class's answers are independent given which rows it is predicted for, so
+        # their number may steer the test. Whether they are wrong may not.
+        if len(tried.truth) < rows_needed(bound, request.level):
+            # No plan could pass. The last rule needs none, and can have all the rows.
+            path, levels = path[-1:], np.array([request.level])
+            tried = _answers_of(rows, only)
+        elif not planned.wrong.any():
+            flawless = binom.cdf(0, len(tried.truth), bound)
+            levels = _with_last_share(levels, flawless * (1 + 1e-9))
+        return path[fallback_test(_p_values(tried, path, bound, max_miss), levels)]
 
     if not isinstance(request.max_error, dict):
         rules = passing(request.max_error, request.max_miss)
@@ -91,13 +110,26 @@ def certify(rows: Predictions, request: Request) -> np.ndarray:
             return nothing
         others = np.arange(n_classes) != k
         thresholds[others] = np.maximum(thresholds[others], floor)
-    for k, bound in request.max_error.items():
+    for k, bound in progress(request.max_error.items(), "Certifying each class"):
         passed = passing(bound, {}, only=k)[:, k]
         thresholds[k] = passed[passed >= thresholds[k]].min(initial=np.inf)
     bounded = thresholds[list(request.max_error)]
     if len(bounded) and np.isinf(bounded).all():
         return nothing
     return thresholds if (rows.score >= thresholds[rows.predicted]).any() else nothing
+
+
+def _answers_of(rows: Predictions, k: int | None) -> Predictions:
+    return rows if k is None else rows.take(np.flatnonzero(rows.predicted == k))
+
+
+def _with_last_share(levels: np.ndarray, share: float) -> np.ndarray:
+    """Raise the last step's level to `share`, at the cost of the other steps."""
+    total = levels.sum()
+    share = min(share, total)
+    if levels[-1] >= share:
+        return levels
+    return np.append(levels[:-1] * (total - share) / levels[:-1].sum(), share)
 
 
 def fallback_test(p_values: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -117,20 +149,7 @@ def nearest_request(
 ) -> tuple[Request, float] | None:
     """Return a looser request that these rows pass, and the share it answers."""
     floor = min(request.bounds)
-    for least in (
-        0.001,
-        0.002,
-        0.005,
-        0.01,
-        0.02,
-        0.03,
-        0.05,
-        0.1,
-        0.15,
-        0.2,
-        0.3,
-        0.4,
-    ):
+    for least in progress(_LOOSER_BOUNDS, "Trying looser requests"):
         if least <= floor or len(rows.proba) < rows_needed(least, request.level):
             continue
         error = request.max_error
@@ -154,13 +173,14 @@ def _p_values(
 ) -> np.ndarray:
     """Return, for each rule, the p-value of "it breaks at least one bound"."""
     score, wrong = rows.score, rows.wrong
+    # Thresholds only fall along the path, so a row is answered from some step on.
+    first = np.empty(len(score), dtype=int)
+    for k in np.unique(rows.predicted):
+        said = rows.predicted == k
+        first[said] = np.searchsorted(-path[:, k], -score[said])
 
     def answered(among: np.ndarray) -> np.ndarray:
-        counts = np.zeros(len(path), dtype=int)
-        for k in range(path.shape[1]):
-            scores = np.sort(score[among & (rows.predicted == k)])
-            counts += len(scores) - np.searchsorted(scores, path[:, k])
-        return counts
+        return np.bincount(first[among], minlength=len(path) + 1)[:-1].cumsum()
 
     p_values = binom.cdf(answered(wrong), answered(np.ones_like(wrong)), max_error)
     for k, bound in max_miss.items():

@@ -240,7 +240,7 @@ def test_labels_keep_their_type(dtype):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_error": 5}, "0.05 for 5%"),
+        ({"max_error": 5}, "a share, not a percentage"),
         ({"max_error": 0}, "above 0"),
         ({"max_error": None}, "nothing to certify"),
         ({"max_error": {"1": 0.1}}, r"names \['1'\], but the classes are \[0, 1\]"),
