@@ -270,6 +270,7 @@ class TableEstimator(NetworkEstimator):
             _classes=self.classes_,
             _values=values,
             _schema=self._model.schema,
+            _unseen=self._model.schema.unseen_cells(table, values),
         )
 
 

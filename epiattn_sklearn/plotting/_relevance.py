@@ -12,7 +12,7 @@ from .._inspection.groups import relevance_by_group
 from .._inspection.wrappers import (
     reach_table,
 )
-from .._tables.grouping import read_grouping
+from .._tables.grouping import names_column, read_grouping
 from ._common import PALETTE, SEQUENTIAL, Plot, add_legend, finish, get_axes, plain
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def plot_relevance_by_group(
     cells = cells[:, np.argsort(-means[cells].max(axis=0))[:max_features]]
     groups = table.index.get_level_values("group")[cells[:, 0]]
     features = table.index.get_level_values("feature")[cells[0]]
-    title = by if isinstance(by, str) else getattr(by, "name", None) or ""
+    title = by if names_column(by, X) else getattr(by, "name", None) or ""
     title = plain(title, max_length=40)
 
     empty = table["gaps"].to_numpy()[cells] > 0.5

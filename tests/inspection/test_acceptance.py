@@ -112,3 +112,13 @@ def test_specs_keep_their_meaning_behind_a_step_that_drops_names(classifier):
     )
     curves = [plotting.plot_effect(model, X, name).data for name in ("x2", "c")]
     pd.testing.assert_frame_equal(*curves)
+
+
+def test_top_tells_an_unseen_level_from_a_gap(classifier):
+    X, y, _ = loans(100)
+    model = quick(classifier).fit(X, y)
+    rows = X[:3].assign(city=["Paris", None, "Oslo"], debt=-1.0)
+    with pytest.warns(UserWarning, match="unseen level"):
+        top = model.explain(rows).top(5)
+    assert top.value[top.column == "city"].tolist() == ["Paris", None, "Oslo"]
+    assert top.value[top.column == "debt"].tolist() == [-1, -1, -1]
