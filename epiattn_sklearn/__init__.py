@@ -16,6 +16,7 @@ from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._explanation import Explanation
 from ._inspection.comparison import ShapComparison, compare_with_shap
 from ._inspection.context import context_embedding, gate_drivers
+from ._inspection.evidence import RelevanceEvidence, relevance_evidence
 from ._inspection.faithfulness import Faithfulness, faithfulness
 from ._inspection.groups import relevance_by_group
 from ._inspection.methods import explain, feature_relevance, predict_with_abstain
@@ -28,6 +29,7 @@ __all__ = [
     "EpiAttentionClassifier",
     "Explanation",
     "Faithfulness",
+    "RelevanceEvidence",
     "SelectiveClassifier",
     "SelfEpiAttentionClassifier",
     "SequenceAttentionClassifier",
@@ -49,6 +51,7 @@ __all__ = [
     "plotting",
     "predict_with_abstain",
     "relevance_by_group",
+    "relevance_evidence",
     "relevance_stability",
     "save",
     "shap_values",

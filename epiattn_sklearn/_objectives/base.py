@@ -79,3 +79,14 @@ class Prediction(Objective):
     @abstractmethod
     def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return the loss of each row's prediction."""
+
+    @abstractmethod
+    def derivatives(
+        self, output: np.ndarray, target: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's residual and curvature, at `output` (rows, outputs).
+
+        The output is on the scale of `by_row`. The residual, shaped like it, is the
+        loss's negative gradient, and the curvature, (rows, outputs, outputs), its
+        expected Hessian. Scale the loss so that the second is the first's variance.
+        """

@@ -132,6 +132,15 @@ class Classes(Prediction):
         true = prediction[np.arange(len(target)), target]
         return -np.log(true.clip(np.finfo(float).eps))
 
+    def derivatives(
+        self, output: np.ndarray, target: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the label less its probability, and the label's covariance."""
+        kept = slice(-self.n_outputs, None)
+        p = self.predict(output.T[None], link_first=False)[:, kept]
+        residual = np.eye(len(self.classes))[target, kept] - p
+        return residual, p[:, :, None] * (np.eye(self.n_outputs) - p[:, None])
+
 
 class _ByClass(Weighing):
     def __init__(self, factors: np.ndarray) -> None:

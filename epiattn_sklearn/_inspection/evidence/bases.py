@@ -1,0 +1,59 @@
+"""A few points that stand for a column, and each row's place among them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+#: A rarer level gets no point.
+_LEVEL_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A column's commonest levels, or knots with straight lines between them."""
+
+    knots: np.ndarray
+    numeric: bool
+    has_gaps: bool
+
+    @classmethod
+    def learn(cls, cells: np.ndarray, size: int, *, numeric: bool) -> Self:
+        """Choose at most `size` points besides the gap."""
+        seen = cells[~np.isnan(cells)]
+        knots, counts = np.unique(seen, return_counts=True)
+        if not numeric:
+            usable = (counts >= _LEVEL_ROWS) & (knots >= 0)
+            commonest = np.argsort(-counts[usable], kind="stable")[:size]
+            knots = np.sort(knots[usable][commonest])
+        elif len(knots) > size:
+            places = np.linspace(0.01, 0.99, size)
+            by_row = np.unique(np.quantile(seen, places, method="nearest"))
+            # A column of mostly zeros gets few knots from its rows' quantiles.
+            others = np.setdiff1d(knots, by_row)
+            spare = np.linspace(0, 1, size - len(by_row) + 2)[1:-1]
+            knots = np.union1d(by_row, np.quantile(others, spare, method="nearest"))
+        return cls(knots, numeric, len(seen) < len(cells) or not len(knots))
+
+    @property
+    def points(self) -> np.ndarray:
+        """The knots, and then NaN if the column has gaps."""
+        return np.append(self.knots, [np.nan] * self.has_gaps)
+
+    def weights(self, cells: np.ndarray) -> np.ndarray:
+        """Return (rows, points). A row sums to 1, or to 0 if no point stands for it."""
+        gaps, size = np.isnan(cells), len(self.knots)
+        weights = np.zeros((len(cells), size + self.has_gaps))
+        weights[:, size:] = gaps[:, None]
+        if self.numeric and size:
+            # Halved, the difference of any two finite numbers is finite.
+            place = np.interp(cells[~gaps] / 2, self.knots / 2, np.arange(size))
+            weights[~gaps, :size] = (1 - abs(place[:, None] - np.arange(size))).clip(0)
+        else:
+            weights[:, :size] = cells[:, None] == self.knots
+        return weights
+
+    def with_bends(self, weights: np.ndarray) -> np.ndarray:
+        """Add to `weights` a parabola between each two knots."""
+        lines = weights[:, : len(self.knots) * self.numeric]
+        return np.hstack([weights, 4 * lines[:, 1:] * lines[:, :-1]])

@@ -1,0 +1,187 @@
+"""A feature's effect in each level or range of a context column."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .bases import Basis
+from .fold import Fold
+
+#: A quantity with more values is cut into `_RANGES`.
+_FEW_VALUES, _RANGES = 6, 4
+_MAX_LEVELS, _POINTS = 32, 12
+#: Rows, from all folds together, over which the other columns are averaged.
+_ROWS = 120
+#: The correlation of effect and value from which an effect has a direction.
+_TREND = 0.7
+
+
+class Levels(NamedTuple):
+    """A pair, described."""
+
+    #: By level: rows, gaps, strength and direction.
+    table: pd.DataFrame
+    #: level, value and effect.
+    curves: pd.DataFrame
+    #: The output that directions and curves refer to: the one that differs most.
+    output: int
+    #: Whether the feature is a quantity.
+    numeric: bool
+
+
+def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
+    """Average the folds' models, with the context set to each level in turn.
+
+    The other columns are the same in all levels, so they add no difference.
+    """
+    folds = [f for f in folds if {context, feature} <= set(f.model.schema.names)]
+    steering, own = _Cells(folds, context), _Cells(folds, feature)
+    fold_of = np.repeat(np.arange(len(folds)), [len(fold.values) for fold in folds])
+    n_outputs = folds[0].model.objective.n_outputs
+    levels, rows, curves, effects = steering.levels(), [], [], []
+    for _, inside in levels:
+        cells = own.codes[inside]
+        seen = cells[~np.isnan(cells)]
+        size = _POINTS if own.numeric else _MAX_LEVELS
+        basis = Basis.learn(seen, size, numeric=own.numeric)
+        knots, curve = basis.knots, np.zeros((len(basis.knots), n_outputs))
+        present = np.unique(fold_of[inside]) if len(knots) else ()
+        for k in present:
+            background = folds[k].values[: -(-_ROWS // len(folds))]
+            contexts = folds[k].values[inside[fold_of == k], steering.columns[k]]
+            blocks = np.repeat([background], len(knots), axis=0)
+            blocks[:, :, steering.columns[k]] = np.resize(contexts, len(background))
+            blocks[:, :, own.columns[k]] = own.encode(knots, k)[:, None]
+            output = folds[k].model.output(np.concatenate(blocks), noisy=False)
+            curve += output.reshape(len(knots), -1, n_outputs).mean(1) / len(present)
+        # Measured from its first point, a flat curve is exactly 0.
+        curve = curve - curve[:1]
+        weights = basis.weights(seen)[:, : len(knots)]
+        covered = weights.any(axis=1)
+        effect = weights[covered] @ curve
+        mean = effect.sum(axis=0) / max(len(effect), 1)
+        rows.append((len(cells), 1 - len(seen) / len(cells)))
+        curves.append((knots, curve - mean))
+        effects.append((seen[covered], effect - mean))
+
+    sizes = np.array([np.square(e).sum(0) / max(len(e), 1) for _, e in effects])
+    trends = np.array([_trend(x, e) * own.numeric for x, e in effects])
+    directions = np.where(abs(trends) >= _TREND, np.sign(trends), 0).astype(int)
+    signed = np.sqrt(sizes) * np.where(directions < 0, -1, 1)
+    counts = np.array([len(x) for x, _ in effects]) + 1e-9
+    apart = signed - np.average(signed, axis=0, weights=counts)
+    output = int((counts @ np.square(apart)).argmax())
+
+    labels = [label for label, _ in levels]
+    index = pd.Index(labels, dtype=object, name=context, tupleize_cols=False)
+    table = pd.DataFrame(rows, index, ["rows", "gaps"]).assign(
+        strength=np.sqrt(sizes.mean(axis=1)), direction=directions[:, output]
+    )
+    drawn = pd.DataFrame(
+        {
+            "level": index.repeat([len(knots) for knots, _ in curves]),
+            "value": own.decode(np.concatenate([knots for knots, _ in curves])),
+            "effect": np.concatenate([curve[:, output] for _, curve in curves]),
+        }
+    )
+    return Levels(table, drawn, output, own.numeric)
+
+
+def _trend(cells: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """Correlate each output's centred effect with the ranks of the cells."""
+    ranks = pd.Series(cells).rank().to_numpy() - (len(cells) + 1) / 2
+    scale = np.linalg.norm(ranks) * np.linalg.norm(effect, axis=0)
+    return ranks @ effect / np.where(scale > 1e-9, scale, np.inf)
+
+
+class _Cells:
+    """One column's held-out cells, in a coding that all the folds share."""
+
+    def __init__(self, folds: Sequence[Fold], name: str) -> None:
+        schemas = [fold.model.schema for fold in folds]
+        self.columns = [schema.names.index(name) for schema in schemas]
+        self.schema = schemas[0]
+        self.known = [
+            s.levels[j] or [] for s, j in zip(schemas, self.columns, strict=True)
+        ]
+        self.numeric = not any(self.known)
+        self.labels = list(dict.fromkeys(v for known in self.known for v in known))
+        place = {label: code for code, label in enumerate(self.labels)}
+        pieces = []
+        for fold, column, known in zip(folds, self.columns, self.known, strict=True):
+            cells = fold.values[:, column]
+            if not self.numeric:
+                # A level that the fold's model never saw stays at -1.
+                shared = np.array([*(place[label] for label in known), -1.0])
+                codes = np.where((cells >= 0) & (cells < len(known)), cells, -1)
+                cells = np.where(np.isnan(cells), np.nan, shared[codes.astype(int)])
+            pieces.append(cells)
+        self.codes = np.concatenate(pieces)
+
+    def encode(self, codes: np.ndarray, fold: int) -> np.ndarray:
+        """Turn shared codes into one fold's."""
+        if self.numeric:
+            return codes
+        place = {label: code for code, label in enumerate(self.known[fold])}
+        return np.array([place.get(self.labels[int(c)], -1) for c in codes], float)
+
+    def decode(self, codes: np.ndarray) -> pd.Series:
+        """Turn shared codes into the user's cells."""
+        if not self.numeric:
+            return pd.Series([self.labels[int(code)] for code in codes], dtype=object)
+        rows = np.full((len(codes), len(self.schema.names)), np.nan)
+        rows[:, self.columns[0]] = codes
+        return self.schema.decode(rows).iloc[:, self.columns[0]]
+
+    def levels(self) -> list[tuple[Any, np.ndarray]]:
+        """Return each level's label and a mask of its rows, with any gaps last."""
+        codes, gaps = self.codes, np.isnan(self.codes)
+        distinct, counts = np.unique(codes[~gaps], return_counts=True)
+        if not self.numeric:
+            order = np.argsort(-counts, kind="stable")
+            distinct = np.sort(distinct[order][distinct[order] >= 0][:_MAX_LEVELS])
+        if not self.numeric or len(distinct) <= _FEW_VALUES:
+            masks = [codes == code for code in distinct]
+            found = list(zip(self.decode(distinct), masks, strict=True))
+        else:
+            found = [self._range(mask) for mask in self._cut(codes[~gaps])]
+        return found + [(np.nan, gaps)] * bool(gaps.any())
+
+    def _cut(self, seen: np.ndarray) -> list[np.ndarray]:
+        """Cut at the quartiles. A value that fills two of them stands alone."""
+        edges = np.quantile(seen, np.linspace(0, 1, _RANGES + 1), method="lower")
+        heavy = edges[1:][edges[1:] == edges[:-1]]
+        cuts = np.union1d(edges[1:], np.nextafter(heavy, -np.inf))
+        bounds = pairwise([-np.inf, *cuts])
+        masks = [(self.codes > low) & (self.codes <= high) for low, high in bounds]
+        return [mask for mask in masks if mask.any()]
+
+    def _range(self, mask: np.ndarray) -> tuple[Any, np.ndarray]:
+        cells = self.codes[mask]
+        low, high = self.decode(np.array([cells.min(), cells.max()]))
+        return (low if low == high else pd.Interval(low, high, "both")), mask
+
+
+def level_words(level: Any) -> str:
+    """Write a level, a range or a gap as it follows 'is'."""
+    if isinstance(level, pd.Interval):
+        for digits in range(3, 18):
+            low, high = (_words(end, digits) for end in (level.left, level.right))
+            if low != high:
+                break
+        return f"{low} to {high}"
+    return "missing" if pd.isna(level) else _words(level, 12)
+
+
+def _words(value: Any, digits: int) -> str:
+    if isinstance(value, float):
+        whole = len(f"{abs(value):.0f}")
+        return f"{value:.{min(max(digits, whole), 17)}g}"
+    return (
+        str(value).removesuffix(" 00:00:00")
+        if isinstance(value, pd.Timestamp)
+        else str(value)
+    )

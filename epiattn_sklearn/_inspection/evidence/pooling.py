@@ -1,0 +1,189 @@
+"""`relevance_evidence`: the folds' tests, pooled and corrected for their number."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control, norm
+from sklearn.base import is_classifier
+from sklearn.utils.parallel import Parallel, delayed
+
+from ..._checks.arguments import NONE, RULES, SHARE, Rule, is_integer
+from ..._checks.messages import progress
+from ..._estimators.table import TableEstimator
+from ..._tables import learn_classes, read_groups
+from ..._tables.table import as_table
+from .fold import Claim, Fold, check_size
+from .refits import make_splits, run_fold, template_of
+from .result import RelevanceEvidence
+from .sentences import write_findings
+
+_JOBS = NONE | Rule("an integer other than 0", lambda v: is_integer(v) and v != 0)
+_ABSENT = Claim(0.0, np.nan)
+
+
+def relevance_evidence(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    fdr: float = 0.1,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> RelevanceEvidence:
+    """Test which columns matter, and which context changes which feature's effect.
+
+    A clone of the model is fitted in each fold. What it learned about each column and
+    each pair is then tested on the rows that it has not seen.
+
+    - A *column* is supported if it adds to what the other columns tell, by its own
+      term or by steering others. Near copies can therefore hide one another.
+    - A *pair* is supported if its joint effect is more than the sum of a curve in each
+      column, on the scale of the output: for a classifier, the log-odds.
+
+    Parameters
+    ----------
+    model : estimator
+        A table estimator, fitted or not, bare or wrapped. It is not changed. All steps
+        of a Pipeline are refitted. Of a fitted search, the best estimator is refitted;
+        an unfitted one is run in each fold. The estimator may read up to 1,000
+        columns, or with three or more classes 1,000 divided by their number. Context
+        columns times features may be 40,000, which is 200 columns where all steer.
+    X, y : array-like of shape (rows, columns), and of shape (rows,)
+        All the rows, as `model` takes them, and their targets.
+    cv : int, splitter or list of splits, default=5
+        An integer gives shuffled, stratified folds. No row may be held out twice.
+        Each fold tests on at least 10 rows, and on a sample of at most 20,000.
+    groups : array-like of shape (rows,), optional
+        Rows of one group, such as a patient, stay in one fold and count as one
+        observation.
+    fdr : float, default=0.1
+        The expected share of false findings to allow among the supported columns,
+        and among the supported pairs.
+    n_jobs : int, optional
+        Folds to fit at once. -1 uses every core.
+    random_state : int, RandomState or Generator, optional
+        Draws the folds, and seeds each part of `model` that has no seed of its own.
+
+    Returns
+    -------
+    RelevanceEvidence
+        With ``columns``, ``pairs``, ``findings`` and ``by_level``.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from epiattn_sklearn import EpiAttentionClassifier, relevance_evidence
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"dose": rng.normal(size=600), "ward": ["a", "b"] * 300})
+    >>> y = 3 * X.dose * (X.ward == "a") > rng.logistic(size=600)
+    >>> model = EpiAttentionClassifier(n_estimators=1, max_iter=15)
+    >>> relevance_evidence(model, X, y, cv=2, random_state=0).pairs.iloc[0, :2].tolist()
+    ['ward', 'dose']
+    """
+    SHARE.check(fdr, "fdr")
+    _JOBS.check(n_jobs, "n_jobs")
+    RULES["random_state"].check(random_state, "random_state")
+    template, searched = template_of(model)
+    table = as_table(X)
+    classes, strata = None, np.zeros(table.n_rows, dtype=int)
+    if is_classifier(template):
+        classes, strata = learn_classes(y, table.n_rows)
+        y = classes[strata]
+    # Where the model reads every column, its width is known before any fit.
+    chosen = getattr(template, "feature_columns", None)
+    if isinstance(template, TableEstimator) and chosen is None:
+        n_outputs = 1 if classes is None or len(classes) < 3 else len(classes)
+        all_steer = not hasattr(template, "context_columns")
+        check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
+    groups = read_groups(groups, table.n_rows)
+
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31 - 1)
+    rng = np.random.default_rng(random_state)
+    splits = make_splits(cv, table.data, strata, groups, int(rng.integers(2**31)))
+    jobs = (
+        delayed(run_fold)(template, table.data, np.asarray(y), groups, split, seed)
+        for split, seed in zip(
+            splits, rng.integers(2**31, size=len(splits)).tolist(), strict=True
+        )
+    )
+    results = Parallel(n_jobs, return_as="generator")(jobs)
+    folds = list(progress(results, "Folds", len(splits)))
+
+    columns, pairs = _columns(folds, fdr), _pairs(folds, fdr)
+    predicts = _p_value([fold.overall for fold in folds], folds) <= fdr / 2
+    return RelevanceEvidence(
+        columns=columns,
+        pairs=pairs,
+        findings=write_findings(
+            columns, pairs, folds, classes, predicts=predicts, searched=searched
+        ),
+        fdr=float(fdr),
+        _folds=folds,
+        _classes=classes,
+    )
+
+
+def _p_value(z: Sequence[float], folds: Sequence[Fold]) -> float:
+    """Pool one z from each fold. A fold that made no test counts as 0."""
+    if np.isnan(z).all():
+        return 1.0
+    rows = np.array([len(fold.values) for fold in folds])
+    pooled = np.nan_to_num(z) @ np.sqrt(rows / rows.sum())
+    # Each fold's model has learned the others' noise. Any chance agreement of two
+    # folds thus counts in both, which doubles the variance.
+    return float(norm.sf(pooled / np.sqrt(min(len(folds), 2))))
+
+
+def _verdicts(
+    claims: list[list[Claim]], folds: Sequence[Fold], fdr: float
+) -> dict[str, np.ndarray]:
+    """Judge effects from their claims in each fold, by Benjamini and Hochberg."""
+    p_values = np.array([_p_value([c.z for c in each], folds) for each in claims])
+    return {
+        "strength": np.array([np.mean([c.strength for c in e]) for e in claims]),
+        "p_value": p_values,
+        "supported": false_discovery_control(p_values) <= fdr,
+    }
+
+
+def _ranked(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.sort_values(["supported", "strength"], ascending=False, kind="stable")
+
+
+def _columns(folds: Sequence[Fold], fdr: float) -> pd.DataFrame:
+    # An earlier step may put out different columns in different folds.
+    names = list(dict.fromkeys(name for fold in folds for name in fold.columns))
+    claims = [[fold.columns.get(name, _ABSENT) for fold in folds] for name in names]
+    index = pd.Index(names, name="column")
+    return _ranked(pd.DataFrame(_verdicts(claims, folds, fdr), index))
+
+
+def _pairs(folds: Sequence[Fold], fdr: float) -> pd.DataFrame:
+    """Judge every pair that a model could have learned, screened in or not.
+
+    One fold's screening has seen the rows that another tests on, so counting only the
+    screened pairs would overstate the evidence.
+    """
+    gating: Counter[tuple[str, str]] = Counter()
+    few_values = set()
+    for fold in folds:
+        gating.update(fold.gating)
+        schema = fold.model.schema
+        for name, levels, cells in zip(
+            schema.names, schema.levels, fold.values.T, strict=True
+        ):
+            if levels is not None or len(np.unique(cells[~np.isnan(cells)])) <= 2:
+                few_values.add(name)
+    # Of two columns that gate each other, the one with levels reads best as context.
+    named: dict[frozenset[str], tuple[str, str]] = {}
+    for pair in sorted(gating, key=lambda p: (p[0] not in few_values, -gating[p])):
+        named.setdefault(frozenset(pair), pair)
+    claims = [[fold.pairs.get(pair, _ABSENT) for fold in folds] for pair in named]
+    frame = pd.DataFrame(list(named.values()), columns=["context", "feature"])
+    return _ranked(frame.assign(**_verdicts(claims, folds, fdr))).reset_index(drop=True)

@@ -1,0 +1,144 @@
+"""The result of `relevance_evidence`."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._checks.messages import counted, show
+from ..._tables.lookup import find_columns
+from .fold import Fold
+from .levels import Levels, describe
+
+_SHOWN_ROWS = 10
+_FORMATS: Any = {"strength": "{:.3f}".format, "p_value": "{:.2g}".format}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RelevanceEvidence:
+    """The result of `relevance_evidence`.
+
+    It keeps each fold's model and held-out cells, from which `by_level` works.
+
+    Attributes
+    ----------
+    columns : DataFrame of shape (used columns, 3)
+        Indexed by column, the supported first, and then by ``strength``: the standard
+        deviation of the column's effect on the output, in the refitted models.
+        ``p_value`` is before the correction for many tests, and ``supported`` after.
+    pairs : DataFrame of shape (pairs, 5)
+        ``context``, ``feature`` and the same three, for what the two do beyond their
+        separate effects. Two columns that gate each other are one pair. A pair that no
+        fold tested has a ``p_value`` of 1.
+    findings : list of str
+        The same in sentences.
+    fdr : float
+        The false discovery rate that ``supported`` holds.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2)
+    >>> list(relevance_evidence(model, X, y, cv=2).by_level("x0", "x2"))
+    ['rows', 'gaps', 'strength', 'direction']
+    """
+
+    columns: pd.DataFrame
+    pairs: pd.DataFrame
+    findings: list[str]
+    fdr: float
+    _folds: list[Fold]
+    _classes: np.ndarray | None
+
+    def by_level(self, context: Any, feature: Any) -> pd.DataFrame:
+        """Describe a feature's effect in each level or range of a context column.
+
+        This describes the refitted models, and tests nothing: levels differ by chance
+        unless `pairs` supports the pair.
+
+        Parameters
+        ----------
+        context, feature : str
+            The columns of one of the `pairs`, in either order.
+
+        Returns
+        -------
+        DataFrame of shape (levels, 4)
+            Indexed by the 32 commonest levels, or by quartile for a quantity of over
+            six values, with the context's gaps last. ``rows`` counts the held-out
+            rows, and ``gaps`` is the share of them that lack the feature.
+            ``strength`` is the standard deviation of the feature's effect over its
+            values there. ``direction`` is 1 if the output rises with the feature, -1
+            if it falls, and 0 if neither or if the feature is categorical. Among
+            three or more classes it refers to the one whose curves differ most, which
+            is ``attrs["class"]``.
+        """
+        levels, label = levels_of(self, context, feature)
+        if label is not None:
+            levels.table.attrs["class"] = label
+        return levels.table
+
+    def _caption(self) -> str:
+        n_rows = sum(len(fold.values) for fold in self._folds)
+        return (
+            f"Evidence from {counted(n_rows, 'held-out row')} in "
+            f"{counted(len(self._folds), 'fold')}, at a false discovery rate of "
+            f"{self.fdr:g}"
+        )
+
+    def _tables(self) -> list[tuple[str, pd.DataFrame]]:
+        frames = {"Columns": self.columns.reset_index(), "Pairs": self.pairs}
+        return [
+            (
+                title
+                + f", the first {_SHOWN_ROWS} of {len(frame):,}"
+                * (len(frame) > _SHOWN_ROWS),
+                frame.head(_SHOWN_ROWS),
+            )
+            for title, frame in frames.items()
+            if len(frame)
+        ]
+
+    def __repr__(self) -> str:
+        findings = "\n".join(f"- {sentence}" for sentence in self.findings)
+        tables = [
+            f"{title}\n{frame.to_string(index=False, formatters=_FORMATS)}"
+            for title, frame in self._tables()
+        ]
+        return "\n\n".join([f"{self._caption()}\n{findings}", *tables])
+
+    def _repr_html_(self) -> str:
+        findings = "".join(f"<li>{escape(text)}</li>" for text in self.findings)
+        tables = "".join(
+            f"<p>{title}</p>{frame.to_html(index=False, formatters=_FORMATS)}"
+            for title, frame in self._tables()
+        )
+        # The classes keep a notebook from reading dollar signs as formulas.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p>{self._caption()}</p><ul>{findings}</ul>{tables}</div>"
+        )
+
+
+def levels_of(
+    evidence: RelevanceEvidence, context: Any, feature: Any
+) -> tuple[Levels, Any]:
+    """Describe a pair, and name the class described if there are three or more."""
+    names = list(evidence.columns.index)
+    among = "a column that the model reads"
+    (first,) = find_columns([context], names, "context", among=among)
+    (second,) = find_columns([feature], names, "feature", among=among)
+    folds, classes = evidence._folds, evidence._classes  # noqa: SLF001
+    if not any(frozenset((names[first], names[second])) in f.pairs for f in folds):
+        raise ValueError(
+            f"{show(context)} and {show(feature)} are no pair: neither is context for "
+            "the other. Choose a row of pairs."
+        )
+    levels = describe(folds, names[first], names[second])
+    if classes is None or len(classes) < 3:
+        return levels, None
+    return levels, classes.tolist()[levels.output]

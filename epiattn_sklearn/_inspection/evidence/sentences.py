@@ -1,0 +1,99 @@
+"""The findings, in words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..._checks.messages import counted
+from .fold import Fold
+from .levels import describe, level_words
+
+#: So many columns are named, and so many pairs described level by level.
+_DETAILED = 10
+#: A level with fewer values of the feature is not singled out.
+_LEVEL_ROWS = 20
+#: Strengths that differ by a smaller factor are not contrasted.
+_CONTRAST = 1.2
+
+
+def write_findings(
+    columns: pd.DataFrame,
+    pairs: pd.DataFrame,
+    folds: Sequence[Fold],
+    classes: np.ndarray | None,
+    *,
+    predicts: bool,
+    searched: bool,
+) -> list[str]:
+    """Return a sentence on the columns, one on each supported pair, and any caveats."""
+    found = [_on_columns(columns, predicts=predicts)]
+    supported = pairs.loc[pairs["supported"], ["context", "feature"]].to_numpy()
+    for rank, (context, feature) in enumerate(supported):
+        detail = _detail(folds, context, feature, classes) if rank < _DETAILED else ""
+        found.append(f"The effect of {feature} depends on {context}{detail}.")
+    if not len(supported):
+        among = f"among {counted(len(pairs), 'pair')}"
+        found.append(
+            "There is no evidence that any context changes a feature's effect, "
+            f"{among if len(pairs) else 'as the model has no such pair'}."
+        )
+    if searched:
+        found.append(
+            "The search was not repeated: each fold refitted its best estimator. If it "
+            "chose among many on these rows, the evidence is somewhat overstated."
+        )
+    return found
+
+
+def _on_columns(columns: pd.DataFrame, *, predicts: bool) -> str:
+    names = list(columns.index[columns["supported"]])
+    if not names and predicts:
+        return (
+            "The columns together predict the target, but there is no evidence that "
+            "any one adds to the others. Near copies can hide one another."
+        )
+    if not names:
+        return "There is no evidence that any column matters."
+    listed = names[:_DETAILED]
+    if len(names) > len(listed):
+        listed.append(f"{len(names) - len(listed):,} more")
+    words = " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
+    return (
+        f"There is evidence for {len(names):,} of {counted(len(columns), 'column')}"
+        f"{', strongest first' * (len(names) > 1)}: {words}."
+    )
+
+
+def _detail(
+    folds: Sequence[Fold], context: str, feature: str, classes: np.ndarray | None
+) -> str:
+    levels = describe(folds, context, feature)
+    table = levels.table
+    table = table[table["rows"] * (1 - table["gaps"]) >= _LEVEL_ROWS]
+    # A feature that does not vary in a level can have no effect there.
+    table = table[table["strength"] > 0].sort_values("strength", ascending=False)
+    if len(table) < 2:
+        return ""
+
+    def where(rows: pd.DataFrame, position: int) -> str:
+        return f"where {context} is {level_words(rows.index[position])}"
+
+    strongest, weakest = table["strength"].iloc[[0, -1]]
+    clear = table[table["strength"] >= strongest / 3]
+    rising, falling = (clear[clear["direction"] == sign] for sign in (1, -1))
+    if len(rising) and len(falling):
+        outcome = "the prediction"
+        if classes is not None:
+            label = classes[levels.output if len(classes) > 2 else 1]
+            outcome = f"the chance of class {label}"
+        return (
+            f": higher values raise {outcome} {where(rising, 0)}, and lower it "
+            f"{where(falling, 0)}"
+        )
+    if strongest < _CONTRAST * weakest:
+        return ""
+    return (
+        f": strongest {where(table, 0)} ({strongest:.2g}), and weakest "
+        f"{where(table, -1)} ({weakest:.2g})"
+    )

@@ -1,0 +1,180 @@
+"""Figures of what held-out rows support."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._checks.arguments import COUNT
+from .._checks.messages import counted
+from .._inspection.evidence.levels import level_words
+from .._inspection.evidence.result import RelevanceEvidence, levels_of
+from ._common import (
+    BLUE,
+    PALETTE,
+    Plot,
+    add_legend,
+    finish,
+    get_axes,
+    plain,
+    series_style,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LABEL = 28
+
+
+def _check(evidence: Any) -> None:
+    if not isinstance(evidence, RelevanceEvidence):
+        raise TypeError(
+            "evidence must be the result of relevance_evidence(model, X, y), got "
+            f"{type(evidence).__name__}."
+        )
+
+
+def plot_evidence(
+    evidence: RelevanceEvidence, *, max_pairs: int = 15, ax: Axes | None = None
+) -> Plot:
+    """Draw the strength of each supported pair, or say that there is none.
+
+    Parameters
+    ----------
+    evidence : RelevanceEvidence
+        The result of `relevance_evidence`.
+    max_pairs : int, default=15
+        How many of the strongest pairs to draw.
+    ax : matplotlib.axes.Axes, optional
+        By default, a new figure's.
+
+    Returns
+    -------
+    Plot
+        Its ``data`` holds the rows of ``evidence.pairs`` that were drawn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
+    >>> from epiattn_sklearn.plotting import plot_evidence
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2)
+    >>> list(plot_evidence(relevance_evidence(model, X, y, cv=2)).data)
+    ['context', 'feature', 'strength', 'p_value', 'supported']
+    """
+    _check(evidence)
+    COUNT.check(max_pairs, "max_pairs")
+    supported = evidence.pairs[evidence.pairs["supported"]]
+    data = supported.head(max_pairs)
+    ax = get_axes(ax, size=(7.0, 1.5 + 0.32 * max(len(data), 1)))
+    shown = f"; the strongest {len(data)}" if len(data) < len(supported) else ""
+    ax.set_title(
+        f"{len(supported):,} of {counted(len(evidence.pairs), 'pair')} supported at a "
+        f"false discovery rate of {evidence.fdr:g}{shown}",
+        loc="right" if len(data) else "center",
+        fontsize="medium",
+    )
+    if not len(data):
+        words = "No evidence that any context changes a feature's effect"
+        ax.text(0.5, 0.5, words, ha="center", va="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return finish(ax, data)
+
+    places = np.arange(len(data))
+    bars = ax.barh(places, data["strength"], height=0.65, color=BLUE)
+    p_values = [f"p = {p:.1g}" if p > 1e-99 else "p < 1e-99" for p in data["p_value"]]
+    ax.bar_label(bars, p_values, padding=4, fontsize="small")
+    labels = [
+        f"{plain(feature, max_length=_LABEL)} by {plain(context, max_length=_LABEL)}"
+        for context, feature in zip(data["context"], data["feature"], strict=True)
+    ]
+    ax.set_yticks(places, labels)
+    ax.set_ylim(len(data) - 0.4, -0.6)
+    ax.set_xlim(0, 1.25 * data["strength"].max())
+    ax.set_xlabel("Strength of the joint effect on the output")
+    return finish(ax, data)
+
+
+def plot_pair(
+    evidence: RelevanceEvidence, context: Any, feature: Any, *, ax: Axes | None = None
+) -> Plot:
+    """Draw a feature's effect in each level or range of a context column.
+
+    Each curve is a mean over the refitted models, centred on its level's rows and drawn
+    over the values that they hold. The title says whether the difference is supported.
+
+    Parameters
+    ----------
+    evidence : RelevanceEvidence
+        The result of `relevance_evidence`.
+    context, feature : str
+        As for its ``by_level``. Up to eight levels are drawn: those with most values
+        of the feature.
+    ax : matplotlib.axes.Axes, optional
+        By default, a new figure's.
+
+    Returns
+    -------
+    Plot
+        Its ``data`` has the ``level``, ``value`` and ``effect`` of each point.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
+    >>> from epiattn_sklearn.plotting import plot_pair
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2)
+    >>> list(plot_pair(relevance_evidence(model, X, y, cv=2), "x0", "x2").data)
+    ['level', 'value', 'effect']
+    """
+    _check(evidence)
+    levels, label = levels_of(evidence, context, feature)
+    table, curves = levels.table, levels.curves
+    counts = (table["rows"] * (1 - table["gaps"])).round().astype(int).to_numpy()
+    owner = table.index.get_indexer(pd.Index(curves["level"], tupleize_cols=False))
+    present = np.unique(owner)
+    drawn = np.sort(
+        present[np.argsort(-counts[present], kind="stable")][: len(PALETTE)]
+    )
+    data, owner = curves[np.isin(owner, drawn)], owner[np.isin(owner, drawn)]
+
+    ax = get_axes(ax, size=(7.5, 4.2))
+    x, lines = data["value"].to_numpy(), []
+    if not levels.numeric:
+        x, names = pd.factorize(data["value"])
+        ticks = [plain(name, max_length=_LABEL) for name in names]
+        ax.set_xticks(np.arange(len(names)), ticks, rotation=30, ha="right")
+    for turn, level in enumerate(drawn):
+        style = series_style(turn)
+        style.update(
+            {"marker": "."} if levels.numeric else {"marker": "o", "linestyle": ""}
+        )
+        effect = data["effect"].to_numpy()[owner == level]
+        lines += ax.plot(x[owner == level], effect, **style)
+    words = [level_words(table.index[level]) for level in drawn]
+    add_legend(
+        ax,
+        lines,
+        [
+            f"{text if len(text) <= 50 else text[:49] + '…'} "
+            f"({counted(counts[level], 'row')})"
+            for text, level in zip(words, drawn, strict=True)
+        ],
+        title=plain(context, max_length=_LABEL),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
+    ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    ax.set_xlabel(plain(feature, max_length=2 * _LABEL))
+    of_class = "" if label is None else f" for class {plain(label, max_length=_LABEL)}"
+    ax.set_ylabel(f"Effect on the output{of_class}")
+
+    both = evidence.pairs[["context", "feature"]].isin([str(context), str(feature)])
+    supported = evidence.pairs.loc[both.all(axis=1), "supported"].item()
+    verdict = "Held-out rows support" if supported else "No evidence of"
+    ax.set_title(f"{verdict} a difference between the curves", fontsize="medium")
+    return finish(ax, data.reset_index(drop=True))
