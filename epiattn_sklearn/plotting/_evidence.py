@@ -103,8 +103,9 @@ def plot_pair(
 ) -> Plot:
     """Draw a feature's effect in each level or range of a context column.
 
-    Each curve is a mean over the refitted models, centred on its level's rows and drawn
-    over the values that they hold. The title says whether the difference is supported.
+    Each curve is a mean over the refitted models, drawn over the values that its
+    level holds, and centred so that curves of one shape coincide.
+    The title says whether the difference is supported.
 
     Parameters
     ----------

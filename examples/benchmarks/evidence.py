@@ -105,6 +105,9 @@ def _measure(model: Any, X: pd.DataFrame, y: np.ndarray, seed: int) -> dict[str,
     return {
         "columns": list(columns.index[columns["supported"]]),
         "pairs": pairs[pairs["supported"]].iloc[:, :4].to_numpy().tolist(),
+        "duration": pairs[(pairs.iloc[:, :2] == "duration").any(axis=1)]
+        .to_numpy()
+        .tolist(),
         "findings": evidence.findings,
         "seconds": seconds,
     }
@@ -215,24 +218,24 @@ def _cost(model: Any, X: pd.DataFrame, y: np.ndarray) -> dict[str, Any]:
 def bank(kinds: Sequence[str], table: Table, cache: Cache) -> pd.DataFrame:
     """Test whether earlier contact changes the effect of duration, and time that."""
     (X, y), rows = table, {}
-    context = [*common.categorical_columns(X), "previous", "pdays"]
-    models = {kind: _model(kind, context) for kind in kinds}
+    models = {kind: _model(kind, None) for kind in kinds}
     if "epi" in kinds:
-        models["epi_paper"] = _model("epi", context, architecture="paper")
+        models["epi_paper"] = _model("epi", None, architecture="paper")
     for name, model in models.items():
         key = [common.digest(X, y), _test_version()]
         measure = functools.partial(_cost, model, X, y)
         if found := cache.for_model(f"evidence {name} bank", model, key, measure):
-            pairs = {
-                frozenset(p[:2]): f"{p[2]:.2f}, p = {p[3]:.0e}" for p in found["pairs"]
+            verdicts = {
+                frozenset(
+                    pair
+                ): f"{'yes' if supported else 'no'}: {size:.2f}, p = {p:.0e}"
+                for *pair, size, p, supported in found["duration"]
             }
             rows[name] = {
                 "CPU time, in fits": found["seconds"] / found["fit_seconds"],
-                "Supported pairs": len(pairs),
+                "Supported pairs": len(found["pairs"]),
             } | {
-                f"{c} and duration": pairs.get(
-                    frozenset((c, "duration")), "no evidence"
-                )
+                f"{c} and duration": verdicts.get(frozenset((c, "duration")), "n/a")
                 for c in EARLIER_CONTACT
             }
     return _summary(rows)

@@ -12,7 +12,7 @@ from .fold import Fold
 
 #: A quantity with more values is cut into `_RANGES`.
 _FEW_VALUES, _RANGES = 6, 4
-_MAX_LEVELS, _POINTS = 32, 12
+_MAX_LEVELS, _POINTS = 32, 16
 #: Rows, from all folds together, over which the other columns are averaged.
 _ROWS = 120
 #: The correlation of effect and value from which an effect has a direction.
@@ -30,6 +30,8 @@ class Levels(NamedTuple):
     output: int
     #: Whether the feature is a quantity.
     numeric: bool
+    #: Each level's strength if the feature were spread there as in all the rows.
+    comparable: np.ndarray
 
 
 def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
@@ -39,33 +41,25 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     """
     folds = [f for f in folds if {context, feature} <= set(f.model.schema.names)]
     steering, own = _Cells(folds, context), _Cells(folds, feature)
-    fold_of = np.repeat(np.arange(len(folds)), [len(fold.values) for fold in folds])
-    n_outputs = folds[0].model.objective.n_outputs
-    levels, rows, curves, effects = steering.levels(), [], [], []
+    known = ~np.isnan(own.codes)
+    size = _POINTS if own.numeric else _MAX_LEVELS
+    basis = Basis.learn(own.codes[known], size, numeric=own.numeric)
+    weights = basis.weights(own.codes)[:, : len(basis.knots)]
+    covered = weights.any(axis=1)
+    shares = weights.sum(axis=0) / max(covered.sum(), 1)
+
+    levels, rows, curves, effects, comparable = steering.levels(), [], [], [], []
     for _, inside in levels:
-        cells = own.codes[inside]
-        seen = cells[~np.isnan(cells)]
-        size = _POINTS if own.numeric else _MAX_LEVELS
-        basis = Basis.learn(seen, size, numeric=own.numeric)
-        knots, curve = basis.knots, np.zeros((len(basis.knots), n_outputs))
-        present = np.unique(fold_of[inside]) if len(knots) else ()
-        for k in present:
-            background = folds[k].values[: -(-_ROWS // len(folds))]
-            contexts = folds[k].values[inside[fold_of == k], steering.columns[k]]
-            blocks = np.repeat([background], len(knots), axis=0)
-            blocks[:, :, steering.columns[k]] = np.resize(contexts, len(background))
-            blocks[:, :, own.columns[k]] = own.encode(knots, k)[:, None]
-            output = folds[k].model.output(np.concatenate(blocks), noisy=False)
-            curve += output.reshape(len(knots), -1, n_outputs).mean(1) / len(present)
-        # Measured from its first point, a flat curve is exactly 0.
-        curve = curve - curve[:1]
-        weights = basis.weights(seen)[:, : len(knots)]
-        covered = weights.any(axis=1)
-        effect = weights[covered] @ curve
-        mean = effect.sum(axis=0) / max(len(effect), 1)
-        rows.append((len(cells), 1 - len(seen) / len(cells)))
-        curves.append((knots, curve - mean))
-        effects.append((seen[covered], effect - mean))
+        curve = _curve(folds, steering, own, inside, basis.knots)
+        # Centred on all the rows, the levels' curves coincide if their shapes do.
+        curve -= shares @ curve
+        comparable.append(np.sqrt(shares @ np.square(curve).mean(axis=1)))
+        reached = weights[inside].any(axis=0)
+        curves.append((basis.knots[reached], curve[reached]))
+        rows.append((inside.sum(), 1 - known[inside].mean()))
+        cells, effect = own.codes[inside & covered], weights[inside & covered] @ curve
+        varies = len(np.unique(cells)) > 1
+        effects.append((cells, effect - effect.mean(axis=0) if varies else 0 * effect))
 
     sizes = np.array([np.square(e).sum(0) / max(len(e), 1) for _, e in effects])
     trends = np.array([_trend(x, e) * own.numeric for x, e in effects])
@@ -87,7 +81,29 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
             "effect": np.concatenate([curve[:, output] for _, curve in curves]),
         }
     )
-    return Levels(table, drawn, output, own.numeric)
+    return Levels(table, drawn, output, own.numeric, np.array(comparable))
+
+
+def _curve(
+    folds: Sequence[Fold],
+    steering: "_Cells",
+    own: "_Cells",
+    inside: np.ndarray,
+    knots: np.ndarray,
+) -> np.ndarray:
+    """Return the mean output at each knot, in the context of the rows `inside`."""
+    ends = np.cumsum([len(fold.values) for fold in folds])[:-1]
+    n_outputs, curves = folds[0].model.objective.n_outputs, []
+    for k, (fold, here) in enumerate(zip(folds, np.split(inside, ends), strict=True)):
+        if here.any() and len(knots):
+            background = fold.values[: -(-_ROWS // len(folds))]
+            contexts = fold.values[here, steering.columns[k]]
+            blocks = np.repeat([background], len(knots), axis=0)
+            blocks[:, :, steering.columns[k]] = np.resize(contexts, len(background))
+            blocks[:, :, own.columns[k]] = own.encode(knots, k)[:, None]
+            output = fold.model.output(np.concatenate(blocks), noisy=False)
+            curves.append(output.reshape(len(knots), -1, n_outputs).mean(axis=1))
+    return np.mean(curves, axis=0) if curves else np.zeros((0, n_outputs))
 
 
 def _trend(cells: np.ndarray, effect: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ _DETAILED = 10
 #: A level with fewer values of the feature is not singled out.
 _LEVEL_ROWS = 20
 #: Strengths that differ by a smaller factor are not contrasted.
-_CONTRAST = 1.2
+_CONTRAST = 1.1
 
 
 def write_findings(
@@ -69,7 +69,7 @@ def _detail(
     folds: Sequence[Fold], context: str, feature: str, classes: np.ndarray | None
 ) -> str:
     levels = describe(folds, context, feature)
-    table = levels.table
+    table = levels.table.assign(comparable=levels.comparable)
     table = table[table["rows"] * (1 - table["gaps"]) >= _LEVEL_ROWS]
     # A feature that does not vary in a level can have no effect there.
     table = table[table["strength"] > 0].sort_values("strength", ascending=False)
@@ -91,7 +91,9 @@ def _detail(
             f": higher values raise {outcome} {where(rising, 0)}, and lower it "
             f"{where(falling, 0)}"
         )
-    if strongest < _CONTRAST * weakest:
+    # A level's strength also grows with the feature's spread there.
+    most, least = table["comparable"].iloc[[0, -1]]
+    if strongest < _CONTRAST * weakest or most < _CONTRAST * least:
         return ""
     return (
         f": strongest {where(table, 0)} ({strongest:.2g}), and weakest "
