@@ -144,11 +144,16 @@ def plot_pair(
     data, owner = curves[np.isin(owner, drawn)], owner[np.isin(owner, drawn)]
 
     ax = get_axes(ax, size=(7.5, 4.2))
-    x, lines = data["value"].to_numpy(), []
+    x, lines, unit = data["value"].to_numpy(), [], ""
+    if x.dtype.kind == "m":
+        x, unit = x / np.timedelta64(1, "D"), ", in days"
+    if x.dtype.kind == "M":
+        ax.tick_params(axis="x", labelrotation=45)
     if not levels.numeric:
         x, names = pd.factorize(data["value"])
         ticks = [plain(name, max_length=_LABEL) for name in names]
-        ax.set_xticks(np.arange(len(names)), ticks, rotation=30, ha="right")
+        ax.set_xticks(np.arange(len(names)), ticks, rotation=90 * (len(names) > 4))
+        ax.tick_params(axis="x", labelsize="x-small" if len(names) > 16 else "medium")
     for turn, level in enumerate(drawn):
         style = series_style(turn)
         style.update(
@@ -170,7 +175,7 @@ def plot_pair(
         bbox_to_anchor=(1, 1),
     )
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    ax.set_xlabel(plain(feature, max_length=2 * _LABEL))
+    ax.set_xlabel(plain(feature, max_length=2 * _LABEL) + unit)
     of_class = "" if label is None else f" for class {plain(label, max_length=_LABEL)}"
     ax.set_ylabel(f"Effect on the output{of_class}")
 

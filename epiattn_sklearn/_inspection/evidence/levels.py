@@ -196,8 +196,6 @@ def _words(value: Any, digits: int) -> str:
     if isinstance(value, float):
         whole = len(f"{abs(value):.0f}")
         return f"{value:.{min(max(digits, whole), 17)}g}"
-    return (
-        str(value).removesuffix(" 00:00:00")
-        if isinstance(value, pd.Timestamp)
-        else str(value)
-    )
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
