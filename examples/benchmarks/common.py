@@ -21,7 +21,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
-from sklearn.model_selection import StratifiedShuffleSplit
+from sklearn.model_selection import GroupShuffleSplit, StratifiedShuffleSplit
 from threadpoolctl import threadpool_limits
 
 Table = tuple[pd.DataFrame, np.ndarray]
@@ -31,6 +31,9 @@ Factory = Callable[[], BaseEstimator]
 CACHE = Path(__file__).parent / "cache"
 MISSING = "missing"
 SMALL_TABLE = 5_000
+SUITES = ("suite", "suite_wide")
+# The name of an index whose equal entries stay on one side of a split.
+GROUP = "group"
 # The parts of the package that decide what a fitted classifier predicts.
 MODEL_SOURCES = (
     "_estimators",
@@ -66,29 +69,34 @@ def pick(available: Mapping[str, Any], names: Iterable[str] | None) -> dict[str,
 
 
 def load_suite(
-    folder: str | Path | None = None, tables: Iterable[str] | None = None
+    folder: str | Path | None = None,
+    tables: Iterable[str] | None = None,
+    suites: Sequence[str] = SUITES[:1],
 ) -> dict[str, Table]:
-    """Read the tables of a folder's suite.json as ``name -> (X, y)``.
+    """Read the named tables, or else all those of `suites`, as ``name -> (X, y)``.
 
     X is the raw frame. y holds the codes 0, 1, ... of the sorted labels.
     """
     folder = data_folder(folder)
+    entries = _entries(folder, suites if tables is None else SUITES)
     return {
         name: _read_table(folder, name, entry)
-        for name, entry in pick(_entries(folder), tables).items()
+        for name, entry in pick(entries, tables).items()
     }
 
 
 def load_table(folder: str | Path | None, name: str) -> Table | None:
-    """Read one table; say so and return None if the suite has none of that name."""
-    if name in _entries(data_folder(folder)):
+    """Read one table; say so and return None if no suite has one of that name."""
+    if name in _entries(data_folder(folder), SUITES):
         return load_suite(folder, [name])[name]
     print(f"The suite has no table {name!r}; choose one with --table.", file=sys.stderr)
     return None
 
 
-def _entries(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "suite.json").read_text(encoding="utf-8"))
+def _entries(folder: Path, suites: Sequence[str]) -> dict[str, Any]:
+    paths = [folder / f"{suite}.json" for suite in suites]
+    found = [json.loads(path.read_text("utf-8")) for path in paths if path.is_file()]
+    return {name: entry for entries in found for name, entry in entries.items()}
 
 
 def _read_table(folder: Path, name: str, entry: dict[str, Any]) -> Table:
@@ -110,6 +118,8 @@ def _read_table(folder: Path, name: str, entry: dict[str, Any]) -> Table:
         raise SystemExit(f"Table {name!r} has rows with no label; remove them.")
     if "positive_above" in entry:
         target = target > entry["positive_above"]
+    if "groups" in entry:
+        frame = frame.set_axis(pd.Index(frame[entry["groups"]], name=GROUP))
     return frame.drop(columns=not_features), pd.factorize(target, sort=True)[0]
 
 
@@ -133,16 +143,18 @@ def splits(X: pd.DataFrame, y: np.ndarray, rows: str = "test") -> list[Split]:
         raise ValueError(f"rows must be 'test' or 'validation', got {rows!r}.")
     y = np.asarray(y)
     n_splits = 5 if len(y) < SMALL_TABLE else 1
-    outer = StratifiedShuffleSplit(n_splits, test_size=0.25, random_state=0)
-    pairs = list(outer.split(X, y))
+    is_grouped = getattr(getattr(X, "index", None), "name", None) == GROUP
+
+    def split(rows: np.ndarray, count: int, seed: int) -> list[Split]:
+        kind = GroupShuffleSplit if is_grouped else StratifiedShuffleSplit
+        splitter = kind(count, test_size=0.25, random_state=seed)
+        pairs = splitter.split(rows, y[rows], X.index[rows] if is_grouped else None)
+        return [(rows[first], rows[second]) for first, second in pairs]
+
+    pairs = split(np.arange(len(y)), n_splits, 0)
     if rows == "test":
         return pairs
-    inner = StratifiedShuffleSplit(1, test_size=0.25, random_state=1)
-    return [
-        (train[fit], train[held_out])
-        for train, _ in pairs[:3]
-        for fit, held_out in inner.split(train, y[train])
-    ]
+    return [split(train, 1, 1)[0] for train, _ in pairs[:3]]
 
 
 def scores(y: np.ndarray, probability: np.ndarray) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from . import common
-from .common import Cache, Factory, Split, Table
+from .common import SUITES, Cache, Factory, Split, Table
 from .models import MODELS, needs_context
 from .peers import PEERS
 
@@ -18,9 +18,9 @@ METRICS = {"log_loss": "Log loss", "auc": "AUC", "accuracy": "Accuracy"}
 def _measure(make: Factory, table: Table, split: Split) -> dict[str, float]:
     (X, y), (train, test) = table, split
     model = make()
-    started = time.perf_counter()
+    started = time.process_time()
     model.fit(X.iloc[train], y[train])
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     probability = model.predict_proba(X.iloc[test])
     return common.scores(y[test], probability) | {"fit_seconds": seconds}
 
@@ -34,8 +34,8 @@ def evaluate(
     """Score named factories; return the means over splits, by (model, table).
 
     A pair with a split still to run holds NaN, never the mean of fewer splits.
-    Epi has no row for a table with one kind of column. ``fit_seconds`` comes
-    from whichever run filled the cache: compare times with `speed` instead.
+    Epi has no row for a table with one kind of column. ``fit_seconds`` is
+    processor time, from whichever run filled the cache: `speed` compares times.
     """
     cache = cache or Cache()
     contents = {name: common.digest(*table) for name, table in tables.items()}
@@ -104,7 +104,8 @@ def report(results: pd.DataFrame, rows: str, references: Iterable[str] = PEERS) 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, help="default: all")
-    parser.add_argument("--tables", nargs="+", help="default: all")
+    parser.add_argument("--tables", nargs="+", help="default: all those of --suites")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument(
         "--rows",
         choices=["test", "validation"],
@@ -113,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     args = parser.parse_args(argv)
     cache = common.start(args)
-    tables = common.load_suite(args.data, args.tables)
+    tables = common.load_suite(args.data, args.tables, args.suites)
     results = evaluate(common.pick(MODELS, args.models), tables, args.rows, cache)
     report(results, args.rows)
 

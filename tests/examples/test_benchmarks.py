@@ -279,3 +279,15 @@ def test_epi_is_scored_only_on_tables_with_both_kinds_of_column(tables, cache):
     results = suite.evaluate(models.OURS, tables, cache=stored)
     lines = common.markdown(suite.by_table(results, "auc")[["self", "epi"]]).split("\n")
     assert lines[2:] == ["| numbers | missing | n/a |", "| mixed | missing | missing |"]
+
+
+def test_a_wide_suite_adds_tables_whose_groups_stay_whole(folder):
+    frame = pd.read_csv(folder / "numbers.csv.gz").assign(who=np.arange(160) // 4)
+    frame.to_csv(folder / "visits.csv", index=False)
+    entry = {"file": "visits.csv", "target": "grade", "drop": ["who"], "groups": "who"}
+    (folder / "suite_wide.json").write_text(json.dumps({"visits": entry}))
+    assert "visits" not in common.load_suite(folder)
+    X, y = common.load_suite(folder, suites=common.SUITES)["visits"]
+    assert list(X) == ["a", "b"]
+    for first, second in common.splits(X, y) + common.splits(X, y, "validation"):
+        assert set(first // 4).isdisjoint(second // 4)
