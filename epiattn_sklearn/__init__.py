@@ -1,4 +1,4 @@
-"""Classifiers that say which features mattered, and when not to trust the answer."""
+"""Estimators that say which features mattered, and when not to trust the answer."""
 
 # Above the imports, since saved files record it.
 __version__ = "0.1.0"
@@ -9,6 +9,11 @@ from ._estimators.classifiers import (
     EpiAttentionClassifier,
     SelfEpiAttentionClassifier,
     UncertaintyAttentionClassifier,
+)
+from ._estimators.regressors import (
+    EpiAttentionRegressor,
+    SelfEpiAttentionRegressor,
+    UncertaintyAttentionRegressor,
 )
 from ._estimators.selective import SelectiveClassifier
 from ._estimators.sequence import SequenceAttentionClassifier
@@ -27,17 +32,20 @@ from ._sequence_explanation import SequenceExplanation
 
 __all__ = [
     "EpiAttentionClassifier",
+    "EpiAttentionRegressor",
     "Explanation",
     "Faithfulness",
     "RelevanceEvidence",
     "SelectiveClassifier",
     "SelfEpiAttentionClassifier",
+    "SelfEpiAttentionRegressor",
     "SequenceAttentionClassifier",
     "SequenceBinner",
     "SequenceExplanation",
     "ShapComparison",
     "SiameseEpiAttentionEncoder",
     "UncertaintyAttentionClassifier",
+    "UncertaintyAttentionRegressor",
     "compare_with_shap",
     "context_embedding",
     "datasets",

@@ -22,15 +22,18 @@ class Explanation:
         The columns that the model uses, in input order.
     contributions : ndarray of shape (rows, columns) or (rows, columns, classes)
         For two classes, in log-odds of ``classes_[1]``. For more, in logits that
-        are centred over the classes.
+        are centred over the classes. For a regressor, in y's units, or in logs under
+        the losses "poisson", "gamma" and "tweedie".
     intercept : float or ndarray of shape (classes,)
         The part of the output that is the same in every row.
     output : ndarray of shape (rows,) or (rows, classes)
         ``intercept + contributions.sum(1)``. Its sigmoid or softmax is
         `probability`, except for `UncertaintyAttentionClassifier`, where it is the
-        mean logit over draws.
+        mean logit over draws. For a regressor it is `prediction`, or the log of it.
     probability : ndarray of shape (rows, classes)
-        As ``predict_proba``.
+        As ``predict_proba``. Only for a classifier.
+    prediction : ndarray of shape (rows,)
+        As ``predict``. Only for a regressor.
     relevance : DataFrame of shape (rows, feature columns)
         As ``feature_relevance``.
 
@@ -50,9 +53,13 @@ class Explanation:
     columns: list[str]
     contributions: np.ndarray
     intercept: Any
-    probability: np.ndarray
+    # Factories, since a default would stay on the class once a result drops the field.
+    probability: Any = field(default_factory=lambda: None)
+    prediction: Any = field(default_factory=lambda: None)
     relevance: pd.DataFrame
-    _classes: np.ndarray
+    #: None for a regressor.
+    _classes: Any
+    _in_logs: bool = False
     #: The cells as the model read them, and the schema that turns them back.
     _values: np.ndarray
     _schema: Any
@@ -63,6 +70,8 @@ class Explanation:
     def __post_init__(self) -> None:
         output = self.intercept + self.contributions.sum(axis=1)
         object.__setattr__(self, "output", output)
+        unused = "probability" if self._classes is None else "prediction"
+        object.__delattr__(self, unused)
 
     def __repr__(self) -> str:
         return (

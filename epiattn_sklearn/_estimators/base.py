@@ -1,9 +1,9 @@
 """The base that owns `fit`, for every estimator that trains a network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,40 +13,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator
 
-from .._checks.arguments import RULES, Rule, check_parameters
+from .._checks.arguments import RULES, Rule, check_parameters, is_integer
 from .._checks.formats import stamp, upgrade
+from .._checks.messages import warn
 from .._models.base import Model, Predictor
-from .._objectives.base import Weighing
-from .._splits.samples import random_sample
+from .._splits.copies import find_copies, looks_counted
 from .._splits.validation import validation_masks
 from .._tables import read_groups, read_weights
+from .._tables.targets import read_vector
 from .._training import OwnRows, Rows, Schedule, resolve_device, train
 from .._training.schedule import plan
 from ..nn._ambient import plain_torch
+from .lessons import HeldOut, Lesson
 
-#: At most this many training rows describe the fitted model.
-_SAMPLE_ROWS = 4096
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """Checked rows to learn from."""
-
-    #: What `_read` returns. It has `n_rows`, and `index` for the results.
-    data: Any
-    target: np.ndarray
-    #: The user's weights.
-    row_weight: np.ndarray
-    weighing: Weighing
-
-    @property
-    def weight(self) -> np.ndarray:
-        """Each row's weight in the loss."""
-        return self.row_weight / self.row_weight.max() * self.weighing(self.target)
-
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """Return the positions of a bounded sample of the rows, in random order."""
-        return random_sample(self.row_weight, _SAMPLE_ROWS, rng)
+#: Held-out rows must be this many to show that a fit is worse than a constant.
+_ROWS_TO_JUDGE = 20
 
 
 class NetworkEstimator(BaseEstimator, ABC):
@@ -60,7 +41,12 @@ class NetworkEstimator(BaseEstimator, ABC):
     _model_type: ClassVar[type[Model]]
     _rules: ClassVar[Mapping[str, Rule]] = RULES
     #: Private attributes that fitting sets.
-    _fitted_state = ("_model", "_doubts", "_n_rows_seen", "_progress")
+    _fitted_state: ClassVar[tuple[str, ...]] = (
+        "_model",
+        "_doubts",
+        "_n_rows_seen",
+        "_progress",
+    )
     _model: Any
 
     learning_rate: float
@@ -98,9 +84,13 @@ class NetworkEstimator(BaseEstimator, ABC):
         return plan(self, n_rows)
 
     def _describe(
-        self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+        self,
+        lesson: Lesson,
+        values: np.ndarray,
+        held_out: HeldOut | None,
+        rng: np.random.Generator,
     ) -> None:
-        """Set attributes from the values and a sample. Each half adds its own."""
+        """Set attributes from the rows of a finished fit. Each half adds its own."""
 
     def fit(
         self,
@@ -120,9 +110,10 @@ class NetworkEstimator(BaseEstimator, ABC):
         X : array-like of shape (rows, ...)
             The training rows, raw. They are never modified.
         y : array-like of shape (rows,)
-            Labels of any type.
+            Labels of any type for a classifier, and numbers for a regressor.
         sample_weight : array-like of shape (rows,), optional
-            Only their ratios matter. A weight of 0 leaves a row out.
+            Only their ratios matter, unless `frequency_weights` makes them counts. A
+            row of weight 0 is as if absent, with any level or class that only it has.
         groups : array-like of shape (rows,), optional
             Rows of one group, such as a patient, stay on one side of every split
             made for early stopping.
@@ -132,38 +123,74 @@ class NetworkEstimator(BaseEstimator, ABC):
         Returns
         -------
         self
-            The fitted estimator. If fitting fails or is interrupted, it is left
-            unfitted.
+            The fitted estimator. Input that is refused leaves it as it was. Training
+            that diverges or is interrupted leaves it unfitted.
         """
-        with self._fitting():
-            self._check_validation_rows(X_val, y_val, sample_weight_val)
+        self._check_parameters()
+        self._check_validation_rows(X_val, y_val, sample_weight_val)
+        with self._or_back_to(dict(vars(self))):
+            self._forget()
+            unfitted = dict(vars(self))
             data = self._read(X, reset=True)
-            target = self._learn_target(y, data.n_rows)
-            lesson = self._lesson(data, target, sample_weight, whole=True)
+            lesson = self._lesson(
+                data, y, sample_weight, self._learn_target, whole=True
+            )
             groups = read_groups(groups, data.n_rows)
             rng, generator = self._randomness()
-            model, values, inputs = self._begin(lesson, generator)
+            lesson, model, values, inputs = self._begin_fit(
+                lesson, generator, holds_out=X_val is None
+            )
             if X_val is None:
-                rows, validation = self._hold_out(model, lesson, inputs, groups, rng)
+                rows, validation, unseen = self._hold_out(
+                    model, lesson, inputs, X, groups, rng
+                )
+                tested = values, lesson.target, lesson.weight
             else:
-                rows = Rows.for_all(inputs, target, lesson.weight, model.n_members)
-                validation = self._given_rows(
+                rows = Rows.for_all(
+                    inputs, lesson.target, lesson.weight, model.n_members
+                )
+                tested = self._given_rows(
                     model, lesson, X_val, y_val, sample_weight_val
                 )
-            schedule = self._schedule(model, rows.n_rows)
+                validation = Rows.for_all(
+                    model.training_inputs(tested[0]), *tested[1:], model.n_members
+                )
+                unseen = np.ones((len(tested[0]), model.n_members), dtype=bool)
+            n_observed = rows.n_rows * lesson.n_observed // len(values)
+            schedule = replace(self._schedule(model, rows.n_rows), n_rows=n_observed)
+        with self._or_back_to(unfitted):
             self.n_iter_ = train(
-                model.network, self._objective(), rows, validation, schedule, generator
+                model.network, lesson.objective, rows, validation, schedule, generator
             ).n_epochs
-            self._model, self._n_rows_seen = model, rows.n_rows
-            self._describe(values, values[lesson.sample(rng)], rng)
+            self._model, self._n_rows_seen = model, n_observed
+            held_out = None if unseen is None else HeldOut.sample(*tested, unseen, rng)
+            self._describe(lesson, values, held_out, rng)
+            if held_out is not None:
+                _warn_if_useless(model, lesson, held_out)
         return self
 
     def _lesson(
-        self, data: Any, target: np.ndarray, sample_weight: Any, *, whole: bool
+        self,
+        source: Any,
+        y: Any,
+        sample_weight: Any,
+        read_target: Callable[[Any, int], np.ndarray],
+        *,
+        whole: bool,
     ) -> Lesson:
-        weight = read_weights(sample_weight, data.n_rows)
-        weighing = self._objective().weigh(target, weight, whole=whole)
-        return Lesson(data, target, weight, weighing)
+        """Return the rows that count, each as often as it counts."""
+        weight = read_weights(sample_weight, source.n_rows)
+        data, origin = source, np.flatnonzero(weight)
+        if len(origin) < source.n_rows:
+            data, y = source.take(origin), read_vector(y, source.n_rows, "y")[origin]
+        target, weight = read_target(y, len(origin)), weight[origin]
+        objective = self._objective()
+        weighing = objective.weigh(target, weight, whole=whole)
+        lesson = Lesson(
+            source, data, origin, target, weight, objective, weighing, len(origin)
+        )
+        counts = getattr(self, "frequency_weights", False) and sample_weight is not None
+        return lesson.spelled_out() if counts else lesson
 
     @plain_torch(building=True)
     def _begin(
@@ -172,24 +199,51 @@ class NetworkEstimator(BaseEstimator, ABC):
         """Return `_start`'s results, with any intercept at the best constant."""
         model, values, inputs = self._start(lesson, generator)
         if isinstance(model, Predictor):
-            n_rows = int(np.count_nonzero(lesson.row_weight))
-            model.start_at(
-                model.objective.baseline(lesson.target, lesson.weight, n_rows)
-            )
+            model.start_at(lesson.baseline)
         return model, values, inputs
+
+    def _begin_fit(
+        self, lesson: Lesson, generator: Generator, *, holds_out: bool
+    ) -> tuple[Lesson, Any, np.ndarray, dict[str, np.ndarray]]:
+        """Do as `_begin`, but start again with copies merged if there are many.
+
+        On both sides of a split, copies would reward learning rows by heart.
+        """
+        seed = generator.get_state()
+        model, values, inputs = self._begin(lesson, generator)
+        are_counts = getattr(self, "frequency_weights", None)
+        if are_counts is False and looks_counted(
+            values, lesson.target, lesson.row_weight
+        ):
+            warn(
+                f"sample_weight looks like counts: {len(values):,} distinct rows that "
+                f"stand for {lesson.row_weight.sum():,.0f}. By default only the "
+                "weights' ratios matter, so the fit is as cautious as on few rows. If "
+                "they are counts, set frequency_weights=True; if not, divide them by "
+                "their mean to silence this warning."
+            )
+        own_split = self.cv is None or is_integer(self.cv)
+        at_random = holds_out and self.early_stopping and own_split
+        if at_random and not are_counts and isinstance(model, Predictor):
+            copies = find_copies(values, lesson.target)
+            if copies is not None:
+                lesson = lesson.merged(copies)
+                model, values, inputs = self._begin(lesson, generator.set_state(seed))
+        return lesson, model, values, inputs
 
     def _hold_out(
         self,
         model: Any,
         lesson: Lesson,
         inputs: dict[str, np.ndarray],
+        X: Any,
         groups: np.ndarray | None,
         rng: np.random.Generator,
-    ) -> tuple[Rows, Rows | None]:
-        """Return the rows to train on and, if any, those to stop on."""
+    ) -> tuple[Rows, Rows | None, np.ndarray | None]:
+        """Return the rows to train on and, if any, those to stop on and their mask."""
         target, weight = lesson.target, lesson.weight
         if not self.early_stopping:
-            return Rows.for_all(inputs, target, weight, model.n_members), None
+            return Rows.for_all(inputs, target, weight, model.n_members), None, None
         trains, validates = validation_masks(
             model.objective.strata(target),
             weight,
@@ -197,24 +251,27 @@ class NetworkEstimator(BaseEstimator, ABC):
             n_members=model.n_members,
             fraction=self.validation_fraction,
             cv=self.cv,
+            X=X,
+            origin=lesson.origin,
             rng=rng,
         )
         rows = Rows(inputs, target, trains * weight[:, None])
         if validates is None:
-            return rows, None
+            return rows, None, None
         kind = OwnRows if model.network.takes_own_rows else Rows
-        return rows, kind(inputs, target, validates * weight[:, None])
+        return rows, kind(inputs, target, validates * weight[:, None]), validates
 
     def _given_rows(
         self, model: Any, lesson: Lesson, X: Any, y: Any, sample_weight: Any
-    ) -> Rows:
-        """Return the user's own rows to stop on."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the values, target and weight of the user's own rows to stop on."""
         data = self._read(X, reset=False)
-        target = model.objective.encode(y, data.n_rows, "y_val")
         weight = read_weights(sample_weight, data.n_rows, "sample_weight_val")
-        weight = Lesson(data, target, weight, lesson.weighing).weight
-        inputs = model.training_inputs(model.encode(data))
-        return Rows.for_all(inputs, target, weight, model.n_members)
+        if len(kept := np.flatnonzero(weight)) < data.n_rows:
+            data, y = data.take(kept), read_vector(y, data.n_rows, "y_val")[kept]
+        target = model.objective.encode(y, data.n_rows, "y_val")
+        weight = weight[kept] / weight.max() * lesson.weighing(target)
+        return model.encode(data), target, weight
 
     def _check_validation_rows(self, X_val: Any, y_val: Any, weight: Any) -> None:
         if X_val is None and y_val is None and weight is None:
@@ -258,15 +315,13 @@ class NetworkEstimator(BaseEstimator, ABC):
             self._model = self._model_type.from_state(self._model, self._objective())
 
     @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Start a fit afresh, and leave the estimator unfitted unless it succeeds."""
-        self._check_parameters()
-        self._forget()
+    def _or_back_to(self, attributes: dict[str, Any]) -> Iterator[None]:
+        """Do some fitting, and have these attributes again unless it succeeds."""
         try:
             with plain_torch():
                 yield
         except BaseException:
-            self._forget()
+            self.__dict__ = attributes
             raise
 
     def _check_parameters(self) -> None:
@@ -286,6 +341,28 @@ class NetworkEstimator(BaseEstimator, ABC):
             seed = int.from_bytes(seed.bytes(8))
         rng = np.random.default_rng(None if seed is None else [int(seed), stream])
         return rng, torch.Generator().manual_seed(int(rng.integers(2**63)))
+
+
+def _warn_if_useless(model: Predictor, lesson: Lesson, held_out: HeldOut) -> None:
+    """Say so if held-out rows show that ignoring X would have been better."""
+    if len(held_out.target) < _ROWS_TO_JUDGE:
+        return
+    constant = np.repeat(lesson.baseline[None, :, None], len(held_out.target), axis=2)
+    predictions = (model.combine(draws) for draws in held_out.draws(model))
+    own, plain = (
+        model.objective.row_losses(prediction, held_out.target)
+        for prediction in (np.concatenate([*predictions]), model.combine(constant))
+    )
+    share = held_out.weight / held_out.weight.sum()
+    excess = share @ (own - plain)
+    error = np.linalg.norm(share * (own - plain - excess))
+    if excess > max(2 * error, 0.02 * share @ plain, 1e-9):
+        warn(
+            f"This fit is worse than {model.objective.constant_name}: on its held-out "
+            f"rows, its loss is {share @ own:.3g} against {share @ plain:.3g}. Do not "
+            "rely on its predictions or its relevance. Check the target and the "
+            "validation rows, drop useless columns, or lower learning_rate."
+        )
 
 
 def model_of(estimator: NetworkEstimator) -> Any:

@@ -1,7 +1,7 @@
 """The half of a classifier that knows about classes: predicting and abstaining."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from .._models.passes import stack_array, stack_rows
 from .._objectives import Classes
 from .._tables import learn_classes, read_labels, read_weights
 from .base import NetworkEstimator
+from .lessons import HeldOut, Lesson
+
+_ROWS_FOR_A_QUANTILE = 20
 
 
 class LabelScoreMixin(ClassifierMixin):
@@ -48,7 +51,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         return Classes(self.classes_, self.class_weight)
 
     def _learn_stream_target(
-        self, y: Any, n_rows: int, classes: Any, *, first: bool
+        self, y: Any, n_rows: int, *, classes: Any, first: bool
     ) -> np.ndarray:
         if not first:
             if classes is not None and not np.array_equal(
@@ -69,34 +72,47 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         return target
 
     def _describe(
-        self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+        self,
+        lesson: Lesson,
+        values: np.ndarray,
+        held_out: HeldOut | None,
+        rng: np.random.Generator,
     ) -> None:
         """Keep the doubt about some rows, which sets the threshold for a coverage."""
-        found = self._doubt(self._model.split(sample), len(sample))
+        model = self._model
+        # A model is surer of its training rows, so they serve only for want of others.
+        if held_out is not None and len(held_out.values) >= _ROWS_FOR_A_QUANTILE:
+            sample, draws = held_out.values, held_out.draws(model)
+        else:
+            sample = values[lesson.sample(rng)]
+            draws = map(model.draws, model.split(sample))
+        found = stack_rows(map(self._measure, draws), len(sample))
         # A few more rows of a stream move the thresholds little.
         earlier = getattr(self, "_doubts", dict.fromkeys(CRITERIA, ()))
         self._doubts: dict[str, np.ndarray] = {
             name: np.append(found[name], earlier[name])[: max(len(sample), 256)]
             for name in CRITERIA
         }
-        super()._describe(values, sample, rng)
+        super()._describe(lesson, values, held_out, rng)
+
+    def _measure(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        """Return each measure of doubt, and the "predicted" class with its "top"."""
+        probability = self._model.combine(draws)
+        each = self._model.objective.predict_each(draws)
+        return measure_doubt(each, probability) | {
+            "predicted": probability.argmax(axis=1),
+            "top": probability.max(axis=1),
+        }
 
     def _doubt(
         self, passes: Iterator[np.ndarray], n_rows: int
     ) -> dict[str, np.ndarray]:
-        """Return each measure of doubt, "novel", and the "predicted" class code."""
-
-        def measure(values: np.ndarray) -> dict[str, np.ndarray]:
-            draws = self._model.draws(values)
-            probability = self._model.combine(draws)
-            each = self._model.objective.predict_each(draws)
-            return measure_doubt(each, probability) | {
-                "novel": self._model.novel(values),
-                "predicted": probability.argmax(axis=1),
-                "top": probability.max(axis=1),
-            }
-
-        return stack_rows(map(measure, passes), n_rows)
+        """Return what `_measure` does for new rows, and whether they are "novel"."""
+        model = self._model
+        found = (
+            self._measure(model.draws(v)) | {"novel": model.novel(v)} for v in passes
+        )
+        return stack_rows(found, n_rows)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log probability of each class, (rows, classes)."""
@@ -134,8 +150,9 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             ``aleatoric`` is the mean entropy in nats; ``epistemic`` the entropy of
             the mean probability less that; ``total`` their sum; ``std`` the standard
             deviation of the predicted class's probability. ``novel`` is true where
-            a row has an unseen level, or a number beyond its training range by more
-            than half that range.
+            a row has an unseen level, no value at all, or a number beyond its training
+            range by more than half that range. Stray training values, such as a few
+            -999, do not stretch the range.
         """
         data, passes = self._passes(X)
         doubt = self._doubt(passes, data.n_rows)
@@ -165,9 +182,9 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             Rows like those given to `fit`.
         coverage : float, optional
             About this share of rows is answered, 0.9 if no rule is given. The
-            threshold comes from the training rows, never from `X`. A model is
-            surer of those, so after a small, wide table far fewer new rows may be
-            answered.
+            threshold comes from the rows that `fit` held out, never from `X`. Where
+            it held out fewer than 20, training rows stand in. A model is surer of
+            those, so fewer new rows may then be answered.
         min_probability : float, optional
             Answer where the predicted class is at least this probable.
         max_uncertainty : float, optional
@@ -208,3 +225,38 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         predicted = self.classes_[doubt["predicted"]]
         labels = withhold(predicted, withheld, self.classes_, abstain_label)
         return (labels, withheld) if return_mask else labels
+
+
+class StreamClassifier(NetworkClassifier):
+    """A classifier whose other half can learn from a stream."""
+
+    _partial_fit: Any
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Train for one pass over these rows, going on from any earlier training.
+
+        The columns' roles, knots and levels are those of the first call, or of an
+        earlier `fit`, so make the first rows many and typical. A warning says when
+        later rows outgrow them. Nothing is held out and nothing stops early.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            The next rows.
+        y : array-like of shape (rows,)
+            Their labels.
+        classes : array-like, optional
+            Every class. Needed in the first call if its `y` lacks some.
+        sample_weight : array-like of shape (rows,), optional
+            Only their ratios within the call matter, unless `frequency_weights`.
+
+        Returns
+        -------
+        self
+            The classifier, without a `feature_relevance_`. A call that raises leaves
+            it as it was.
+        """
+        self._partial_fit(X, y, sample_weight, classes=classes)
+        return self

@@ -1,18 +1,14 @@
 """The three table classifiers."""
 
-from dataclasses import replace
 from typing import Any
 
-from .._networks.recipe import Recipe
-from .._tables import Table, resolve_columns
-from .._tables.roles import Roles, split_columns, split_or_guess
-from .classification import NetworkClassifier
+from .classification import StreamClassifier
 from .docstrings import fill_docstring
-from .table import TableEstimator
+from .kinds import EpiGates, RandomGates, SelfGates
 
 
 @fill_docstring
-class EpiAttentionClassifier(NetworkClassifier, TableEstimator):
+class EpiAttentionClassifier(StreamClassifier, EpiGates):
     """A classifier in which context columns decide how much each feature counts.
 
     With no spec, the categorical columns gate the numeric ones. A table of only one
@@ -39,9 +35,6 @@ class EpiAttentionClassifier(NetworkClassifier, TableEstimator):
     (3, 16)
     """
 
-    context_columns: Any
-    feature_columns: Any
-
     def __init__(
         self,
         *,
@@ -49,6 +42,7 @@ class EpiAttentionClassifier(NetworkClassifier, TableEstimator):
         feature_columns: Any = None,
         categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
+        special_values: Any = None,
         architecture: str = "tuned",
         n_estimators: int | str = "auto",
         sparsity: float | str = "auto",
@@ -61,6 +55,7 @@ class EpiAttentionClassifier(NetworkClassifier, TableEstimator):
         cv: Any = None,
         n_iter_no_change: int | str = "auto",
         class_weight: Any = None,
+        frequency_weights: bool = False,
         store_relevance: bool = True,
         device: str = "cpu",
         callbacks: Any = None,
@@ -69,13 +64,9 @@ class EpiAttentionClassifier(NetworkClassifier, TableEstimator):
     ) -> None:
         self._store(locals())
 
-    def _split(self, table: Table) -> tuple[list[int], list[int]]:
-        specs = self.context_columns, self.feature_columns, self.categorical_features
-        return split_or_guess(table, *specs)
-
 
 @fill_docstring
-class SelfEpiAttentionClassifier(NetworkClassifier, TableEstimator):
+class SelfEpiAttentionClassifier(StreamClassifier, SelfGates):
     """A classifier in which each column is gated by all the others.
 
     Parameters
@@ -99,14 +90,13 @@ class SelfEpiAttentionClassifier(NetworkClassifier, TableEstimator):
     (569, 30)
     """
 
-    feature_columns: Any
-
     def __init__(
         self,
         *,
         feature_columns: Any = None,
         categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
+        special_values: Any = None,
         architecture: str = "tuned",
         n_estimators: int | str = "auto",
         sparsity: float | str = "auto",
@@ -119,6 +109,7 @@ class SelfEpiAttentionClassifier(NetworkClassifier, TableEstimator):
         cv: Any = None,
         n_iter_no_change: int | str = "auto",
         class_weight: Any = None,
+        frequency_weights: bool = False,
         store_relevance: bool = True,
         device: str = "cpu",
         callbacks: Any = None,
@@ -127,14 +118,9 @@ class SelfEpiAttentionClassifier(NetworkClassifier, TableEstimator):
     ) -> None:
         self._store(locals())
 
-    def _split(self, table: Table) -> tuple[list[int], list[int]]:
-        spec = slice(None) if self.feature_columns is None else self.feature_columns
-        columns = resolve_columns(spec, table, "feature_columns")
-        return columns, columns
-
 
 @fill_docstring
-class UncertaintyAttentionClassifier(NetworkClassifier, TableEstimator):
+class UncertaintyAttentionClassifier(StreamClassifier, RandomGates):
     """A classifier with random gates, whose spread shows where it is unsure.
 
     With no spec each column is gated by all the others, and with one the roles are
@@ -168,11 +154,6 @@ default="ua"
     ['aleatoric', 'epistemic', 'total', 'std', 'novel']
     """
 
-    context_columns: Any
-    feature_columns: Any
-    variant: str
-    n_draws: int
-
     def __init__(
         self,
         *,
@@ -182,6 +163,7 @@ default="ua"
         n_draws: int = 30,
         categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
+        special_values: Any = None,
         architecture: str = "tuned",
         n_estimators: int | str = "auto",
         sparsity: float | str = "auto",
@@ -194,6 +176,7 @@ default="ua"
         cv: Any = None,
         n_iter_no_change: int | str = "auto",
         class_weight: Any = None,
+        frequency_weights: bool = False,
         store_relevance: bool = True,
         device: str = "cpu",
         callbacks: Any = None,
@@ -201,14 +184,3 @@ default="ua"
         random_state: Any = None,
     ) -> None:
         self._store(locals())
-
-    def _split(self, table: Table) -> tuple[list[int], list[int]]:
-        if self.context_columns is None and self.feature_columns is None:
-            every = list(range(table.n_columns))
-            return every, every
-        return split_columns(table, self.context_columns, self.feature_columns)
-
-    def _recipe(self, n_rows: int, n_outputs: int, roles: Roles) -> Recipe:
-        recipe = super()._recipe(n_rows, n_outputs, roles)
-        each = -(-int(self.n_draws) // recipe.n_members)
-        return replace(recipe, variant=str(self.variant), n_draws=each)

@@ -1,4 +1,4 @@
-"""The parts of their docstrings that the table classifiers share."""
+"""The parts of their docstrings that the table estimators share."""
 
 from string import Template
 from typing import TypeVar
@@ -20,9 +20,12 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         Text, category and boolean columns are categorical. A spec adds others,
         such as integer codes.
     monotonic_cst : dict or array-like of shape (columns,), optional
-        By column name: 1 where the probability of ``classes_[1]`` may only rise with
+        By column name: 1 where $rises may only rise with
         a numeric feature, -1 where it may only fall. Such a column steers no gate.
-        Two classes only.
+    special_values : list of numbers, or dict of such lists by column, optional
+        Numbers that are codes, such as -8 for "no record". A list serves all numeric
+        columns. Each code gets an offset of its own, and stays out of the column's
+        curve, its constraint and its range.
     architecture : {"tuned", "paper"}, default="tuned"
         "paper" is the published model: one network, linear in each number, with one
         gate a feature and no direct effect of the context.
@@ -53,8 +56,9 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     n_iter_no_change : int or "auto", default="auto"
         Epochs without improvement before stopping. "auto" waits longer where epochs
         are short.
-    class_weight : dict or "balanced", optional
-        Weights by class. They shift the probabilities away from the true rates.
+    ${class_weight}frequency_weights : bool, default=False
+        Whether a `sample_weight` of k counts as k rows, for the priors, the batches
+        and the held-out rows. Set it for a table collapsed into counts.
     store_relevance : bool, default=True
         Whether `fit` sets `feature_relevance_`.
     device : str, default="cpu"
@@ -68,14 +72,13 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         An integer gives the same model each time."""
 
 _ATTRIBUTES = """\
-classes_ : ndarray of shape (classes,)
-        The sorted labels.
-    feature_columns_, context_columns_ : list of str
+${classes}feature_columns_, context_columns_ : list of str
         The columns in each role, in input order. An array's are x0, x1 and so on.
     feature_relevance_ : ndarray of shape (training rows, feature columns)
         The relevance in each training row.
     feature_importances_ : ndarray of shape (n_features_in_,)
         How far the output moves when a column is shuffled, scaled to sum to 1.
+        Beyond the 40 strongest columns, it is estimated from a gradient.
     n_iter_ : int
         The epochs run.
     n_features_in_ : int
@@ -83,11 +86,36 @@ classes_ : ndarray of shape (classes,)
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, where all are text."""
 
+_LOSS = """\
+loss : {"squared_error", "absolute_error", "quantile", "poisson", "gamma", \
+"tweedie"}, default="squared_error"
+        What is predicted: the mean, the median, a quantile, or for the last three the
+        mean of a positive quantity, through a log link. For counts with an exposure,
+        pass the rate as y and the exposure as `sample_weight`.
+    quantile : float, default=0.5
+        The quantile for ``loss="quantile"``, between 0 and 1.
+    power : float, default=1.5
+        The power for ``loss="tweedie"``, from 1 (Poisson) to 2 (Gamma)."""
+
+_OF_CLASSIFIERS = {
+    "rises": "the probability of the second of two classes",
+    "class_weight": """class_weight : dict or "balanced", optional
+        Weights by class. They shift the probabilities away from the true rates.
+    """,
+    "classes": """classes_ : ndarray of shape (classes,)
+        The sorted labels.
+    """,
+}
+_OF_REGRESSORS = {"rises": "the prediction", "class_weight": "", "classes": ""}
+
 
 def fill_docstring(cls: _Class) -> _Class:
-    """Replace $specs, $parameters and $attributes in a class's docstring."""
+    """Replace $loss, $specs, $parameters and $attributes in a docstring."""
     if cls.__doc__:
         parts = {"specs": _SPECS, "parameters": _PARAMETERS, "attributes": _ATTRIBUTES}
+        words = _OF_REGRESSORS if "$loss" in cls.__doc__ else _OF_CLASSIFIERS
+        parts = {key: Template(text).substitute(words) for key, text in parts.items()}
+        parts["loss"] = _LOSS
         # Python 3.13 strips the indentation of docstrings.
         if "\n$parameters" in cls.__doc__:
             parts = {key: text.replace("\n    ", "\n") for key, text in parts.items()}

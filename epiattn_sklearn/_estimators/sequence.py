@@ -14,8 +14,8 @@ from .._models.sequence import SequenceModel
 from .._networks.retain import PAPER, Design
 from .._sequence_explanation import SequenceExplanation
 from .._tables.sequences import Sequences, read_sequences
-from .base import Lesson
 from .classification import NetworkClassifier
+from .lessons import Lesson
 
 
 class SequenceAttentionClassifier(NetworkClassifier):
@@ -140,16 +140,13 @@ default="ua"
     def _start(
         self, lesson: Lesson, generator: Generator
     ) -> tuple[SequenceModel, np.ndarray, dict[str, np.ndarray]]:
-        values, weight = lesson.data.values.astype(float, copy=False), lesson.row_weight
-        counted = values if weight.all() else values[weight > 0]
-        if np.isnan(counted).all():
+        values = lesson.data.values.astype(float, copy=False)
+        if np.isnan(values).all():
             raise ValueError(
                 "X holds no reading: every cell of the training rows is NaN. Check the "
                 "step that made it."
             )
-        model = SequenceModel.start(
-            counted, self._design(), self._objective(), generator
-        )
+        model = SequenceModel.start(values, self._design(), lesson.objective, generator)
         return model, values, model.inputs(values)
 
     def _terms(

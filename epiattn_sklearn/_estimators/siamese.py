@@ -20,8 +20,9 @@ from .._tables import Schema, Table, learn_classes, read_table
 from .._tables.roles import assign_roles, split_or_guess
 from .._training import Rows, Schedule, couples
 from .._training.schedule import plan_couples
-from .base import Lesson, NetworkEstimator, model_of
+from .base import NetworkEstimator, model_of
 from .docstrings import fill_docstring
+from .lessons import Lesson
 
 
 @fill_docstring
@@ -139,7 +140,8 @@ class SiameseEpiAttentionEncoder(
         Returns
         -------
         self
-            The encoder, which is left unfitted if fitting fails or is interrupted.
+            The encoder. Input that is refused leaves it as it was. Training that
+            diverges or is interrupted leaves it unfitted.
         """
         return super().fit(X, y, groups=groups)
 
@@ -182,17 +184,22 @@ class SiameseEpiAttentionEncoder(
         model: SiameseModel,
         lesson: Lesson,
         inputs: dict[str, np.ndarray],
+        X: Any,
         groups: np.ndarray | None,
         rng: np.random.Generator,
-    ) -> tuple[Rows, Rows | None]:
-        trains, validates = self._sides(lesson.target, groups, rng)
+    ) -> tuple[Rows, Rows | None, None]:
+        trains, validates = self._sides(X, lesson.target, groups, rng)
         rows = couples(inputs, lesson.target, trains, rng)
         if validates is None:
-            return rows, None
-        return rows, couples(inputs, lesson.target, validates, rng)
+            return rows, None, None
+        return rows, couples(inputs, lesson.target, validates, rng), None
 
     def _sides(
-        self, target: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
+        self,
+        X: Any,
+        target: np.ndarray,
+        groups: np.ndarray | None,
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return masks of the rows to train on and, if any, of those to stop on."""
         every = np.ones(len(target), dtype=bool)
@@ -219,6 +226,8 @@ class SiameseEpiAttentionEncoder(
             n_members=1,
             fraction=self.validation_fraction,
             cv=self.cv,
+            X=X,
+            origin=np.arange(len(target)),
             rng=rng,
         )
         if validates is not None:

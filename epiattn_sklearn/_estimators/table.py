@@ -2,8 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,19 +14,21 @@ from torch import Generator
 
 from .._checks.messages import some, warn
 from .._explanation import Explanation
+from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
 from .._models.table import TableModel
 from .._networks.recipe import PAPER, Recipe, is_scant, tuned
 from .._tables import Schema, Table, read_table
+from .._tables.codes import read_codes, warn_of_codes
 from .._tables.roles import Roles, assign_roles, read_directions
 from .._training import Rows, Schedule, train
 from .._training.schedule import plan_chunk, plan_table
-from ..nn._ambient import plain_torch
-from .base import Lesson, NetworkEstimator
+from .base import NetworkEstimator
+from .lessons import HeldOut, Lesson
 
 #: The importances shuffle each column of at most this many rows ...
 _IMPORTANCE_ROWS = 512
-#: ... and of fewer in a wide table, where the cost is rows times columns squared.
+#: ... and of fewer in a wide table, where each shuffle costs more.
 _IMPORTANCE_CELLS = 200_000
 
 
@@ -36,6 +40,8 @@ class TableEstimator(NetworkEstimator):
 
     categorical_features: Any
     monotonic_cst: Any
+    special_values: Any
+    frequency_weights: bool
     architecture: str
     n_estimators: int | str
     sparsity: float | str
@@ -81,7 +87,7 @@ class TableEstimator(NetworkEstimator):
     def _start(
         self, lesson: Lesson, generator: Generator
     ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
-        table, weight, objective = lesson.data, lesson.row_weight, self._objective()
+        table, weight, objective = lesson.data, lesson.row_weight, lesson.objective
         used, roles = assign_roles(
             table,
             *self._split(table),
@@ -91,76 +97,66 @@ class TableEstimator(NetworkEstimator):
         schema = Schema.learn(table, used, self.categorical_features)
         _check_constraints(schema, roles, objective.n_outputs)
         values = schema.encode(table)
-        recipe = self._recipe(int(np.count_nonzero(weight)), objective.n_outputs, roles)
+        codes = read_codes(self.special_values, table, schema)
+        for column in np.flatnonzero(roles.directions):
+            if schema.kinds[column] == "number":
+                warn_of_codes(schema.names[column], values[:, column], codes[column])
+        recipe = self._recipe(lesson.n_observed, objective.n_outputs, roles)
         model, inputs = TableModel.start(
-            schema, values, lesson.target, weight, roles, recipe, objective, generator
+            schema,
+            values,
+            lesson.target,
+            weight,
+            roles,
+            codes,
+            recipe,
+            objective,
+            generator,
         )
         self._name_roles(model)
         return model, values, inputs
 
-    def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
-    ) -> Self:
-        """Train for one pass over these rows, going on from any earlier training.
-
-        The columns' roles, knots and levels are those of the first call, or of an
-        earlier `fit`, so make the first rows many and typical. A warning says when
-        later rows outgrow them. Nothing is held out and nothing stops early.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, columns)
-            The next rows.
-        y : array-like of shape (rows,)
-            Their labels.
-        classes : array-like, optional
-            Every class. Needed in the first call if its `y` lacks some.
-        sample_weight : array-like of shape (rows,), optional
-            Only their ratios within the call matter.
-
-        Returns
-        -------
-        self
-            The classifier, without a `feature_relevance_`.
-        """
+    def _partial_fit(
+        self, X: Any, y: Any, sample_weight: Any, **of_target: Any
+    ) -> None:
         self._check_parameters()
         first = not self.__sklearn_is_fitted__()
-        with self._fitting() if first else plain_torch():
+        read_target = partial(self._learn_stream_target, first=first, **of_target)
+        with self._or_back_to(dict(vars(self))):
             table = self._read(X, reset=first)
-            target = self._learn_stream_target(y, table.n_rows, classes, first=first)
-            lesson = self._lesson(table, target, sample_weight, whole=False)
+            lesson = self._lesson(table, y, sample_weight, read_target, whole=False)
             seen = 0 if first else self._n_rows_seen
             rng, generator = self._randomness(stream=seen)
             model, values, inputs = (
                 self._begin(lesson, generator) if first else self._resume(lesson)
             )
             # Scaled to 1 in each call, class weights would vanish from calls of one.
-            shares = lesson.row_weight / lesson.row_weight.max()
+            target, shares = lesson.target, lesson.row_weight / lesson.row_weight.max()
             factor = np.average(lesson.weighing(target), weights=shares)
             factor /= lesson.weighing.typical
             rows = Rows.for_all(inputs, target, lesson.weight, model.n_members, factor)
-            schedule = plan_chunk(self, rows.n_rows, seen)
-            progress = getattr(self, "_progress", None)
-            self._progress = train(
+            n_rows = seen + max(1, rows.n_rows * lesson.n_observed // len(values))
+            schedule = replace(plan_chunk(self, rows.n_rows, seen), n_rows=n_rows)
+            self._progress: dict[str, np.ndarray] = train(
                 model.network,
                 model.objective,
                 rows,
                 None,
                 schedule,
                 generator,
-                progress,
+                getattr(self, "_progress", None),
                 streaming=True,
             ).progress
-            self._model, self._n_rows_seen = model, schedule.n_rows
+            self._model, self._n_rows_seen = model, n_rows
             self.n_iter_ = 1 if first else self.n_iter_ + 1
-            self._describe(values, values[lesson.sample(rng)], rng)
-        return self
+            self._describe(lesson, values, None, rng)
 
     def _resume(
         self, lesson: Lesson
     ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
         """Do as `_start` for a later chunk of a stream."""
-        model, table = self._model, lesson.data
+        n_rows, table = self._n_rows_seen + lesson.n_observed, lesson.data
+        model = self._model.continued(n_rows, lesson.objective)
         directions = np.zeros(table.n_columns, dtype=int)
         directions[model.schema.positions] = model.roles.directions
         if (read_directions(self.monotonic_cst, table) != directions).any():
@@ -168,20 +164,33 @@ class TableEstimator(NetworkEstimator):
                 f"monotonic_cst has changed to {self.monotonic_cst!r} since training "
                 "began. Set it back, or start again with fit or a clone."
             )
-        values = model.encode(table)
+        codes = read_codes(self.special_values, table, model.schema)
+        known = (model.grid.knots[model.grid.code_slots(j)] for j in range(len(codes)))
+        if not all(map(np.array_equal, codes, known)):
+            raise ValueError(
+                f"special_values has changed to {self.special_values!r} since training "
+                "began. Set it back, or start again with fit or a clone."
+            )
+        values = model.schema.encode(table)
         if columns := model.outgrown(values[lesson.weight > 0]):
             warn(
                 f"These rows outgrow the first training rows in {some(columns)}: they "
-                "have gaps, or numbers outside the knots, that the model has no place "
-                "to learn. Start again from rows that cover the whole range."
+                "have gaps, codes or numbers outside the knots that the model has no "
+                "place to learn. Start again from rows that cover the whole range."
             )
         return model, values, model.training_inputs(values)
 
     def _describe(
-        self, values: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+        self,
+        lesson: Lesson,
+        values: np.ndarray,
+        held_out: HeldOut | None,
+        rng: np.random.Generator,
     ) -> None:
+        sample = values[lesson.sample(rng)]
         # Made-up rows steady the scale where a chunk of a stream is small.
-        spare = max(0, 256 - max(len(sample), 256 - self._n_rows_seen + len(sample)))
+        is_stream = hasattr(self, "_progress")
+        spare = max(0, min(256, self._n_rows_seen) - len(sample)) * is_stream
         made_up = self._model.typical_rows(spare) if spare else sample[:0]
         self._model.set_gauge(np.concatenate([sample[:1024], made_up]))
         importances = self._importances(sample, rng)
@@ -191,11 +200,28 @@ class TableEstimator(NetworkEstimator):
             importances = share * importances + (1 - share) * self.feature_importances_
         self.feature_importances_ = importances
         self.__dict__.pop("feature_relevance_", None)
-        if self.store_relevance and not hasattr(self, "_progress"):
-            self.feature_relevance_ = self._relevance(
-                self._model.split(values), len(values), with_std=False
-            )[0]
-        super()._describe(values, sample, rng)
+        if self.store_relevance and not is_stream:
+            self.feature_relevance_ = self._training_relevance(lesson, values)
+        super()._describe(lesson, values, held_out, rng)
+
+    def _training_relevance(self, lesson: Lesson, values: np.ndarray) -> np.ndarray:
+        """Return the relevance in each of the user's rows, counted or not."""
+        model, source = self._model, lesson.source
+
+        def relevance(values: np.ndarray) -> np.ndarray:
+            return self._relevance(model.split(values), len(values), with_std=False)[0]
+
+        if lesson.data is source:
+            return relevance(values)
+        found = np.full((source.n_rows, len(model.roles.features)), np.nan)
+        rows, first = np.unique(lesson.origin, return_index=True)
+        found[rows] = relevance(values[first])
+        if len(others := np.setdiff1d(np.arange(source.n_rows), rows)):
+            # A row of weight 0 may hold anything, and must not stop the fit.
+            with suppress(ValueError, TypeError):
+                cells = model.schema.encode(source.take(others), quiet=True)
+                found[others] = relevance(cells)
+        return found
 
     def _importances(self, sample: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         n_rows = np.clip(
@@ -203,7 +229,7 @@ class TableEstimator(NetworkEstimator):
         )
         # The model of a small table is less sure than any closer measure of it.
         n_rows = min(n_rows, max(100, len(sample) // 4))
-        effects = self._model.permutation_effects(sample[:n_rows], rng)
+        effects = shuffle_effects(self._model, sample[:n_rows], rng)
         importances = np.zeros(self.n_features_in_)
         importances[self._model.schema.positions] = effects if effects.any() else 1
         return importances / importances.sum()
@@ -213,8 +239,9 @@ class TableEstimator(NetworkEstimator):
 
         All features share one scale: a relevance twice as high stands for an effect
         twice as large in that row's context. A relevance of 1 is the model's strongest
-        effect, or one log-odds if none is as strong, so it is low everywhere when
-        nothing matters. Under ``architecture="paper"`` it is the bare gate.
+        effect, so long as that reaches one log-odds (for a regressor, half a standard
+        deviation of y, or 1 under a log link). So it is low everywhere when nothing
+        matters. Under ``architecture="paper"`` it is the bare gate.
 
         Parameters
         ----------
@@ -260,14 +287,17 @@ class TableEstimator(NetworkEstimator):
         table, passes = self._passes(X)
         parts = ({"values": v, **self._model.terms(v)._asdict()} for v in passes)
         stacked = stack_rows(parts, table.n_rows)
-        values, contributions, relevance, probability = stacked.values()
+        values, contributions, relevance, prediction = stacked.values()
+        classes = getattr(self, "classes_", None)
         return Explanation(
             columns=list(self._model.schema.names),
             contributions=contributions,
             intercept=self._model.intercept,
-            probability=probability,
+            probability=None if classes is None else prediction,
+            prediction=prediction if classes is None else None,
             relevance=self._by_feature(relevance, table),
-            _classes=self.classes_,
+            _classes=classes,
+            _in_logs=getattr(self._model.objective, "has_log_link", False),
             _values=values,
             _schema=self._model.schema,
             _unseen=self._model.schema.unseen_cells(table, values),

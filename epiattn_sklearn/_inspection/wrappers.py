@@ -94,7 +94,7 @@ def reach_values(model: Any, X: Any) -> tuple[TableModel, np.ndarray]:
     """Return the fitted table model inside `model`, and the values it makes of X."""
     estimator, rows = reach_table(model, X)
     fitted = model_of(estimator)
-    return fitted, fitted.schema.encode(read_rows(estimator, rows))
+    return fitted, fitted.encode(read_rows(estimator, rows))
 
 
 def _named(

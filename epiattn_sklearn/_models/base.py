@@ -101,13 +101,31 @@ class Predictor(Model):
     @property
     def intercept(self) -> np.ndarray:
         """The constant term: a scalar, or (classes,)."""
-        return self._by_row(self.network.get_parameter("intercept").mean(dim=0))[0]
+        mean = self.network.get_parameter("intercept").mean(dim=0)
+        return self._by_row(mean)[0] + self.objective.origin
 
     def start_at(self, baseline: np.ndarray) -> None:
         """Set each member's intercept before training."""
         with torch.no_grad():
             intercept = self.network.get_parameter("intercept")
             intercept.copy_(torch.tensor(baseline[:, None]))
+
+    def shift(self, amount: float) -> None:
+        """Add a constant to every output of a trained model."""
+        intercept = self.network.get_parameter("intercept")
+        # Rounded as it will be saved.
+        intercept.copy_((intercept + amount).float())
+
+    def unseen_draws(self, values: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+        """Do as `draws`, as if no member had trained on these rows.
+
+        The draws keep their spread, and are moved to the mean of the members that
+        `unseen`, (rows, members), marks.
+        """
+        draws = self.draws(values)
+        by_member = draws.reshape(-1, self.n_members, *draws.shape[1:]).mean(axis=0)
+        share = unseen.T / unseen.sum(axis=1) - 1 / self.n_members
+        return np.asarray(draws + (by_member * share[:, None]).sum(axis=0))
 
     def combine(self, draws: np.ndarray) -> np.ndarray:
         """Turn the result of `draws` into each row's prediction."""

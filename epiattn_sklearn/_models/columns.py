@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._checks.messages import some, warn
 from .._networks.grid import Grid
 from .._tables import Schema, Table
 from .._tables.roles import Roles
@@ -30,10 +31,27 @@ class ColumnModel(Model):
         """The names of the columns that steer the gates."""
         return [self.schema.names[column] for column in self.roles.context]
 
+    @property
+    def histograms(self) -> np.ndarray:
+        """The share of its column's training rows that each slot of the grid has."""
+        return self.network.get_buffer("basis.mass").numpy()
+
     def chunks(self, data: Table) -> Iterator[np.ndarray]:
         """Yield the values of a table, in pieces small enough for one pass."""
         n_rows = max(self.pass_rows, ENCODED_CELLS // len(self.schema.names))
+        is_empty = self.histograms[self.grid.starts[:-1]] == 0
+        n_left = data.n_rows
         for values in self.schema.encode_chunks(data, n_rows):
+            is_empty[is_empty] = np.isnan(values[0, is_empty])
+            is_empty[is_empty] = np.isnan(values[:, is_empty]).all(axis=0)
+            n_left -= len(values)
+            if not n_left and is_empty.any():
+                names = [self.schema.names[j] for j in np.flatnonzero(is_empty)]
+                warn(
+                    f"X has no value at all in {some(names, 10)}, which had no gap in "
+                    "fit. The answers treat that as neutral, and may be poor. Check "
+                    "the step or the query that fills it."
+                )
             yield from self.split(values)
 
     def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from .._objectives import Prediction
 from .._tables.sequences import Sequences, lengths
 from .base import Predictor
 from .passes import stack_rows
+from .support import Support
 
 #: Each step of a pass has a fixed cost. Were passes to shrink as the rows lengthen,
 #: the time would grow with the square of the steps.
@@ -35,8 +36,14 @@ class SequenceModel(Predictor):
     link_first = True
 
     def __init__(
-        self, scales: list[np.ndarray], network: Retain, objective: Prediction
+        self,
+        scales: list[np.ndarray],
+        network: Retain,
+        objective: Prediction,
+        support: Support | None,
     ) -> None:
+        #: None in a model of format 1, which knows only each variable's range.
+        self.support = support
         self.scales, self.network, self.objective = scales, network, objective
 
     @classmethod
@@ -54,7 +61,9 @@ class SequenceModel(Predictor):
         period = int(np.clip(lengths(values).max(), 8, _LONGEST_PERIOD))
         design = replace(design, period=period)
         network = Retain(len(scales), design, objective.n_outputs, generator)
-        return cls(scales, network, objective)
+        readings = values.reshape(-1, len(scales))
+        support = Support.learn(readings, bool((lengths(values) == 0).any()))
+        return cls(scales, network, objective, support)
 
     @property
     def pass_rows(self) -> int:
@@ -93,6 +102,8 @@ class SequenceModel(Predictor):
 
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag rows with a variable that is far out of range, or new since training."""
+        if self.support is not None:
+            return self.support.novel(values, self.support.outside(values))
         ends = [k[[0, -1]] if len(k) else (np.nan, np.nan) for k, _ in self.scales]
         low, high = np.transpose(ends)
         with np.errstate(over="ignore"):
@@ -137,6 +148,7 @@ class SequenceModel(Predictor):
             "design": asdict(self.network.design),
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
+            "support": self.support and self.support.to_state(),
         }
 
     @classmethod
@@ -144,7 +156,8 @@ class SequenceModel(Predictor):
         """Undo `to_state`."""
         scales, design = state["scales"], Design(**state["design"])
         network = Retain(len(scales), design, state["n_outputs"], Generator())
-        return cls(scales, network, objective).load_weights(state["weights"])
+        support = state["support"] and Support(**state["support"])
+        return cls(scales, network, objective, support).load_weights(state["weights"])
 
 
 def _rows_first(draws: Tensor) -> np.ndarray:

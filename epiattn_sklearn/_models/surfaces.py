@@ -21,7 +21,10 @@ def tabulate(
     network, features = model.network, list(model.roles.features)
 
     def parts(values: np.ndarray) -> Parts:
-        inputs = {name: torch.tensor(v, device="cpu") for name, v in model.inputs(values).items()}
+        inputs = {
+            name: torch.tensor(v, device="cpu")
+            for name, v in model.inputs(values).items()
+        }
         return network.parts(**inputs, noise=Noise())
 
     def by_point(terms: torch.Tensor) -> np.ndarray:

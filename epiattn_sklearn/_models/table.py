@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,13 +12,14 @@ from torch import Generator, Tensor
 from .._checks.messages import progress
 from .._networks.grid import Grid
 from .._networks.recipe import Recipe
-from .._networks.table import Noise, Parts, TableNetwork
+from .._networks.table import Noise, Parts, Reads, TableNetwork
 from .._objectives import Prediction
 from .._tables import Schema
 from .._tables.roles import Roles
 from .base import Predictor
 from .columns import ENCODED_CELLS, ColumnModel
 from .passes import stack_array, stack_rows
+from .support import Support
 
 _EMBEDDING_ROWS = 32
 #: The least effect that a relevance of 1 stands for, or something would always get 1.
@@ -33,7 +34,7 @@ class Terms(NamedTuple):
     contributions: np.ndarray
     #: (rows, features).
     relevance: np.ndarray
-    #: As the objective predicts: (rows, classes) probabilities.
+    #: As the objective predicts: (rows, classes) probabilities, or (rows,) numbers.
     prediction: np.ndarray
 
 
@@ -46,8 +47,15 @@ class TableModel(ColumnModel, Predictor):
     network: TableNetwork
 
     def __init__(
-        self, schema: Schema, grid: Grid, network: TableNetwork, objective: Prediction
+        self,
+        schema: Schema,
+        grid: Grid,
+        network: TableNetwork,
+        objective: Prediction,
+        support: Support | None,
     ) -> None:
+        #: None in a model of format 1, which knows only each column's range.
+        self.support = support
         self.schema, self.grid, self.network = schema, grid, network
         self.roles, self.objective = network.roles, objective
         self.link_first = network.recipe.variant is not None
@@ -69,8 +77,13 @@ class TableModel(ColumnModel, Predictor):
         return view
 
     def novel(self, values: np.ndarray) -> np.ndarray:
-        """Flag the rows with an unseen level or a value far outside the knots."""
-        return np.asarray(self.grid.outside(values).any(axis=1))
+        """Flag the rows with an unseen level, a far number or no value at all."""
+        if self.support is None:
+            return np.asarray(self.grid.outside(values).any(axis=1))
+        odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
+        if (code := self.grid.match_codes(values)).any():
+            odd = np.where(code, self.histograms[code] == 0, odd)
+        return self.support.novel(values, odd)
 
     def _parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
         """Return one pass's parts, and its gates as the layer's `attend` gives them."""
@@ -80,13 +93,16 @@ class TableModel(ColumnModel, Predictor):
             parts.queries, parts.keys, noise.gates
         )
 
-    def _contributions(self, parts: Parts, gates: Tensor) -> np.ndarray:
-        """Return each used column's term, averaged over members and draws."""
+    def _terms(self, parts: Parts, gates: Tensor) -> Tensor:
+        """Return (used columns, outputs, rows), averaged over members and draws."""
         gated = (gates.mean(dim=0).unsqueeze(3) * parts.values).sum(dim=2).mean(dim=0)
         terms = gated.new_empty(len(self.schema.names), *gated.shape[1:])
         terms[list(self.roles.features)] = gated
         terms[self.network.context_only] = parts.direct.mean(dim=0)
-        return self._by_row(terms)
+        return terms
+
+    def _contributions(self, parts: Parts, gates: Tensor) -> np.ndarray:
+        return self._by_row(self._terms(parts, gates))
 
     def _relevance(self, parts: Parts, gates: Tensor) -> Tensor:
         """Return (draws times members, rows, features), not yet held to 1.
@@ -168,21 +184,34 @@ class TableModel(ColumnModel, Predictor):
         )
         return self.intercept + stack_array(sums, len(values))
 
-    def permutation_effects(
-        self, values: np.ndarray, rng: np.random.Generator
+    def first_order_shifts(
+        self, values: np.ndarray, others: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Return how far the output moves, on average, when each column is shuffled.
+        """Estimate, in one pass, what taking each column alone from `others` does.
 
-        Random gates stay at their means, which spares the cost of all the draws.
+        Return how far the output moves, summed over rows: (used columns,). A column's
+        own term is exact, and what it does to other gates follows from their gradient.
+        Several outputs are read along one random direction a row.
         """
-        before = self.output(values, noisy=False)
-        effects = np.empty(values.shape[1])
-        shuffled = values.copy()
-        for column in range(values.shape[1]):
-            shuffled[:, column] = rng.permutation(values[:, column])
-            effects[column] = np.abs(self.output(shuffled, noisy=False) - before).mean()
-            shuffled[:, column] = values[:, column]
-        return effects
+        network, tables = self.network, self.network.tables()
+        now, then = (network.read(tables, **self._tensors(v)) for v in (values, others))
+        signs = rng.choice([-1.0, 1.0], (network.n_outputs, len(values)))
+        if len(signs) > 1:
+            signs = (signs - signs.mean(axis=0)) / len(signs) ** 0.5
+
+        def terms(reads: Reads) -> Tensor:
+            parts = network.parts_of(reads, tables, Noise())
+            gates = network.attention.attend(parts.queries, parts.keys)
+            return (self._terms(parts, gates) * torch.from_numpy(signs)).sum(dim=1)
+
+        context = now.context.clone().requires_grad_()
+        with torch.enable_grad():
+            before = terms(now._replace(context=context))
+            (slope,) = torch.autograd.grad(before.sum(), context)
+        shifts = terms(then._replace(context=now.context)) - before.detach()
+        steering = slope * (then.context - now.context)
+        shifts[list(self.roles.context)] += steering.sum(dim=(0, 2))
+        return self.objective.step * shifts.abs().sum(dim=1).numpy()
 
     def relevance_shifts(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Take each context column in turn from `others`, in one pass.
@@ -251,14 +280,14 @@ class TableModel(ColumnModel, Predictor):
         They are the same on every call.
         """
         rng = np.random.default_rng(0)
-        mass = self.network.basis.mass.numpy()
+        mass = self.histograms
         rows = np.empty((n_rows, len(self.schema.names)))
         for column, start in enumerate(self.grid.starts[:-1]):
-            slots = self.grid.slots_of(column)
-            cells = self.grid.knots[slots]
+            slots, codes = self.grid.slots_of(column), self.grid.code_slots(column)
+            cells = np.append(self.grid.knots[slots], self.grid.knots[codes])
             if not self.grid.numeric[column]:
                 cells = np.arange(len(cells), dtype=float)
-            shares = np.cumsum(mass[start : slots.stop])
+            shares = np.cumsum(np.append(mass[start : slots.stop], mass[codes]))
             places = (rng.permutation(n_rows) + 0.5) / n_rows * shares[-1]
             rows[:, column] = np.append(np.nan, cells)[shares.searchsorted(places)]
         return rows
@@ -272,6 +301,7 @@ class TableModel(ColumnModel, Predictor):
             "recipe": asdict(self.network.recipe),
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
+            "support": self.support and self.support.to_state(),
         }
 
     @classmethod
@@ -280,7 +310,9 @@ class TableModel(ColumnModel, Predictor):
         grid = Grid(**state["grid"])
         roles, recipe = Roles(**state["roles"]), Recipe(**state["recipe"])
         network = TableNetwork(grid, roles, recipe, state["n_outputs"], Generator())
-        model = cls(Schema.from_state(state["schema"]), grid, network, objective)
+        support = state["support"] and Support(**state["support"])
+        schema = Schema.from_state(state["schema"])
+        model = cls(schema, grid, network, objective, support)
         return model.load_weights(state["weights"])
 
     @classmethod
@@ -291,20 +323,32 @@ class TableModel(ColumnModel, Predictor):
         target: np.ndarray,
         weight: np.ndarray,
         roles: Roles,
+        codes: list[np.ndarray],
         recipe: Recipe,
         objective: Prediction,
         generator: Generator,
     ) -> tuple[Self, dict[str, np.ndarray]]:
         """Return an untrained model for these training rows, and their inputs."""
-        counted = values if weight.all() else values[weight > 0]
         n_levels = [None if levels is None else len(levels) for levels in schema.levels]
-        grid = Grid.learn(counted, n_levels, recipe.max_knots, recipe.max_knots == 2)
+        is_straight = recipe.max_knots == 2
+        grid = Grid.learn(values, n_levels, recipe.max_knots, is_straight, codes)
+        plain = values
+        if len(grid.code_columns):
+            plain = np.where(grid.match_codes(values), np.nan, values)
+        support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()))
         network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
-        model = cls(schema, grid, network, objective)
+        model = cls(schema, grid, network, objective, support)
         inputs = model.training_inputs(values)
         strata = None if recipe.spike_prior is None else objective.strata(target)
         model.network.basis.measure(grid, weight=weight, strata=strata, **inputs)
         return model, inputs
+
+    def continued(self, n_rows: int, objective: Prediction) -> Self:
+        """Return a copy to train further, whose priors suit `n_rows` in all."""
+        model = copy.copy(self)
+        model.network, model.objective = copy.deepcopy(self.network), objective
+        model.network.recipe = replace(self.network.recipe, n_rows=n_rows)
+        return model
 
     def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return `inputs` in 32 bits, with no large temporary arrays."""
@@ -318,8 +362,9 @@ class TableModel(ColumnModel, Predictor):
 
     def outgrown(self, values: np.ndarray) -> list[str]:
         """Name the numeric columns whose knots these rows outgrow, and new gaps."""
-        no_gaps = self.network.basis.mass[torch.tensor(self.grid.starts[:-1])] == 0
-        new_gaps = no_gaps.numpy() & np.isnan(values).any(axis=0)
+        slot = np.where(np.isnan(values), self.grid.starts[:-1], 0)
+        slot += self.grid.match_codes(values)
+        new_gaps = ((slot > 0) & (self.histograms[slot] == 0)).any(axis=0)
         far = self.grid.outside(values).any(axis=0)
         beyond = self.grid.outside(values, margin=0).sum(axis=0) > 0.1 * len(values) + 1
         found = new_gaps | (self.grid.numeric & (far | beyond))

@@ -33,7 +33,7 @@ class Basis(nn.Module):
         super().__init__()
         column = grid.column_of_slot
         is_knot = grid.numeric[column]
-        is_knot[0] = is_knot[grid.starts[:-1]] = False
+        is_knot[0] = is_knot[grid.starts[:-1]] = is_knot[grid.starts[-1] :] = False
         self.n_columns = len(grid.numeric)
         self.register_buffer("column", torch.tensor(column), persistent=False)
         self.register_buffer("is_knot", torch.tensor(is_knot), persistent=False)
@@ -58,11 +58,13 @@ class Basis(nn.Module):
         for column, (start, end) in enumerate(
             zip(grid.starts[:-1], grid.starts[1:] + 1, strict=True)
         ):
-            # A row of zero weight can lie in slot 0, before the column starts.
-            low, part = (slot[:, column] - start).clip(0), fraction[:, column]
-            size = end - start
-            mass[start:end] += np.bincount(low, share * (1 - part), size)
-            mass[start:end] += np.bincount(low + 1, share * part, size)
+            low, part = slot[:, column] - start, fraction[:, column]
+            size, own = end - start, share
+            if (is_code := slot[:, column] >= grid.starts[-1]).any():
+                np.add.at(mass, slot[is_code, column], share[is_code])
+                low, own = np.where(is_code, 0, low), np.where(is_code, 0, share)
+            mass[start:end] += np.bincount(low, own * (1 - part), size)
+            mass[start:end] += np.bincount(low + 1, own * part, size)
 
             knots = grid.slots_of(column)
             if not grid.numeric[column] or knots.stop == knots.start:

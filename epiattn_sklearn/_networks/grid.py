@@ -2,11 +2,12 @@
 
 Every column owns a run of *slots* in one long lookup table: one for a gap, then one
 for each knot or level. A cell is a slot and a fraction of the way to the next slot.
-Slot 0 belongs to no column and is always zero; unseen levels go there.
+Slot 0 belongs to no column and is always zero; unseen levels go there. The
+slots of special values, or *codes*, come last, so that they stay out of every curve.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,16 @@ _FARTHEST = 1e6
 class Grid:
     """The slots of all columns."""
 
-    #: (columns + 1,) each column's gap slot, then the number of slots.
+    #: (columns + 1,) each column's gap slot, then the first slot of the codes.
     starts: np.ndarray
     #: (columns,) whether the column is numeric.
     numeric: np.ndarray
-    #: (slots,) the value at each knot, and 0 elsewhere.
+    #: (slots,) the value at each knot and code, and 0 elsewhere.
     knots: np.ndarray
     #: Whether a curve goes on in a straight line past its last knot, or stays flat.
     extrapolate: bool
+    #: (codes,) the column of each code.
+    code_columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def learn(
@@ -35,17 +38,21 @@ class Grid:
         n_levels: Sequence[int | None],
         max_knots: int,
         extrapolate: bool,
+        codes: Sequence[np.ndarray] | None = None,
     ) -> "Grid":
         """Place knots in each column of `values` whose count of levels is None."""
+        codes = codes or [np.empty(0)] * len(n_levels)
         runs = [
-            _choose_knots(column, max_knots) if count is None else np.zeros(count)
-            for column, count in zip(values.T, n_levels, strict=True)
+            _choose_knots(column, own, max_knots) if count is None else np.zeros(count)
+            for column, own, count in zip(values.T, codes, n_levels, strict=True)
         ]
+        knots = [np.zeros(1), *(np.append(0.0, run) for run in runs), *codes]
         return cls(
             starts=np.cumsum([1] + [len(run) + 1 for run in runs]),
             numeric=np.array([count is None for count in n_levels]),
-            knots=np.concatenate([[0.0], *(np.append(0.0, run) for run in runs)]),
+            knots=np.concatenate(knots),
             extrapolate=extrapolate,
+            code_columns=np.repeat(np.arange(len(codes)), list(map(len, codes))),
         )
 
     def to_state(self) -> dict[str, Any]:
@@ -56,7 +63,20 @@ class Grid:
     def column_of_slot(self) -> np.ndarray:
         """The column that owns each slot, with slot 0 counted to the first."""
         columns = np.arange(len(self.numeric))
-        return np.append(0, np.repeat(columns, np.diff(self.starts)))
+        runs = np.repeat(columns, np.diff(self.starts))
+        return np.concatenate([[0], runs, self.code_columns])
+
+    def code_slots(self, column: int) -> slice:
+        """Return the slots of a column's codes."""
+        first, last = self.code_columns.searchsorted([column, column + 1])
+        return slice(self.starts[-1] + first, self.starts[-1] + last)
+
+    def match_codes(self, values: np.ndarray) -> np.ndarray:
+        """Return the slot of each cell that is a code, and 0 for the others."""
+        found = np.zeros(values.shape, dtype=np.int64)
+        for slot, column in enumerate(self.code_columns, self.starts[-1]):
+            found[values[:, column] == self.knots[slot], column] = slot
+        return found
 
     def slots_of(self, column: int) -> slice:
         """Return the slots of a column's knots or levels."""
@@ -81,7 +101,14 @@ class Grid:
             fraction = (filled / 2 - low / 2) / (high / 2 - low / 2)
         bounds = (-_FARTHEST, _FARTHEST) if self.extrapolate else (0.0, 1.0)
         fraction = np.where(curved & ~gaps & ~np.isnan(fraction), fraction, 0.0)
-        return np.where(gaps, self.starts[:-1], slot), fraction.clip(*bounds)
+        slot = np.where(gaps, self.starts[:-1], slot)
+        if len(self.code_columns):
+            special = self.match_codes(values)
+            slot, fraction = (
+                np.where(special, special, slot),
+                np.where(special, 0, fraction),
+            )
+        return slot, fraction.clip(*bounds)
 
     def outside(self, values: np.ndarray, margin: float = 0.5) -> np.ndarray:
         """Flag unseen levels, and numbers over `margin` ranges beyond the knots."""
@@ -91,16 +118,18 @@ class Grid:
             reach = margin * high - margin * low
             far = (values < low - reach) | (values > high + reach)
         far = np.where(last < first, ~np.isnan(values), far)
-        return np.where(self.numeric, far, values < 0)
+        return np.where(self.numeric, far, values < 0) & (self.match_codes(values) == 0)
 
 
-def _choose_knots(column: np.ndarray, max_knots: int) -> np.ndarray:
+def _choose_knots(column: np.ndarray, codes: np.ndarray, max_knots: int) -> np.ndarray:
     """Return sorted observed values that include the least and the greatest.
 
     Half are quantiles of the rows, and the others quantiles of the distinct values:
     a column of mostly zeros would get few knots from the first kind alone.
     """
     ordered = np.sort(column[~np.isnan(column)])
+    if len(codes):
+        ordered = ordered[~np.isin(ordered, codes)]
     distinct = np.unique(ordered)
     if len(distinct) <= max_knots:
         return distinct

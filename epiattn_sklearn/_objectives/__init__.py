@@ -3,5 +3,6 @@
 from .base import Objective, Prediction
 from .classes import Classes
 from .pairs import Pairs
+from .quantities import Quantities
 
-__all__ = ["Classes", "Objective", "Pairs", "Prediction"]
+__all__ = ["Classes", "Objective", "Pairs", "Prediction", "Quantities"]

@@ -6,7 +6,7 @@ before the link. *Draws* are the outputs of every member and draw, in an array o
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -37,6 +37,10 @@ class Objective(ABC):
         `weight` is (rows, members). `forgiveness` is as on `Network`.
         """
 
+    def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Return what a step descends, which is `loss` unless that needs all rows."""
+        return self.loss(outputs, target, weight)
+
 
 class Weighing:
     """A factor on each row's weight, by its target. This one weighs all alike."""
@@ -53,6 +57,18 @@ class Prediction(Objective):
     """An objective whose outputs, through a link, predict the target."""
 
     n_outputs: int
+    #: What a model that ignores X predicts, in words.
+    constant_name: ClassVar[str]
+
+    @property
+    def origin(self) -> float:
+        """What `by_row` leaves out of the intercept."""
+        return 0.0
+
+    @property
+    def step(self) -> float:
+        """What `by_row` makes of one unit of output."""
+        return 1.0
 
     @abstractmethod
     def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:

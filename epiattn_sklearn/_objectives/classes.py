@@ -21,6 +21,8 @@ class Classes(Prediction):
     Two classes have one output, the log-odds of the second.
     """
 
+    constant_name = "the base rate"
+
     def __init__(self, classes: np.ndarray, class_weight: Any = None) -> None:
         self.classes, self.class_weight = classes, class_weight
         self.n_outputs = 1 if len(classes) == 2 else len(classes)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._checks.arguments import is_integer
 from .._checks.messages import show, warn
-from .._estimators import classifiers
+from .._estimators import classifiers, regressors
 from .._estimators.base import model_of
 from .._estimators.binner import SequenceBinner
 from .._estimators.selective import SelectiveClassifier
@@ -28,6 +28,9 @@ _ESTIMATORS: dict[str, Any] = {
         classifiers.EpiAttentionClassifier,
         classifiers.SelfEpiAttentionClassifier,
         classifiers.UncertaintyAttentionClassifier,
+        regressors.EpiAttentionRegressor,
+        regressors.SelfEpiAttentionRegressor,
+        regressors.UncertaintyAttentionRegressor,
         SelectiveClassifier,
         SequenceAttentionClassifier,
         SequenceBinner,
@@ -164,6 +167,8 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
         state["monotonic_cst"] = constraints.to_dict()
     elif not isinstance(constraints, Mapping | list | tuple | None):
         state["monotonic_cst"] = np.asarray(constraints)
+    if (codes := state.get("special_values")) is not None:
+        state["special_values"] = _plain_codes(codes)
     try:
         ModelEncoder().encode(state.get("cv"), "cv")
     except UnsupportedValueError:
@@ -172,6 +177,13 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
             "Its outputs are the same, but set cv again before you refit it."
         )
         state["cv"] = None
+
+
+def _plain_codes(codes: Any) -> Any:
+    if isinstance(codes, Mapping | pd.Series):
+        return {column: _plain_codes(own) for column, own in codes.items()}
+    is_plain = isinstance(codes, list | tuple) or not pd.api.types.is_list_like(codes)
+    return codes if is_plain else list(codes)
 
 
 def _is_plain(spec: Any) -> bool:

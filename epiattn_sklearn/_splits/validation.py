@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from .._checks.arguments import is_integer
+from .._checks.messages import counted
 
 
 def validation_masks(
@@ -19,16 +20,20 @@ def validation_masks(
     n_members: int,
     fraction: float,
     cv: Any,
+    X: Any,
+    origin: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return boolean (rows, members) masks of training and of validation rows.
 
-    The second is None where the table is too small to hold anything out.
+    The rows lie at `origin` in the user's X, to which a splitter and `groups` refer.
+    The second mask is None where the table is too small to hold anything out.
     """
     counts = weight > 0
     if cv is not None:
-        return _from_cv(strata, counts, groups, n_members, cv)
+        return _from_cv(strata, counts, groups, n_members, cv, X, origin)
 
+    groups = None if groups is None else groups[origin]
     kept = strata[counts]
     if groups is None:
         place = _stratified_places(kept, rng)
@@ -79,26 +84,36 @@ def _from_cv(
     groups: np.ndarray | None,
     n_members: int,
     cv: Any,
+    X: Any,
+    origin: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    if groups is not None and is_integer(cv):
-        cv = StratifiedGroupKFold(cv)
-    splitter = check_cv(cv, strata, classifier=True)
-    splits = list(splitter.split(np.empty((len(strata), 0)), strata, groups))
+    if is_integer(cv):
+        groups = None if groups is None else groups[origin]
+        cv = cv if groups is None else StratifiedGroupKFold(cv)
+        X, origin = np.empty((len(strata), 0)), np.arange(len(strata))
+    codes = np.zeros(X.shape[0] if hasattr(X, "shape") else len(X), dtype=strata.dtype)
+    codes[origin] = strata
+    splits = list(check_cv(cv, codes, classifier=True).split(X, codes, groups))
     if not splits:
         raise ValueError(
             "cv gave no splits. A generator can be read only once; pass a list."
         )
-    train, valid = np.zeros((2, len(strata), n_members), dtype=bool)
+    train, valid = np.zeros((2, len(codes), n_members), dtype=bool)
     for member in range(n_members):
         # From the end, since a split by time puts the most recent rows there.
         train_rows, valid_rows = splits[-1 - member % len(splits)]
         train[train_rows, member] = valid[valid_rows, member] = True
+        if shared := (train[:, member] & valid[:, member]).sum():
+            raise ValueError(
+                f"cv puts {counted(shared, 'row')} on both sides of a split, so "
+                "training would not stop in time. Use splits whose parts are disjoint."
+            )
         if groups is not None and np.isin(groups[valid_rows], groups[train_rows]).any():
             raise ValueError(
                 f"cv={cv!r} puts rows of one group on both sides of a split. Use a "
                 "splitter that respects groups, such as GroupKFold, or drop groups."
             )
-    train, valid = train & counts[:, None], valid & counts[:, None]
+    train, valid = train[origin] & counts[:, None], valid[origin] & counts[:, None]
     if not (train.any(axis=0) & valid.any(axis=0)).all():
         raise ValueError(
             "cv gave a split with no row of positive weight on one side. Choose "

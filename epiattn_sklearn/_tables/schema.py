@@ -95,6 +95,11 @@ class Schema:
         self._positions = np.array(positions, dtype=np.intp)
         self._is_number = np.array([c.kind == "number" for c in columns], dtype=bool)
 
+    @property
+    def kinds(self) -> list[str]:
+        """Each used column's kind, as `Column` has it."""
+        return [column.kind for column in self._columns]
+
     @classmethod
     def learn(
         cls, table: Table, used: list[int], categorical_features: Any = "from_dtype"
@@ -127,15 +132,18 @@ class Schema:
         names = [table.names[j] for j in positions]
         return cls(positions, names, columns, _unchecked_labels(table))
 
-    def encode(self, table: Table) -> np.ndarray:
+    def encode(self, table: Table, *, quiet: bool = False) -> np.ndarray:
         """Encode a table as a new float64 array of shape (rows, used columns).
 
         Numbers stay as they are, dates and spans become seconds, and levels their
-        position in `levels`. A gap is NaN and an unseen level is `UNSEEN`.
+        position in `levels`. A gap is NaN and an unseen level is `UNSEEN`, with a
+        warning unless `quiet`.
         """
-        return next(self.encode_chunks(table, table.n_rows))
+        return next(self.encode_chunks(table, table.n_rows, quiet=quiet))
 
-    def encode_chunks(self, table: Table, n_rows: int) -> Iterator[np.ndarray]:
+    def encode_chunks(
+        self, table: Table, n_rows: int, *, quiet: bool = False
+    ) -> Iterator[np.ndarray]:
         """Yield the result of `encode`, at most `n_rows` rows at a time."""
         self._check_labels(table)
         # Columns of plain numbers are copied together, the rest one by one.
@@ -152,7 +160,7 @@ class Schema:
                 self._fill(out, block, is_plain, unseen, ruled_out)
                 self._check_finite(out, at)
             # Before the last chunk, since a caller need not ask for one more.
-            if stop == table.n_rows and any(unseen.values()):
+            if stop == table.n_rows and any(unseen.values()) and not quiet:
                 warn(self._describe(unseen))
             yield chunk
 

@@ -48,14 +48,15 @@ def learn_classes(
     if classes is not None:
         if isinstance(classes, set | frozenset):
             classes = list(classes)
-        known, _ = _sorted_classes(_vector(classes, None, "classes"), "classes")
+        known, _ = _sorted_classes(read_vector(classes, None, "classes"), "classes")
         return known, encode_labels(y, known, n_rows, "y")
     limit = n_rows if expect_many else MAX_CLASSES
-    known, codes = _sorted_classes(_vector(y, n_rows, "y"), "y", limit)
+    known, codes = _sorted_classes(read_vector(y, n_rows, "y"), "y", limit)
     if not expect_many and _is_like_quantity(known, np.bincount(codes)):
         warn(
             f"y has {len(known):,} classes in only {n_rows:,} rows. If it is a "
-            "quantity rather than a label, bin it or use a regressor."
+            "quantity rather than a label, bin it or use a regressor, such as "
+            "SelfEpiAttentionRegressor."
         )
     return known, codes
 
@@ -72,7 +73,7 @@ def encode_labels(
     y: Any, classes: np.ndarray, n_rows: int, argument: str = "y_val"
 ) -> np.ndarray:
     """Find each label's position in `classes`, as int64 of shape (n_rows,)."""
-    labels, codes = _distinct_labels(_vector(y, n_rows, argument), argument)
+    labels, codes = _distinct_labels(read_vector(y, n_rows, argument), argument)
     places = np.array(find_labels(_as_list(labels), classes), dtype=np.int64)
     if unknown := _as_list(labels[places < 0]):
         known = _as_list(np.asarray(classes))
@@ -86,7 +87,7 @@ def encode_labels(
 
 def read_labels(y: Any, n_rows: int | None = None) -> np.ndarray:
     """Check labels and return them in their natural dtype, of shape (n_rows,)."""
-    labels, codes = _distinct_labels(_vector(y, n_rows, "y"), "y")
+    labels, codes = _distinct_labels(read_vector(y, n_rows, "y"), "y")
     classes, ranks = _sort(labels, "y")
     return classes[ranks[codes]]
 
@@ -166,11 +167,12 @@ def _as_list(labels: np.ndarray) -> list[Any]:
     return (pd.Index(labels) if labels.dtype.kind in "mM" else labels).tolist()
 
 
-def _vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
+def read_vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
+    """Check that a target has one entry a row, and return them unconverted."""
     if y is None:
         raise ValueError(
-            f"This classifier requires {argument} to be passed, but the target "
-            f"{argument} is None. Pass one label a row."
+            f"This estimator requires {argument} to be passed, but the target "
+            f"{argument} is None. Pass one value a row."
         )
     labels = _as_array(y)
     if labels.dtype.kind == "c":
@@ -182,9 +184,9 @@ def _vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
     if labels.ndim != 1:
         shape = y.shape if sparse.issparse(y) else labels.shape
         raise ValueError(
-            f"{argument} should be a 1d array of labels; got a {type(y).__name__} of "
+            f"{argument} should be a 1d array; got a {type(y).__name__} of "
             f"shape {shape}. Pass one dense column: labels need no one-hot encoding, "
-            "and several targets need a classifier each."
+            "and several targets need an estimator each."
         )
     if n_rows is not None and len(labels) != n_rows:
         raise ValueError(

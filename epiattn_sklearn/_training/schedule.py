@@ -124,7 +124,6 @@ def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
         learning_rate=schedule.learning_rate * calm,
         max_epochs=1,
         patience=None,
-        n_rows=n_seen + n_rows,
     )
 
 

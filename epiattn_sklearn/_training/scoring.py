@@ -114,6 +114,9 @@ class _Encoder(_StandIn):
 
 
 class _Regressor(RegressorMixin, _StandIn):
+    def decode(self, target: np.ndarray) -> np.ndarray:
+        return np.asarray(self.net.objective.decode(target.astype(float)))
+
     def predict(self, X: np.ndarray) -> np.ndarray:
         return X
 

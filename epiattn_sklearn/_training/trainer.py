@@ -168,18 +168,14 @@ class _Net(NeuralNet):
     def get_loss(
         self, y_pred: Output, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
-        network = self.module_.live if training else self.module_.average
-        loss = self.objective.loss(
-            y_pred.logits,
-            y_true.to(self.device),
-            X["weight"].to(self.device),
-            0.0 if training else network.forgiveness,
-        )
+        given = y_pred.logits, y_true.to(self.device), X["weight"].to(self.device)
         if not training:
             # With the penalty, training goes on until useless gates have closed.
-            return loss + y_pred.penalty
+            forgiveness = self.module_.average.forgiveness
+            return self.objective.loss(*given, forgiveness) + y_pred.penalty
+        loss = self.objective.training_loss(*given)
         ramp = min(1.0, self.module_.n_steps / self.schedule.ramp_steps)
-        prior = network.prior() / self.schedule.n_rows
+        prior = self.module_.live.prior() / self.schedule.n_rows
         return loss + ramp * y_pred.penalty + prior
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:

@@ -141,6 +141,7 @@ def run_fold(
     with warnings.catch_warnings():
         # A rare level may fall in the held-out rows alone, through no fault of X.
         warnings.filterwarnings("ignore", "X has .* with an unseen level")
+        warnings.filterwarnings("ignore", "X has no value at all")
         warnings.filterwarnings("ignore", "Found unknown categories")
         training = reach_values(model, _safe_indexing(X, train))[1]
         fitted, values = reach_values(model, _safe_indexing(X, held))

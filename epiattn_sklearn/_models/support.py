@@ -1,0 +1,67 @@
+"""Where the training rows' numbers lay, to tell when a new one is unlike them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+#: A column's numbers fall into at most this many runs.
+_RUNS = 5
+#: Runs lie at least this many typical spans apart.
+_VOID = 5.0
+
+
+@dataclass(frozen=True)
+class Support:
+    """The stretches of each column in which a number is no surprise.
+
+    One range would not do: a few codes such as -999 would stretch it over anything.
+    """
+
+    #: (columns, runs) the ends of each stretch, and NaN for those not needed.
+    low: np.ndarray
+    high: np.ndarray
+    #: Whether some training row had no value at all.
+    has_empty_rows: bool
+
+    @classmethod
+    def learn(cls, cells: np.ndarray, has_empty_rows: bool) -> "Support":
+        """Find the stretches of (readings, columns), with NaN for a gap."""
+        ends = np.full((2, cells.shape[1], _RUNS), np.nan)
+        for column, numbers in enumerate(cells.T):
+            found = _stretches(np.unique(numbers[~np.isnan(numbers)]))
+            ends[:, column, : found.shape[1]] = found
+        used = max(1, (~np.isnan(ends[0])).sum(axis=1).max())
+        return cls(ends[0, :, :used].copy(), ends[1, :, :used].copy(), has_empty_rows)
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        """Flag the numbers in (..., columns) that lie in no stretch."""
+        each = values[..., None]
+        inside = ((each >= self.low) & (each <= self.high)).any(axis=-1)
+        return np.asarray(~inside & ~np.isnan(values))
+
+    def novel(self, values: np.ndarray, odd: np.ndarray) -> np.ndarray:
+        """Flag the rows that have an `odd` cell, or are the first to be empty."""
+        cells = tuple(range(1, values.ndim))
+        empty = np.isnan(values).all(axis=cells) & (not self.has_empty_rows)
+        return np.asarray(odd.any(axis=cells) | empty)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the arguments that rebuild it."""
+        return dict(vars(self))
+
+
+def _stretches(distinct: np.ndarray) -> np.ndarray:
+    """Return (2, runs): each run of sorted numbers, widened by half a range."""
+    if len(distinct) < 2:
+        return np.array([distinct, distinct])
+    # Halved, the difference of any two finite numbers is finite.
+    steps = np.diff(distinct / 2)
+    with np.errstate(over="ignore"):
+        span = np.quantile(steps, 0.5, method="lower") * len(distinct)
+        widest = np.argsort(steps)[-(_RUNS - 1) :]
+        cuts = np.sort(widest[steps[widest] > _VOID * span])
+        first, last = np.append(0, cuts + 1), np.append(cuts, len(distinct) - 1)
+        reach = distinct[last] / 2 - distinct[first] / 2
+        reach = np.maximum(reach, reach[np.argmax(last - first)])
+        return np.array([distinct[first] - reach, distinct[last] + reach])

@@ -1,0 +1,265 @@
+"""A numeric target, under one of six losses."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._tables.quantities import read_quantities
+from .base import Prediction, Weighing
+
+LOSSES = ("squared_error", "absolute_error", "quantile", "poisson", "gamma", "tweedie")
+#: The standard deviation of a scaled target. With it, chance moves a slope as far as
+#: it moves one in log-odds, so that the same priors serve.
+_SPREAD = 2.0
+#: A fit closer than this, in the scaled target's deviance, counts as no closer.
+_EXACT = 1e-6
+#: The running deviance spans about this many steps, and at least this many rows.
+_STEPS, _ROWS = 10, 200
+#: No log of a ratio to the mean goes further in training.
+_FARTHEST = 30.0
+_STRATA = 4
+
+
+@dataclass
+class Quantities(Prediction):
+    """The target is y less `centre`, in units of `unit`. There is one output.
+
+    The deviance is divided by its own running mean. That makes the loss a likelihood
+    in nats, against which the priors weigh alike however noisy y is.
+    """
+
+    #: The quantile of a pinball loss, or None.
+    quantile: float | None
+    #: The variance is the mean to this power: 0, or from 1 to 2 under a log link.
+    power: float
+    centre: float = 0.0
+    unit: float = 1.0
+    #: Whether y has had a single value so far.
+    is_constant: bool = True
+    #: The running mean deviance, and the nats a row that each e-fold of it is worth.
+    deviance: float = 0.0
+    nats: float = 0.5
+
+    n_outputs = 1
+    constant_name = "the best constant"
+
+    @classmethod
+    def learn(
+        cls, y: Any, n_rows: int, loss: str, quantile: float, power: float
+    ) -> "Quantities":
+        """Return the objective of this loss, scaled to y."""
+        quantiles = {"absolute_error": 0.5, "quantile": float(quantile)}
+        powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(power)}
+        blank = cls(quantiles.get(loss), powers.get(loss, 0.0))
+        return blank.scaled_to(blank.read(y, n_rows, "y"))
+
+    def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        """Return y as numbers that the loss allows."""
+        numbers = read_quantities(y, n_rows, argument)
+        bad = np.flatnonzero(numbers <= 0 if self.power == 2 else numbers < 0)
+        if self.power and len(bad):
+            allowed = "above 0" if self.power == 2 else "at least 0"
+            raise ValueError(
+                f"Under this loss {argument} must be {allowed}, but {len(bad):,} of "
+                f"its values are not, first {numbers[bad[0]]:g} at position {bad[0]}. "
+                "Correct those rows, or choose another loss: 'tweedie' allows zeros, "
+                "and 'squared_error' any number."
+            )
+        return numbers
+
+    def scaled_to(self, y: np.ndarray) -> "Quantities":
+        """Return a copy whose centre and unit suit these numbers."""
+        largest, is_constant = np.abs(y).max(), bool(y.min() == y.max())
+        if self.power and not largest:
+            raise ValueError(
+                "y is 0 in every row, and a log link needs some value above 0. Train "
+                "on rows that include some, or use loss='squared_error'."
+            )
+        centre, unit = (0.0, y[0]) if self.power else (y[0], 1.0)
+        if not is_constant:
+            # Squares of the raw numbers could overflow.
+            small = y / largest
+            if self.power:
+                unit = small.mean() * largest
+            elif self.quantile is None:
+                centre, unit = small.mean() * largest, small.std() / _SPREAD * largest
+            else:
+                # Outliers, which these losses are chosen for, must not set the scale.
+                centre, away = np.median(y), np.abs(small - np.median(small))
+                typical = np.median(away[away > 0])
+                unit = 1.25 * away.clip(0, 10 * typical).mean() / _SPREAD * largest
+        return replace(
+            self,
+            centre=float(centre),
+            unit=float(unit),
+            is_constant=is_constant,
+            deviance=0.0,
+        )
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the output is the log of the prediction."""
+        return self.power > 0
+
+    @property
+    def origin(self) -> float:
+        """What users see for an output of 0."""
+        return math.log(self.unit) if self.has_log_link else self.centre
+
+    @property
+    def step(self) -> float:
+        """What users see for each unit of output."""
+        return 0.0 if self.is_constant else 1.0 if self.has_log_link else self.unit
+
+    def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        """Return y, scaled."""
+        return self.scale(self.read(y, n_rows, argument))
+
+    def scale(self, y: np.ndarray) -> np.ndarray:
+        """Turn numbers in y's units into a target."""
+        return (y - self.centre) / self.unit
+
+    def decode(self, target: np.ndarray) -> np.ndarray:
+        """Undo `scale`."""
+        return target * self.unit + self.centre
+
+    def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
+        """Weigh all values alike, and start the running deviance at a constant's."""
+        if not self.deviance:
+            weight = weight / weight.max()
+            constant = np.full(len(target), self.baseline(target, weight, len(target)))
+            self.deviance = _EXACT + float(
+                np.average(self._row_deviances(constant, target), weights=weight)
+            )
+            self.nats = 0.5 if self.quantile is None else 1.0
+            if self.has_log_link:
+                # Where most rows are 0, the deviance understates the noise.
+                mean = np.exp(constant[0])
+                noise = np.average((target - mean) ** 2, weights=weight)
+                self.nats *= self.deviance / (noise / mean**self.power + _EXACT)
+        return Weighing()
+
+    def strata(self, target: np.ndarray) -> np.ndarray:
+        """Return each row's quartile, with equal values in one."""
+        edges = np.unique(np.quantile(target, np.arange(1, _STRATA) / _STRATA))
+        return np.unique(edges.searchsorted(target), return_inverse=True)[1]
+
+    def baseline(
+        self, target: np.ndarray, weight: np.ndarray, n_rows: int
+    ) -> np.ndarray:
+        """Return the mean, its log, or the quantile."""
+        return np.array([self.best_shift(np.zeros(len(target)), target, weight)])
+
+    def best_shift(
+        self, outputs: np.ndarray, target: np.ndarray, weight: np.ndarray
+    ) -> float:
+        """Return the constant that, added to every output, lowers the loss most."""
+        if self.quantile is not None:
+            return float(
+                np.quantile(
+                    target - outputs,
+                    self.quantile,
+                    weights=weight,
+                    method="inverted_cdf",
+                )
+            )
+        if not self.has_log_link:
+            return float(np.average(target - outputs, weights=weight))
+        weight = weight * np.exp((2 - self.power) * outputs)
+        ratio = np.average(target * np.exp(-outputs), weights=weight)
+        return math.log(max(ratio, _EXACT))
+
+    def _deviances(self, outputs: Tensor, target: Tensor) -> Tensor:
+        error, p = target - outputs, self.power
+        if self.quantile is not None:
+            return 2 * torch.maximum(self.quantile * error, (self.quantile - 1) * error)
+        if not p:
+            return error.square()
+        log = outputs.clamp(-_FARTHEST, _FARTHEST)
+        if p == 1:
+            return 2 * (target.xlogy(target) - target * (log + 1) + log.exp())
+        if p == 2:
+            return 2 * (log - target.clamp(min=1e-30).log() + target / log.exp() - 1)
+        best = target ** (2 - p) / ((1 - p) * (2 - p))
+        return 2 * (
+            best
+            - target * ((1 - p) * log).exp() / (1 - p)
+            + ((2 - p) * log).exp() / (2 - p)
+        )
+
+    def _row_deviances(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        tensors = (torch.tensor(array, device="cpu") for array in (outputs, target))
+        return self._deviances(*tensors).numpy()
+
+    def _mean_deviance(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Score each member alone, by its mean output over draws."""
+        each = self._deviances(outputs.mean(dim=0).squeeze(1), target.movedim(0, -1))
+        return (each * weight.T).mean()
+
+    def loss(
+        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+    ) -> Tensor:
+        """Return the log of the mean deviance, in nats a row."""
+        share = weight.mean().clamp(min=1e-12)
+        mean = self._mean_deviance(outputs, target, weight) / share
+        return self.nats * share * (mean.clamp(min=0) + _EXACT).log()
+
+    def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Return the tangent of `loss` at the running deviance, which moves on."""
+        mean = self._mean_deviance(outputs, target, weight)
+        rate = min(1 / _STEPS, len(target) / _ROWS)
+        self.deviance += rate * (max(mean.item(), 0) + _EXACT - self.deviance)
+        return self.nats * (mean / self.deviance + math.log(self.deviance) - 1)
+
+    def predict(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
+        """Return predictions in y's units, (rows,). Draws are averaged before the link.
+
+        That keeps a prediction the exact sum, or product, of its terms.
+        """
+        return self.link(self.origin + self.step * draws[:, 0].mean(axis=0))
+
+    def link(self, output: np.ndarray) -> np.ndarray:
+        """Turn outputs as users see them into predictions."""
+        if not self.has_log_link:
+            return output
+        return np.full_like(output, self.unit) if self.is_constant else np.exp(output)
+
+    def by_row(self, terms: np.ndarray) -> np.ndarray:
+        """Return (rows, ...), in y's units or in logs."""
+        return np.moveaxis(terms, -1, 0)[..., 0] * self.step
+
+    def squared_sizes(self, terms: np.ndarray) -> np.ndarray:
+        """Return squares in the unit of the outputs."""
+        return (terms / (self.step or 1)) ** 2
+
+    def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Return each row's deviance, on the scaled target."""
+        outputs = self.scale(prediction)
+        if self.has_log_link:
+            outputs = np.log(outputs.clip(1e-300))
+        return self._row_deviances(outputs, target)
+
+    def derivatives(
+        self, output: np.ndarray, target: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the score and its variance, with the noise as in training."""
+        step = self.step or 1
+        outputs, target = (output - self.origin) / step, target[:, None]
+        precision = 2 * self.nats / self.deviance
+        if self.quantile is not None:
+            # The density at the quantile is taken from a Laplace law of this deviance.
+            residual = precision * (self.quantile - (target < outputs))
+            variance = precision**2 * self.quantile * (1 - self.quantile)
+            curvature = np.full_like(outputs, variance)
+        elif self.has_log_link:
+            mean = np.exp(outputs.clip(-_FARTHEST, _FARTHEST))
+            residual = precision * (target - mean) * mean ** (1 - self.power)
+            curvature = precision * mean ** (2 - self.power)
+        else:
+            residual = precision * (target - outputs)
+            curvature = np.full_like(outputs, precision)
+        return residual / step, curvature[:, :, None] / step**2
