@@ -23,16 +23,22 @@ class Support:
     high: np.ndarray
     #: Whether some training row had no value at all.
     has_empty_rows: bool
+    #: How many rows of equal weight a table's histograms are worth.
+    n_rows: float | None = None
 
     @classmethod
-    def learn(cls, cells: np.ndarray, has_empty_rows: bool) -> "Support":
+    def learn(
+        cls, cells: np.ndarray, has_empty_rows: bool, weight: np.ndarray | None = None
+    ) -> "Support":
         """Find the stretches of (readings, columns), with NaN for a gap."""
         ends = np.full((2, cells.shape[1], _RUNS), np.nan)
         for column, numbers in enumerate(cells.T):
             found = _stretches(np.unique(numbers[~np.isnan(numbers)]))
             ends[:, column, : found.shape[1]] = found
         used = max(1, (~np.isnan(ends[0])).sum(axis=1).max())
-        return cls(ends[0, :, :used].copy(), ends[1, :, :used].copy(), has_empty_rows)
+        low, high = ends[0, :, :used].copy(), ends[1, :, :used].copy()
+        n_rows = None if weight is None else effective_rows(weight)
+        return cls(low, high, has_empty_rows, n_rows)
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Flag the numbers in (..., columns) that lie in no stretch."""
@@ -49,6 +55,12 @@ class Support:
     def to_state(self) -> dict[str, Any]:
         """Return the arguments that rebuild it."""
         return dict(vars(self))
+
+
+def effective_rows(weight: np.ndarray) -> float:
+    """Return how many rows of equal weight would measure a share as closely."""
+    share = weight / weight.max()
+    return float(share.sum() ** 2 / np.square(share).sum())
 
 
 def _stretches(distinct: np.ndarray) -> np.ndarray:

@@ -335,7 +335,7 @@ class TableModel(ColumnModel, Predictor):
         plain = values
         if len(grid.code_columns):
             plain = np.where(grid.match_codes(values), np.nan, values)
-        support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()))
+        support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()), weight)
         network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
         model = cls(schema, grid, network, objective, support)
         inputs = model.training_inputs(values)

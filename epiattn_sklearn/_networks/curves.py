@@ -169,7 +169,8 @@ def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
     Cells of shape (rows, members, columns) give each member its share of the channels.
     Levels lie exactly on their slots, and need no `fraction`.
     """
-    shape = (len(table), slot.shape[-1], len(slot))
+    # Not len(slot), which would fix the number of rows in an exported graph.
+    shape = (len(table), slot.shape[-1], slot.shape[0])
     n_readers = slot.shape[1] if slot.ndim == 3 else 1
 
     def flat(cells: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 #: How far a straight line is followed, in widths of the training range.
-_FARTHEST = 1e6
+FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Grid:
         # Halved, the difference of any two finite numbers is finite.
         with np.errstate(all="ignore"):
             fraction = (filled / 2 - low / 2) / (high / 2 - low / 2)
-        bounds = (-_FARTHEST, _FARTHEST) if self.extrapolate else (0.0, 1.0)
+        bounds = (-FARTHEST, FARTHEST) if self.extrapolate else (0.0, 1.0)
         fraction = np.where(curved & ~gaps & ~np.isnan(fraction), fraction, 0.0)
         slot = np.where(gaps, self.starts[:-1], slot)
         if len(self.code_columns):
@@ -110,14 +110,18 @@ class Grid:
             )
         return slot, fraction.clip(*bounds)
 
-    def outside(self, values: np.ndarray, margin: float = 0.5) -> np.ndarray:
-        """Flag unseen levels, and numbers over `margin` ranges beyond the knots."""
+    def limits(self, margin: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's range, widened by `margin` ranges, or NaN for none."""
         first, last = self.starts[:-1] + 1, self.starts[1:] - 1
         low, high = self.knots.take(first, mode="clip"), self.knots[last]
         with np.errstate(over="ignore"):
-            reach = margin * high - margin * low
-            far = (values < low - reach) | (values > high + reach)
-        far = np.where(last < first, ~np.isnan(values), far)
+            reach = np.where(last < first, np.nan, margin * high - margin * low)
+            return low - reach, high + reach
+
+    def outside(self, values: np.ndarray, margin: float = 0.5) -> np.ndarray:
+        """Flag unseen levels, and numbers over `margin` ranges beyond the knots."""
+        low, high = self.limits(margin)
+        far = ~((values >= low) & (values <= high) | np.isnan(values))
         return np.where(self.numeric, far, values < 0) & (self.match_codes(values) == 0)
 
 

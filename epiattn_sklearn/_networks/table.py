@@ -246,7 +246,7 @@ class TableNetwork(Network):
             means = tables.values.unflatten(0, (members, recipe.n_gates, -1)).mean(1)
             direct = read(means.flatten(0, 1), self.context_only, -1)
         else:
-            shape = (members, len(self.context_only), self.n_outputs, len(slot))
+            shape = (members, len(self.context_only), self.n_outputs, slot.shape[0])
             direct = own.new_zeros(shape)
         values = read(tables.values, roles.features, recipe.n_gates, -1)
         return Reads(own, context, values, direct)
