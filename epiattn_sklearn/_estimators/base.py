@@ -24,7 +24,7 @@ from .._tables.targets import read_vector
 from .._training import OwnRows, Rows, Schedule, resolve_device, train
 from .._training.schedule import plan
 from ..nn._ambient import plain_torch
-from .lessons import HeldOut, Lesson
+from .lessons import Course, HeldOut, Lesson
 
 #: Held-out rows must be this many to show that a fit is worse than a constant.
 _ROWS_TO_JUDGE = 20
@@ -82,6 +82,9 @@ class NetworkEstimator(BaseEstimator, ABC):
     def _schedule(self, model: Any, n_rows: int) -> Schedule:
         """Return how `fit` trains this model."""
         return plan(self, n_rows)
+
+    def _train_more(self, course: Course) -> None:
+        """Train any further network, once the model is fitted."""
 
     def _describe(
         self,
@@ -163,6 +166,18 @@ class NetworkEstimator(BaseEstimator, ABC):
                 model.network, lesson.objective, rows, validation, schedule, generator
             ).n_epochs
             self._model, self._n_rows_seen = model, n_observed
+            self._train_more(
+                Course(
+                    lesson,
+                    values,
+                    rows,
+                    validation,
+                    tested,
+                    unseen,
+                    schedule,
+                    generator,
+                )
+            )
             held_out = None if unseen is None else HeldOut.sample(*tested, unseen, rng)
             self._describe(lesson, values, held_out, rng)
             if held_out is not None:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Generator
 
 from .._models.base import Predictor
 from .._objectives.base import Weighing
 from .._splits.copies import spell_out
 from .._splits.samples import random_sample
+from .._training import Rows, Schedule
 
 #: At most this many training rows describe the fitted model.
 SAMPLE_ROWS = 4096
@@ -74,6 +76,21 @@ class Lesson:
             row_weight=weight,
             n_observed=n_observed,
         )
+
+
+class Course(NamedTuple):
+    """How `fit` trained, for an estimator that trains a second network alike."""
+
+    lesson: Lesson
+    values: np.ndarray
+    rows: Rows
+    validation: Rows | None
+    #: The values, target and weight that `validation` indexes: the lesson's or X_val's.
+    tested: tuple[np.ndarray, np.ndarray, np.ndarray]
+    #: (tested rows, members) whether the member did not train on the row.
+    unseen: np.ndarray | None
+    schedule: Schedule
+    generator: Generator
 
 
 class HeldOut(NamedTuple):
