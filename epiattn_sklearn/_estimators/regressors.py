@@ -5,6 +5,7 @@ from typing import Any
 from .docstrings import fill_docstring
 from .kinds import EpiGates, RandomGates, SelfGates
 from .regression import NetworkRegressor
+from .spread import SpreadRegressor
 
 
 @fill_docstring
@@ -124,13 +125,13 @@ class SelfEpiAttentionRegressor(NetworkRegressor, SelfGates):
 
 
 @fill_docstring
-class UncertaintyAttentionRegressor(NetworkRegressor, RandomGates):
-    """A regressor with random gates, whose spread shows where it is unsure.
+class UncertaintyAttentionRegressor(SpreadRegressor, RandomGates):
+    """A regressor that learns how far it errs in each row, and gives intervals.
 
     With no spec each column is gated by all the others, and with one the roles are
     as in `EpiAttentionRegressor`. A prediction is the mean output over draws
     of the gates and of dropout. The draws are fixed in `fit` and shared by all rows,
-    so predictions repeat.
+    so predictions repeat. A second, smaller network learns the size of the errors.
 
     Parameters
     ----------
@@ -155,8 +156,8 @@ default="ua"
     >>> from epiattn_sklearn import UncertaintyAttentionRegressor
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> model = UncertaintyAttentionRegressor(max_iter=5, random_state=0).fit(X, y)
-    >>> model.predict(X[:2]).shape
-    (2,)
+    >>> model.predict_interval(X[:3], confidence_level=0.8).shape
+    (3, 2)
     """
 
     def __init__(

@@ -127,6 +127,12 @@ class Quantities(Prediction):
         """Undo `scale`."""
         return target * self.unit + self.centre
 
+    def as_target(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the target that a network's outputs predict."""
+        if not self.has_log_link:
+            return outputs
+        return np.exp(outputs.clip(-_FARTHEST, _FARTHEST))
+
     def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
         """Weigh all values alike, and start the running deviance at a constant's."""
         if not self.deviance:

@@ -1,0 +1,362 @@
+"""The half of a regressor that also learns how far it errs in each row."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Generator
+
+from .._abstention.intervals import Errors
+from .._abstention.uncertainty import limit_for, read_rule
+from .._checks.arguments import SHARE, one_of
+from .._checks.messages import counted, warn
+from .._models.passes import stack_rows
+from .._models.spread import (
+    error_sizes,
+    moments,
+    noise_variance,
+    spread_from_state,
+    spread_state,
+    start_spread,
+)
+from .._models.table import TableModel
+from .._training import Rows, train
+from .._training.schedule import plan_chunk
+from ..nn._ambient import plain_torch
+from .lessons import Course, HeldOut, Lesson
+from .regression import NetworkRegressor
+
+_CRITERIA = one_of("std", "total", "aleatoric", "epistemic")
+#: With no rows to stop on, longer training would learn the errors by heart.
+_BLIND_EPOCHS = 15
+#: A stream's intervals rest on its last chunk, and on at least this many rows.
+_STREAM_ROWS = 1000
+
+
+class SpreadRegressor(NetworkRegressor):
+    """A table regressor with a second network, for the size of its errors.
+
+    That network's members hold out the same rows as the first one's. So such a row has
+    a prediction and a spread that were both made without it, and sets the intervals.
+    """
+
+    _fitted_state = (
+        *NetworkRegressor._fitted_state,  # noqa: SLF001
+        "_spread",
+        "_spread_progress",
+        "_errors",
+        "_held_out",
+    )
+    _spread: TableModel
+    _errors: Errors
+    #: Whether `_errors` are from rows that the model had not trained on.
+    _held_out: bool
+
+    def _train_more(self, course: Course) -> None:
+        model, lesson = self._model, course.lesson
+        is_given = course.tested[0] is not course.values
+        unseen = None if is_given else course.unseen
+        sizes = error_sizes(model, course.values, lesson.target, unseen)
+        self._spread = self._start_spread(sizes, lesson, course.generator)
+        rows, validation = self._retarget(course.rows, sizes), course.validation
+        schedule = replace(course.schedule, callbacks=())
+        if validation is None:
+            schedule = replace(schedule, max_epochs=min(self.max_iter, _BLIND_EPOCHS))
+        else:
+            if is_given:
+                sizes = error_sizes(model, *course.tested[:2], None)
+            validation = self._retarget(validation, sizes)
+        network, objective = self._spread.network, self._spread.objective
+        train(network, objective, rows, validation, schedule, course.generator)
+
+    @plain_torch(building=True)
+    def _start_spread(
+        self, sizes: np.ndarray, lesson: Lesson, generator: Generator
+    ) -> TableModel:
+        return start_spread(self._model, sizes, lesson.weight, generator)
+
+    def _retarget(self, rows: Rows, sizes: np.ndarray) -> Rows:
+        rows, objective = copy.copy(rows), self._spread.objective
+        rows.target = torch.from_numpy(objective.encode(sizes, len(sizes), "")).float()
+        return rows
+
+    def _resume(
+        self, lesson: Lesson
+    ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
+        """Test on the next chunk of a stream, which is held out until it trains."""
+        model, values, inputs = super()._resume(lesson)
+        if self._model.objective.step:
+            rows = lesson.sample(self._randomness(stream=self._n_rows_seen)[0])
+            errors = self._test(values[rows], lesson.target[rows], lesson.weight[rows])
+            if self._held_out:
+                errors = errors.before(self._errors, _STREAM_ROWS)
+            self._errors, self._held_out = errors, True
+        else:
+            # Until y varied, there were no errors to learn from.
+            for name in ("_spread", "_spread_progress", "_errors", "_held_out"):
+                self.__dict__.pop(name, None)
+        return model, values, inputs
+
+    def _train_on_chunk(
+        self, lesson: Lesson, values: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        model, n_rows = self._model, self._n_rows_seen
+        generator = Generator().manual_seed(int(rng.integers(2**63)))
+        sizes = error_sizes(model, values, lesson.target, None)
+        if hasattr(self, "_spread") and self._spread.objective.step:
+            objective = copy.copy(self._spread.objective)
+            self._spread = self._spread.continued(n_rows, objective)
+        else:
+            self._spread = self._start_spread(sizes, lesson, generator)
+        inputs = model.training_inputs(values)
+        rows = Rows.for_all(inputs, sizes, lesson.weight, model.n_members)
+        schedule = plan_chunk(self, rows.n_rows, max(0, n_rows - rows.n_rows))
+        self._spread_progress: dict[str, np.ndarray] = train(
+            self._spread.network,
+            self._spread.objective,
+            self._retarget(rows, sizes),
+            None,
+            replace(schedule, n_rows=n_rows, callbacks=(), verbose=False),
+            generator,
+            getattr(self, "_spread_progress", None),
+            streaming=True,
+        ).progress
+
+    def _describe(
+        self,
+        lesson: Lesson,
+        values: np.ndarray,
+        held_out: HeldOut | None,
+        rng: np.random.Generator,
+    ) -> None:
+        super()._describe(lesson, values, held_out, rng)
+        if hasattr(self, "_progress"):
+            self._train_on_chunk(lesson, values, rng)
+        if held_out is not None:
+            self._errors, self._held_out = self._test(*held_out), True
+        elif not hasattr(self, "_errors"):
+            rows = lesson.sample(rng)
+            errors = self._test(values[rows], lesson.target[rows], lesson.weight[rows])
+            self._errors, self._held_out = errors, False
+
+    def _test(
+        self,
+        values: np.ndarray,
+        target: np.ndarray,
+        weight: np.ndarray,
+        unseen: np.ndarray | None = None,
+    ) -> Errors:
+        """Compare predictions with targets, as if no member had trained on the rows."""
+        if unseen is None:
+            unseen = np.ones((len(values), self._model.n_members), dtype=bool)
+        passes = zip(*map(self._model.split, (values, unseen)), strict=True)
+        found = stack_rows((self._measure(*rows) for rows in passes), len(values))
+        error = target - found["mean"]
+        if not self._model.objective.step:
+            error = np.zeros(len(target))
+        weight = weight / weight.mean()
+        return Errors(error, weight, found["aleatoric"], found["epistemic"])
+
+    def _measure(
+        self, values: np.ndarray, unseen: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return one pass's predictions, and its variances before they are scaled."""
+        draws, sizes = (
+            model.draws(values)
+            if unseen is None
+            else model.unseen_draws(values, unseen)
+            for model in (self._model, self._spread)
+        )
+        mean, epistemic = moments(self._model, draws)
+        return {
+            "prediction": self._model.combine(draws),
+            "mean": mean,
+            "aleatoric": noise_variance(self._spread, sizes),
+            "epistemic": epistemic,
+        }
+
+    def _in_units(self, aleatoric: np.ndarray, epistemic: np.ndarray) -> dict[str, Any]:
+        """Return the measures of doubt as users see them."""
+        scale = self._model.objective.unit * math.sqrt(self._errors.factor)
+        variances = {"aleatoric": aleatoric, "epistemic": epistemic}
+        variances["total"] = aleatoric + epistemic
+        # The square of a huge unit may be infinite where the unit is not.
+        with np.errstate(over="ignore"):
+            found = {name: v * scale * scale for name, v in variances.items()}
+        return found | {"std": np.sqrt(variances["total"]) * scale}
+
+    def _doubt(self, passes: Iterator[np.ndarray], n_rows: int) -> dict[str, Any]:
+        """Return each row's "prediction", its doubt and whether it is "novel"."""
+        each = (self._measure(v) | {"novel": self._model.novel(v)} for v in passes)
+        found = stack_rows(each, n_rows)
+        return found | self._in_units(found["aleatoric"], found["epistemic"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_spread" in state:
+            state["_spread"] = spread_state(self._spread)
+            state["_errors"] = self._errors._asdict()
+        return state
+
+    @plain_torch(building=True)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_spread" in state:
+            self._spread = spread_from_state(state["_spread"])
+            self._errors = Errors(**state["_errors"])
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return each row's prediction in y's units, and perhaps its likely error.
+
+        A row's answer never depends on the rows beside it.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+        return_std : bool, default=False
+            Also return the spread.
+
+        Returns
+        -------
+        prediction : ndarray of shape (rows,)
+        std : ndarray of shape (rows,)
+            The root mean square of y less the prediction, in rows like this one. Only
+            with `return_std`.
+        """
+        if not return_std:
+            return super().predict(X)
+        data, passes = self._passes(X)
+        doubt = self._doubt(passes, data.n_rows)
+        return doubt["prediction"], doubt["std"]
+
+    def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
+        """Return a range for each row that should hold its y.
+
+        The width follows the row's spread. The shape and scale are those of the errors
+        on the rows that `fit` held out, so skewed errors give a skewed interval. That
+        is an estimate: for a guarantee, wrap the regressor in MAPIE.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+        confidence_level : float, default=0.9
+            The share of rows, by their training weights, that the ranges should hold.
+            A warning says when too few rows were held out to tell.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            The lower and upper ends, with the prediction between them. Under a log
+            link they are never negative.
+        """
+        SHARE.check(confidence_level, "confidence_level")
+        data, passes = self._passes(X)
+        doubt = self._doubt(passes, data.n_rows)
+        self._warn_if_narrow(confidence_level)
+        reach = doubt["std"][:, None] * self._errors.bounds(confidence_level)
+        ends = np.asarray(doubt["prediction"][:, None] + reach)
+        return ends.clip(0) if self._model.objective.has_log_link else ends
+
+    def _warn_if_narrow(self, level: float) -> None:
+        n_rows, needed = len(self._errors.error), round(2 / (1 - level)) - 1
+        if not self._model.objective.step:
+            return
+        if not self._held_out:
+            warn(
+                "No rows were held out, so these intervals rest on training errors and "
+                "are probably too narrow. Fit with early_stopping=True or, in a "
+                "stream, call partial_fit again on new rows."
+            )
+        elif n_rows < needed:
+            warn(
+                f"These intervals rest on {counted(n_rows, 'held-out row')}, and a "
+                f"confidence_level of {level:g} needs {needed:,}, so they are probably "
+                "too narrow. Lower the level, or hold out more rows."
+            )
+
+    def predict_uncertainty(self, X: Any) -> pd.DataFrame:
+        """Measure the doubt about each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+
+        Returns
+        -------
+        DataFrame of shape (rows, 5)
+            ``aleatoric`` is the variance of the error that is usual in such rows, and
+            ``epistemic`` that of the prediction over members and draws. Both are in
+            y's units squared, and are scaled together so that their sum, ``total``,
+            matches the squared errors on held-out rows. ``std`` is its root. ``novel``
+            is true where a row has an unseen level, no value at all, or a number
+            beyond its training range by more than half that range. The spread need
+            not grow there.
+        """
+        data, passes = self._passes(X)
+        doubt = self._doubt(passes, data.n_rows)
+        names = ["aleatoric", "epistemic", "total", "std", "novel"]
+        return pd.DataFrame({name: doubt[name] for name in names}, index=data.index)
+
+    def predict_with_abstain(
+        self,
+        X: Any,
+        *,
+        coverage: float | None = None,
+        max_uncertainty: float | None = None,
+        criterion: str = "std",
+        abstain_on_novel: bool = False,
+        return_mask: bool = False,
+    ) -> Any:
+        """Predict, but answer NaN for the most doubtful rows.
+
+        Give at most one of `coverage` and `max_uncertainty`.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+        coverage : float, optional
+            About this share of rows is answered, 0.9 if no rule is given. The
+            threshold comes from the rows that `fit` held out, never from `X`.
+        max_uncertainty : float, optional
+            Answer where the criterion is at most this.
+        criterion : {"std", "total", "aleatoric", "epistemic"}, default="std"
+            The measure of doubt, a column of `predict_uncertainty`.
+        abstain_on_novel : bool, default=False
+            Also withhold the rows that `predict_uncertainty` calls novel.
+        return_mask : bool, default=False
+            Also return where the answer was withheld.
+
+        Returns
+        -------
+        prediction : ndarray of shape (rows,)
+            NaN in a withheld row.
+        withheld : boolean ndarray of shape (rows,)
+            Only with `return_mask`.
+        """
+        data, passes = self._passes(X)
+        _CRITERIA.check(criterion, "criterion")
+        name, limit = read_rule(coverage=coverage, max_uncertainty=max_uncertainty)
+        if name == "coverage":
+            reference = self._in_units(self._errors.aleatoric, self._errors.epistemic)
+            if criterion == "epistemic" and not self._errors.epistemic.any():
+                raise ValueError(
+                    "criterion='epistemic' cannot rank rows, since all of this model's "
+                    "members and draws agree. Use criterion='std', or fit with "
+                    "n_estimators of 2 or more."
+                )
+            limit = limit_for(limit, reference[criterion])
+        doubt = self._doubt(passes, data.n_rows)
+        withheld = doubt[criterion] > limit
+        if abstain_on_novel:
+            withheld |= doubt["novel"]
+        prediction = np.where(withheld, np.nan, doubt["prediction"])
+        return (prediction, withheld) if return_mask else prediction

@@ -1,0 +1,84 @@
+"""How far a regressor errs in each row, learned by a second, smaller network.
+
+Everything here is on the scale of the target, which `Quantities.decode` undoes.
+"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from torch import Generator
+
+from .._networks.recipe import tuned
+from .._networks.table import TableNetwork
+from .._objectives.quantities import Quantities
+from .passes import stack_array
+from .table import TableModel
+
+#: A smaller error counts as this one, since the network learns its log.
+_LEAST_ERROR = 1e-4
+#: The spread stays within this many e-folds of its mean.
+REACH = 8.0
+
+
+def moments(model: Any, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's prediction, and its variance over members and draws."""
+    mean = model.objective.as_target
+    return mean(draws[:, 0].mean(axis=0)), mean(draws[:, 0]).var(axis=0)
+
+
+def error_sizes(
+    model: TableModel, values: np.ndarray, target: np.ndarray, unseen: np.ndarray | None
+) -> np.ndarray:
+    """Return each row's absolute error, by the members that did not train on it.
+
+    Where `unseen`, (rows, members), marks none, all the members predict.
+    """
+    if unseen is None:
+        unseen = np.zeros((len(values), model.n_members), dtype=bool)
+    unseen = unseen | ~unseen.any(axis=1, keepdims=True)
+    passes = zip(model.split(values), model.split(unseen), strict=True)
+    means = (moments(model, model.unseen_draws(*rows))[0] for rows in passes)
+    return np.abs(target - stack_array(means, len(values))).clip(_LEAST_ERROR)
+
+
+def start_spread(
+    model: TableModel, sizes: np.ndarray, weight: np.ndarray, generator: Generator
+) -> TableModel:
+    """Return an untrained model of the errors' `sizes`, on the grid of `model`."""
+    objective = Quantities(quantile=None, power=2.0).scaled_to(sizes)
+    target = objective.scale(sizes)
+    objective.weigh(target, weight, whole=True)
+    n_columns, n_rows = len(model.schema.names), model.network.recipe.n_rows
+    # A constraint on the prediction says nothing of its error.
+    roles = model.roles._replace(directions=[0] * n_columns)
+    recipe = replace(
+        tuned(max(n_rows, len(sizes)), n_columns, 1, roles.features_steer),
+        n_members=model.n_members,
+        n_gates=1,
+        spike_prior=None,
+        common_scale=False,
+    )
+    network = TableNetwork(model.grid, roles, recipe, 1, generator)
+    network.basis.load_state_dict(model.network.basis.state_dict())
+    spread = TableModel(model.schema, model.grid, network, objective, None)
+    spread.start_at(objective.baseline(target, weight, len(target)))
+    return spread
+
+
+def noise_variance(spread: TableModel, draws: np.ndarray) -> np.ndarray:
+    """Turn the draws of a model of errors into the variance of a normal error."""
+    objective: Any = spread.objective
+    size = objective.link(objective.origin + draws[:, 0].mean(0).clip(-REACH, REACH))
+    return np.asarray(np.pi / 2 * size**2)
+
+
+def spread_state(spread: TableModel) -> dict[str, Any]:
+    """Describe a model of errors in plain Python values and NumPy arrays."""
+    objective: Any = spread.objective
+    return {"model": spread.to_state(), "coding": asdict(objective)}
+
+
+def spread_from_state(state: dict[str, Any]) -> TableModel:
+    """Undo `spread_state`."""
+    return TableModel.from_state(state["model"], Quantities(**state["coding"]))
