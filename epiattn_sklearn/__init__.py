@@ -25,6 +25,7 @@ from ._inspection.evidence import RelevanceEvidence, relevance_evidence
 from ._inspection.faithfulness import Faithfulness, faithfulness
 from ._inspection.groups import relevance_by_group
 from ._inspection.methods import explain, feature_relevance, predict_with_abstain
+from ._inspection.reasons import reasons
 from ._inspection.shapley import shap_values
 from ._inspection.stability import relevance_stability
 from ._persistence import load, save
@@ -58,6 +59,7 @@ __all__ = [
     "nn",
     "plotting",
     "predict_with_abstain",
+    "reasons",
     "relevance_by_group",
     "relevance_evidence",
     "relevance_stability",

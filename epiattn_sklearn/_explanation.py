@@ -1,20 +1,27 @@
 """The result of `explain`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ._checks.arguments import COUNT
+from ._checks.arguments import COUNT, FLAG
+from ._checks.messages import counted, show
 
 if TYPE_CHECKING:
     import shap
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 10, 12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation:
     """Predictions, each taken apart into one exact term for each column.
+
+    ``explanation[rows]`` is the explanation of some of the rows, chosen by a position,
+    a slice, a list of positions or a boolean mask.
 
     Attributes
     ----------
@@ -48,6 +55,8 @@ class Explanation:
     (5, 30)
     >>> list(explanation.top(2))
     ['rank', 'column', 'value', 'contribution', 'relevance']
+    >>> explanation[3].contributions.shape
+    (1, 30)
     """
 
     columns: list[str]
@@ -73,35 +82,127 @@ class Explanation:
         unused = "probability" if self._classes is None else "prediction"
         object.__delattr__(self, unused)
 
-    def __repr__(self) -> str:
-        return (
-            f"<Explanation of {len(self.output)} rows by {len(self.columns)} columns; "
-            "see .top(), .to_frame() and .to_shap()>"
+    # No __len__: NumPy would then take an explanation for endlessly nested rows.
+    def __getitem__(self, rows: Any) -> "Explanation":
+        key = rows if isinstance(rows, slice) else np.asarray(rows)
+        if isinstance(rows, tuple) or not (
+            isinstance(key, slice)
+            or (key.ndim == 1 and (key.dtype.kind in "iub" or not key.size))
+            or (key.ndim == 0 and key.dtype.kind in "iu")
+        ):
+            raise TypeError(
+                "An Explanation is indexed by the positions of rows, or by a boolean "
+                f"mask, got {show(rows)}. For labels and columns, use to_frame()."
+            )
+        if not isinstance(key, slice) and not key.size:
+            key = slice(0)
+        kept = np.atleast_1d(np.arange(len(self.output))[key])
+        unseen = {
+            column: {new: cells[old] for new, old in enumerate(kept) if old in cells}
+            for column, cells in (self._unseen or {}).items()
+        }
+        is_regressor = self._classes is None
+        return replace(
+            self,
+            contributions=self.contributions[kept],
+            probability=None if is_regressor else self.probability[kept],
+            prediction=self.prediction[kept] if is_regressor else None,
+            relevance=self.relevance.iloc[kept],
+            _values=self._values[kept],
+            _unseen=unseen,
         )
 
-    def to_frame(self) -> pd.DataFrame:
+    def _table(self) -> tuple[str, pd.DataFrame]:
+        """Return a caption, and one row by column or else the first of several."""
+        n_rows, n_columns = self.contributions.shape[:2]
+        caption = (
+            f"Explanation of {counted(n_rows, 'row')} by {counted(n_columns, 'column')}"
+        )
+        if not n_rows:
+            return caption, pd.DataFrame()
+        head = self[:_SHOWN_ROWS]
+        terms, intercept = head.contributions, np.full(len(head.output), np.nan)
+        if self._classes is None:
+            scale = "logs" if self._in_logs else "y's units"
+            ends = {"prediction": head.prediction}
+        elif terms.ndim == 2:
+            scale = f"log-odds of class {self._classes[1]}"
+            ends = {"probability": head.probability[:, 1]}
+        else:
+            scale, best = "centred logits", head.probability.argmax(axis=1)
+            terms = terms[np.arange(len(terms)), :, best]
+            ends = {"class": self._classes[best]}
+            ends["probability"] = head.probability.max(axis=1)
+        intercept[:] = self.intercept[best] if "class" in ends else self.intercept
+        caption += f", in {scale}"
+        if n_rows == 1:
+            ends = {"intercept": intercept} | ends
+            caption += "".join(
+                f"; {name} {v[0] if name == 'class' else format(v[0], '.4g')}"
+                for name, v in ends.items()
+            )
+            table = self.top(2 * _SHOWN_COLUMNS).set_index("column")
+            return caption, table[["value", "contribution", "relevance"]]
+        order = np.argsort(-np.abs(terms).sum(axis=0), kind="stable")
+        shown, rest = np.split(order, [_SHOWN_COLUMNS])
+        parts = [*ends.items(), ("intercept", intercept)]
+        parts += [(self.columns[j], terms[:, j]) for j in shown]
+        if len(rest):
+            parts.append((counted(len(rest), "other"), terms[:, rest].sum(axis=1)))
+        table = pd.concat([pd.Series(v, name=name) for name, v in parts], axis=1)
+        caption += f"; the first {_SHOWN_ROWS} rows" * (n_rows > _SHOWN_ROWS)
+        return caption, table.set_axis(head.relevance.index)
+
+    def __repr__(self) -> str:
+        caption, table = self._table()
+        return f"{caption}\n{table.to_string(float_format=_number, line_width=88)}"
+
+    def _repr_html_(self) -> str:
+        caption, table = self._table()
+        # The classes keep a notebook from reading dollar signs as formulas.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(caption)}</p>'
+            f"{table.to_html(float_format=_number)}</div>"
+        )
+
+    def to_frame(self, *, factors: bool = False) -> pd.DataFrame:
         """Return the contributions as a frame with the rows' index.
+
+        Parameters
+        ----------
+        factors : bool, default=False
+            Give their exponentials, whose product with ``exp(intercept)`` is the
+            prediction under a log link, or the odds of the second of two classes.
 
         Returns
         -------
         DataFrame of shape (rows, columns) or (rows, columns * classes)
             For three or more classes, the header has the levels column and class.
         """
+        FLAG.check(factors, "factors")
+        if factors and not multiplies(self):
+            raise ValueError(
+                "Contributions are factors only for two classes, or under the losses "
+                "'poisson', 'gamma' and 'tweedie'. Leave factors out."
+            )
         header = self.columns
         if self.contributions.ndim == 3:
             header = pd.MultiIndex.from_product(
                 [self.columns, self._classes], names=["column", "class"]
             )
-        flat = self.contributions.reshape(len(self.output), -1)
+        flat = self.contributions.reshape(len(self.output), len(header))
+        flat = np.exp(flat) if factors else flat
         return pd.DataFrame(flat, index=self.relevance.index, columns=header, copy=True)
 
     def top(self, k: int = 3) -> pd.DataFrame:
-        """List each row's strongest reasons, by the size of their contribution.
+        """List each row's largest contributions, whichever their sign.
+
+        For the columns that speak for a decision, use `reasons`.
 
         Parameters
         ----------
         k : int, default=3
-            Reasons for each row, up to the number of columns.
+            Terms for each row, up to the number of columns.
 
         Returns
         -------
@@ -123,17 +224,14 @@ class Explanation:
         order = np.argsort(-np.abs(contributions), axis=1, kind="stable")
         cells = every.repeat(k), order[:, :k].ravel()
         relevance = self.relevance.reindex(columns=self.columns).to_numpy()
-        shown = self._schema.decode(self._values).to_numpy(dtype=object, copy=True)
-        for column, by_row in (self._unseen or {}).items():
-            shown[list(by_row), column] = list(by_row.values())
-        reasons = {
+        terms = {
             "rank": np.tile(np.arange(1, k + 1), len(every)),
             "column": np.array(self.columns, dtype=object)[cells[1]],
-            "value": shown[cells],
+            "value": given_cells(self)[cells],
             "contribution": contributions[cells],
             "relevance": relevance[cells],
         }
-        return pd.DataFrame(reasons | extra, index=self.relevance.index[cells[0]])
+        return pd.DataFrame(terms | extra, index=self.relevance.index[cells[0]])
 
     def to_shap(self) -> "shap.Explanation":
         """Wrap the contributions for shap's plots. They are not Shapley values.
@@ -167,3 +265,22 @@ class Cells(NamedTuple):
 def cells_of(explanation: Explanation) -> Cells:
     """Return an explanation's cells, for the checks and the figures."""
     return Cells(explanation._values, explanation._schema.decode(explanation._values))
+
+
+def given_cells(explanation: Explanation) -> np.ndarray:
+    """Return the cells as objects, with unseen levels as the user wrote them."""
+    shown = cells_of(explanation).shown.to_numpy(dtype=object, copy=True)
+    for column, by_row in (explanation._unseen or {}).items():
+        shown[list(by_row), column] = list(by_row.values())
+    return shown
+
+
+def multiplies(explanation: Explanation) -> bool:
+    """Tell whether the output is the log of a prediction or of odds."""
+    if explanation._classes is None:
+        return explanation._in_logs
+    return len(explanation._classes) == 2
+
+
+def _number(value: float) -> str:
+    return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
