@@ -34,7 +34,7 @@ def as_shap(
     base: Any,
     values: np.ndarray,
     cells: pd.DataFrame,
-    classes: np.ndarray,
+    classes: Any,
     *,
     grouped: Sequence[int] | None = None,
 ) -> "shap.Explanation":

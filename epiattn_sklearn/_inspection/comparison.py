@@ -11,7 +11,7 @@ from .._estimators.base import model_of
 from .._explanation import cells_of
 from . import games
 from .background import read_background
-from .summaries import of_class, places, spearman
+from .summaries import of_class, places, predicted_codes, spearman
 from .wrappers import reach_table
 
 _TOP = 3
@@ -62,7 +62,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. SHAP is slow, and a few hundred are enough.
     background : array-like of shape (background rows, columns), optional
@@ -100,17 +100,17 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     >>> list(compare_with_shap(model, X[:5], background=X[::5]).summary)
     ['spearman', 'top_overlap', 'sign_agreement', 'global_spearman', 'seconds']
     """
-    classifier, rows = reach_table(model, X)
-    fitted, reference = model_of(classifier), read_background(model, background)
+    estimator, rows = reach_table(model, X)
+    fitted, reference = model_of(estimator), read_background(model, background)
     clock = [perf_counter()]
-    relevance = classifier.feature_relevance(rows)
+    relevance = estimator.feature_relevance(rows)
     clock.append(perf_counter())
-    explanation = classifier.explain(rows)
+    explanation = estimator.explain(rows)
     clock.append(perf_counter())
     shapley = games.by_column(fitted, cells_of(explanation).values, reference)
     clock.append(perf_counter())
 
-    features, predicted = list(fitted.roles.features), explanation.probability.argmax(1)
+    features, predicted = list(fitted.roles.features), predicted_codes(explanation)
     terms = {
         "relevance": relevance.to_numpy(),
         "contributions": of_class(explanation.contributions, predicted)[:, features],

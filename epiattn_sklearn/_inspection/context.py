@@ -25,7 +25,7 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them; one is enough. A fixed random sample of at most
         2,000 is used, and as few as 200 of a wide table.
@@ -76,9 +76,9 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
     column : str
-        One of the classifier's `context_columns_`.
+        One of the estimator's `context_columns_`.
 
     Returns
     -------

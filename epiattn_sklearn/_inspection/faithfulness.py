@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import log_expit, log_softmax
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, QuantileRegressor, TweedieRegressor
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -16,14 +16,18 @@ from .._checks.messages import progress
 from .._estimators.base import model_of
 from .._explanation import Explanation, cells_of
 from .._models.table import TableModel
+from .._objectives import Prediction
+from .._objectives.quantities import Quantities
 from .._splits.samples import fixed_sample
 from . import games
 from .background import read_background
-from .summaries import mean_interval, of_class, places
+from .summaries import mean_interval, of_class, places, predicted_codes
 from .wrappers import reach_table
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
+#: A quantile regression is a linear program, whose time grows fast with the rows.
+_QUANTILE_ROWS = 2_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,12 +54,15 @@ class Faithfulness:
     losses: pd.DataFrame
 
     def __repr__(self) -> str:
-        return f"Faithfulness, with 95% intervals\n{self.summary.round(3).to_string()}"
+        table = self.summary.to_string(float_format=self._digits)
+        return f"Faithfulness, with 95% intervals\n{table}"
 
     def _repr_html_(self) -> str:
-        return (
-            f"<p>Faithfulness, with 95% intervals</p>{self.summary.round(3).to_html()}"
-        )
+        table = self.summary.to_html(float_format=self._digits)
+        return f"<p>Faithfulness, with 95% intervals</p>{table}"
+
+    def _digits(self, number: float) -> str:
+        return format(number, ".3f" if "log_loss" in self.losses else ".4g")
 
 
 def faithfulness(
@@ -67,19 +74,19 @@ def faithfulness(
       deleted, that is, replaced by the background's, largest first: by relevance, by
       contribution, by SHAP value, and at random. Columns that are only context stay.
     - *Does the attention do anything?* Every gate is frozen at its mean over `X`.
-    - *Does the attention hold the answer?* A cross-validated logistic regression
-      predicts the label from relevance alone, on at most 20,000 rows. If it does
-      well, the gates carry evidence themselves, and a closed gate does not mean
-      that nothing was read.
+    - *Does the attention hold the answer?* A cross-validated linear model of the same
+      loss predicts y from relevance alone, on at most 20,000 rows (2,000 for a median
+      or quantile). If it does well, the gates carry evidence themselves, and a closed
+      gate does not mean that nothing was read.
 
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
     X : array-like of shape (rows, columns)
         Held-out rows, as `model` takes them.
     y : array-like of shape (rows,)
-        Their labels.
+        Their targets.
     background : array-like of shape (background rows, columns), optional
         As in `shap_values`.
     max_rows : int, default=200
@@ -103,6 +110,10 @@ def faithfulness(
             The ``mean``, ``low`` and ``high`` of each order's area under its deletion
             curve less random order's, and of each log loss less the model's.
 
+        For a regressor, ``loss`` takes the place of ``log_loss``, and ``best constant``
+        that of ``class shares``. It is the model's own loss in y's units, with all rows
+        weighed alike: the squared or absolute error, the pinball loss or the deviance.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -114,25 +125,34 @@ def faithfulness(
     ['model', 'frozen gates', 'relevance alone', 'class shares']
     """
     COUNT.check(max_rows, "max_rows")
-    classifier, rows = reach_table(model, X)
-    fitted, reference = model_of(classifier), read_background(model, background)
-    explanation = classifier.explain(rows)
+    estimator, rows = reach_table(model, X)
+    fitted, reference = model_of(estimator), read_background(model, background)
+    explanation = estimator.explain(rows)
     target = fitted.objective.encode(y, len(explanation.output), "y")
 
     curves, areas = _deletion(fitted, explanation, target, reference, max_rows)
-    loss = fitted.objective.row_losses
+    objective, relevance = fitted.objective, explanation.relevance.to_numpy()
     frozen = fitted.predict_with_mean_gates(cells_of(explanation).values)
+    if isinstance(objective, Quantities):
+        best = objective.baseline(target, np.ones(len(target)), len(target))
+        constant = objective.decode(objective.as_target(best)).repeat(len(target))
+        plain = {"best constant": _losses(objective, constant, target)}
+        own = explanation.prediction
+    else:
+        plain = {"class shares": -np.log(np.bincount(target)[target] / len(target))}
+        own = explanation.probability
     losses = {
-        "model": loss(explanation.probability, target),
-        "frozen gates": loss(frozen, target),
-        "relevance alone": _probe(fitted, explanation.relevance.to_numpy(), target),
-        "class shares": -np.log(np.bincount(target)[target] / len(target)),
-    }
+        "model": _losses(objective, own, target),
+        "frozen gates": _losses(objective, frozen, target),
+        "relevance alone": _probe(objective, relevance, target),
+    } | plain
+    measure = _loss_name(objective)
     differences = {
         ("deletion area over random", order): areas[order] - areas["random"]
         for order in list(areas)[:-1]
     } | {
-        ("log loss over model", name): losses[name] - losses["model"]
+        (f"{measure.replace('_', ' ')} over model", name): losses[name]
+        - losses["model"]
         for name in list(losses)[1:]
     }
     summary = pd.DataFrame(
@@ -140,8 +160,19 @@ def faithfulness(
         index=pd.MultiIndex.from_tuples(differences, names=["measure", "of"]),
         dtype=float,
     )
-    means = pd.DataFrame(losses).mean().to_frame("log_loss")
+    means = pd.DataFrame(losses).mean().to_frame(measure)
     return Faithfulness(summary=summary, deletion=curves, losses=means)
+
+
+def _loss_name(objective: Prediction) -> str:
+    return "loss" if isinstance(objective, Quantities) else "log_loss"
+
+
+def _losses(
+    objective: Prediction, prediction: np.ndarray, target: np.ndarray
+) -> np.ndarray:
+    unit = objective.loss_unit if isinstance(objective, Quantities) else 1
+    return objective.row_losses(prediction, target) * unit
 
 
 def _deletion(
@@ -154,7 +185,7 @@ def _deletion(
     """Return the mean curves, and for each order the area under each row's curve."""
     chosen, features = fixed_sample(len(target), max_rows), list(fitted.roles.features)
     values, target = cells_of(explanation).values[chosen], target[chosen]
-    predicted = explanation.probability[chosen].argmax(axis=1)
+    predicted = predicted_codes(explanation)[chosen]
     shapley = games.by_column(fitted, values, background)
     contributions = explanation.contributions[chosen]
     sizes = {
@@ -177,38 +208,53 @@ def _deletion(
         distinct, which = np.unique(kept, axis=0, return_inverse=True)
         outputs.append(games.worth(fitted, row, background, distinct)[which.ravel()])
 
-    curves, areas = [], {}
+    curves, areas, objective = [], {}, fitted.objective
     each = np.split(np.array(outputs), len(sizes), axis=1)
     for order, output in zip(sizes, each, strict=True):
         followed = of_class(output, predicted)
         change = np.abs(followed - followed[:, :1])
         areas[order] = np.trapezoid(change, steps / len(features), axis=1)
-        if output.ndim == 2:
+        if isinstance(objective, Quantities):
+            loss = _losses(objective, objective.link(output), target[:, None])
+        elif output.ndim == 2:
             loss = -log_expit(output * (2 * target[:, None] - 1))
         else:
             loss = -of_class(log_softmax(output, axis=2), target)
         curve = {"order": order, "deleted": steps} | mean_interval(change)
-        curves.append(pd.DataFrame(curve | {"log_loss": loss.mean(axis=0)}))
+        curves.append(pd.DataFrame(curve | {_loss_name(objective): loss.mean(axis=0)}))
     table = pd.concat(curves, ignore_index=True)
     return table.rename(columns={"mean": "change"}), areas
 
 
-def _probe(fitted: TableModel, relevance: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _probe(
+    objective: Prediction, relevance: np.ndarray, target: np.ndarray
+) -> np.ndarray:
     """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
-    losses, chosen = (
-        np.full(len(target), np.nan),
-        fixed_sample(len(target), _PROBE_ROWS),
-    )
+    is_quantile = isinstance(objective, Quantities) and objective.quantile is not None
+    chosen = fixed_sample(len(target), _QUANTILE_ROWS if is_quantile else _PROBE_ROWS)
+    losses, X, y = np.full(len(target), np.nan), relevance[chosen], target[chosen]
     _, codes, counts = np.unique(
-        target[chosen], return_inverse=True, return_counts=True
+        objective.strata(y), return_inverse=True, return_counts=True
     )
-    if len(counts) > 1 and counts.min() > 1:
-        probability = cross_val_predict(
-            make_pipeline(StandardScaler(), LogisticRegression(max_iter=2_000)),
-            relevance[chosen],
-            codes,
-            cv=StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0),
-            method="predict_proba",
+    if len(counts) < 2 or counts.min() < 2:
+        return losses
+    folds = StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0)
+
+    def predict(linear: Any, y: np.ndarray, method: str) -> Any:
+        model = make_pipeline(StandardScaler(), linear)
+        return cross_val_predict(model, X, y, cv=folds.split(X, codes), method=method)
+
+    if not isinstance(objective, Quantities):
+        probability = predict(
+            LogisticRegression(max_iter=2_000), codes, "predict_proba"
         )
-        losses[chosen] = fitted.objective.row_losses(probability, codes)
+        losses[chosen] = objective.row_losses(probability, codes)
+        return losses
+    # The penalty of the logistic regression.
+    linear = TweedieRegressor(power=objective.power, alpha=1 / len(y), max_iter=2_000)
+    if is_quantile:
+        linear = QuantileRegressor(quantile=objective.quantile, alpha=1 / len(y))
+    losses[chosen] = _losses(
+        objective, objective.decode(predict(linear, y, "predict")), y
+    )
     return losses

@@ -28,7 +28,7 @@ def relevance_by_group(
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them.
     by : str, or array-like of shape (rows,)
@@ -99,7 +99,7 @@ def _describe(fitted: TableModel, values: np.ndarray, level: float) -> pd.DataFr
     for place, column in enumerate(features):
         if len(seen := terms[~gaps[:, place], column]):
             squares = fitted.objective.squared_sizes(seen - seen.mean(axis=0))
-            effect[place] = np.sqrt(squares.mean())
+            effect[place] = np.sqrt(squares.mean()) * fitted.objective.step
     return pd.DataFrame(
         {
             "rows": n_rows,

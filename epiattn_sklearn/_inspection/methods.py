@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import RegressorMixin
 
 from .._abstention.labels import withhold
 from .._checks.messages import warn
 from .._estimators.selective import SelectiveClassifier
 from .._explanation import Explanation
-from .wrappers import THRESHOLDS, unwrap, walk
+from .wrappers import THRESHOLDS, layers, unwrap, walk
 
 
 def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
@@ -17,7 +18,7 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
     Parameters
     ----------
     model : estimator
-        One of this package's classifiers, fitted: bare, or inside any nesting of
+        One of this package's estimators, fitted: bare, or inside any nesting of
         ``Pipeline``, a search, ``FrozenEstimator``, `SelectiveClassifier` and
         scikit-learn's threshold classifiers.
     X : array-like of shape (rows, columns)
@@ -41,8 +42,8 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
     >>> list(feature_relevance(model.fit(X, y), X))
     ['pca0', 'pca1']
     """
-    classifier, X = unwrap(model, X)
-    return classifier.feature_relevance(X, return_std=return_std)
+    estimator, X = unwrap(model, X)
+    return estimator.feature_relevance(X, return_std=return_std)
 
 
 def explain(model: Any, X: Any) -> Explanation:
@@ -51,7 +52,7 @@ def explain(model: Any, X: Any) -> Explanation:
     Parameters
     ----------
     model : estimator
-        A fitted classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted estimator, bare or wrapped, as for `feature_relevance`.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. Earlier steps are applied.
 
@@ -70,8 +71,8 @@ def explain(model: Any, X: Any) -> Explanation:
     >>> explain(model, X).contributions.shape
     (150, 4, 3)
     """
-    classifier, X = unwrap(model, X)
-    return classifier.explain(X)
+    estimator, X = unwrap(model, X)
+    return estimator.explain(X)
 
 
 def predict_with_abstain(
@@ -91,16 +92,17 @@ def predict_with_abstain(
     Parameters
     ----------
     model : estimator
-        A fitted classifier, bare or wrapped, as for `feature_relevance`. The labels
-        are those of ``model.predict``.
+        A fitted classifier or `UncertaintyAttentionRegressor`, bare or wrapped, as for
+        `feature_relevance`. The labels are those of ``model.predict``.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. Earlier steps are applied.
     coverage, min_probability, max_uncertainty, criterion, abstain_on_novel
-        The rule, as in the classifiers' own method. Left at their defaults, a
+        The rule, as in the estimator's own method. Left at their defaults, a
         `SelectiveClassifier` in `model` applies its certified rule. Otherwise that
         rule and its guarantee are set aside, with a warning.
     abstain_label : object, default="auto"
-        Marks a withheld row: by default -1, or "abstain" where labels are text.
+        Marks a withheld row: by default -1, or "abstain" where labels are text. A
+        regressor always gives NaN.
     return_mask : bool, default=False
         Also return where the answer was withheld.
 
@@ -127,10 +129,32 @@ def predict_with_abstain(
         "max_uncertainty": max_uncertainty,
     }
     rule: dict[str, Any] = {k: v for k, v in limits.items() if v is not None}
-    if criterion != "probability" or abstain_on_novel:
-        rule |= {"criterion": criterion, "abstain_on_novel": abstain_on_novel}
-    labels, withheld = answers(model, X, rule, abstain_label)
+    if criterion != "probability":
+        rule["criterion"] = criterion
+    if abstain_on_novel:
+        rule["abstain_on_novel"] = abstain_on_novel
+    answer = _numbers if isinstance([*layers(model)][-1], RegressorMixin) else answers
+    labels, withheld = answer(model, X, rule, abstain_label)
     return (labels, withheld) if return_mask else labels
+
+
+def _numbers(
+    model: Any, X: Any, rule: dict[str, Any], abstain_label: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `answers` for a regressor."""
+    regressor, rows = unwrap(model, X)
+    if not hasattr(regressor, "predict_with_abstain"):
+        raise TypeError(
+            f"{type(regressor).__name__} learns no spread, so it cannot abstain. Use "
+            "UncertaintyAttentionRegressor."
+        )
+    if "min_probability" in rule or not np.array_equal(abstain_label, "auto"):
+        raise ValueError(
+            "min_probability and abstain_label are for classifiers. A regressor takes "
+            "coverage or max_uncertainty, and marks a withheld row with NaN."
+        )
+    found, withheld = regressor.predict_with_abstain(rows, return_mask=True, **rule)
+    return found, withheld
 
 
 def answers(
@@ -153,6 +177,12 @@ def answers(
                 )
             if not rule:
                 break
+    if isinstance(layer, RegressorMixin):
+        raise TypeError(
+            f"This counts wrong labels, so it needs a classifier, got "
+            f"{type(layer).__name__}. Score the rows that predict_with_abstain answers "
+            "with a regression metric."
+        )
     if not hasattr(layer, "predict_with_abstain"):
         raise TypeError(
             f"{type(layer).__name__} cannot abstain. Wrap it in SelectiveClassifier, "

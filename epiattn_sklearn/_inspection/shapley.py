@@ -17,7 +17,8 @@ def shap_values(
 ) -> "shap.Explanation":
     """Share out how far each row's output lies from the background's mean output.
 
-    The output is that of `explain`: log-odds for two classes, else centred logits.
+    The output is that of `explain`: log-odds for two classes, centred logits for more,
+    and for a regressor the prediction, or its log under a log link.
     The values always add up to it. They are exact for up to 8 columns, and with
     `group_context`. Otherwise they are estimated from at least 100 orders of the
     columns, at a cost of about 200 predictions for each column of each row.
@@ -28,7 +29,7 @@ def shap_values(
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. Earlier steps are applied.
     background : array-like of shape (background rows, columns), optional
@@ -79,6 +80,6 @@ def shap_values(
         fitted.output(reference).mean(axis=0),
         values,
         fitted.schema.decode(values),
-        find_table(model).classes_,
+        getattr(find_table(model), "classes_", None),
         grouped=fitted.roles.context if group_context else None,
     )

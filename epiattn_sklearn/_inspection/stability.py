@@ -23,23 +23,23 @@ def relevance_stability(
     n_refits: int = 5,
     **fit_params: Any,
 ) -> pd.DataFrame:
-    """Refit the classifier with other seeds, and correlate the explanations.
+    """Refit the estimator with other seeds, and correlate the explanations.
 
-    Only the classifier is refitted, on copies: earlier steps of a Pipeline and the
+    Only the estimator is refitted, on copies: earlier steps of a Pipeline and the
     choice of a search stay as they are, and `model` is not changed.
 
     Parameters
     ----------
     model : estimator
-        A table classifier, fitted or not, or a fitted wrapper around one.
+        A table estimator, fitted or not, or a fitted wrapper around one.
     X, y : array-like of shape (rows, columns), and of shape (rows,)
-        The training rows, as `model` takes them, and their labels.
+        The training rows, as `model` takes them, and their targets.
     X_test : array-like of shape (test rows, columns), optional
         The rows to explain; by default `X`.
     n_refits : int, default=5
         The number of fits, whose ``random_state`` is 0, 1 and so on.
     **fit_params
-        Passed unchanged to the classifier's ``fit``, such as ``sample_weight``.
+        Passed unchanged to the estimator's ``fit``, such as ``sample_weight``.
 
     Returns
     -------
@@ -59,13 +59,13 @@ def relevance_stability(
     ['relevance', 'relevance_within', 'contributions']
     """
     integer(2).check(n_refits, "n_refits")
-    classifier, test = model, X if X_test is None else X_test
+    estimator, test = model, X if X_test is None else X_test
     if not isinstance(model, TableEstimator):
-        classifier, X = find_table(model), _as_in_fit(model, X)
+        estimator, X = find_table(model), _as_in_fit(model, X)
         test = X if X_test is None else _as_in_fit(model, X_test)
     found = []
     for seed in progress(range(n_refits), "Refits"):
-        refit = clone(classifier).set_params(random_state=seed, store_relevance=False)
+        refit = clone(estimator).set_params(random_state=seed, store_relevance=False)
         explanation = refit.fit(X, y, **fit_params).explain(test)
         relevance = explanation.relevance.to_numpy()
         found.append(

@@ -5,9 +5,18 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata, t
 
+from .._explanation import Explanation
+
+
+def predicted_codes(explanation: Explanation) -> np.ndarray:
+    """Return the position of each row's predicted class, or 0 for a regressor."""
+    if hasattr(explanation, "prediction"):
+        return np.zeros(len(explanation.output), dtype=int)
+    return np.asarray(explanation.probability.argmax(axis=1))
+
 
 def of_class(terms: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Take one class a row from (rows, columns, classes); two classes have no axis."""
+    """Take one class a row from (rows, columns, classes); one output has no axis."""
     return terms if terms.ndim == 2 else terms[np.arange(len(terms)), :, codes]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
@@ -52,12 +53,18 @@ def find_estimator(model: Any) -> Any:
     *_, found = layers(model)
     if isinstance(found, SiameseEpiAttentionEncoder):
         raise TypeError(
-            "SiameseEpiAttentionEncoder is no classifier. Call its own methods: "
-            "feature_relevance, context_embedding and transform."
+            "SiameseEpiAttentionEncoder is no classifier or regressor. Call its own "
+            "methods: feature_relevance, context_embedding and transform."
+        )
+    if isinstance(found, TransformedTargetRegressor):
+        raise TypeError(
+            "TransformedTargetRegressor transforms the prediction, so no terms add up "
+            "to it. Pass its regressor_ for results on the transformed scale. For the "
+            "mean of a positive y, loss='gamma' gives factors and needs no wrapper."
         )
     if not isinstance(found, NetworkEstimator):
         raise TypeError(
-            "Cannot reach an epiattn_sklearn classifier through "
+            "Cannot reach an epiattn_sklearn estimator through "
             f"{type(found).__name__}. Pass one bare, or inside Pipeline, a search such "
             "as GridSearchCV, FrozenEstimator, SelectiveClassifier or a threshold "
             "classifier."
@@ -78,8 +85,9 @@ def find_table(model: Any) -> TableEstimator:
     estimator = find_estimator(model)
     if not isinstance(estimator, TableEstimator):
         raise TypeError(
-            f"This needs a table classifier, got {type(estimator).__name__}. "
-            "Its own explain method takes its predictions apart."
+            f"This needs a table classifier or regressor, got "
+            f"{type(estimator).__name__}. Its own explain method takes its predictions "
+            "apart."
         )
     return estimator
 

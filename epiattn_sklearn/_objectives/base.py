@@ -6,7 +6,7 @@ before the link. *Draws* are the outputs of every member and draw, in an array o
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
@@ -69,6 +69,10 @@ class Prediction(Objective):
     def step(self) -> float:
         """What `by_row` makes of one unit of output."""
         return 1.0
+
+    def unscaled(self) -> Self:
+        """Return the objective that shows outputs as the network gives them."""
+        return self
 
     @abstractmethod
     def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:

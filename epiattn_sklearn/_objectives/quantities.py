@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import expit
+from scipy.stats import norm
 from torch import Tensor
 
 from .._tables.quantities import read_quantities
@@ -22,6 +24,8 @@ _STEPS, _ROWS = 10, 200
 #: No log of a ratio to the mean goes further in training.
 _FARTHEST = 30.0
 _STRATA = 4
+#: The width of a pinball's rounded corner, in standard deviations of the error.
+_ROUNDED = 0.25
 
 
 @dataclass
@@ -114,6 +118,17 @@ class Quantities(Prediction):
     def step(self) -> float:
         """What users see for each unit of output."""
         return 0.0 if self.is_constant else 1.0 if self.has_log_link else self.unit
+
+    @property
+    def loss_unit(self) -> float:
+        """What turns `row_losses` into the loss that scikit-learn's metrics give."""
+        if self.quantile is None:
+            return self.unit ** (1 - self.power) * self.unit
+        return self.unit if self.quantile == 0.5 else self.unit / 2
+
+    def unscaled(self) -> Self:
+        """Return the objective whose y is the target itself."""
+        return replace(self, centre=0.0, unit=1.0)
 
     def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         """Return y, scaled."""
@@ -257,10 +272,15 @@ class Quantities(Prediction):
         outputs, target = (output - self.origin) / step, target[:, None]
         precision = 2 * self.nats / self.deviance
         if self.quantile is not None:
-            # The density at the quantile is taken from a Laplace law of this deviance.
-            residual = precision * (self.quantile - (target < outputs))
-            variance = precision**2 * self.quantile * (1 - self.quantile)
-            curvature = np.full_like(outputs, variance)
+            # A pinball has no curvature, so its corner is rounded. `noise` and `peak`
+            # are those of a normal error, and only set the scale.
+            peak = norm.pdf(norm.ppf(self.quantile))
+            noise = self.deviance / 2 / peak
+            precision = peak / noise / (self.quantile * (1 - self.quantile))
+            width = _ROUNDED * noise
+            above = expit((outputs - target) / width)
+            residual = precision * (self.quantile - above)
+            curvature = precision * (above * (1 - above) + _EXACT) / width
         elif self.has_log_link:
             mean = np.exp(outputs.clip(-_FARTHEST, _FARTHEST))
             residual = precision * (target - mean) * mean ** (1 - self.power)

@@ -24,6 +24,7 @@ class Peer(RegressorMixin, BaseEstimator):
     requires: tuple[str, ...] = ()
 
     def fit(self, X: pd.DataFrame, y: np.ndarray, sample_weight: Any = None) -> Self:
+        self.n_features_in_ = X.shape[1]
         self.model_ = self._fit(_as_text(X), y, sample_weight)
         return self
 

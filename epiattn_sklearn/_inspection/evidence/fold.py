@@ -1,5 +1,6 @@
 """What one refitted model claims, and how far its held-out rows agree."""
 
+import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,6 +58,9 @@ def examine(
 
     The training rows come in random order.
     """
+    # On the network's own scale, y's unit and origin play no part.
+    shown, step, model = model, model.objective.step, copy.copy(model)
+    model.objective = shown.objective.unscaled()
     names, bases = model.schema.names, _bases(model, training)
     shares = [
         _shares(basis.weights(cells).sum(axis=0))
@@ -73,7 +77,7 @@ def examine(
         strength = float(np.sqrt(part.var(axis=0).mean()))
         if strength <= _ROUNDING * abs(output).max():
             return Claim(0.0, np.nan)
-        return Claim(strength, test.z(part, column))
+        return Claim(step * strength, test.z(part, column))
 
     # A column acts through its own term, and through each gate that it moves.
     effects = [w @ (t - s @ t) for w, t, s in zip(weights, alone, shares, strict=True)]
@@ -95,7 +99,7 @@ def examine(
         known = ~np.isnan(bases[j].points)
         shares[j], weights[j] = _shares(shares[j] * known), weights[j] * known
     sizes = {(a, b): _size(s, shares[a], shares[b]) for (a, b), s in surfaces.items()}
-    pairs = {pair: Claim(size, np.nan) for pair, size in sizes.items()}
+    pairs = {pair: Claim(step * size, np.nan) for pair, size in sizes.items()}
     importance = np.einsum("ikk->i", test.curvature)
     for a, b in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_SCREENED]:
         joint = _at(
@@ -107,13 +111,13 @@ def examine(
 
     constant = np.broadcast_to(output.mean(axis=0), output.shape)
     return Fold(
-        model,
+        shown,
         values,
         ScoreTest(model.objective, output, target, [], groups).z(output - constant),
         columns,
         {frozenset((names[a], names[b])): found for (a, b), found in pairs.items()},
         {
-            (names[a], names[b]): _size(surface, shares[a], shares[b])
+            (names[a], names[b]): step * _size(surface, shares[a], shares[b])
             for (a, b), surface in gated.items()
         },
     )

@@ -62,7 +62,8 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
         effects.append((cells, effect - effect.mean(axis=0) if varies else 0 * effect))
 
     sizes = np.array([np.square(e).sum(0) / max(len(e), 1) for _, e in effects])
-    trends = np.array([_trend(x, e) * own.numeric for x, e in effects])
+    step = folds[0].model.objective.step or 1
+    trends = np.array([_trend(x, e / step) * own.numeric for x, e in effects])
     directions = np.where(abs(trends) >= _TREND, np.sign(trends), 0).astype(int)
     signed = np.sqrt(sizes) * np.where(directions < 0, -1, 1)
     counts = np.array([len(x) for x, _ in effects]) + 1e-9
@@ -185,14 +186,15 @@ def level_words(level: Any) -> str:
     """Write a level, a range or a gap as it follows 'is'."""
     if isinstance(level, pd.Interval):
         for digits in range(3, 18):
-            low, high = (_words(end, digits) for end in (level.left, level.right))
+            low, high = (value_words(end, digits) for end in (level.left, level.right))
             if low != high:
                 break
         return f"{low} to {high}"
-    return "missing" if pd.isna(level) else _words(level, 12)
+    return "missing" if pd.isna(level) else value_words(level, 12)
 
 
-def _words(value: Any, digits: int) -> str:
+def value_words(value: Any, digits: int) -> str:
+    """Write a cell, or a number to so many digits and all its whole ones."""
     if isinstance(value, float):
         whole = len(f"{abs(value):.0f}")
         return f"{value:.{min(max(digits, whole), 17)}g}"

@@ -14,6 +14,7 @@ from ..._checks.arguments import NONE, RULES, SHARE, Rule, is_integer
 from ..._checks.messages import progress
 from ..._estimators.table import TableEstimator
 from ..._tables import learn_classes, read_groups
+from ..._tables.quantities import read_quantities
 from ..._tables.table import as_table
 from .fold import Claim, Fold, check_size
 from .refits import make_splits, run_fold, template_of
@@ -43,7 +44,8 @@ def relevance_evidence(
     - A *column* is supported if it adds to what the other columns tell, by its own
       term or by steering others. Near copies can therefore hide one another.
     - A *pair* is supported if its joint effect is more than the sum of a curve in each
-      column, on the scale of the output: for a classifier, the log-odds.
+      column, on the scale of the output: log-odds for a classifier, and for a
+      regressor y's units, or logs under a log link.
 
     Parameters
     ----------
@@ -56,8 +58,8 @@ def relevance_evidence(
     X, y : array-like of shape (rows, columns), and of shape (rows,)
         All the rows, as `model` takes them, and their targets.
     cv : int, splitter or list of splits, default=5
-        An integer gives shuffled, stratified folds. No row may be held out twice.
-        Each fold tests on at least 10 rows, and on a sample of at most 20,000.
+        An integer gives shuffled folds, stratified by any classes. No row may be held
+        out twice. Each fold tests on at least 10 rows, and on at most 20,000.
     groups : array-like of shape (rows,), optional
         Rows of one group, such as a patient, stay in one fold and count as one
         observation.
@@ -94,6 +96,8 @@ def relevance_evidence(
     if is_classifier(template):
         classes, strata = learn_classes(y, table.n_rows)
         y = classes[strata]
+    else:
+        y = read_quantities(y, table.n_rows)
     # Where the model reads every column, its width is known before any fit.
     chosen = getattr(template, "feature_columns", None)
     if isinstance(template, TableEstimator) and chosen is None:

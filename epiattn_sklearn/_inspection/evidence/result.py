@@ -1,6 +1,7 @@
 """The result of `relevance_evidence`."""
 
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -10,10 +11,9 @@ import pandas as pd
 from ..._checks.messages import counted, show
 from ..._tables.lookup import find_columns
 from .fold import Fold
-from .levels import Levels, describe
+from .levels import Levels, describe, value_words
 
 _SHOWN_ROWS = 10
-_FORMATS: Any = {"strength": "{:.3f}".format, "p_value": "{:.2g}".format}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -90,6 +90,12 @@ class RelevanceEvidence:
             f"{self.fdr:g}"
         )
 
+    def _formats(self) -> Any:
+        # A regressor's strengths are in y's units, which may be tiny or huge.
+        in_units = partial(value_words, digits=3)
+        strength = in_units if self._classes is None else "{:.3f}".format
+        return {"strength": strength, "p_value": "{:.2g}".format}
+
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         frames = {"Columns": self.columns.reset_index(), "Pairs": self.pairs}
         return [
@@ -105,16 +111,18 @@ class RelevanceEvidence:
 
     def __repr__(self) -> str:
         findings = "\n".join(f"- {sentence}" for sentence in self.findings)
+        formats = self._formats()
         tables = [
-            f"{title}\n{frame.to_string(index=False, formatters=_FORMATS)}"
+            f"{title}\n{frame.to_string(index=False, formatters=formats)}"
             for title, frame in self._tables()
         ]
         return "\n\n".join([f"{self._caption()}\n{findings}", *tables])
 
     def _repr_html_(self) -> str:
         findings = "".join(f"<li>{escape(text)}</li>" for text in self.findings)
+        formats = self._formats()
         tables = "".join(
-            f"<p>{title}</p>{frame.to_html(index=False, formatters=_FORMATS)}"
+            f"<p>{title}</p>{frame.to_html(index=False, formatters=formats)}"
             for title, frame in self._tables()
         )
         # The classes keep a notebook from reading dollar signs as formulas.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..._checks.messages import counted
 from .fold import Fold
-from .levels import describe, level_words
+from .levels import describe, level_words, value_words
 
 #: So many columns are named, and so many pairs described level by level.
 _DETAILED = 10
@@ -96,6 +96,6 @@ def _detail(
     if strongest < _CONTRAST * weakest or most < _CONTRAST * least:
         return ""
     return (
-        f": strongest {where(table, 0)} ({strongest:.2g}), and weakest "
-        f"{where(table, -1)} ({weakest:.2g})"
+        f": strongest {where(table, 0)} ({value_words(strongest, 2)}), and weakest "
+        f"{where(table, -1)} ({value_words(weakest, 2)})"
     )
