@@ -1,6 +1,8 @@
 """The half of a regressor that knows about a numeric target."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +12,7 @@ from sklearn.utils import Tags
 from .._checks.arguments import RULES, SHARE, number, one_of
 from .._models.passes import stack_array
 from .._objectives.quantities import LOSSES, Quantities
+from .._tables import read_weights
 from .base import NetworkEstimator
 from .lessons import HeldOut, Lesson
 
@@ -34,19 +37,36 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         tags.target_tags.positive_only = self.loss in LOSSES[3:]
         return tags
 
-    def _learn_target(self, y: Any, n_rows: int) -> np.ndarray:
-        objective = Quantities.learn(y, n_rows, self.loss, self.quantile, self.power)
-        self._coding = asdict(objective)
-        return objective.encode(y, n_rows, "y")
+    def _lesson(
+        self,
+        source: Any,
+        y: Any,
+        sample_weight: Any,
+        read_target: Callable[..., np.ndarray],
+        *,
+        whole: bool,
+    ) -> Lesson:
+        """Let the weights count in y's scale too."""
+        weight = read_weights(sample_weight, source.n_rows)
+        read = partial(read_target, weight=weight[weight > 0])
+        return super()._lesson(source, y, sample_weight, read, whole=whole)
+
+    def _learn_target(self, y: Any, n_rows: int, weight: Any = None) -> np.ndarray:
+        blank = Quantities.of(self.loss, self.quantile, self.power)
+        numbers = blank.read(y, n_rows, "y")
+        self._coding = asdict(blank.scaled_to(numbers, weight))
+        return self._objective().scale(numbers)
 
     def _objective(self) -> Quantities:
         return Quantities(**self._coding)
 
-    def _learn_stream_target(self, y: Any, n_rows: int, *, first: bool) -> np.ndarray:
+    def _learn_stream_target(
+        self, y: Any, n_rows: int, weight: np.ndarray, *, first: bool
+    ) -> np.ndarray:
         if first:
-            return self._learn_target(y, n_rows)
+            return self._learn_target(y, n_rows, weight)
         objective = self._objective()
-        asked = Quantities.learn([1], 1, self.loss, self.quantile, self.power)
+        asked = Quantities.of(self.loss, self.quantile, self.power)
         if (asked.quantile, asked.power) != (objective.quantile, objective.power):
             raise ValueError(
                 "loss, quantile or power has changed since training began. Set it "
@@ -56,7 +76,9 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         if objective.is_constant:
             # Until y varies, nothing tells its scale.
             earlier = objective.link(np.array([objective.origin]))
-            objective = objective.scaled_to(np.append(earlier, numbers))
+            objective = objective.scaled_to(
+                np.append(earlier, numbers), np.append(weight.max(), weight)
+            )
             self._coding = asdict(objective)
         return objective.scale(numbers)
 

@@ -46,7 +46,7 @@ def start_spread(
     model: TableModel, sizes: np.ndarray, weight: np.ndarray, generator: Generator
 ) -> TableModel:
     """Return an untrained model of the errors' `sizes`, on the grid of `model`."""
-    objective = Quantities(quantile=None, power=2.0).scaled_to(sizes)
+    objective = Quantities(quantile=None, power=2.0).scaled_to(sizes, weight)
     target = objective.scale(sizes)
     objective.weigh(target, weight, whole=True)
     n_columns, n_rows = len(model.schema.names), model.network.recipe.n_rows

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -52,14 +53,11 @@ class Quantities(Prediction):
     constant_name = "the best constant"
 
     @classmethod
-    def learn(
-        cls, y: Any, n_rows: int, loss: str, quantile: float, power: float
-    ) -> "Quantities":
-        """Return the objective of this loss, scaled to y."""
+    def of(cls, loss: str, quantile: float, power: float) -> "Quantities":
+        """Return the objective of this loss, not yet scaled."""
         quantiles = {"absolute_error": 0.5, "quantile": float(quantile)}
         powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(power)}
-        blank = cls(quantiles.get(loss), powers.get(loss, 0.0))
-        return blank.scaled_to(blank.read(y, n_rows, "y"))
+        return cls(quantiles.get(loss), powers.get(loss, 0.0))
 
     def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         """Return y as numbers that the loss allows."""
@@ -75,7 +73,7 @@ class Quantities(Prediction):
             )
         return numbers
 
-    def scaled_to(self, y: np.ndarray) -> "Quantities":
+    def scaled_to(self, y: np.ndarray, weight: np.ndarray) -> "Quantities":
         """Return a copy whose centre and unit suit these numbers."""
         largest, is_constant = np.abs(y).max(), bool(y.min() == y.max())
         if self.power and not largest:
@@ -86,22 +84,26 @@ class Quantities(Prediction):
         centre, unit = (0.0, y[0]) if self.power else (y[0], 1.0)
         if not is_constant:
             # Squares of the raw numbers could overflow.
-            small = y / largest
+            small, shares = y / largest, weight / weight.max()
+            mean = partial(np.average, weights=shares)
             if self.power:
-                unit = small.mean() * largest
+                unit = mean(small) * largest
             elif self.quantile is None:
-                centre, unit = small.mean() * largest, small.std() / _SPREAD * largest
+                spread = math.sqrt(mean((small - mean(small)) ** 2))
+                centre, unit = mean(small) * largest, spread / _SPREAD * largest
             else:
                 # Outliers, which these losses are chosen for, must not set the scale.
-                centre, away = np.median(y), np.abs(small - np.median(small))
-                typical = np.median(away[away > 0])
-                unit = 1.25 * away.clip(0, 10 * typical).mean() / _SPREAD * largest
+                centre = _quantile(y, 0.5, shares)
+                away = np.abs(small - centre / largest)
+                typical = _quantile(away, 0.5, (away > 0) * shares)
+                unit = 1.25 * mean(away.clip(0, 10 * typical)) / _SPREAD * largest
         return replace(
             self,
             centre=float(centre),
             unit=float(unit),
             is_constant=is_constant,
-            deviance=0.0,
+            # Dividing by a constant's deviance of 0 would stun Adam for long after.
+            deviance=float(is_constant),
         )
 
     @property
@@ -180,14 +182,7 @@ class Quantities(Prediction):
     ) -> float:
         """Return the constant that, added to every output, lowers the loss most."""
         if self.quantile is not None:
-            return float(
-                np.quantile(
-                    target - outputs,
-                    self.quantile,
-                    weights=weight,
-                    method="inverted_cdf",
-                )
-            )
+            return _quantile(target - outputs, self.quantile, weight)
         if not self.has_log_link:
             return float(np.average(target - outputs, weights=weight))
         weight = weight * np.exp((2 - self.power) * outputs)
@@ -232,7 +227,7 @@ class Quantities(Prediction):
     def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return the tangent of `loss` at the running deviance, which moves on."""
         mean = self._mean_deviance(outputs, target, weight)
-        rate = min(1 / _STEPS, len(target) / _ROWS)
+        rate = 0 if self.is_constant else min(1 / _STEPS, len(target) / _ROWS)
         self.deviance += rate * (max(mean.item(), 0) + _EXACT - self.deviance)
         return self.nats * (mean / self.deviance + math.log(self.deviance) - 1)
 
@@ -289,3 +284,7 @@ class Quantities(Prediction):
             residual = precision * (target - outputs)
             curvature = np.full_like(outputs, precision)
         return residual / step, curvature[:, :, None] / step**2
+
+
+def _quantile(numbers: np.ndarray, share: float, weight: np.ndarray) -> float:
+    return float(np.quantile(numbers, share, weights=weight, method="inverted_cdf"))

@@ -1,6 +1,7 @@
 """A numeric target."""
 
-from numbers import Number
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ def read_quantities(y: Any, n_rows: int, argument: str = "y") -> np.ndarray:
     given = read_vector(y, n_rows, argument)
     if given.dtype.kind == "O":
         given = np.where(pd.isna(given), np.nan, given)
-        odd = [v for v in given if not isinstance(v, Number | np.bool_)]
+        odd = [v for v in given if not isinstance(v, Real | Decimal | np.bool_)]
     else:
         odd = [] if given.dtype.kind in "biuf" else list(map(str, given[:4]))
     if odd:

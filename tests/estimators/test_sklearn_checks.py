@@ -7,8 +7,11 @@ from sklearn.utils.estimator_checks import (
 
 from epiattn_sklearn import (
     EpiAttentionClassifier,
+    EpiAttentionRegressor,
     SelfEpiAttentionClassifier,
+    SelfEpiAttentionRegressor,
     UncertaintyAttentionClassifier,
+    UncertaintyAttentionRegressor,
 )
 
 # The checks' tables are all numbers, so Epi rightly says that it found no context.
@@ -18,6 +21,9 @@ DEFAULTS = [
     EpiAttentionClassifier(),
     SelfEpiAttentionClassifier(),
     UncertaintyAttentionClassifier(),
+    EpiAttentionRegressor(),
+    SelfEpiAttentionRegressor(),
+    UncertaintyAttentionRegressor(),
 ]
 REASON = "shuffled batches and a random validation split differ once rows are repeated"
 
@@ -44,5 +50,5 @@ def test_no_tag_switches_off_a_check(estimator):
     tags = get_tags(estimator)
     assert not tags.non_deterministic
     assert not tags.no_validation
-    assert not tags.classifier_tags.poor_score
-    assert tags.classifier_tags.multi_class
+    assert not (tags.classifier_tags or tags.regressor_tags).poor_score
+    assert tags.regressor_tags or tags.classifier_tags.multi_class
