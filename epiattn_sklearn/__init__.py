@@ -28,7 +28,7 @@ from ._inspection.methods import explain, feature_relevance, predict_with_abstai
 from ._inspection.reasons import reasons
 from ._inspection.shapley import shap_values
 from ._inspection.stability import relevance_stability
-from ._persistence import load, save
+from ._persistence import load, save, to_onnx
 from ._sequence_explanation import SequenceExplanation
 
 __all__ = [
@@ -65,4 +65,5 @@ __all__ = [
     "relevance_stability",
     "save",
     "shap_values",
+    "to_onnx",
 ]

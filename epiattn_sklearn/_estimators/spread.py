@@ -17,6 +17,7 @@ from .._checks.arguments import SHARE, one_of
 from .._checks.messages import counted, warn
 from .._models.passes import stack_rows
 from .._models.spread import (
+    Spread,
     error_sizes,
     moments,
     noise_variance,
@@ -360,3 +361,11 @@ class SpreadRegressor(NetworkRegressor):
             withheld |= doubt["novel"]
         prediction = np.where(withheld, np.nan, doubt["prediction"])
         return (prediction, withheld) if return_mask else prediction
+
+
+def spread_of(estimator: Any) -> tuple[Spread, Errors] | None:
+    """Return what sets a fitted estimator's spread and intervals, if it has any."""
+    if not isinstance(estimator, SpreadRegressor):
+        return None
+    scale = estimator._in_units(np.ones(1), np.zeros(1))["std"].item()  # noqa: SLF001
+    return Spread(estimator._spread, scale), estimator._errors  # noqa: SLF001

@@ -105,6 +105,12 @@ def reach_values(model: Any, X: Any) -> tuple[TableModel, np.ndarray]:
     return fitted, fitted.encode(read_rows(estimator, rows))
 
 
+def is_search(model: Any) -> bool:
+    """Recognise a search over parameters, of scikit-learn or written like those."""
+    is_like = hasattr(model, "refit") and hasattr(model, "return_train_score")
+    return is_like and not isinstance(model, FrozenEstimator)
+
+
 def _named(
     estimator: TableEstimator, X: Any, names: list[str] | None, index: pd.Index | None
 ) -> tuple[TableEstimator, Any]:
@@ -130,7 +136,7 @@ def _inner(model: Any) -> Any:
     if isinstance(model, SelectiveClassifier | TunedThresholdClassifierCV):
         check_is_fitted(model)
         return model.estimator_
-    if hasattr(model, "refit") and hasattr(model, "return_train_score"):
+    if is_search(model):
         check_is_fitted(model)
         if not model.refit:
             raise ValueError(

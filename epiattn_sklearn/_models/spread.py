@@ -4,7 +4,7 @@ Everything here is on the scale of the target, which `Quantities.decode` undoes.
 """
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Generator
@@ -19,6 +19,18 @@ from .table import TableModel
 _LEAST_ERROR = 1e-4
 #: The spread stays within this many e-folds of its mean.
 REACH = 8.0
+
+
+class Spread(NamedTuple):
+    """A model of errors, and what a standard deviation of 1 is in y's units."""
+
+    errors: TableModel
+    scale: float
+
+    def std(self, model: TableModel, values: np.ndarray) -> np.ndarray:
+        """Return one pass's spread about the predictions of `model`."""
+        noise = noise_variance(self.errors, self.errors.draws(values))
+        return self.scale * np.sqrt(noise + moments(model, model.draws(values))[1])
 
 
 def moments(model: Any, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

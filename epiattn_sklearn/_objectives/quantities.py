@@ -23,7 +23,7 @@ _EXACT = 1e-6
 #: The running deviance spans about this many steps, and at least this many rows.
 _STEPS, _ROWS = 10, 200
 #: No log of a ratio to the mean goes further in training.
-_FARTHEST = 30.0
+FARTHEST_LOG = 30.0
 _STRATA = 4
 #: The width of a pinball's rounded corner, in standard deviations of the error.
 _ROUNDED = 0.25
@@ -148,7 +148,7 @@ class Quantities(Prediction):
         """Return the target that a network's outputs predict."""
         if not self.has_log_link:
             return outputs
-        return np.exp(outputs.clip(-_FARTHEST, _FARTHEST))
+        return np.exp(outputs.clip(-FARTHEST_LOG, FARTHEST_LOG))
 
     def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
         """Weigh all values alike, and start the running deviance at a constant's."""
@@ -195,7 +195,7 @@ class Quantities(Prediction):
             return 2 * torch.maximum(self.quantile * error, (self.quantile - 1) * error)
         if not p:
             return error.square()
-        log = outputs.clamp(-_FARTHEST, _FARTHEST)
+        log = outputs.clamp(-FARTHEST_LOG, FARTHEST_LOG)
         if p == 1:
             return 2 * (target.xlogy(target) - target * (log + 1) + log.exp())
         if p == 2:
@@ -277,7 +277,7 @@ class Quantities(Prediction):
             residual = precision * (self.quantile - above)
             curvature = precision * (above * (1 - above) + _EXACT) / width
         elif self.has_log_link:
-            mean = np.exp(outputs.clip(-_FARTHEST, _FARTHEST))
+            mean = np.exp(outputs.clip(-FARTHEST_LOG, FARTHEST_LOG))
             residual = precision * (target - mean) * mean ** (1 - self.power)
             curvature = precision * mean ** (2 - self.power)
         else:

@@ -1,15 +1,16 @@
-"""Save a fitted model to one file that runs no code when opened."""
+"""Write a fitted model to one file that runs no code: to open again, or as ONNX."""
 
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
-from .container import read_file, write_file
+from .container import read_file, title, write_file
+from .export import to_onnx
 from .models import ModelDecoder, ModelEncoder
 
-__all__ = ["load", "save"]
+__all__ = ["load", "save", "to_onnx"]
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
     """Write a fitted model to a safetensors file.
 
     Column specs are stored as resolved, and callbacks are dropped. The file holds
@@ -19,9 +20,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ----------
     model : estimator
         One of this package's estimators, fitted. A `SelectiveClassifier` must wrap
-        one too, which may be frozen. For a ``Pipeline`` or a search, use skops.
-    path : str or path-like
-        Used as given. An older file is replaced only once the new one is complete.
+        one too, which may be frozen or in a search; of a search, the best estimator
+        is kept. For a ``Pipeline``, or a whole search, use skops.
+    path : str, path-like or binary file object
+        Used as given. An older file is replaced only once the new one is complete. A
+        file object is written from where it stands, and left open.
 
     Examples
     --------
@@ -45,13 +48,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     write_file(path, encoder.encode_model(model), encoder.arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
     """Open a model that `save` wrote, with this release or an earlier one.
 
     Parameters
     ----------
-    path : str or path-like
-        The file. Nothing in it is executed or imported.
+    path : str, path-like or binary file object
+        The file. Nothing in it is executed or imported. A file object is read from
+        where it stands to its end, and left open.
 
     Returns
     -------
@@ -75,7 +79,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         return ModelDecoder(arrays).decode(description)
     except (LookupError, TypeError, RuntimeError) as error:
         raise ValueError(
-            f"{os.fspath(path)!r} is intact, but describes a model that this release "
+            f"{title(path)} is intact, but describes a model that this release "
             f"cannot build ({error}). If a later release saved it, upgrade "
             "epiattn-sklearn."
         ) from error

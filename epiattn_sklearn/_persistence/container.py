@@ -1,27 +1,32 @@
 """The file: arrays as safetensors, and a JSON document in its metadata."""
 
 import hashlib
+import io
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from .. import __version__
 from .._checks.formats import FORMAT_VERSION
 from .._files import write_whole
 
-_KEY = "epiattn_sklearn"
+KEY = "epiattn_sklearn"
 #: safetensors reads headers of up to 100 MB, which must also list the arrays.
 _MAX_DOCUMENT_BYTES = 90_000_000
+#: This many bytes tell what kind of file it is.
+_START = 64
 
 Arrays = dict[str, np.ndarray]
+Place = str | os.PathLike[str] | BinaryIO
 
 
-def write_file(path: str | os.PathLike[str], model: Any, arrays: Arrays) -> None:
+def write_file(place: Place, model: Any, arrays: Arrays) -> None:
     """Write a model's JSON description and its arrays."""
     document = {"format": FORMAT_VERSION, "release": __version__, "model": model}
     text = _dumps(document | {"sha256": _checksum(document, arrays)})
@@ -30,33 +35,73 @@ def write_file(path: str | os.PathLike[str], model: Any, arrays: Arrays) -> None
             f"The model's levels, labels and names take {size:,} bytes; the limit is "
             f"{_MAX_DOCUMENT_BYTES:,}. Shorten the longest levels, or use skops."
         )
-    write_whole(Path(path), safetensors.numpy.save(arrays, metadata={_KEY: text}))
+    write_bytes(place, safetensors.numpy.save(arrays, metadata={KEY: text}))
 
 
-def read_file(path: str | os.PathLike[str]) -> tuple[Any, Arrays]:
+def write_bytes(place: Any, content: bytes) -> None:
+    """Write to a file object, which stays open, or replace a file whole."""
+    if _is_stream(place):
+        _check_stream(place, "write")
+        place.write(content)
+    else:
+        write_whole(Path(place), content)
+
+
+def read_file(place: Any) -> tuple[Any, Arrays]:
     """Undo `write_file`, after checking the file."""
-    name = os.fspath(path)
-    with open(name, "rb") as stream:
-        start = stream.read(64)
+    if isinstance(place, bytes) and b"\0" in place:
+        raise TypeError("Got a file's content. Wrap it: load(io.BytesIO(content)).")
+    if is_stream := _is_stream(place):
+        _check_stream(place, "read")
+    with nullcontext(place) if is_stream else open(place, "rb") as stream:
+        start = stream.read(_START)
+        # Another kind of file may be of any size.
+        if len(start) > 8 and start[8:9] != b"{":
+            raise _unreadable(place, start)
+        content = start + stream.read()
     try:
-        with safe_open(name, framework="numpy") as file:
-            document = json.loads((file.metadata() or {})[_KEY])
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        # safetensors gives the metadata of a path, but not of bytes.
+        header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+        document = json.loads(json.loads(header)["__metadata__"][KEY])
+        arrays = safetensors.numpy.load(content)
         version, release = int(document["format"]), document["release"]
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise _unreadable(name, start) from error
+        raise _unreadable(place, start) from error
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{name!r} was saved in format {version} by epiattn-sklearn {release}, and "
-            f"this release, {__version__}, reads formats up to {FORMAT_VERSION}. "
-            "Upgrade epiattn-sklearn to open it."
+            f"{title(place)} was saved in format {version} by epiattn-sklearn "
+            f"{release}, and this release, {__version__}, reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade epiattn-sklearn to open it."
         )
     if document.pop("sha256", None) != _checksum(document, arrays):
         raise ValueError(
-            f"{name!r} is damaged: its contents do not match their checksum. Copy or "
-            "save it again."
+            f"{title(place)} is damaged: its contents do not match their checksum. "
+            "Copy or save it again."
         )
     return document["model"], arrays
+
+
+def title(place: Any) -> str:
+    """Name a file at the start of a message."""
+    name = getattr(place, "name", None) if _is_stream(place) else os.fsdecode(place)
+    return repr(name) if isinstance(name, str) else "The file object"
+
+
+def _is_stream(place: Any) -> bool:
+    # Some open files have a path too, and some paths have read and write methods.
+    return hasattr(place, "closed") or not isinstance(place, str | bytes | os.PathLike)
+
+
+def _check_stream(stream: Any, method: str) -> None:
+    if not hasattr(stream, method):
+        raise TypeError(
+            f"path must be a path or a binary file object, got {type(stream).__name__}."
+        )
+    if isinstance(getattr(stream, "file", stream), io.TextIOBase):
+        raise TypeError(
+            f"{title(stream)} is open as text, and a model is bytes. Open it with mode "
+            f"'{method[0]}b', or use io.BytesIO."
+        )
 
 
 def _dumps(value: Any) -> str:
@@ -71,12 +116,14 @@ def _checksum(document: dict[str, Any], arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def _unreadable(name: str, start: bytes) -> ValueError:
+def _unreadable(place: Place, start: bytes) -> ValueError:
     """Say from its first bytes what a file is instead."""
-    if f'{{"{_KEY}":'.encode() in start:
+    if f'{{"{KEY}":'.encode() in start:
         problem = "is truncated or damaged. Copy or save it again"
     elif not start:
         problem = "is empty. Copy or save it again"
+        if _is_stream(place):
+            problem = "is empty, or at its end. After writing to it, call seek(0)"
     elif start[8:9] != b"{" and start.startswith(b"\x80"):
         problem = (
             "looks like a pickle, which load does not open since it can run code. If "
@@ -89,4 +136,4 @@ def _unreadable(name: str, start: bytes) -> ValueError:
             "is not a saved model, or its start is damaged. Pass a file that "
             "epiattn_sklearn.save wrote"
         )
-    return ValueError(f"{name!r} {problem}.")
+    return ValueError(f"{title(place)} {problem}.")

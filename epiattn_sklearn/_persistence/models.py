@@ -19,6 +19,7 @@ from .._estimators.binner import SequenceBinner
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.siamese import SiameseEpiAttentionEncoder
+from .._inspection.wrappers import is_search, layers
 from .values import Decoder, Encoder, UnsupportedValueError, tagged
 
 # A file names classes from these two lists alone, and never a module.
@@ -86,10 +87,15 @@ class ModelEncoder(Encoder):
         if "estimator" in state:
             template, trained = state.pop("estimator"), state.pop("estimator_", None)
             if trained is not None:
+                if (best := _without_search(trained)) is not trained:
+                    is_frozen = template is trained
+                    template, trained = best if is_frozen else clone(best), best
                 inner["estimator_"] = self.encode_model(trained, f"{where}/estimator_")
             if template is not trained:
                 inner["estimator"] = self._encode_template(
-                    template, getattr(fitted, "estimator_", None), f"{where}/estimator"
+                    template,
+                    _without_search(getattr(fitted, "estimator_", None)),
+                    f"{where}/estimator",
                 )
         _simplify_arguments(state, fitted)
         parts = {
@@ -130,12 +136,28 @@ class ModelDecoder(Decoder):
         return model
 
 
+def is_ours(model: Any) -> bool:
+    """Tell whether a model is of one of this package's classes, and no subclass."""
+    return _ESTIMATORS.get(type(model).__name__) is type(model)
+
+
+def _without_search(model: Any) -> Any:
+    """Return a fitted model with its best estimator in the place of any search."""
+    if type(model) is FrozenEstimator:
+        inner = _without_search(model.estimator)
+        return model if inner is model.estimator else FrozenEstimator(inner)
+    if is_search(model):
+        _, best, *_ = layers(model)
+        return _without_search(best)
+    return model
+
+
 def _check_class(model: Any) -> None:
     name = type(model).__name__
-    if _ESTIMATORS.get(name) is not type(model):
+    if not is_ours(model):
         raise TypeError(
-            f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, with no "
-            "other estimator round or inside them. Use skops.io.dump, which takes "
+            f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, and a "
+            "search only inside a SelectiveClassifier. Use skops.io.dump, which takes "
             "these within a Pipeline or a search, or save our estimator alone, such "
             "as search.best_estimator_."
         )

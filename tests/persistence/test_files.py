@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import stat
+import zipfile
 
 import numpy as np
 import pytest
@@ -199,3 +200,35 @@ def test_a_read_only_file_is_left_as_it_is(fitted, path):
             save(fitted["EpiAttentionClassifier"], target)
     assert path.read_bytes() == b"precious"
     assert sorted(path.parent.iterdir()) == [link, path]
+
+
+def test_a_file_object_holds_the_same_bytes(content, epi, rows):
+    stream = io.BytesIO()
+    stream.write(b"before")
+    save(epi, stream)
+    assert stream.getvalue() == b"before" + content
+    with pytest.raises(ValueError, match=r"file object is empty.*seek\(0\)"):
+        load(stream)
+    stream.seek(len(b"before"))
+    assert_identical(load(stream), epi, rows)
+    assert not stream.closed
+
+
+def test_a_member_of_an_archive(path, epi, rows):
+    with zipfile.ZipFile(path, "w") as archive, archive.open("model", "w") as member:
+        save(epi, member)
+    with zipfile.ZipFile(path) as archive, archive.open("model") as member:
+        assert_identical(load(member), epi, rows)
+
+
+def test_what_is_no_binary_file_object(content, path, epi):
+    with open(path, encoding="utf-8") as text, pytest.raises(TypeError, match="'rb'"):
+        load(text)
+    with pytest.raises(TypeError, match="'wb'"):
+        save(epi, io.StringIO())
+    with pytest.raises(TypeError, match="binary file object, got NoneType"):
+        save(epi, None)
+    with pytest.raises(TypeError, match="BytesIO"):
+        load(content)
+    with pytest.raises(ValueError, match="file object is truncated"):
+        load(io.BytesIO(content[:-1]))

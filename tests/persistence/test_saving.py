@@ -331,3 +331,23 @@ def test_a_users_own_attributes_are_kept_or_named(epi, path):
     with pytest.raises(TypeError, match=r"model/approved/by.*print"):
         save(epi, path)
     assert load(path).approved == {"on": dt.date(2025, 1, 1)}
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_selective_classifier_round_a_search(frozen, reopen, rows):
+    X, y, _ = loans(400)
+    inner = quick(max_iter=8, context_columns=make_column_selector(pattern="city"))
+    search = model_selection.GridSearchCV(inner, {"learning_rate": [1e-5, 0.03]}, cv=2)
+    if frozen:
+        search = FrozenEstimator(search.fit(*loans(300, 2)[:2]))
+    model = SelectiveClassifier(search, max_error=0.25, random_state=0).fit(X, y)
+    loaded = reopen(model)
+    assert model.certified_
+    assert model.estimator_.best_params_ == {"learning_rate": 0.03}
+    np.testing.assert_array_equal(loaded.thresholds_, model.thresholds_)
+    for method in ("predict_proba", "predict_with_abstain"):
+        found, expected = (getattr(m, method)(rows) for m in (loaded, model))
+        np.testing.assert_array_equal(found, expected)
+    refit = clone(loaded).fit(X, y)
+    assert refit.estimator_.context_columns_ == ["city"]
+    np.testing.assert_array_equal(refit.thresholds_, model.thresholds_)
