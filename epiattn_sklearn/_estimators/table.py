@@ -314,6 +314,11 @@ def with_names(estimator: TableEstimator, names: list[str]) -> TableEstimator:
     return view
 
 
+def rows_seen(estimator: TableEstimator) -> tuple[int, bool]:
+    """Return how many rows an estimator has trained on, and whether in a stream."""
+    return estimator._n_rows_seen, hasattr(estimator, "_progress")
+
+
 def _check_constraints(schema: Schema, roles: Roles, n_outputs: int) -> None:
     for column in np.flatnonzero(roles.directions):
         if n_outputs > 1:

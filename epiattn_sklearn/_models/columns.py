@@ -36,6 +36,11 @@ class ColumnModel(Model):
         """The share of its column's training rows that each slot of the grid has."""
         return self.network.get_buffer("basis.mass").numpy()
 
+    @property
+    def line_slopes(self) -> np.ndarray:
+        """At the last knot of a straight line, its range in standard deviations."""
+        return self.network.get_buffer("basis.trend")[0].numpy()
+
     def chunks(self, data: Table) -> Iterator[np.ndarray]:
         """Yield the values of a table, in pieces small enough for one pass."""
         n_rows = max(self.pass_rows, ENCODED_CELLS // len(self.schema.names))

@@ -25,6 +25,8 @@ class Support:
     has_empty_rows: bool
     #: How many rows of equal weight a table's histograms are worth.
     n_rows: float | None = None
+    #: Whether those rows' weights differed.
+    is_weighted: bool = False
 
     @classmethod
     def learn(
@@ -37,8 +39,10 @@ class Support:
             ends[:, column, : found.shape[1]] = found
         used = max(1, (~np.isnan(ends[0])).sum(axis=1).max())
         low, high = ends[0, :, :used].copy(), ends[1, :, :used].copy()
-        n_rows = None if weight is None else effective_rows(weight)
-        return cls(low, high, has_empty_rows, n_rows)
+        if weight is None:
+            return cls(low, high, has_empty_rows)
+        is_weighted = bool(np.ptp(weight))
+        return cls(low, high, has_empty_rows, effective_rows(weight), is_weighted)
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Flag the numbers in (..., columns) that lie in no stretch."""

@@ -187,17 +187,26 @@ class TableModel(ColumnModel, Predictor):
     def first_order_shifts(
         self, values: np.ndarray, others: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
+        """Sum the sizes of `first_order_moves` over rows, into (used columns,).
+
+        Several outputs are read along one random direction a row.
+        """
+        signs = rng.choice([-1.0, 1.0], (self.network.n_outputs, len(values)))
+        if len(signs) > 1:
+            signs = (signs - signs.mean(axis=0)) / len(signs) ** 0.5
+        return np.abs(self.first_order_moves(values, others, signs)).sum(axis=1)
+
+    def first_order_moves(
+        self, values: np.ndarray, others: np.ndarray, signs: np.ndarray
+    ) -> np.ndarray:
         """Estimate, in one pass, what taking each column alone from `others` does.
 
-        Return how far the output moves, summed over rows: (used columns,). A column's
-        own term is exact, and what it does to other gates follows from their gradient.
-        Several outputs are read along one random direction a row.
+        Return how the outputs, times `signs` (outputs, rows or 1), move: (used columns,
+        rows). A column's own term is exact, and what it does to other gates follows
+        from their gradient.
         """
         network, tables = self.network, self.network.tables()
         now, then = (network.read(tables, **self._tensors(v)) for v in (values, others))
-        signs = rng.choice([-1.0, 1.0], (network.n_outputs, len(values)))
-        if len(signs) > 1:
-            signs = (signs - signs.mean(axis=0)) / len(signs) ** 0.5
 
         def terms(reads: Reads) -> Tensor:
             parts = network.parts_of(reads, tables, Noise())
@@ -211,7 +220,7 @@ class TableModel(ColumnModel, Predictor):
         shifts = terms(then._replace(context=now.context)) - before.detach()
         steering = slope * (then.context - now.context)
         shifts[list(self.roles.context)] += steering.sum(dim=(0, 2))
-        return self.objective.step * shifts.abs().sum(dim=1).numpy()
+        return self.objective.step * shifts.numpy()
 
     def relevance_shifts(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Take each context column in turn from `others`, in one pass.
