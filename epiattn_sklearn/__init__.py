@@ -21,6 +21,7 @@ from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._explanation import Explanation
 from ._inspection.comparison import ShapComparison, compare_with_shap
 from ._inspection.context import context_embedding, gate_drivers
+from ._inspection.drift import drift_report
 from ._inspection.evidence import RelevanceEvidence, relevance_evidence
 from ._inspection.faithfulness import Faithfulness, faithfulness
 from ._inspection.groups import relevance_by_group
@@ -50,6 +51,7 @@ __all__ = [
     "compare_with_shap",
     "context_embedding",
     "datasets",
+    "drift_report",
     "explain",
     "faithfulness",
     "feature_relevance",

@@ -10,6 +10,7 @@ from ._abstention import (
 from ._checks import plot_deletion, plot_shap_comparison
 from ._common import Plot
 from ._contributions import plot_effect, plot_waterfall
+from ._drift import plot_drift
 from ._evidence import plot_evidence, plot_pair
 from ._relevance import plot_relevance, plot_relevance_by_group
 from ._timeline import plot_timeline
@@ -17,6 +18,7 @@ from ._timeline import plot_timeline
 __all__ = [
     "Plot",
     "plot_deletion",
+    "plot_drift",
     "plot_effect",
     "plot_evidence",
     "plot_outcomes",

@@ -1,0 +1,116 @@
+"""How far two histograms differ, and how often chance would take them that far."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, rel_entr
+
+from .histograms import Histogram
+
+#: A curve's running sum is compared in about this many places.
+_CUTS = 20
+_PSI_BINS = 10
+#: For the PSI, levels with a smaller share of the training rows are pooled.
+_RARE = 0.02
+
+
+def excess(
+    then: ArrayLike, n_then: ArrayLike, now: ArrayLike, n_now: ArrayLike
+) -> np.ndarray:
+    """Return by how many standard errors a share has risen, allowing for both sizes.
+
+    It is the signed root of the G statistic, with Yates's correction: unlike a plain
+    z-score it holds for rare events, and unlike Fisher's test for parts of rows.
+    """
+    p, n, q, m = np.broadcast_arrays(np.clip(then, 0, 1), n_then, now, n_now)
+    q = q.clip(0, 1)
+    pooled = (n * p + m * q) / (n + m)
+    rows = m * (q - pooled)
+    rows = np.sign(rows) * (np.abs(rows) - 0.5).clip(0)
+    pooled = pooled.clip(1e-15, 1 - 1e-15)
+    g = np.zeros(p.shape)
+    for size, share in ((n, pooled - rows / n), (m, pooled + rows / m)):
+        share = share.clip(0, 1)
+        g += 2 * size * (rel_entr(share, pooled) + rel_entr(1 - share, 1 - pooled))
+    return np.asarray(np.sign(rows) * np.sqrt(g.clip(0)))
+
+
+def p_value(then: Histogram, now: Histogram, *, pooled: bool) -> float:
+    """Bound the chance that two samples of one population differ this much.
+
+    With `pooled`, the column's rare levels count as gaps.
+    """
+    families = [_of_kinds(then, now, pooled)]
+    if then.numbers and now.numbers:
+        families.append(_of_numbers(then, now))
+    least = min(2 * len(scores) * ndtr(-np.abs(scores).max()) for scores in families)
+    return min(1.0, len(families) * float(least))
+
+
+def _of_kinds(then: Histogram, now: Histogram, pooled: bool) -> np.ndarray:
+    """Score the share of gaps, of unseen levels, and of each level or code."""
+    scores = excess(then.shares, then.n_rows, now.shares, now.n_rows)
+    levels = then.shares[2:]
+    if len(levels) and not len(then.knots):
+        # Training chose the levels, so its own rows never miss them. New rows do, about
+        # as often as training rows had a level that only just got in.
+        rarest = levels.min() if pooled else 1 / then.n_rows
+        marginal = levels[levels < rarest + 1.5 / then.n_rows].sum()
+        at = 0 if pooled else 1
+        more = excess(
+            then.shares[at] + marginal, then.n_rows, now.shares[at], now.n_rows
+        )
+        scores[at] = min(scores[at], max(more.item(), 0))
+    return scores
+
+
+def _of_numbers(then: Histogram, now: Histogram) -> np.ndarray:
+    """Score the share beyond the range, and the share below some of the knots."""
+    n, m = then.n_rows * then.numbers, now.n_rows * now.numbers
+    before, after = (np.cumsum(h.knot_shares)[:-1] / h.numbers for h in (then, now))
+    scores = [excess([0], n, now.beyond / now.numbers, m)]
+    if then.moments and now.moments:
+        mean, variance = then.moments
+        # A share's variance, p(1 - p), is far above that of numbers within a range.
+        widest = max(mean * (1 - mean), 1e-12)
+        factor = max(1.0, widest / max(variance, now.moments[1]))
+        scores.append(excess(before, n * factor, after, m * factor))
+        # A wider spread shows beyond the range, and a narrower one here.
+        square = min(variance, now.moments[1] + (now.moments[0] - mean) ** 2)
+        farthest = max(mean, 1 - mean) ** 2
+        scores.append(excess([variance / farthest], n, square / farthest, m))
+    else:
+        cuts = _cuts(before, _CUTS)
+        scores.append(excess(before[cuts], n, after[cuts], m))
+    return np.concatenate(scores)
+
+
+def _cuts(running: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the places in a running sum that lie on either side of even steps."""
+    if len(running) < n_bins:
+        return np.arange(len(running))
+    steps = (np.arange(n_bins - 1) + 1) / n_bins
+    above = running.searchsorted(steps).clip(max=len(running) - 1)
+    # Where one value has many rows, the steps on it would all fall after it.
+    places, counts = np.unique(above, return_counts=True)
+    return np.union1d(places, (places[counts > 1] - 1).clip(0))
+
+
+def stability_index(then: Histogram, now: Histogram) -> float:
+    """Return the PSI over deciles of the numbers, gaps, codes and common levels."""
+    running = np.cumsum(then.knot_shares)[:-1] / (then.numbers or 1)
+    starts = np.append(0, _cuts(running, _PSI_BINS) + 1)[: len(then.knots)]
+    is_rare = then.shares < _RARE
+    is_rare[:2] = False
+    # An empty bin would make it infinite, so it counts as half a row.
+    least = 0.5 / max(then.n_rows, now.n_rows)
+    p, q = (
+        np.concatenate(
+            [
+                h.shares[~is_rare],
+                [h.shares[is_rare].sum()],
+                np.add.reduceat(h.knot_shares, starts),
+            ]
+        ).clip(least)
+        for h in (then, now)
+    )
+    return float((q - p) @ np.log(q / p))
