@@ -9,6 +9,7 @@ import pandas as pd
 
 from ._checks.arguments import COUNT, FLAG
 from ._checks.messages import counted, show
+from ._shap_format import as_shap, cell_text
 
 if TYPE_CHECKING:
     import shap
@@ -142,13 +143,17 @@ class Explanation:
                 for name, v in ends.items()
             )
             table = self.top(2 * _SHOWN_COLUMNS).set_index("column")
-            return caption, table[["value", "contribution", "relevance"]]
+            table["value"] = [cell_text(np.nan, cell) for cell in table["value"]]
+            sizes = {"contribution": _decimals(terms), "relevance": 3}
+            return caption, table[["value", *sizes]].round(sizes)
         order = np.argsort(-np.abs(terms).sum(axis=0), kind="stable")
         shown, rest = np.split(order, [_SHOWN_COLUMNS])
         parts = [*ends.items(), ("intercept", intercept)]
-        parts += [(self.columns[j], terms[:, j]) for j in shown]
+        digits = _decimals(terms)
+        parts += [(self.columns[j], terms[:, j].round(digits)) for j in shown]
         if len(rest):
-            parts.append((counted(len(rest), "other"), terms[:, rest].sum(axis=1)))
+            pooled = terms[:, rest].sum(axis=1).round(digits)
+            parts.append((counted(len(rest), "other"), pooled))
         table = pd.concat([pd.Series(v, name=name) for name, v in parts], axis=1)
         caption += f"; the first {_SHOWN_ROWS} rows" * (n_rows > _SHOWN_ROWS)
         return caption, table.set_axis(head.relevance.index)
@@ -242,8 +247,6 @@ class Explanation:
             With `contributions` as its values and `intercept` as its base. For three
             or more classes, plot one at a time: ``result[:, :, k]``.
         """
-        from ._shap_format import as_shap
-
         return as_shap(
             self.contributions,
             self.intercept,
@@ -282,5 +285,10 @@ def multiplies(explanation: Explanation) -> bool:
     return len(explanation._classes) == 2
 
 
+def _decimals(terms: np.ndarray) -> int:
+    """Return how many decimals give the largest term four digits."""
+    return 3 - int(np.floor(np.log10(np.abs(terms).max() or 1)))
+
+
 def _number(value: float) -> str:
-    return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+    return f"{value + 0.0:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"

@@ -114,7 +114,9 @@ def reasons(
     return pd.DataFrame(found, index=explanation.relevance.index[row])
 
 
-def read_reference(model: Any, reference: Any) -> np.ndarray:
+def read_reference(
+    model: Any, reference: Any, limit: int = MAX_BACKGROUND
+) -> np.ndarray:
     """Return the values of the user's reference rows, or made-up ones for None."""
     if reference is None:
         return model_of(find_table(model)).typical_rows(TYPICAL_ROWS)
@@ -129,7 +131,7 @@ def read_reference(model: Any, reference: Any) -> np.ndarray:
     except (TypeError, ValueError) as error:
         error.add_note("This is about reference, which must be rows like those of X.")
         raise
-    return values[fixed_sample(len(values), MAX_BACKGROUND)]
+    return values[fixed_sample(len(values), limit)]
 
 
 def class_position(label: Any, classes: np.ndarray, argument: str) -> int:

@@ -146,7 +146,7 @@ class _Play:
         values = [(cells.values * weights).sum(dim=3) for cells in (other, row)]
         queries = game.attention.queries(row.own)
         self.queries = torch.lerp(other_queries, queries, joined)
-        self.values = torch.lerp(*values, joined)
+        self.values = torch.lerp(values[0], values[1], joined)
         #: What takes each context column to the other side of its coalition.
         self.sign = 1 - 2 * mask[:, game.context]
         self.shift = row.context - other.context

@@ -1,7 +1,7 @@
 """Special values: numbers that are codes, such as -8 for "no record"."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ MAX_CODES = 100
 _CODE = number("a finite number", math.isfinite)
 #: Codes are sought among this many values at each end of a column.
 _AT_EACH_END = 4
+#: They are compared with this many of the values next to them.
+_NEIGHBOURS = 5
 
 
 def read_codes(special_values: Any, table: Table, schema: Schema) -> list[np.ndarray]:
@@ -61,30 +63,42 @@ def warn_of_codes(name: str, cells: np.ndarray, codes: np.ndarray) -> None:
     """Say if a constrained column has frequent values far from the rest."""
     cells = cells[~np.isnan(cells) & ~np.isin(cells, codes)]
     values, counts = np.unique(cells, return_counts=True)
-    frequent = counts >= max(5, 0.005 * len(cells))
-    found = [*_apart(values, frequent), *-_apart(-values[::-1], frequent[::-1])]
+    found = {*_apart(values, counts, signed=True)}
+    found |= {*-_apart(-values[::-1], counts[::-1], signed=False)}
     if found:
-        listed = [int(v) if v % 1 == 0 else float(v) for v in sorted(found)]
+        listed = _plain(found)
         warn(
             f"Column {name!r} is constrained, but holds {some(listed, 8)}: frequent "
             "values far from the rest. If they are codes, the constraint forces a "
             f"wrong effect on them. Pass special_values={{{name!r}: "
-            f"{[*codes.tolist(), *listed]}}} to give each an effect of its own."
+            f"{_plain([*codes, *found])}}} to give each an effect of its own."
         )
 
 
-def _apart(values: np.ndarray, frequent: np.ndarray) -> np.ndarray:
-    """Return the lowest of the sorted values, if they are frequent and stand apart."""
-    for count in range(min(_AT_EACH_END, len(values) // 2 - 1), 0, -1):
+def _plain(numbers: Iterable[float]) -> list[float]:
+    return [int(v) if v % 1 == 0 else float(v) for v in sorted(numbers)]
+
+
+def _apart(values: np.ndarray, counts: np.ndarray, *, signed: bool) -> np.ndarray:
+    """Return the lowest of the sorted values, if they are frequent and stand apart.
+
+    With `signed`, being the only negative ones is one way to stand apart.
+    """
+    frequent = counts >= max(5, 0.001 * counts.sum())
+    for count in range(min(_AT_EACH_END, len(values) - _NEIGHBOURS), 0, -1):
+        # Halved, the difference of any two finite numbers is finite.
         first, rest = values[:count] / 2, values[count:] / 2
-        # A mass at zero, or at the top of a sparse tail, is a quantity like the rest.
-        if not frequent[:count].any() or not first.all():
+        # A mass at zero is a quantity like the rest.
+        if not frequent[count - 1] or not first.all():
             continue
-        void, steps = rest[0] - first[-1], np.diff(rest[:6])
-        middle = np.subtract(*np.quantile(rest, [0.75, 0.25]))
-        changes_sign = first[-1] < 0 <= rest[0] or first[-1] < 0 < np.quantile(
-            rest, 0.01
+        void, near = rest[0] - first[-1], slice(count, count + _NEIGHBOURS)
+        is_cut_off = void > 4 * np.diff(rest[:_NEIGHBOURS]).max()
+        # In a sparse tail every step is long, but no value repeats.
+        is_spike = counts[count - 1] > 5 * counts[near].max()
+        quartiles = np.quantile(rest, [0.25, 0.75])
+        is_far = void > quartiles[1] - quartiles[0] or (
+            signed and first[-1] < 0 <= rest[0]
         )
-        if void > 4 * steps.max() and (changes_sign or void > middle):
+        if is_far and (is_cut_off or is_spike):
             return values[:count][frequent[:count]]
     return values[:0]

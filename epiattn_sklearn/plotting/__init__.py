@@ -9,11 +9,13 @@ from ._abstention import (
 )
 from ._checks import plot_deletion, plot_shap_comparison
 from ._common import Plot
-from ._contributions import plot_effect, plot_waterfall
 from ._drift import plot_drift
+from ._effects import plot_effect
 from ._evidence import plot_evidence, plot_pair
+from ._overview import plot_model
 from ._relevance import plot_relevance, plot_relevance_by_group
 from ._timeline import plot_timeline
+from ._waterfall import plot_waterfall
 
 __all__ = [
     "Plot",
@@ -21,6 +23,7 @@ __all__ = [
     "plot_drift",
     "plot_effect",
     "plot_evidence",
+    "plot_model",
     "plot_outcomes",
     "plot_pair",
     "plot_relevance",

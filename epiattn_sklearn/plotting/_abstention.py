@@ -22,6 +22,7 @@ from .._inspection.wrappers import (
 )
 from .._tables.grouping import read_grouping
 from .._tables.table import take_rows
+from . import _quantities as quantities
 from ._common import (
     BLUE,
     GREY,
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
+_INTERVAL = ("in the 90% interval", "outside")
+
 
 def plot_risk_coverage(
     model: Any,
@@ -53,7 +56,8 @@ def plot_risk_coverage(
     ----------
     model : classifier, or dict of them by name
         Any fitted classifier with probabilities. A dot marks the certified rule of
-        a `SelectiveClassifier`.
+        a `SelectiveClassifier`. For an `UncertaintyAttentionRegressor` the error is
+        the mean absolute one, and "probability" stands for "std".
     X, y : frame or array, and array-like of shape (n_rows,)
         Held-out rows and their labels.
     criterion : {"probability", "epistemic", "std"}, default="probability"
@@ -82,7 +86,13 @@ def plot_risk_coverage(
             f"criterion must be 'probability', 'epistemic' or 'std'; got {criterion!r}."
         )
     models, curves, labels = _by_name(model), {}, []
+    of_numbers = quantities.are_regressors(*models.values())
     for name, each in models.items():
+        if of_numbers:
+            doubt = "std" if criterion == "probability" else criterion
+            curves[name] = quantities.error_curve(each, X, y, doubt)
+            labels.append(name)
+            continue
         predicted, confidence = label_and_probability(each, X)
         if criterion != "probability":
             confidence = -_uncertainty(each, X)[criterion].to_numpy()
@@ -109,6 +119,8 @@ def plot_risk_coverage(
     top = data.loc[data["coverage"] >= 0.05, "risk"].max()
     ax.set(xlim=(0, 1.01), ylim=(0, 1.15 * top or 0.01))
     ax.set(xlabel="Share of rows answered", ylabel="Error among answered rows")
+    if of_numbers:
+        ax.set_ylabel(f"Mean absolute error of the answers, {quantities.UNITS}")
     labels += ["certified rule"] * bool(rules)
     add_legend(ax, handles + rules[:1], labels, loc="upper left")
     return finish(ax, data)
@@ -122,11 +134,11 @@ def plot_reliability(
     Parameters
     ----------
     model : classifier, or dict of them by name
-        Any fitted classifier with probabilities.
+        Any fitted classifier with probabilities, or this package's regressors.
     X, y : frame or array, and array-like of shape (n_rows,)
         Held-out rows and their labels.
     n_bins : int, default=10
-        As in `metrics.reliability_curve`.
+        As in `metrics.reliability_curve`. A regressor's hold equally many rows.
     ax : matplotlib Axes, default=None
         Where to draw; by default a new figure.
 
@@ -134,10 +146,21 @@ def plot_reliability(
     -------
     plot : Plot
         Its `data` has `model`, `probability`, `frequency`, `rows`, and the exact
-        binomial interval's ends, `low` and `high`.
+        binomial interval's ends, `low` and `high`. For a regressor, `prediction` and
+        `observed` take the place of the first two: the bin's mean prediction, and that
+        plus the mean error, or plus the quantile of the errors that the loss aims at.
     """
-    curves, labels = {}, []
-    for name, each in _by_name(model).items():
+    models, curves, labels = _by_name(model), {}, []
+    if quantities.are_regressors(*models.values()):
+        curves = {
+            name: quantities.bins_of(m, X, y, n_bins) for name, m in models.items()
+        }
+        ax = get_axes(ax, size=(5.0, 4.8))
+        add_legend(ax, quantities.draw_bins(ax, list(curves.values())), list(curves))
+        ax.set_xlabel(f"Predicted, {quantities.UNITS}")
+        ax.set_ylabel(f"Observed, {quantities.UNITS}")
+        return finish(ax, _stack(curves))
+    for name, each in models.items():
         proba, classes = each.predict_proba(X), each.classes_
         curve = metrics.reliability_curve(y, proba, labels=classes, n_bins=n_bins)
         hits = (curve["frequency"] * curve["rows"]).round()
@@ -178,7 +201,8 @@ def plot_outcomes(
     Parameters
     ----------
     model : classifier, or dict of them by name
-        A fitted `SelectiveClassifier`, or one of this package's classifiers.
+        A fitted `SelectiveClassifier`, or one of this package's classifiers. An
+        `UncertaintyAttentionRegressor` is right where its 90% interval holds y.
     X, y : frame or array, and array-like of shape (n_rows,)
         Held-out rows and their labels.
     by : column name or label, or array-like of shape (n_rows,), default=None
@@ -194,16 +218,21 @@ def plot_outcomes(
         Its `data` has `model`, `group`, `rows`, `right`, `wrong` and `withheld`.
     """
     models, truth, tables = _by_name(model), as_labels(y, "y"), {}
+    of_numbers = quantities.are_regressors(*models.values())
     grouping = ["all"] * len(truth) if by is None else by
     codes, groups = read_grouping(grouping, X, len(truth))
     if (n_bars := len(models) * len(groups)) > 50:
         raise ValueError(f"{n_bars} bars cannot be read; group `by` into at most 50.")
     for name, each in models.items():
-        answers, withheld = answers_of(each, X, rule)
-        check_consistent_length(truth, answers)
-        wrong = np.zeros_like(withheld)
-        if not withheld.all():
-            wrong[~withheld] = is_wrong(truth[~withheld], answers[~withheld])
+        if of_numbers:
+            withheld = quantities.withheld_rows(each, X, rule)
+            wrong = quantities.outside_interval(each, X, y) & ~withheld
+        else:
+            answers, withheld = answers_of(each, X, rule)
+            check_consistent_length(truth, answers)
+            wrong = np.zeros_like(withheld)
+            if not withheld.all():
+                wrong[~withheld] = is_wrong(truth[~withheld], answers[~withheld])
         shares = pd.DataFrame(
             {"right": ~withheld & ~wrong, "wrong": wrong, "withheld": withheld}
         ).groupby(codes)
@@ -220,15 +249,14 @@ def plot_outcomes(
         ax.bar_label(handles[-1], texts, label_type="center", color=ink)
         left = left + data[outcome].to_numpy()
     # The wrong share matters most, and is usually too thin to hold its own label.
+    words = [*(_INTERVAL if of_numbers else ("right", "wrong")), "withheld"]
     for place, share in enumerate(data["wrong"]):
-        ax.text(1.015, place, f"{share:.1%} wrong", color=VERMILION, va="center")
+        ax.text(1.015, place, f"{share:.1%} {words[1]}", color=VERMILION, va="center")
     shown = ["model"] * (by is None or len(models) > 1) + ["group"] * (by is not None)
     names = [", ".join(map(str, line)) for line in data[shown].to_numpy(dtype=object)]
     ax.set_yticks(range(n_bars), [plain(name, max_length=40) for name in names])
     ax.set(xlim=(0, 1), ylim=(n_bars - 0.5, -0.5), xlabel="Share of rows")
-    add_legend(
-        ax, handles, list(colours), ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1)
-    )
+    add_legend(ax, handles, words, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return finish(ax, data)
 
 
@@ -240,7 +268,9 @@ def plot_spread(
     Parameters
     ----------
     model : classifier
-        One of this package's classifiers, bare or wrapped.
+        One of this package's classifiers, bare or wrapped. An
+        `UncertaintyAttentionRegressor` has its `std` drawn against its prediction,
+        and is wrong where its 90% interval misses y.
     X : frame or array of shape (n_rows, n_columns)
         The rows to draw.
     y : array-like of shape (n_rows,), default=None
@@ -252,19 +282,22 @@ def plot_spread(
     -------
     plot : Plot
         Its `data` has `probability` (of the second of two classes, else the
-        highest), `std` and, with `y`, `wrong`.
+        highest; for a regressor, `prediction`), `std` and, with `y`, `wrong`.
     """
-    spread, proba = _uncertainty(model, X)["std"], model.predict_proba(X)
-    stated = proba[:, 1] if proba.shape[1] == 2 else proba.max(axis=1)
-    data = pd.DataFrame({"probability": stated, "std": spread})
-    wrong = np.zeros(len(data), dtype=bool)
-    if y is not None:
-        check_consistent_length(y, wrong)
-        data["wrong"] = wrong = is_wrong(y, model.predict(X))
+    if of_numbers := quantities.are_regressors(model):
+        data = quantities.spread_of(model, X, y)
+    else:
+        spread, proba = _uncertainty(model, X)["std"], model.predict_proba(X)
+        stated = proba[:, 1] if proba.shape[1] == 2 else proba.max(axis=1)
+        data = pd.DataFrame({"probability": stated, "std": spread})
+        if y is not None:
+            check_consistent_length(y, data)
+            data["wrong"] = is_wrong(y, model.predict(X))
+    wrong = np.zeros(len(data), dtype=bool) if y is None else data["wrong"].to_numpy()
     ax, crowding = get_axes(ax), np.sqrt(max(len(data), 300) / 300)
     handles = [
         ax.scatter(
-            data["probability"][rows],
+            data.iloc[:, 0][rows],
             data["std"][rows],
             s=4 + 16 / crowding,
             alpha=0.2 + 0.6 / crowding,
@@ -275,10 +308,15 @@ def plot_spread(
         )
         for rows, colour, marker in ((~wrong, BLUE, "o"), (wrong, VERMILION, "X"))
     ]
-    ax.set(xlim=(-0.02, 1.02), ylim=(0, None), ylabel="Standard deviation over draws")
-    ax.set_xlabel(_probability_label(model.classes_))
+    if of_numbers:
+        ax.set(ylim=(0, None), xlabel=f"Prediction, {quantities.UNITS}")
+        ax.set_ylabel(f"Standard deviation, {quantities.UNITS}")
+    else:
+        ax.set(xlim=(-0.02, 1.02), xlabel=_probability_label(model.classes_))
+        ax.set(ylim=(0, None), ylabel="Standard deviation over draws")
     if y is not None:
-        add_legend(ax, handles, ["right", "wrong"], markerscale=1.8, loc="upper right")
+        words = _INTERVAL if of_numbers else ("right", "wrong")
+        add_legend(ax, handles, words, markerscale=1.8, loc="upper right")
     return finish(ax, data)
 
 
@@ -289,8 +327,8 @@ def plot_relevance_spread(
 
     Parameters
     ----------
-    model : classifier
-        One of this package's classifiers, bare or wrapped.
+    model : estimator
+        One of this package's table estimators, bare or wrapped.
     X : frame or array of shape (n_rows, n_columns)
         Rows like those of `fit`.
     row : int, default=0

@@ -111,6 +111,8 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
         xlabel="Features deleted, largest first",
         ylabel="Mean absolute change of the output",
     )
+    if "loss" in data:
+        ax.set_ylabel(f"{ax.get_ylabel()},\nin y's units (in logs under a log link)")
     ax.set_ylim(bottom=0)
     labels = [name for name, _, _ in _METHODS.values()]
     add_legend(ax, handles, labels, ncols=4, **_ABOVE)

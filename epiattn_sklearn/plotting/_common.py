@@ -52,6 +52,23 @@ def get_axes(ax: Axes | None, *, size: tuple[float, float] = (6.0, 4.2)) -> Axes
     return ax
 
 
+def divide(ax: Axes, widths: Sequence[float]) -> list[Axes]:
+    """Share the place of `ax` among panels of these widths, with `ax` the first."""
+    figure, place = ax.figure, ax.get_subplotspec()
+    if place is None:
+        box = ax.get_position()
+        edges = {"left": box.x0, "right": box.x1, "bottom": box.y0, "top": box.y1}
+        grid: Any = figure.add_gridspec(1, len(widths), width_ratios=widths, **edges)
+    else:
+        grid = place.subgridspec(1, len(widths), width_ratios=widths)
+    ax.set_subplotspec(grid[0])
+    others = [figure.add_subplot(grid[at], sharey=ax) for at in range(1, len(widths))]
+    for panel in others:
+        panel.tick_params(labelleft=False)
+        panel.spines[["top", "right"]].set_visible(False)
+    return [ax, *others]
+
+
 def finish(ax: Axes, data: pd.DataFrame) -> Plot:
     """Return the `Plot` of `data` on `ax`, which may lie in a subfigure."""
     return Plot(ax, ax.figure.figure, data)

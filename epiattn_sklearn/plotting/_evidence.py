@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._checks.arguments import COUNT
 from .._checks.messages import counted
+from .._inspection.effects import codes_of
 from .._inspection.evidence.levels import level_words
 from .._inspection.evidence.result import RelevanceEvidence, levels_of
 from ._common import (
@@ -21,9 +22,13 @@ from ._common import (
     plain,
     series_style,
 )
+from ._relevance import level_slots
+from ._scale import unit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from .._models.table import TableModel
 
 _LABEL = 28
 
@@ -34,6 +39,11 @@ def _check(evidence: Any) -> None:
             "evidence must be the result of relevance_evidence(model, X, y), got "
             f"{type(evidence).__name__}."
         )
+
+
+def _refit(evidence: RelevanceEvidence) -> TableModel:
+    """Return one of the refitted models, which knows the unit, levels and codes."""
+    return evidence._folds[0].model  # noqa: SLF001
 
 
 def plot_evidence(
@@ -94,7 +104,8 @@ def plot_evidence(
     ax.set_yticks(places, labels)
     ax.set_ylim(len(data) - 0.4, -0.6)
     ax.set_xlim(0, 1.25 * data["strength"].max())
-    ax.set_xlabel("Strength of the joint effect on the output")
+    unit = unit_of(_refit(evidence).objective)
+    ax.set_xlabel(f"Strength of the joint effect, in {unit}")
     return finish(ax, data)
 
 
@@ -105,7 +116,8 @@ def plot_pair(
 
     Each curve is a mean over the refitted models, drawn over the values that its
     level holds, and centred so that curves of one shape coincide.
-    The title says whether the difference is supported.
+    Special values are diamonds, apart from the curves. The title says whether
+    the difference is supported.
 
     Parameters
     ----------
@@ -154,13 +166,21 @@ def plot_pair(
         ticks = [plain(name, max_length=_LABEL) for name in names]
         ax.set_xticks(np.arange(len(names)), ticks, rotation=90 * (len(names) > 4))
         ax.tick_params(axis="x", labelsize="x-small" if len(names) > 16 else "medium")
-    for turn, level in enumerate(drawn):
-        style = series_style(turn)
+    fitted = _refit(evidence)
+    place = {name: j for j, name in enumerate(fitted.schema.names)}
+    known = fitted.schema.levels[place[str(context)]] if str(context) in place else None
+    codes = codes_of(fitted, place[str(feature)]) if str(feature) in place else ()
+    is_code = np.isin(x, codes) if len(codes) else np.zeros(len(x), dtype=bool)
+    slots = level_slots(table.index, known or [])
+    for level in drawn:
+        style = series_style(slots[level])
         style.update(
             {"marker": "."} if levels.numeric else {"marker": "o", "linestyle": ""}
         )
-        effect = data["effect"].to_numpy()[owner == level]
-        lines += ax.plot(x[owner == level], effect, **style)
+        effect, on_curve = data["effect"].to_numpy(), (owner == level) & ~is_code
+        lines += ax.plot(x[on_curve], effect[on_curve], **style)
+        if (apart := (owner == level) & is_code).any():
+            ax.plot(x[apart], effect[apart], "D", color=style["color"], markersize=5)
     words = [level_words(table.index[level]) for level in drawn]
     add_legend(
         ax,
@@ -177,7 +197,7 @@ def plot_pair(
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     ax.set_xlabel(plain(feature, max_length=2 * _LABEL) + unit)
     of_class = "" if label is None else f" for class {plain(label, max_length=_LABEL)}"
-    ax.set_ylabel(f"Effect on the output{of_class}")
+    ax.set_ylabel(f"Effect on the output{of_class}, in {unit_of(fitted.objective)}")
 
     both = evidence.pairs[["context", "feature"]].isin([str(context), str(feature)])
     supported = evidence.pairs.loc[both.all(axis=1), "supported"].item()

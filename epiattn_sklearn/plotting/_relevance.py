@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .._checks.arguments import COUNT
+from .._estimators.base import model_of
+from .._inspection.evidence.levels import level_words
 from .._inspection.groups import relevance_by_group
-from .._inspection.wrappers import (
-    reach_table,
-)
+from .._inspection.wrappers import find_table, reach_table
 from .._tables.grouping import names_column, read_grouping
-from ._common import PALETTE, SEQUENTIAL, Plot, add_legend, finish, get_axes, plain
+from .._tables.labels import find_labels
+from ._common import (
+    PALETTE,
+    SEQUENTIAL,
+    Plot,
+    add_legend,
+    divide,
+    finish,
+    get_axes,
+    plain,
+)
+from ._scale import unit_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from matplotlib.axes import Axes
 
+    from .._models.table import TableModel
+
 #: More rows than this are averaged, since a screen would drop some of them.
 _STRIPES = 600
 _MAX_LABELS = 50
 _MAX_GROUPS = 30
 _MARKERS = "osD^"
+_NUMBERS = ("integer", "floating", "mixed-integer-float")
 
 
 def plot_relevance(
@@ -32,18 +47,20 @@ def plot_relevance(
 ) -> Plot:
     """Draw the heat map of each feature's relevance in each row, sorted by class.
 
-    Within a class, rows run from the least to the most probable for the last class.
+    Within a class, rows run from the least to the most probable for the last class,
+    or for a regressor from the lowest prediction to the highest.
     Past 600 rows, neighbours are averaged into stripes.
 
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped.
+        A fitted table estimator, bare or wrapped.
     X : array-like of shape (rows, columns)
         The rows to draw.
     y : array-like of shape (rows,), or str, optional
         Their classes, any other grouping into at most 30, or the name of a column of
-        `X`. By default, the predicted classes.
+        `X`. By default, the predicted classes. For a regressor, more than 30 distinct
+        numbers are grouped into quartiles, as are the predictions by default.
     max_features : int, default=40
         How many features to draw, by their mean relevance.
     ax : matplotlib Axes, optional
@@ -65,17 +82,22 @@ def plot_relevance(
     (150, 4)
     """
     COUNT.check(max_features, "max_features")
-    classifier, reached = reach_table(model, X)
-    explanation = classifier.explain(reached)
+    estimator, reached = reach_table(model, X)
+    explanation = estimator.explain(reached)
     relevance = explanation.relevance
     by = model.predict(X) if y is None else y
     codes, groups = read_grouping(by, X, len(relevance))
+    is_regressor = hasattr(explanation, "prediction")
+    in_ranges = is_regressor and (y is None or len(groups) > _MAX_GROUPS)
+    if in_ranges and groups.dropna().inferred_type in _NUMBERS:
+        codes, groups = _quartiles(groups.to_numpy(float)[codes])
     if len(groups) > _MAX_GROUPS:
         raise ValueError(
             f"{len(groups):,} classes or groups cannot be told apart in one heat map. "
             f"Pass a y with at most {_MAX_GROUPS}."
         )
-    order = np.lexsort((explanation.probability[:, -1], codes))
+    score = explanation.prediction if is_regressor else explanation.probability[:, -1]
+    order = np.lexsort((score, codes))
     shown = relevance.mean().nlargest(max_features).index
     data = relevance[shown].iloc[order]
     data.index = pd.MultiIndex.from_arrays(
@@ -93,9 +115,27 @@ def plot_relevance(
         ax.axvline(end, color="white", linewidth=2)
     crowded = len(groups) > 2 and counts.min() < 0.12 * len(data)
     _label_groups(ax, ends - counts / 2, groups, counts, crowded)
-    ax.set_xlabel("Rows, by predicted class" if y is None else "Rows")
+    predicted = "prediction, in y's units" if is_regressor else "predicted class"
+    ax.set_xlabel(f"Rows, by {predicted}" if y is None else "Rows")
     label_features(ax, shown, relevance.shape[1])
     return finish(ax, data)
+
+
+def _quartiles(numbers: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+    """Do as `read_grouping` for a quantity, naming each group by its range."""
+    edges = np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower")
+    places = np.where(np.isnan(numbers), 4, edges.searchsorted(numbers))
+    kept, codes = np.unique(places, return_inverse=True)
+    spans = (numbers[places == place] for place in kept)
+    names = [
+        np.nan if np.isnan(span[0]) else _range_words(span.min(), span.max())
+        for span in spans
+    ]
+    return codes, pd.Index(names, dtype=object, name="group")
+
+
+def _range_words(low: float, high: float) -> str:
+    return level_words(pd.Interval(low, high) if low < high else low)
 
 
 def plot_relevance_by_group(
@@ -103,15 +143,17 @@ def plot_relevance_by_group(
 ) -> Plot:
     """Draw each feature's mean relevance in each context level, class or other group.
 
-    Up to four groups are drawn as dots, beside the size of the feature's effect in
-    each. More make a heat map, of the 30 largest. A hollow dot or a cross marks a
-    feature that is missing in most of a group's rows. The figure describes the model
-    and tests nothing, so it has no intervals: see `relevance_evidence`.
+    Beside the relevance stands the size of the feature's effect in each group, since
+    an open gate on a column that is empty or constant there does nothing. Up to four
+    groups are drawn as dots, with the share of gaps if there are any. More make two
+    heat maps, of the 30 largest. A hollow dot or a cross marks a feature that is
+    missing in most of a group's rows. The figure describes the model and tests nothing,
+    so it has no intervals: see `relevance_evidence`.
 
     Parameters
     ----------
     model : estimator
-        A fitted table classifier, bare or wrapped.
+        A fitted table estimator, bare or wrapped.
     X : array-like of shape (rows, columns)
         The rows to average.
     by : str, or array-like of shape (rows,)
@@ -138,48 +180,76 @@ def plot_relevance_by_group(
     title = by if names_column(by, X) else getattr(by, "name", None) or ""
     title = plain(title, max_length=40)
 
-    empty = table["gaps"].to_numpy()[cells] > 0.5
+    fitted, empty = model_of(find_table(model)), table["gaps"].to_numpy()[cells] > 0.5
+    effect = f"Size of the effect, in {unit_of(fitted.objective)}"
     if len(groups) <= len(_MARKERS):
-        ax = get_axes(ax, size=(8.5, 0.3 + _height(len(features), 0.3)))
-        beside = _draw_dots(ax, [table.iloc[line] for line in cells], empty)
-        legend_beside(beside, list(ax.lines)[::2], groups, title)
+        panels = {"mean": "Mean relevance", "effect": effect}
+        if table["gaps"].to_numpy()[cells].any():
+            panels["gaps"] = "Share of gaps"
+        size = (5.5 + 2 * len(panels), 0.3 + _height(len(features), 0.3))
+        ax, slots = get_axes(ax, size=size), colour_slots(fitted, by, X, groups)
+        last = _draw_dots(ax, [table.iloc[line] for line in cells], slots, panels)
+        legend_beside(last, list(ax.lines)[::2], groups, title)
         mark = "Hollow"
     else:
-        size = (4.5 + 0.3 * len(groups), 0.9 + _height(len(features)))
-        ax = get_axes(ax, size=size)
-        _heat_map(ax, np.arange(len(groups) + 1), means[cells].T, "Mean relevance")
-        _label_groups(
-            ax, np.arange(len(groups)) + 0.5, groups, sizes[cells[:, 0]], True
+        size = (5.0 + 0.6 * len(groups), 1.6 + _height(len(features)))
+        ax, edges = get_axes(ax, size=size), np.arange(len(groups) + 1)
+        side, effects = (
+            divide(ax, [1, 1])[1],
+            table["effect"].to_numpy()[cells],
         )
+        _heat_map(ax, edges, means[cells].T, "Mean relevance", above=True)
+        _heat_map(side, edges, effects.T, effect, top=effects.max() or 1, above=True)
+        at, line = np.nonzero(empty)
+        for panel in ax, side:
+            _label_groups(panel, edges[1:] - 0.5, groups, sizes[cells[:, 0]], True)
+            panel.scatter(at + 0.5, line, marker="x", color="#BBBBBB")
         left_out = f" (the {len(groups)} largest of {n_groups} groups)"
         ax.set_xlabel(title + left_out * (len(groups) < n_groups))
-        at, line = np.nonzero(empty)
-        ax.scatter(at + 0.5, line, marker="x", color="#BBBBBB")
         mark = "Crossed"
     note = f" {mark}: mostly gaps." * bool(empty.any())
-    ax.set_title(f"Differences are not tested.{note}", loc="left", fontsize=9)
+    pad = 6 if mark == "Hollow" else 48
+    ax.set_title(f"Differences are not tested.{note}", loc="left", fontsize=9, pad=pad)
     label_features(ax, features, n_features)
     return finish(ax, table.iloc[cells.ravel()])
 
 
-def _draw_dots(ax: Axes, parts: list[pd.DataFrame], empty: np.ndarray) -> Axes:
-    """Draw each group's relevance, and its effect on new Axes, which are returned."""
-    beside = ax.inset_axes((1.06, 0, 0.6, 1), sharey=ax)
-    for index, (part, hollow) in enumerate(zip(parts, empty, strict=True)):
-        at = np.arange(len(part)) + 0.16 * (index - (len(parts) - 1) / 2)
-        style: dict[str, Any] = {"color": PALETTE[index], "ms": 4.5}
-        for panel, field in (ax, "mean"), (beside, "effect"):
-            x = part[field].to_numpy()
-            panel.plot(x, at, _MARKERS[index], clip_on=False, **style)
-            panel.plot(
-                x[hollow], at[hollow], _MARKERS[index], mfc="w", clip_on=False, **style
-            )
-    for panel, label in (ax, "Mean relevance"), (beside, "Size of the effect"):
-        panel.set(xlabel=label, xlim=(0, None))
+def _draw_dots(
+    ax: Axes, parts: list[pd.DataFrame], slots: list[int], labels: dict[str, str]
+) -> Axes:
+    """Draw each group's fields side by side, and return the last Axes."""
+    panels = divide(ax, [1, 1, 0.45][: len(labels)])
+    for panel, (field, label) in zip(panels, labels.items(), strict=True):
+        for index, (part, slot) in enumerate(zip(parts, slots, strict=True)):
+            at = np.arange(len(part)) + 0.16 * (index - (len(parts) - 1) / 2)
+            x, hollow = part[field].to_numpy(), part["gaps"].to_numpy() > 0.5
+            turn, colour = divmod(slot, len(PALETTE))
+            marker = _MARKERS[(slot + turn) % len(_MARKERS)]
+            style: dict[str, Any] = {"color": PALETTE[colour], "ms": 4.5}
+            # Unclipped, an empty line would stretch the layout to the figure's corner.
+            style["in_layout"] = False
+            panel.plot(x, at, marker, clip_on=False, **style)
+            panel.plot(x[hollow], at[hollow], marker, mfc="w", clip_on=False, **style)
+        panel.set(xlabel=label, xlim=(0, 1 if field == "gaps" else None))
         panel.grid(axis="y", alpha=0.25)
-    beside.tick_params(labelleft=False)
-    beside.spines[["top", "right"]].set_visible(False)
-    return beside
+    return panels[-1]
+
+
+def colour_slots(fitted: TableModel, by: Any, X: Any, groups: pd.Index) -> list[int]:
+    """Return each group's place in the palette.
+
+    The levels of a column of the model have theirs whichever of them the rows hold.
+    """
+    name = str(by if names_column(by, X) else getattr(by, "name", None))
+    names = fitted.schema.names
+    levels = fitted.schema.levels[names.index(name)] if name in names else None
+    return level_slots(groups, levels or [])
+
+
+def level_slots(groups: pd.Index, levels: list[Any]) -> list[int]:
+    """Return each group's position among `levels`. Other groups come after them."""
+    spare = count(len(levels))
+    return [k if k >= 0 else next(spare) for k in find_labels(groups, levels)]
 
 
 def group_name(group: Any, max_length: int = 24) -> str:
@@ -208,22 +278,34 @@ def _height(n_features: int, each: float = 0.19) -> float:
     return max(3.0, 1.3 + each * min(n_features, _MAX_LABELS))
 
 
-def _heat_map(ax: Axes, edges: np.ndarray, cells: np.ndarray, label: str) -> None:
+def _heat_map(
+    ax: Axes,
+    edges: np.ndarray,
+    cells: np.ndarray,
+    label: str,
+    *,
+    top: float | None = None,
+    above: bool = False,
+) -> None:
     lines = np.arange(len(cells) + 1) - 0.5
     # Sparse gates seldom come near 1, and a fixed scale would leave the map dark.
-    top = np.clip(np.ceil(cells.max() * 10) / 10, 0.1, 1)
+    top = top or np.clip(np.ceil(cells.max() * 10) / 10, 0.1, 1)
     mesh = ax.pcolormesh(
         edges, lines, cells, cmap=SEQUENTIAL, vmin=0, vmax=top, rasterized=True
     )
-    ax.figure.colorbar(mesh, ax=ax, label=label, aspect=30)
+    if above:
+        strip = ax.inset_axes((0, 1.02, 1, 0.03))
+        ax.figure.colorbar(mesh, cax=strip, label=label, location="top")
+    else:
+        ax.figure.colorbar(mesh, ax=ax, label=label, aspect=30)
 
 
 def _label_groups(
     ax: Axes, places: np.ndarray, groups: pd.Index, counts: np.ndarray, slanted: bool
 ) -> None:
     labels = [
-        f"{plain(group_name(group))}{' ' if slanted else chr(10)}({count:,})"
-        for group, count in zip(groups, counts, strict=True)
+        f"{plain(group_name(group))}{' ' if slanted else chr(10)}({size:,})"
+        for group, size in zip(groups, counts, strict=True)
     ]
     slant: dict[str, Any] = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(places, labels, fontsize=9, **(slant if slanted else {}))

@@ -48,7 +48,8 @@ def test_it_displays_as_a_table_in_which_markup_stays_text(awkward, rows):
     assert "<table" in page
     assert "<b>" not in page
     assert "&lt;b&gt;" in page
-    assert f"{explanation.contributions[0, 1]:.4g}" in repr(explanation)
+    terms = explanation.contributions[:10].ravel()
+    assert f"{terms[np.abs(terms).argmax()]:.4g}" in repr(explanation)
 
 
 def test_factors_multiply_to_the_prediction(small, epi, counts):

@@ -78,6 +78,7 @@ def results(cls, X, y):
             metrics.coverage_scorer(model, X),
             metrics.neg_aurc_scorer(model, X, y),
         ],
+        "reasons": ea.reasons(model, X[:2], reference=X[:4], codes={"A": a}).impact,
         "effect": figure(plotting.plot_effect, model, X, a, by=g),
         "outcomes": figure(plotting.plot_outcomes, model, X, y, by=g),
         "waterfall": figure(plotting.plot_waterfall, model, X, row=3),

@@ -14,6 +14,7 @@ from epiattn_sklearn import (
 from epiattn_sklearn.plotting import (
     plot_deletion,
     plot_effect,
+    plot_model,
     plot_relevance,
     plot_relevance_by_group,
     plot_shap_comparison,
@@ -131,7 +132,12 @@ def test_checks_are_drawn_from_their_numbers(small, epi):
     [
         (lambda m, X: plot_waterfall(m, X, row=300), "a position among 300 rows"),
         (lambda m, X: plot_waterfall(m, X, label="yes"), "not a class"),
-        (lambda m, X: plot_effect(m, X, "site"), "not a feature of the model"),
+        (lambda m, X: plot_effect(m, X, "town"), "not a column of the model"),
+        (lambda m, X: plot_effect(m, X, "a", scale="log"), "scale must be"),
+        (lambda m, X: plot_model(m, X, max_columns=101), "from 1 to 100"),
+        (lambda m, X: plot_waterfall(m, X[:5], scale="probability"), "at least 20"),
+        (lambda m, X: plot_waterfall(m, X, reference=X), "serves only"),
+        (lambda m, X: plot_waterfall(m, X, names={"d": "D"}), "names names 'd'"),
         (lambda m, X: plot_relevance(m, X, X["a"]), "at most 30"),
         (lambda m, X: plot_relevance(m, X, max_features=0), "max_features"),
         (lambda m, X: plot_deletion(m), "result of faithfulness"),

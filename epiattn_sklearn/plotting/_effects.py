@@ -1,0 +1,137 @@
+"""The figure of one column's contribution."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._estimators.base import model_of
+from .._inspection.effects import codes_of, effect_curve
+from .._inspection.wrappers import find_table, reach_values
+from .._shap_format import cell_text
+from .._tables.grouping import names_column, read_grouping
+from .._tables.lookup import find_columns
+from ._cells import beside, x_axis
+from ._common import GREY, Plot, finish, get_axes, plain, series_style
+from ._relevance import colour_slots, legend_beside
+from ._scale import read_scale
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+_MAX_CURVES = 8
+_MARKERS = "osD^vP*X"
+
+
+def plot_effect(
+    model: Any,
+    X: Any,
+    feature: Any,
+    *,
+    by: Any = None,
+    label: Any = None,
+    scale: str = "output",
+    ax: Axes | None = None,
+) -> Plot:
+    """Draw a column's contribution against its value, in each context level.
+
+    A curve is the mean over up to 100 of the group's rows, with the column set to
+    each value in turn. It spans the group's own values short of the extreme 1% at
+    each end, or its 40 commonest levels. Special values stand beside the curve, and
+    gaps are not drawn. `plot_model` adds what the column does through other gates.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table estimator, bare or wrapped.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them.
+    feature : column name or label
+        A feature or a context column of the model, or its name in `explain`.
+    by : column name or label, or array-like of shape (rows,), optional
+        The name of a column of `X`, or each row's group. The 8 largest groups get a
+        curve each. By default there is one curve.
+    label : class label, optional
+        The class whose output is drawn; by default the last.
+    scale : {"output", "factor"}, default="output"
+        "factor" draws what the prediction is multiplied by under a log link, or the
+        odds for two classes.
+    ax : matplotlib Axes, optional
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has `group`, `value` and `contribution`; `is_code` if the column has
+        special values; and `factor` on that scale.
+    """
+    fitted, values = reach_values(model, X)
+    estimator, names = find_table(model), fitted.schema.names
+    # Behind a step that drops names, the estimator knows its columns as x0, x1, ...
+    own_names = model_of(estimator).schema.names
+    if str(feature) not in names and str(feature) in own_names:
+        names = own_names
+    (column,) = find_columns([feature], names, "feature", among="a column of the model")
+    output = read_scale(estimator, label, scale)
+    grouping = ["all"] * len(values) if by is None else by
+    codes, groups = read_grouping(grouping, X, len(values))
+    largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_MAX_CURVES])
+    curves = {
+        k: effect_curve(fitted, values[codes == k], column, output.code)
+        for k in largest
+    }
+    curves = {k: curve for k, curve in curves.items() if len(curve)}
+    if not curves:
+        raise ValueError(
+            f"X has only gaps or unseen levels in {feature!r}, so there is no curve "
+            "to draw. Pass rows that have values there."
+        )
+    for k, curve in curves.items():
+        curve.insert(0, "group", [groups[k]] * len(curve))
+        curve["contribution"] *= output.sign
+    data = pd.concat(curves.values(), ignore_index=True)
+
+    ax = get_axes(ax, size=(6.0 if by is None else 7.5, 4.2))
+    ax.axhline(output.show(0.0), color=GREY, linewidth=0.8)
+    drawn = set(data["value"])
+    levels = [v for v in fitted.schema.levels[column] or () if v in drawn]
+    special = sorted(set(data.loc[data["is_code"], "value"]))
+    side = beside(ax, [cell_text(0, float(code)) for code in special])
+    places = x_axis(ax, data["value"][~data["is_code"]], levels)
+    ax.set_xlabel(plain(fitted.schema.names[column], max_length=60) + places.unit)
+    handles, slots = [], colour_slots(fitted, by, X, groups)
+    for k, curve in curves.items():
+        style, heights = series_style(slots[k]), output.show(curve["contribution"])
+        dots: dict[str, Any] = {
+            "linestyle": "none",
+            "marker": _MARKERS[sum(divmod(slots[k], 8)) % 8],
+        }
+        is_code = curve["is_code"]
+        own: dict[str, Any] = {}
+        if levels:
+            own = dots
+        elif (~is_code).sum() < 15:
+            own = {"marker": "o", "markersize": 4}
+        handles += ax.plot(
+            places.of(curve["value"][~is_code]), heights[~is_code], **style | own
+        )
+        at = [special.index(code) for code in curve["value"][is_code]]
+        if at:
+            side.plot(at, heights[is_code], **style | dots)
+    ax.set_ylabel(output.label("Contribution to"))
+    output.mark(ax.yaxis)
+    if column not in fitted.roles.features:
+        note = "A context column's own term. It also acts through the gates of others."
+        ax.set_title(note, loc="left", fontsize=9)
+    if by is not None:
+        title = plain(by, max_length=24) if names_column(by, X) else ""
+        title += f"\n({len(curves)} of {len(groups)})" * (len(curves) < len(groups))
+        legend_beside(side, handles, groups[list(curves)], title.strip())
+    if not len(codes_of(fitted, column)):
+        del data["is_code"]
+    if scale == "factor":
+        data["factor"] = output.show(data["contribution"])
+    return finish(ax, data)

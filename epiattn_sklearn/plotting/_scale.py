@@ -1,0 +1,100 @@
+"""Which output a figure shows, on what scale, and what that is called."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .._checks.arguments import one_of
+from .._estimators.base import model_of
+from .._inspection.reasons import class_position
+from ._common import plain
+
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
+
+
+class Scale(NamedTuple):
+    """The output drawn."""
+
+    #: The position of the class, or 0 for a regressor.
+    code: int
+    #: -1 for the first of two classes, whose output is the second's negated.
+    sign: int
+    #: The output in words, ready for a label.
+    name: str
+    #: What the factors multiply, or None if terms are drawn as they are.
+    product: str | None
+
+    def pick(self, terms: Any, axes: int) -> Any:
+        """Return the class's part of terms that have `axes` other axes."""
+        return terms[..., self.code] if np.ndim(terms) > axes else self.sign * terms
+
+    def show(self, terms: Any) -> Any:
+        """Return terms as they are drawn."""
+        return terms if self.product is None else np.exp(terms)
+
+    def label(self, start: str) -> str:
+        """Name an axis of terms, as in "Effect on" the output."""
+        if self.product is None:
+            return f"{start} {self.name}"
+        return f"Factor on {self.product}"
+
+    def mark(self, axis: Axis) -> None:
+        """Make an axis logarithmic, with plain numbers, if it holds factors."""
+        if self.product is not None:
+            from matplotlib import ticker
+
+            axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+            low, high = axis.get_view_interval()
+            if high < 4 * low:
+                axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+            elif high < 300 * low:
+                axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter(ticker.FuncFormatter(lambda v, _: f"{v:,g}"))
+            axis.set_minor_locator(ticker.NullLocator())
+
+
+def read_scale(
+    estimator: Any, label: Any, scale: str = "output", of_many: int = -1
+) -> Scale:
+    """Check the arguments of a figure. Of three or more classes, `of_many` is drawn."""
+    one_of("output", "factor").check(scale, "scale")
+    classes, product = getattr(estimator, "classes_", None), None
+    if classes is None:
+        if label is not None:
+            raise ValueError(
+                f"label={label!r} picks a class, and a regressor has none. Omit it."
+            )
+        code, sign, name = 0, 1, "the prediction, in y's units"
+        if model_of(estimator).objective.has_log_link:
+            name, product = "the log of the prediction", "the prediction"
+    else:
+        code = 1 if len(classes) == 2 else of_many % len(classes)
+        code = code if label is None else class_position(label, classes, "label")
+        of_class = f"of class {plain(classes[code], max_length=20)}"
+        sign, name = 1, f"centred logit {of_class}"
+        if len(classes) == 2:
+            sign, name = 2 * code - 1, f"log-odds {of_class}"
+            product = f"the odds {of_class}"
+    if scale == "factor" and product is None:
+        raise ValueError(
+            "Terms are factors only for two classes, or under the losses 'poisson', "
+            "'gamma' and 'tweedie'. Leave scale out."
+        )
+    return Scale(code, sign, name, product if scale == "factor" else None)
+
+
+def unit_of(objective: Any) -> str:
+    """Name the unit of a model's output, as it follows "in"."""
+    if hasattr(objective, "classes"):
+        return "log-odds"
+    return "logs" if objective.has_log_link else "y's units"
+
+
+def number_text(value: float, largest: float, sign: str = "") -> str:
+    """Write a number with the decimals that suit the largest one beside it."""
+    if not 1e-4 < largest < 1e9:
+        return f"{value:{sign}.3g}"
+    return f"{value:{sign},.{max(0, 2 - int(np.floor(np.log10(largest))))}f}"

@@ -1,0 +1,284 @@
+"""The figure of one row's contributions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._checks.arguments import COUNT, check_row, one_of
+from .._checks.messages import counted, show
+from .._estimators.base import model_of
+from .._explanation import Explanation, cells_of, given_cells
+from .._inspection.reasons import read_reference
+from .._inspection.wrappers import reach_table
+from .._shap_format import cell_text
+from .._tables.lookup import find_columns
+from .._tables.table import take_rows
+from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
+from ._scale import Scale, number_text, read_scale
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .._models.table import TableModel
+
+#: Fewer rows give no base rate.
+_LEAST_REFERENCE = 20
+#: A step in probability is small below this share of the largest step.
+_SMALL = 0.05
+#: A base rate is a mean over at most this many rows.
+_REFERENCE_ROWS = 20_000
+
+
+def plot_waterfall(
+    model: Any,
+    X: Any,
+    *,
+    row: int = 0,
+    label: Any = None,
+    max_columns: int = 12,
+    scale: str = "output",
+    reference: Any = None,
+    names: Mapping[Any, str] | None = None,
+    ax: Axes | None = None,
+) -> Plot:
+    """Draw how one row's contributions lead to its output, beside their gates.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table estimator, bare or wrapped.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them.
+    row : int, default=0
+        The position of the row to draw.
+    label : class label, optional
+        The class whose output is drawn: by default the second of two, or else the
+        predicted one.
+    max_columns : int, default=12
+        How many of the largest contributions to draw. The rest share one bar.
+    scale : {"output", "probability", "factor"}, default="output"
+        "probability" starts from the base rate, the mean probability of the reference
+        rows, and measures each term from its value in a reference row of that risk. A
+        bar's length depends on the bars above it. Small steps are pooled, and the
+        gates left out. "factor" draws what the prediction is multiplied by under a log
+        link, or the odds for two classes.
+    reference : array-like of shape (reference rows, columns), optional
+        For "probability": at least 20 rows, by default `X`. Of more than 20,000, a
+        fixed sample is used.
+    names : dict, optional
+        Readable names, by column.
+    ax : matplotlib Axes, optional
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has each bar's `value` as text, `contribution` and `relevance`, and
+        the running total at its `start` and `end`. For "probability", the contribution
+        and the totals are probabilities. For "factor", the totals are products, and
+        there is a column `factor`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> list(plot_waterfall(model, X, row=7).data)
+    ['value', 'contribution', 'relevance', 'start', 'end']
+    """
+    COUNT.check(max_columns, "max_columns")
+    one_of("output", "probability", "factor").check(scale, "scale")
+    row = check_row(row, X.shape[0] if hasattr(X, "shape") else len(X))
+    estimator, one = reach_table(model, take_rows(X, [row]))
+    explanation, as_risk = estimator.explain(one), scale == "probability"
+    probability = getattr(explanation, "probability", None)
+    if as_risk and probability is None:
+        raise ValueError("A regressor has no probability to draw. Leave scale out.")
+    if reference is not None and not as_risk:
+        raise ValueError("reference serves only scale='probability'. Pass that too.")
+    best = 0 if probability is None else int(probability[0].argmax())
+    output = read_scale(estimator, label, "output" if as_risk else scale, best)
+    readable = _readable(names, explanation.columns)
+
+    cells = map(cell_text, cells_of(explanation).values[0], given_cells(explanation)[0])
+    data = pd.DataFrame(
+        {
+            "value": list(cells),
+            "contribution": output.pick(explanation.contributions[0], 1),
+        },
+        index=explanation.columns,
+    ).assign(relevance=explanation.relevance.iloc[0])
+    if as_risk:
+        given = X if reference is None else reference
+        others = read_reference(model, given, _REFERENCE_ROWS)
+        start, steps = _risks(model_of(estimator), explanation, others, output.code)
+        data = data.iloc[steps.index].assign(contribution=steps.to_numpy())
+        large = np.flatnonzero(steps.abs() >= _SMALL * steps.abs().max())
+        max_columns = min(max_columns, large[-1] + 1)
+    else:
+        start = output.pick(explanation.intercept, 0)
+        data = data.sort_values("contribution", key=abs, ascending=False)
+    labels = [
+        f"{plain(readable[name], max_length=40)} = {plain(value, max_length=20)}"
+        for name, value in data["value"].items()
+    ]
+    if len(data) > max_columns + 1:
+        labels[max_columns:] = [f"{len(data) - max_columns} other columns"]
+        rest = data["contribution"][max_columns:].sum()
+        data = _with_bar(data[:max_columns], labels[-1], rest)
+    if as_risk:
+        assert probability is not None
+        # Random gates average probabilities, which no sum of terms quite gives.
+        left = probability[0, output.code] - start - data["contribution"].sum()
+        if abs(left) > 1e-9:
+            labels.append("averaging over draws")
+            data = _with_bar(data, labels[-1], left)
+    ends = start + data["contribution"].cumsum()
+    data = data.assign(
+        start=output.show(ends - data["contribution"]), end=output.show(ends)
+    )
+    if scale == "factor":
+        data["factor"] = np.exp(data["contribution"])
+
+    ax = get_axes(ax, size=(8.0, 1.7 + 0.3 * len(data)))
+    if as_risk:
+        of_class = plain(estimator.classes_[output.code], max_length=30)
+        _draw_risks(ax, data, labels, len(others))
+        ax.set_xlabel(f"Probability of class {of_class}")
+    else:
+        _draw_terms(ax, data, labels, explanation, output)
+    return finish(ax, data.rename_axis("column"))
+
+
+def _readable(names: Any, columns: list[str]) -> dict[str, Any]:
+    if not isinstance(names, Mapping | None):
+        raise TypeError(f"names must be a dict by column, got {show(names)}.")
+    given = names or {}
+    places = find_columns(given, columns, "names", among="a column of the model")
+    chosen = dict(zip(places, given.values(), strict=True))
+    return {name: chosen.get(j, name) for j, name in enumerate(columns)}
+
+
+def _with_bar(data: pd.DataFrame, name: str, step: float) -> pd.DataFrame:
+    return pd.concat([data, pd.DataFrame({"value": "", "contribution": step}, [name])])
+
+
+def _risks(
+    fitted: TableModel, explanation: Explanation, others: np.ndarray, code: int
+) -> tuple[float, pd.Series]:
+    """Return the base rate, and the steps from it by column position, in order."""
+    if len(others) < _LEAST_REFERENCE:
+        raise ValueError(
+            f"A base rate needs at least {_LEAST_REFERENCE} rows, and there "
+            f"{'is' if len(others) == 1 else 'are'} {len(others)}. Pass rows like "
+            "those of the population as reference."
+        )
+    terms = fitted.contributions(others).reshape(len(others), others.shape[1], -1)
+    outputs = fitted.intercept + terms.sum(axis=1)
+
+    def rates(outputs: np.ndarray) -> np.ndarray:
+        return fitted.combine(outputs.T[None])
+
+    base = np.log(rates(outputs).mean(axis=0).clip(1e-300))
+    start = np.diff(base) if len(base) == 2 else base - base.mean()
+    # The mean output is not that of the mean probability. So each term is measured
+    # from its value in a row of average risk, by its regression on the output.
+    away = outputs - outputs.mean(axis=0)
+    shares = (terms * away[:, None]).mean(axis=0) + 1e-12
+    offset = (start - outputs.mean(axis=0)) * shares / shares.sum(axis=0)
+    changes = explanation.contributions.reshape(offset.shape) - terms.mean(0) - offset
+
+    def walk(order: np.ndarray) -> pd.Series:
+        totals = np.vstack([start, changes[order]]).cumsum(axis=0)
+        return pd.Series(np.diff(rates(totals)[:, code]), order)
+
+    rate = float(np.exp(base[code]))
+    alone = rates(start + changes)[:, code] - rate
+    sizes = walk(np.argsort(-np.abs(alone), kind="stable")).abs()
+    # The small steps go last, where they can be pooled.
+    is_small = (sizes < _SMALL * sizes.max()).to_numpy()
+    return rate, walk(sizes.index[np.argsort(is_small, kind="stable")].to_numpy())
+
+
+def _draw_risks(ax: Axes, data: pd.DataFrame, labels: list[str], n_rows: int) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    points = 100 * data["contribution"]
+    digits = 1 if points.abs().max() >= 1 else 3
+    _draw_steps(ax, data, labels, [f"{step:+.{digits}f}" for step in points])
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    low, high = ax.get_xlim()
+    ax.set_xticks([at for at in ax.get_xticks() if max(low, 0) <= at <= min(high, 1)])
+    ax.set_title(
+        f"From a base rate of {data['start'].iloc[0]:.{digits}%} to "
+        f"{data['end'].iloc[-1]:.{digits}%}\nSteps in percentage points, from the mean "
+        f"prediction for {counted(n_rows, 'row')}",
+        fontsize=10,
+    )
+
+
+def _draw_terms(
+    ax: Axes,
+    data: pd.DataFrame,
+    labels: list[str],
+    explanation: Explanation,
+    output: Scale,
+) -> None:
+    start, end = data["start"].iloc[0], data["end"].iloc[-1]
+    largest = data["contribution"].abs().max()
+    if hasattr(explanation, "probability"):
+        largest, result = (
+            1,
+            f"probability {explanation.probability[0, output.code]:.3f}",
+        )
+    else:
+        predicted = explanation.prediction[0]
+        result = f"prediction {number_text(predicted, abs(predicted) / 10)}"
+    if output.product is None:
+        texts = [number_text(step, largest, "+") for step in data["contribution"]]
+        first, last = (number_text(v, largest, "+") for v in (start, end))
+        title = f"Intercept {first}, output {last}, {result}"
+        ax.set_xlabel(f"Running total: {output.name}")
+    else:
+        texts = [f"\N{MULTIPLICATION SIGN}{factor:.2f}" for factor in data["factor"]]
+        title = f"Base {number_text(start, start)}, {result}"
+        ax.set_xlabel(f"Running product: {output.product}")
+        ax.set_xscale("log")
+    _draw_steps(ax, data, labels, texts)
+    output.mark(ax.xaxis)
+    _draw_gates(ax, data["relevance"].to_numpy())
+    ax.set_title(title, fontsize=10)
+
+
+def _draw_steps(
+    ax: Axes, data: pd.DataFrame, labels: list[str], texts: list[str]
+) -> None:
+    places, steps = np.arange(len(data)), data["end"] - data["start"]
+    colours = [VERMILION if step > 0 else BLUE for step in steps]
+    bars = ax.barh(places, steps, left=data["start"], height=0.65, color=colours)
+    ax.bar_label(bars, texts, padding=3, fontsize=8)
+    ax.vlines(data["end"], places, places + 1, color=GREY, linewidth=0.8)
+    ax.axvline(data["start"].iloc[0], color=GREY, linestyle=":", linewidth=1, zorder=0)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.14)
+    ax.set_yticks(places, labels, fontsize=9)
+    ax.set_ylim(len(data) - 0.5, -0.5)
+
+
+def _draw_gates(ax: Axes, relevance: np.ndarray) -> None:
+    side = ax.inset_axes((1.04, 0, 0.24, 1))
+    gated = np.flatnonzero(~np.isnan(relevance))
+    tracks = side.barh(gated, 1, height=0.45, color="#E4E4E4")
+    side.barh(gated, relevance[gated], height=0.45, color="#444444")
+    side.bar_label(
+        tracks, [f"{v:.2f}" for v in relevance[gated]], padding=2, fontsize=8
+    )
+    side.set(xlim=(0, 1.7), ylim=ax.get_ylim(), xticks=[0, 1], yticks=[])
+    side.set_xlabel("Relevance", loc="left")
+    side.spines["bottom"].set_bounds(0, 1)
+    side.spines[["top", "right", "left"]].set_visible(False)
