@@ -30,6 +30,7 @@ from ._inspection.reasons import reasons
 from ._inspection.shapley import shap_values
 from ._inspection.stability import relevance_stability
 from ._persistence import load, save, to_onnx
+from ._report import ModelReport, model_report
 from ._sequence_explanation import SequenceExplanation
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "EpiAttentionRegressor",
     "Explanation",
     "Faithfulness",
+    "ModelReport",
     "RelevanceEvidence",
     "SelectiveClassifier",
     "SelfEpiAttentionClassifier",
@@ -58,6 +60,7 @@ __all__ = [
     "gate_drivers",
     "load",
     "metrics",
+    "model_report",
     "nn",
     "plotting",
     "predict_with_abstain",

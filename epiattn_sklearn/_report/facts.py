@@ -1,0 +1,119 @@
+"""What a report states without scoring: the columns, constraints and versions."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from .._checks.messages import some
+from .._inspection.effects import codes_of
+from .._inspection.evidence import RelevanceEvidence
+from .._inspection.wrappers import layers
+from .._shap_format import cell_text
+from .rows import Scored
+
+_LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "skorch", "torch")
+#: The table of columns lists at most this many, the most important.
+MAX_LISTED = 200
+
+
+def check_evidence(evidence: Any, scored: Scored) -> None:
+    """Raise unless `evidence` is absent, or about the model's columns."""
+    if evidence is None:
+        return
+    if not isinstance(evidence, RelevanceEvidence):
+        raise TypeError(
+            "evidence must be the result of relevance_evidence(model, X, y), got "
+            f"{type(evidence).__name__}."
+        )
+    if odd := sorted(set(evidence.columns.index) ^ set(scored.fitted.schema.names)):
+        raise ValueError(
+            f"evidence and the model differ in the columns {some(odd)}. "
+            "Pass the result of relevance_evidence for this model."
+        )
+
+
+def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
+    """Describe each column, the most important first."""
+    fitted, lines = scored.fitted, []
+    schema, roles = fitted.schema, fitted.roles
+    importance = estimator.feature_importances_[schema.positions]
+    for column in np.argsort(-importance, kind="stable")[:MAX_LISTED]:
+        cells, levels = scored.values[:, column], schema.levels[column]
+        is_code = np.isin(cells, codes_of(fitted, column))
+        seen, extent = cells[~np.isnan(cells) & ~is_code], "none"
+        if levels is not None:
+            extent = f"{len(np.unique(seen[seen >= 0])):,} of {len(levels):,} levels"
+            if n_unseen := (seen < 0).sum():
+                extent += f"; an unseen one in {n_unseen:,} of the rows"
+        elif len(seen):
+            ends = np.full((2, len(schema.names)), np.nan)
+            ends[:, column] = seen.min(), seen.max()
+            shown = schema.decode(ends).iloc[:, column].astype(object)
+            extent = " to ".join(map(cell_text, ends[:, column], shown))
+        parts = {"feature": roles.features, "context": roles.context}
+        lines.append(
+            {
+                "name": schema.names[column],
+                "role": " and ".join(k for k, own in parts.items() if column in own),
+                "extent": extent,
+                "gaps": np.isnan(cells).mean(),
+                "training_gaps": fitted.histograms[fitted.grid.starts[column]],
+                "importance": importance[column],
+            }
+        )
+    return lines
+
+
+def constraints(scored: Scored) -> list[dict[str, str]]:
+    """Describe each column that has a direction or special values."""
+    fitted, lines = scored.fitted, []
+    for column, direction in enumerate(fitted.roles.directions):
+        slots, cells = fitted.grid.code_slots(column), scored.values[:, column]
+        codes = [
+            f"{cell_text(code, float(code))} "
+            + (f"({(cells == code).mean():.1%})" if mass else "(not seen in training)")
+            for code, mass in zip(
+                fitted.grid.knots[slots], fitted.histograms[slots], strict=True
+            )
+            if mass or (cells == code).any()
+        ]
+        if direction or codes:
+            words = {1: "may only rise", -1: "may only fall", 0: "may do either"}
+            lines.append(
+                {
+                    "name": fitted.schema.names[column],
+                    "direction": words[direction],
+                    "codes": ", ".join(codes) or "none",
+                }
+            )
+    return lines
+
+
+def settings(model: Any) -> list[tuple[str, str]]:
+    """Name each wrapper from the outside in, with its plain arguments."""
+    lines = []
+    for layer in layers(model):
+        shown = [
+            f"{name}={_short(value)}"
+            for name, value in layer.get_params(deep=False).items()
+            if name not in ("estimator", "steps") and value is not None
+        ]
+        steps = [
+            " ".join(repr(step).split()) for _, step in vars(layer).get("steps", ())
+        ]
+        lines.append((type(layer).__name__, ", ".join(steps[:-1] or shown)))
+    return lines
+
+
+def _short(value: Any) -> str:
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 500 else f"{text[:499]}…"
+
+
+def versions() -> dict[str, str]:
+    """Return the versions under which the report is made."""
+    ours = {"epiattn-sklearn": __version__, "Python": platform.python_version()}
+    return ours | {name: version(name) for name in _LIBRARIES}

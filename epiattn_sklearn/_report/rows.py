@@ -1,0 +1,133 @@
+"""The rows that a report is about, with all that the model says of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._checks.messages import show
+from .._estimators.base import model_of, read_rows
+from .._estimators.selective import SelectiveClassifier
+from .._inspection.calibration import Outcomes
+from .._inspection.wrappers import THRESHOLDS, reach_table, walk
+from .._models.table import TableModel
+from .._tables import read_weights
+from .._tables.grouping import names_column, read_grouping
+from .._tables.labels import as_objects, find_labels
+from .._tables.table import take_rows
+from .._tables.targets import read_vector
+
+_MAX_GROUPS = 50
+
+#: By name, each row's group as a code, and the groups.
+Groupings = dict[str, tuple[np.ndarray, pd.Index]]
+
+
+@dataclass(kw_only=True)
+class Scored:
+    """The rows of positive weight."""
+
+    fitted: TableModel
+    #: Their positions among the `n_given` rows of X.
+    kept: np.ndarray
+    n_given: int
+    values: np.ndarray
+    weight: np.ndarray
+    #: Numbers in y's units, or the position of each class.
+    truth: np.ndarray
+    answer: np.ndarray
+    outcomes: Outcomes
+    #: None for a regressor.
+    classes: list[Any] | None = None
+    probability: Any = None
+    #: The threshold of the outermost threshold classifier.
+    threshold: float | None = None
+    #: The wrapper with a certified rule, and the rows that it leaves unanswered.
+    selective: SelectiveClassifier | None = None
+    withheld: Any = None
+    #: Whether a threshold classifier round that wrapper changes its answers.
+    is_overruled: bool = False
+    #: Where an uncertain regressor's 90% interval holds y.
+    covered: Any = None
+
+    @property
+    def in_logs(self) -> bool:
+        """Whether the model has a log link."""
+        return getattr(self.fitted.objective, "has_log_link", False)
+
+
+def read_scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Scored:
+    """Check the rows, and predict them."""
+    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
+    if n_given < 2:
+        raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
+    weight = read_weights(sample_weight, n_given)
+    if len(kept := np.flatnonzero(weight)) < n_given:
+        X, y = take_rows(X, kept), read_vector(y, n_given, "y")[kept]
+    estimator, rows = reach_table(model, X)
+    fitted, weight = model_of(estimator), weight[kept] / weight.max()
+    values, objective = fitted.encode(read_rows(estimator, rows)), fitted.objective
+    shared = {"fitted": fitted, "kept": kept, "n_given": n_given, "values": values}
+    predicted = np.concatenate(
+        [fitted.combine(fitted.draws(piece)) for piece in fitted.split(values)]
+    )
+    if not hasattr(estimator, "classes_"):
+        truth, covered = objective.read(y, len(kept), "y"), None
+        if hasattr(estimator, "predict_interval"):
+            low, high = estimator.predict_interval(rows, 0.9).T
+            covered = (low <= truth) & (truth <= high)
+        return Scored(
+            **shared,
+            weight=weight,
+            truth=truth,
+            answer=predicted,
+            outcomes=Outcomes(predicted, truth, weight, objective),
+            covered=covered,
+        )
+
+    truth, best = objective.encode(y, len(kept), "y"), predicted.argmax(axis=1)
+    event = (predicted.max(axis=1), truth == best)
+    if predicted.shape[1] == 2:
+        event = (predicted[:, 1], truth == 1)
+    scored = Scored(
+        **shared,
+        weight=weight,
+        truth=truth,
+        answer=best,
+        outcomes=Outcomes(*event, weight, None),
+        classes=as_objects(estimator.classes_).tolist(),
+        probability=predicted,
+    )
+    for layer, reached in walk(model, X):
+        if isinstance(layer, THRESHOLDS) and scored.threshold is None:
+            labels = as_objects(layer.predict(reached))
+            scored.answer = np.array(find_labels(labels, scored.classes))
+            tuned = hasattr(layer, "best_threshold_")
+            stated = layer.best_threshold_ if tuned else layer.threshold
+            scored.threshold = 0.5 if stated == "auto" else float(stated)
+        elif isinstance(layer, SelectiveClassifier) and scored.selective is None:
+            scored.selective, scored.is_overruled = layer, scored.threshold is not None
+            _, scored.withheld = layer.predict_with_abstain(
+                reached, abstain_label=None, return_mask=True
+            )
+    return scored
+
+
+def read_groupings(by: Any, X: Any, scored: Scored) -> Groupings:
+    """Return the groupings that the user asked for, after those of every report."""
+    found = {"": (np.zeros_like(scored.kept), pd.Index(["all rows"]))}
+    if scored.classes is not None:
+        found["true class"] = scored.truth, pd.Index(scored.classes, dtype=object)
+    are_names = isinstance(by, list) and len(by) < min(scored.n_given, _MAX_GROUPS)
+    for each in () if by is None else by if are_names else [by]:
+        codes, groups = read_grouping(each, X, scored.n_given)
+        label = each if names_column(each, X) else getattr(each, "name", None)
+        name = "group" if label is None else str(label)
+        if len(groups) > _MAX_GROUPS:
+            raise ValueError(
+                f"by={show(name)} makes {len(groups):,} groups; the limit is "
+                f"{_MAX_GROUPS}. Bin a quantity first, for example with pandas.qcut."
+            )
+        found[f"{name} (given)" if name in found else name] = codes[scored.kept], groups
+    return found
