@@ -38,6 +38,12 @@ class Errors(NamedTuple):
         low, high = np.interp([tail, tail + level], places, scores)
         return np.array([min(low, 0), max(high, 0)])
 
+    def less(self, variance: np.ndarray) -> "Errors":
+        """Shrink each error as if its row had that much less variance, at most half."""
+        whole = self.factor * (self.aleatoric + self.epistemic)
+        share = np.minimum(variance / np.where(whole > 0, whole, 1), 0.5)
+        return self._replace(error=self.error * np.sqrt(1 - share))
+
     def before(self, older: "Errors", n_rows: int) -> "Errors":
         """Return these rows, and after them the older ones that fit in `n_rows`."""
         n_rows = max(n_rows, len(self.error))

@@ -19,6 +19,7 @@ from .._models.passes import stack_rows
 from .._models.spread import (
     Spread,
     error_sizes,
+    missed_averaging,
     moments,
     noise_variance,
     spread_from_state,
@@ -161,7 +162,9 @@ class SpreadRegressor(NetworkRegressor):
         if not self._model.objective.step:
             error = np.zeros(len(target))
         weight = weight / weight.mean()
-        return Errors(error, weight, found["aleatoric"], found["epistemic"])
+        errors = Errors(error, weight, found["aleatoric"], found["epistemic"])
+        # One member errs more than the ensemble will.
+        return errors.less(found["missed"])
 
     def _measure(
         self, values: np.ndarray, unseen: np.ndarray | None = None
@@ -174,12 +177,15 @@ class SpreadRegressor(NetworkRegressor):
             for model in (self._model, self._spread)
         )
         mean, epistemic = moments(self._model, draws)
-        return {
+        found = {
             "prediction": self._model.combine(draws),
             "mean": mean,
             "aleatoric": noise_variance(self._spread, sizes),
             "epistemic": epistemic,
         }
+        if unseen is not None:
+            found["missed"] = missed_averaging(self._model, draws, unseen)
+        return found
 
     def _in_units(self, aleatoric: np.ndarray, epistemic: np.ndarray) -> dict[str, Any]:
         """Return the measures of doubt as users see them."""

@@ -39,6 +39,21 @@ def moments(model: Any, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean(draws[:, 0].mean(axis=0)), mean(draws[:, 0]).var(axis=0)
 
 
+def missed_averaging(model: Any, draws: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    """Return the variance that the `unseen` members' mean has beyond the ensemble's.
+
+    It is told from the other members, or is 0 where those are fewer than two.
+    """
+    by_member = draws[:, 0].reshape(-1, *unseen.T.shape).mean(axis=0)
+    means, seen = model.objective.as_target(by_member).T, ~unseen
+    n_seen = seen.sum(axis=1)
+    centre = (means * seen).sum(axis=1) / n_seen.clip(1)
+    variance = (seen * (means - centre[:, None]) ** 2).sum(axis=1) / (n_seen - 1).clip(
+        1
+    )
+    return np.asarray(variance * (1 / unseen.sum(axis=1) - 1 / unseen.shape[1]))
+
+
 def error_sizes(
     model: TableModel, values: np.ndarray, target: np.ndarray, unseen: np.ndarray | None
 ) -> np.ndarray:

@@ -25,6 +25,8 @@ MODELS = {
     # A ridge that suits half a million counts is too weak for a small or noisy table.
     "glm_ridge": lambda loss: GLM(loss=loss, alpha=0.001 if loss == "poisson" else 0.3),
     "hgb": HistGradientBoosting,
+    # Without a ridge, a claim on a few days' exposure can blow a leaf up.
+    "hgb_ridge": functools.partial(HistGradientBoosting, l2=10.0),
     "constant": lambda loss: DummyRegressor(),
 }
 

@@ -24,7 +24,7 @@ class Peer(RegressorMixin, BaseEstimator):
     requires: tuple[str, ...] = ()
 
     def fit(self, X: pd.DataFrame, y: np.ndarray, sample_weight: Any = None) -> Self:
-        self.n_features_in_ = X.shape[1]
+        self.fitted_ = True  # MAPIE looks for this
         self.model_ = self._fit(_as_text(X), y, sample_weight)
         return self
 
@@ -84,8 +84,11 @@ class EBM(Peer):
 class HistGradientBoosting(Peer):
     """Ordinal codes, then boosting with native categories until it stops improving."""
 
-    def __init__(self, *, loss: str = "squared_error", max_iter: int = 1000) -> None:
+    def __init__(
+        self, *, loss: str = "squared_error", max_iter: int = 1000, l2: float = 0.0
+    ) -> None:
         self.loss = loss
+        self.l2 = l2
         self.max_iter = max_iter
 
     def _fit(self, X: pd.DataFrame, y: np.ndarray, weight: Any) -> Any:
@@ -94,6 +97,7 @@ class HistGradientBoosting(Peer):
         boosting = HistGradientBoostingRegressor(
             loss=self.loss,
             max_iter=self.max_iter,
+            l2_regularization=self.l2,
             early_stopping=True,
             categorical_features=np.arange(X.shape[1]) < len(names),
             random_state=0,
