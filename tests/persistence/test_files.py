@@ -174,7 +174,7 @@ def test_what_the_docs_say_that_a_file_reveals(path):
     X = X.assign(name=[f"person {i}" for i in range(150)]).rename(index="id{}".format)
     X.loc["id0", "city"] = "Tromsoe"
     with pytest.warns(UserWarning, match="like an ID"):
-        model = quick(store_relevance=False).fit(X, y)
+        model = quick(store_relevance=False, early_stopping=False).fit(X, y)
     save(model, path)
     content, arrays = path.read_bytes(), safetensors.numpy.load_file(path)
     assert b"Tromsoe" in content
