@@ -16,6 +16,7 @@ from .._shap_format import cell_text
 from .._splits.samples import fixed_sample
 from .._tables.labels import as_objects, find_labels
 from .._tables.lookup import find_columns
+from ..nn._ambient import plain_torch
 from . import games
 from .background import MAX_BACKGROUND, TYPICAL_ROWS
 from .summaries import of_class
@@ -95,7 +96,8 @@ def reasons(
             one_of("higher", "lower").check(target, "For a regressor, target")
             sign[:] = 1 if target == "higher" else -1
 
-    by_column = _shapley(fitted, explanation, others, chosen)
+    values = cells_of(explanation).values
+    by_column = _shapley(fitted, values, others, chosen)
     impact, doubt = (
         np.column_stack([part[:, columns].sum(axis=1) for columns in pools.values()])
         for part in by_column
@@ -108,7 +110,7 @@ def reasons(
     found = {
         "rank": place + 1,
         "reason": np.fromiter(pools, object)[pool],
-        "value": _values(explanation, row, [members[each] for each in pool]),
+        "value": _cells(explanation, values, row, [members[each] for each in pool]),
         "impact": impact[row, pool],
     }
     return pd.DataFrame(found, index=explanation.relevance.index[row])
@@ -185,27 +187,31 @@ def _read_pools(codes: Any, names: list[str]) -> dict[Any, list[int]]:
 
 
 def _shapley(
-    fitted: TableModel, explanation: Explanation, others: np.ndarray, chosen: np.ndarray
+    fitted: TableModel, values: np.ndarray, others: np.ndarray, chosen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Shapley values, (rows, columns), and how far each may be off."""
-    values, roles = cells_of(explanation).values, fitted.roles
+    roles = fitted.roles
     if not roles.context or values.shape[1] == 1:
-        exact = explanation.contributions - fitted.contributions(others).mean(axis=0)
+        exact = fitted.contributions(values) - fitted.contributions(others).mean(axis=0)
     elif len(roles.context) == 1 and not roles.features_steer:
         grouped = games.with_context_grouped(fitted, values, others)
         exact = grouped[:, np.argsort([*roles.features, *roles.context])]
     else:
-        rows = Impacts(fitted, others).estimate(values, chosen)
-        found = np.array(list(progress(rows, "Reasons", len(values))))
+        with plain_torch():
+            rows = Impacts(fitted, others).estimate(values, chosen)
+            found = np.array(list(progress(rows, "Reasons", len(values))))
         return found[:, 0], found[:, 1]
     return of_class(exact, chosen), np.zeros(values.shape)
 
 
-def _values(
-    explanation: Explanation, rows: np.ndarray, pools: list[list[int]]
+def _cells(
+    explanation: Explanation,
+    values: np.ndarray,
+    rows: np.ndarray,
+    pools: list[list[int]],
 ) -> np.ndarray:
     """Return the cell behind each reason, or a text of its several cells."""
-    cells, values = given_cells(explanation), cells_of(explanation).values
+    cells = given_cells(explanation)
 
     def value(row: int, columns: list[int]) -> Any:
         if len(columns) == 1:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
@@ -100,10 +101,11 @@ def test_a_column_that_only_switches_another_is_a_reason(wide, cls):
     assert (found["reason"] == "switch").groupby(level=0).any().sum() == len(decided)
 
 
-def test_a_rows_reasons_do_not_depend_on_the_others(wide):
+def test_a_rows_reasons_depend_on_neither_the_others_nor_torchs_settings(wide):
     model, X = wide
     together = reasons(model, X[:7])
-    alone = [reasons(model, X[i : i + 1]) for i in range(7)]
+    with torch.inference_mode(), torch.autocast("cpu"):
+        alone = [reasons(model, X[i : i + 1]) for i in range(7)]
     pd.testing.assert_frame_equal(pd.concat(alone), together, check_exact=True)
 
 

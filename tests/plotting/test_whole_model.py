@@ -36,7 +36,7 @@ def test_an_effect_follows_the_mean_output(small, epi, n_classes, label):
 
 def test_the_whole_model_keeps_text_and_says_what_it_leaves_out(awkward):
     model, X, _ = awkward
-    assert any(FORMULA in text for text in texts(plotting.plot_model(model, X)))
+    assert any(FORMULA in text for text in texts(plotting.plot_model(model, X[:8])))
     figure = Figure()
     plot = plotting.plot_model(model, X[:1], max_columns=4, ax=figure.subplots())
     assert plot.figure is figure

@@ -23,7 +23,7 @@ def report():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({NAME: rng.normal(size=200), "<u>g": rng.choice(LEVELS, 200)})
     y = np.where(3 * X[NAME] + rng.logistic(size=200) > 0, "<s>yes", "<s>no")
-    model = quick(max_iter=10, monotonic_cst={NAME: 1}, special_values=[-8])
+    model = quick(max_iter=6, monotonic_cst={NAME: 1}, special_values=[-8])
     evidence = ea.relevance_evidence(model, X, y, cv=2, random_state=0)
     model = ea.SelectiveClassifier(model, max_error=0.45, random_state=0).fit(X, y)
     return ea.model_report(model, X, y, by="<u>g", evidence=evidence)
