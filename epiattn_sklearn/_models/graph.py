@@ -80,12 +80,13 @@ def _constant(array: Any) -> Tensor:
 
 
 class _InDoubles(TorchFunctionMode):
-    """Respell the functions that onnxruntime lacks in float64, or is slow at."""
+    """Respell the functions that onnxruntime lacks in float64, or does badly."""
 
     def __init__(self, uniform_noise: Tensor | None) -> None:
         super().__init__()
         self.spellings: dict[Any, Callable[..., Any]] = {
             F.softplus: lambda x: x.relu() + ((-x.abs()).exp() + 1).log(),
+            Tensor.matmul: _matmul,
             Tensor.mean: _mean,
             Tensor.sum: _sum,
             torch.sigmoid: lambda x: ((-x).exp() + 1).reciprocal(),
@@ -97,6 +98,11 @@ class _InDoubles(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         return self.spellings.get(func, func)(*args, **(kwargs or {}))
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Do without the empty tensors of a model with no context, which ONNX misreads."""
+    return a @ b if a.shape[-1] else a.new_zeros(*a.shape[:-1], b.shape[-1])
 
 
 def _sum(x: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:

@@ -212,10 +212,13 @@ def test_a_format_1_model_with_draws_and_three_classes_agrees(tmp_path):
     assert found["novel"].tolist() == model.predict_uncertainty(rows)["novel"].tolist()
 
 
-def test_a_regressor_of_tiny_numbers_agrees():
+def test_an_additive_regressor_of_tiny_numbers_agrees():
     X, _, probability = loans(300)
     model = quick(
-        UncertaintyAttentionRegressor, architecture="paper", variant="stochastic"
+        UncertaintyAttentionRegressor,
+        architecture="paper",
+        variant="stochastic",
+        context_columns=[],
     ).fit(X, probability * 1e-9)
     rows = strained(model, loans(300, 1)[0])
     exported = to_onnx(model)

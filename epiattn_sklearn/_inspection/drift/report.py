@@ -16,7 +16,7 @@ from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.table import TableEstimator, rows_seen
 from ..._models.columns import ENCODED_CELLS
 from ..._tables import read_weights
-from ..wrappers import reach_table, walk
+from ..wrappers import layers, reach_table, walk
 from .chance import excess, p_value, stability_index
 from .histograms import of_batch, of_training
 from .impact import impacts
@@ -127,11 +127,11 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
             "equal weight may differ from them with no drift. Pass sample_weight like "
             "that of fit, or ones if these rows need none."
         )
-    for layer, reaching in walk(model, X, named=False):
-        if isinstance(layer, SelectiveClassifier):
-            if layer.certified_:
-                _judge_bound(layer, reaching, weight > 0, report)
-            break
+    selective = [v for v in layers(model) if isinstance(v, SelectiveClassifier)]
+    if selective and selective[0].certified_:
+        steps = walk(model, X, named=False)
+        reaching = next(rows for layer, rows in steps if layer is selective[0])
+        _judge_bound(selective[0], reaching, weight > 0, report)
     return report
 
 
