@@ -91,7 +91,8 @@ loss : {"squared_error", "absolute_error", "quantile", "poisson", "gamma", \
 "tweedie"}, default="squared_error"
         What is predicted: the mean, the median, a quantile, or for the last three the
         mean of a positive quantity, through a log link. For counts with an exposure,
-        pass the rate as y and the exposure as `sample_weight`.
+        pass the rate as y and the exposure as `sample_weight`. Where events are rare,
+        "auto" lowers `sparsity` up to twentyfold.
     quantile : float, default=0.5
         The quantile for ``loss="quantile"``, between 0 and 1.
     power : float, default=1.5

@@ -25,6 +25,8 @@ _STEPS, _ROWS = 10, 200
 #: No log of a ratio to the mean goes further in training.
 FARTHEST_LOG = 30.0
 _STRATA = 4
+#: The least `information`.
+_FAINTEST = 0.05
 #: The width of a pinball's rounded corner, in standard deviations of the error.
 _ROUNDED = 0.25
 
@@ -48,6 +50,8 @@ class Quantities(Prediction):
     #: The running mean deviance, and the nats a row that each e-fold of it is worth.
     deviance: float = 0.0
     nats: float = 0.5
+    #: How much a row tells of the output, up to 1 for as much as a fair label does.
+    information: float = 1.0
 
     n_outputs = 1
     constant_name = "the best constant"
@@ -163,7 +167,10 @@ class Quantities(Prediction):
                 # Where most rows are 0, the deviance understates the noise.
                 mean = np.exp(constant[0])
                 noise = np.average((target - mean) ** 2, weights=weight)
-                self.nats *= self.deviance / (noise / mean**self.power + _EXACT)
+                dispersion = noise / mean**self.power + _EXACT
+                self.nats *= self.deviance / dispersion
+                curvature = mean ** (2 - self.power) / dispersion
+                self.information = float(np.clip(_SPREAD**2 * curvature, _FAINTEST, 1))
         return Weighing()
 
     def strata(self, target: np.ndarray) -> np.ndarray:

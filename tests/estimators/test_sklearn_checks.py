@@ -21,9 +21,10 @@ DEFAULTS = [
     EpiAttentionClassifier(),
     SelfEpiAttentionClassifier(),
     UncertaintyAttentionClassifier(),
-    EpiAttentionRegressor(),
-    SelfEpiAttentionRegressor(),
-    UncertaintyAttentionRegressor(),
+    # Many of the checks' targets have no noise, so training would run for long.
+    EpiAttentionRegressor(max_iter=12),
+    SelfEpiAttentionRegressor(max_iter=12),
+    UncertaintyAttentionRegressor(max_iter=12),
 ]
 REASON = "shuffled batches and a random validation split differ once rows are repeated"
 
