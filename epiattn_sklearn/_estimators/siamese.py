@@ -14,7 +14,7 @@ from .._models.levels import embed_levels
 from .._models.passes import stack_array
 from .._models.siamese import SiameseModel
 from .._objectives import Pairs
-from .._objectives.pairs import has_both_pairs
+from .._objectives.pairs import contrast_blocks, has_both_pairs
 from .._splits.validation import validation_masks
 from .._tables import Schema, Table, learn_classes, read_table
 from .._tables.roles import assign_roles, split_or_guess
@@ -189,10 +189,11 @@ class SiameseEpiAttentionEncoder(
         rng: np.random.Generator,
     ) -> tuple[Rows, Rows | None, None]:
         trains, validates = self._sides(X, lesson.target, groups, rng)
-        rows = couples(inputs, lesson.target, trains, rng)
+        block = contrast_blocks(lesson.target, model.context_levels(inputs))
+        rows = couples(inputs, lesson.target, block, trains, rng)
         if validates is None:
             return rows, None, None
-        return rows, couples(inputs, lesson.target, validates, rng), None
+        return rows, couples(inputs, lesson.target, block, validates, rng), None
 
     def _sides(
         self,

@@ -58,6 +58,11 @@ class SiameseModel(ColumnModel):
         row = HIDDEN_DIM * len(self.schema.names)
         return int(np.clip(_PASS_ELEMENTS // row, 64, 2048))
 
+    def context_levels(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        """Return codes of the categorical context, (rows, columns); gaps have one."""
+        columns = [c for c in self.roles.context if not self.grid.numeric[c]]
+        return inputs["slot"][:, columns]
+
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Return one pass's embeddings, (rows, components)."""
         return self.draws(values)[0].T

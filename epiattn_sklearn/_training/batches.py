@@ -111,12 +111,14 @@ class OwnRows(Rows):
 def couples(
     inputs: dict[str, np.ndarray],
     target: np.ndarray,
+    block: np.ndarray,
     mask: np.ndarray,
     rng: np.random.Generator,
 ) -> Rows:
     """Deal rows into couples of one label, so that every batch has pairs alike.
 
     An odd row out joins the first row of its label, which is itself if it is alone.
+    The target is (couples, 2, 2): the label and the `block` of each row.
     """
     rows = rng.permutation(np.flatnonzero(mask))
     rows = rows[target[rows].argsort(kind="stable")]
@@ -127,7 +129,7 @@ def couples(
     couples = rng.permutation(rows.reshape(-1, 2))
     result = Rows(
         {name: array[couples] for name, array in inputs.items()},
-        target[couples[:, 0]],
+        np.c_[target, block][couples],
         np.ones((len(couples), 1)),
     )
     result.n_rows = int(mask.sum())

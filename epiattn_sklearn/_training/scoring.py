@@ -76,8 +76,7 @@ def _predictions(
     outputs = output.logits.detach().cpu().double().numpy()
     weighs, target = batch[0]["weight"].numpy() > 0, batch[1].numpy()
     if not isinstance(net.objective, Prediction):
-        embedding = outputs[0, 0].T
-        yield embedding, target.repeat(len(embedding) // len(target))
+        yield outputs[0, 0].T, target[..., 0].ravel()
         return
     if own_rows:
         teams = np.eye(weighs.shape[1], dtype=bool)

@@ -29,7 +29,7 @@ from sklearn.preprocessing import StandardScaler
 from tqdm.auto import tqdm
 
 from epiattn_sklearn import EpiAttentionClassifier, SiameseEpiAttentionEncoder
-from examples.benchmarks.common import Cache, digest, print_table, scores
+from examples.benchmarks.common import Cache, digest, print_table, scores, use_threads
 
 from .command import data_file, parser, summarise
 
@@ -109,21 +109,18 @@ def embed_sites(
     )
     test = np.isin(subject, held)
     first, second = np.flatnonzero(test)[np.array(np.triu_indices(test.sum(), 1))]
-    # Pairs across sites could be told apart by their lengths alone.
-    fair = study.site[subject[first]] == study.site[subject[second]]
-    if pairing == "diagnosis":
-        fair &= subject[first] != subject[second]
+    alike = y[first] == y[second]
+    fair = (subject[first] != subject[second]) | (pairing == "subject")
+    # Pairs across sites can be told apart by their lengths alone.
+    within = fair & (study.site[subject[first]] == study.site[subject[second]])
 
     result = {}
     for name, table in {"without site": without_site(X), "with site": X}.items():
-        encoder = SiameseEpiAttentionEncoder(
-            max_iter=size.max_iter,
-            batch_size=256,
-            n_iter_no_change=3,
-            random_state=seed,
-        ).fit(table[~test], y[~test], groups=subject[~test])
-        closeness = -pdist(encoder.transform(table[test]))[fair]
-        result[name] = roc_auc_score((y[first] == y[second])[fair], closeness)
+        encoder = SiameseEpiAttentionEncoder(max_iter=size.max_iter, random_state=seed)
+        encoder.fit(table[~test], y[~test], groups=subject[~test])
+        closeness = -pdist(encoder.transform(table[test]))
+        for kind, pairs in {"": within, ", any sites": fair}.items():
+            result[name + kind] = roc_auc_score(alike[pairs], closeness[pairs])
     gates = encoder.feature_relevance(X[test]).where(X[test].notna())
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez(
@@ -220,10 +217,7 @@ def diagnose(
     options: dict[str, Any] = {"max_iter": size.max_iter, "random_state": 0}
     logistic = LogisticRegression(C=0.001, max_iter=1000)
     classifier = EpiAttentionClassifier(**options)
-    encoder = make_pipeline(
-        SiameseEpiAttentionEncoder(batch_size=128, n_iter_no_change=3, **options),
-        LogisticRegression(),
-    )
+    encoder = make_pipeline(SiameseEpiAttentionEncoder(**options), LogisticRegression())
     models = {
         "logistic": (logistic, pd.DataFrame(X)),
         "logistic, site appended": (logistic, pd.get_dummies(wide, dtype=float)),
@@ -254,7 +248,7 @@ def report_sites(
         paths.setdefault(name, []).append(path)
 
     runs = pd.DataFrame(aucs).T.rename_axis(["pairs", "seed"])
-    title = "AUC of distance, for pairs of held-out rows from one site"
+    title = "AUC of distance, for pairs of held-out rows from one site or any"
     print_table(title, summarise(runs, "pairs", 3))
     tests = {name: judge_sites(files, length) for name, files in paths.items()}
     print_table("Sister sites", pd.DataFrame(tests).T.rename_axis("pairs"))
@@ -283,16 +277,17 @@ def report_diagnosis(study: Study, size: Size, cache: Cache) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--regions", type=int, help="rows a subject: 2 to 111 (8)")
-    options.add_argument("--seeds", type=int, help="fits of each encoder of sites (3)")
+    options.add_argument("--seeds", type=int, help="fits of each encoder of sites (5)")
     args = options.parse_args(argv)
     size = QUICK if args.quick else Size()
     size = size._replace(regions=args.regions or size.regions)
     path = data_file(args.data, "abide/abide1_cpac_filt_noglobal_ho.npz")
     study, cache = load(path, args.quick), Cache(args.cache)
-    n_seeds = args.seeds or (1 if args.quick else 3)
+    n_seeds = args.seeds or (1 if args.quick else 5)
     report_sites(study, size, n_seeds, cache, args.output)
     report_diagnosis(study, size, cache)
 
 
 if __name__ == "__main__":
+    use_threads(1)
     main()

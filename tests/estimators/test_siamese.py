@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from skorch.callbacks import Callback
 
 from epiattn_sklearn import SiameseEpiAttentionEncoder
-from epiattn_sklearn._objectives.pairs import contrastive_loss
+from epiattn_sklearn._objectives.pairs import contrast_blocks, contrastive_loss
 from tests.common import CtrlC
 
 
@@ -96,9 +96,49 @@ def test_the_loss_matches_a_loop_over_pairs():
         d, alike = np.linalg.norm(points[i] - points[j]), labels[i] == labels[j]
         costs[alike].append(d**2 if alike else max(0, 1 - d) ** 2)
     embedding = torch.tensor(points, requires_grad=True)
-    loss = contrastive_loss(embedding, torch.tensor(labels))
+    loss = contrastive_loss(embedding, torch.tensor(labels), torch.zeros(7))
     assert loss.item() == pytest.approx(np.mean([*map(np.mean, costs.values())]))
     assert torch.autograd.grad(loss, embedding)[0].isfinite().all()
+
+
+def test_a_row_is_contrasted_within_its_block_unless_it_has_no_rival_there():
+    points = np.random.default_rng(0).normal(size=(8, 3)) / 3
+    labels, block = np.arange(8) // 2, np.array([0, 0, 0, 0, 0, 0, 1, 1])
+    distance, pushes = squareform(pdist(points)), []
+    for row in range(8):
+        rivals = (labels != labels[row]) & ((block == 0) | (block[row] == 1))
+        pushes.append(np.mean(np.maximum(0, 1 - distance[row, rivals]) ** 2))
+    pull = np.mean(distance[::2, 1::2].diagonal() ** 2)
+    loss = contrastive_loss(*map(torch.tensor, (points, labels, block)))
+    assert loss.item() == pytest.approx((pull + np.mean(pushes)) / 2)
+
+
+def test_only_a_context_that_labels_keep_to_makes_blocks():
+    rng = np.random.default_rng(0)
+    subject = np.arange(400) // 4
+    site, scanner = subject % 5, rng.integers(3, size=400)
+    site[:3] = 1, 2, 3  # One subject travelled.
+    assert_array_equal(contrast_blocks(subject, np.c_[scanner, site]), site)
+    diagnosis = rng.integers(2, size=100)[subject]
+    assert not contrast_blocks(diagnosis, np.c_[scanner, site]).any()
+
+
+def test_a_site_that_tells_most_pairs_apart_does_not_spoil_matching():
+    rng = np.random.default_rng(0)
+    subject = np.arange(2400) // 4
+    signal = rng.normal(size=(2400, 12))
+    signal[:, :4] += rng.normal(size=(600, 4))[subject]
+    table = pd.DataFrame(signal).add_prefix("t").assign(site=(subject % 10).astype(str))
+    within = pdist(subject[1800:, None] % 10) == 0
+    alike = pdist(subject[1800:, None])[within] == 0
+
+    def auc(rows):
+        fitted = quick(max_iter=200).fit(rows[:1800], subject[:1800])
+        return roc_auc_score(alike, -pdist(fitted.transform(rows[1800:]))[within])
+
+    blind = auc(table.assign(site="any"))
+    assert blind > 0.65
+    assert auc(table) > blind - 0.02
 
 
 def test_identities_of_two_rows_teach_the_matching_of_new_ones():
