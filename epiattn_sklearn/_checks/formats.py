@@ -38,4 +38,7 @@ def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
     model = {**model, "support": None}
     if "recipe" in model:
         model["recipe"] = {**model["recipe"], "common_scale": False}
+    if "design" in model:
+        design = {k: v for k, v in model["design"].items() if k != "training_draws"}
+        model["design"] = {**design, "overview": False}
     return model

@@ -42,7 +42,8 @@ default="ua"
     architecture : {"tuned", "paper"}, default="tuned"
         "paper" is one network on standardised values, with the mean in each gap.
         "tuned" scales by rank, carries values forward, lets each variable's effect
-        bend, and learns from whether it was read.
+        bend, and learns from whether it was read and from its last, lowest and
+        highest readings.
     n_estimators : int or "auto", default="auto"
         Networks in the ensemble. "auto" is 4, or 1 for "paper".
     hidden_size : int, default=8

@@ -20,7 +20,7 @@ from .support import Support
 #: the time would grow with the square of the steps.
 _FEWEST_ROWS = 64
 #: Only this bound on rows times steps times variables makes a pass smaller.
-_PASS_READINGS = 2**23
+_PASS_READINGS = 2**22
 _KNOTS = 65
 _LONGEST_PERIOD = 128
 

@@ -20,6 +20,8 @@ from ..nn._random import dropout_mask, normal_parameter, paired_normal
 from .base import Network, Output
 
 _PASS_ELEMENTS = 2**20
+#: An LSTM's states start small, and gates that read them alone learn few interactions.
+_OVERVIEW_GAIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,31 @@ class Design:
     width: int = 8
     #: Whether x_tk holds a bend and two flags beside the value, or the value alone.
     rich: bool = True
+    #: Whether x_tk also marks a variable's last, lowest and highest readings, and the
+    #: gates see the mean of v_t over the whole row.
+    overview: bool = True
+    #: The gates' first scale, before the softplus.
+    first_scale: float = -2.0
     dropout: float = 0.3
     #: The share of a row's variables that a training step hides.
     variable_dropout: float = 0.2
-    #: Divided by the number of training rows.
-    weight_prior: float = 1.0
-    #: Draws for each member, in a training step and at prediction.
-    training_draws: int = 2
+    #: Both are divided by the number of training rows.
+    weight_prior: float = 2.0
+    variable_prior: float = 4.0
+    #: Draws for each member at prediction.
     n_draws: int = 8
     #: The fixed draws cover this many steps, and then repeat.
     period: int = 1
 
 
 PAPER = Design(
-    n_members=1, rich=False, variable_dropout=0.0, weight_prior=4.0, training_draws=1
+    n_members=1,
+    rich=False,
+    overview=False,
+    first_scale=-1.0,
+    variable_dropout=0.0,
+    weight_prior=4.0,
+    variable_prior=0.0,
 )
 
 
@@ -86,7 +99,7 @@ class Retain(Network):
         super().__init__()
         self.design, self.n_outputs = design, n_outputs
         members, width = design.n_members, design.width
-        channels = 4 if design.rich else 1
+        channels = (8 if design.overview else 4) if design.rich else 1
         self.embedding = normal_parameter(
             (channels, n_variables, members, width),
             0.5 * (channels * n_variables) ** -0.5,
@@ -99,11 +112,17 @@ class Retain(Network):
         self.alpha_weight = normal_parameter((members, width, 2), 0.1, generator)
         self.beta_weight = normal_parameter((members, width, 2 * width), 0.1, generator)
         # With beta open from the start, training begins near a linear model.
-        self.alpha_bias = nn.Parameter(_filled((members, 1, 1), 1, 0.0, -1.0))
-        self.beta_bias = nn.Parameter(_filled((members, 1, 1), width, 1.0, -1.0))
+        scale = design.first_scale
+        self.alpha_bias = nn.Parameter(_filled((members, 1, 1), 1, 0.0, scale))
+        self.beta_bias = nn.Parameter(_filled((members, 1, 1), width, 1.0, scale))
         self.output_weight = normal_parameter(
             (members, n_outputs, width), width**-0.5, generator
         )
+        if design.overview:
+            self.overview_weight = normal_parameter(
+                (members, width, width), _OVERVIEW_GAIN * width**-0.5, generator
+            )
+            self.overview_bias = nn.Parameter(torch.zeros(members, 1, width))
         self.intercept = nn.Parameter(torch.zeros(members, n_outputs, 1))
         if design.variant == "ua+":
             self.scale_weight = nn.Parameter(torch.zeros(members, n_outputs, width))
@@ -119,7 +138,7 @@ class Retain(Network):
             scale_shape=(members, 1, 1, width),
         )
         # Stored with the weights, so that predictions repeat on any machine.
-        fixed = self._draw(design.n_draws, design.n_draws, 1, design.period, generator)
+        fixed = self._draw(design.n_draws, 1, design.period, generator)
         for name, noise in zip(
             ("masks", "gate_noise", "logit_noise"), fixed, strict=True
         ):
@@ -162,22 +181,27 @@ class Retain(Network):
         """
         design = self.design
         n_steps = max(int(length.max()), 1)
-        channels = [score, score.abs(), known, fresh] if design.rich else [score]
-        x = torch.stack([c[:, :n_steps].to(score) for c in channels], dim=2)
+        score, known, fresh = (c[:, :n_steps].to(score) for c in (score, known, fresh))
+        x = _channels(design, score, known, fresh, length)
         if self.training:
-            noise = self._draw(1, design.training_draws, len(x), n_steps, generator)
+            noise = self._draw(1, len(x), n_steps, generator)
             if design.variable_dropout:
                 shape = (len(x), 1, 1, x.shape[3])
                 x = x * dropout_mask(shape, design.variable_dropout, generator).to(x)
         else:
             noise = self._fixed_noise(n_steps)
 
-        v = x.flatten(2) @ self.embedding.flatten(2).flatten(0, 1)
-        v = v.unflatten(2, (design.n_members, -1)).movedim(2, 0).contiguous()
+        # The marks grow with the length, so the LSTMs do not read them.
+        v = _embed(x[:, :, :4], self.embedding[:4])
         each = v.unbind()
         states = [read(each[i // 2])[0] for i, read in enumerate(self.readers)]
         hidden = torch.stack(states).unflatten(0, (-1, 2)).unsqueeze(0)
         del states
+        if design.overview:
+            v = v + _embed(x[:, :, 4:], self.embedding[4:])
+            mean = v.sum(dim=2) / length.clamp(min=1)[:, None]
+            overview = torch.baddbmm(self.overview_bias, mean, self.overview_weight)
+            hidden = hidden + _OVERVIEW_GAIN * overview.tanh()[:, None, :, None]
         size = len(x) if self.training else max(1, self.pass_cells // n_steps)
         if size >= len(x):
             yield self._attend(x, v, hidden, length, noise)
@@ -238,6 +262,14 @@ class Retain(Network):
         opening = torch.einsum("dmrtw,kmw->dmrtk", done.beta.abs(), share)
         return (done.alpha * opening).flatten(0, 1).clamp(0, 1)
 
+    def prior(self) -> Tensor | float:
+        """Draw the embedding of a variable that does not help towards 0, as a whole."""
+        design = self.design
+        if not design.variable_prior:
+            return 0.0
+        sizes = (self.embedding.square().sum(dim=(0, 3)) + 1e-6).sqrt()
+        return design.variable_prior * sizes.sum() / design.n_members
+
     def parameter_groups(
         self, learning_rate: float, n_rows: int
     ) -> list[dict[str, Any]]:
@@ -260,18 +292,13 @@ class Retain(Network):
         return Noise(self.masks, gates, self.logit_noise)
 
     def _draw(
-        self,
-        n_masks: int,
-        n_draws: int,
-        n_rows: int,
-        n_steps: int,
-        generator: Generator | None,
+        self, n_draws: int, n_rows: int, n_steps: int, generator: Generator | None
     ) -> Noise:
         design = self.design
         members, width = design.n_members, design.width
         masks = gates = logits = None
         if design.dropout:
-            shape = (n_masks, members, 2, n_rows, 1, width)
+            shape = (n_draws, members, 2, n_rows, 1, width)
             masks = dropout_mask(shape, design.dropout, generator)
         if design.variant != "deterministic":
             gates = paired_normal(
@@ -294,6 +321,35 @@ def _lstm(width: int, generator: Generator) -> nn.LSTM:
     for parameter in lstm.parameters():
         nn.init.uniform_(parameter, -(width**-0.5), width**-0.5, generator=generator)
     return lstm
+
+
+def _channels(
+    design: Design, score: Tensor, known: Tensor, fresh: Tensor, length: Tensor
+) -> Tensor:
+    """Return x, (rows, steps, channels, variables). The flags come as 0 and 1."""
+    if not design.rich:
+        return score.unsqueeze(2)
+    if not design.overview:
+        return torch.stack([score, score.abs(), known, fresh], dim=2)
+
+    def marked(key: Tensor) -> Tensor:
+        """Keep the readings with the least `key`, as an equal share for each."""
+        key = key.masked_fill(fresh == 0, torch.inf)
+        mark = fresh * (key == key.amin(dim=1, keepdim=True))
+        # Under even attention they then count as one, whatever the row's length.
+        share = length[:, None, None] / mark.sum(dim=1, keepdim=True).clamp(min=1)
+        return score * mark * share
+
+    last, lowest, highest = marked(fresh.cumsum(dim=1)), marked(score), marked(-score)
+    # Doubled, the flag varies about as much as a score, and is penalised no more.
+    plain = [score, score.abs(), known, 2 * fresh]
+    return torch.stack([*plain, last, last.abs(), lowest, highest], dim=2)
+
+
+def _embed(x: Tensor, embedding: Tensor) -> Tensor:
+    """Map (rows, steps, channels, variables) to (members, rows, steps, width)."""
+    v = x.flatten(2) @ embedding.flatten(2).flatten(0, 1)
+    return v.unflatten(2, embedding.shape[2:]).movedim(2, 0).contiguous()
 
 
 def _filled(shape: tuple[int, ...], size: int, mean: float, scale: float) -> Tensor:

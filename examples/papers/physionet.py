@@ -2,7 +2,8 @@
 
 The data are fetched into physionet2012/ under --data if they are not there. Finished
 fits are kept in --cache under their settings, so a stopped command resumes; empty it
-after a change to the model's code.
+after a change to the model's code. The parts are mortality beside table models, and
+the paper's experiments with each architecture.
 """
 
 import argparse
@@ -17,12 +18,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer
 from tqdm.auto import tqdm
 
-from epiattn_sklearn import SequenceAttentionClassifier, SequenceBinner
+from epiattn_sklearn import (
+    SelfEpiAttentionClassifier,
+    SequenceAttentionClassifier,
+    SequenceBinner,
+)
 from epiattn_sklearn.datasets import fetch_physionet2012
 from epiattn_sklearn.metrics import expected_calibration_error
 from epiattn_sklearn.plotting import plot_timeline
@@ -41,7 +46,6 @@ VARIANTS = {
 COMPARED = ["DA", "UA", "UA+"]
 TASKS = ["Mortality", "Stay < 3 days", "Cardiac", "Recovery"]
 ICU_TYPES = {"Cardiac": 2, "Recovery": 4}
-HEADLINE = ("Mortality", "UA")
 DAMAGE = ["Noise", "Missing"]
 DESCRIPTORS = ["Age", "Gender", "Height", "ICUType"]
 
@@ -51,6 +55,15 @@ NOISED_SHARE = 0.2
 KEPT_SHARE = 3 / 8
 CORRECT_SHARE = 0.7
 QUICK_STAYS = 200
+SMALL = {"max_iter": 1, "n_draws": 4, "hidden_size": 4}
+PARTS = ["mortality", "tuned", "paper"]
+#: Chosen for mortality by four-fold cross-validation on set A.
+CHOSEN = {
+    "n_estimators": 8,
+    "learning_rate": 0.01,
+    "early_stopping": False,
+    "max_iter": 18,
+}
 
 
 class Stays:
@@ -106,6 +119,18 @@ class Stays:
             chosen = (rng.random(X.shape) < NOISED_SHARE) & timed
             found.append(X + chosen * rng.normal(size=X.shape) * (high - low))
         return found
+
+    @functools.cached_property
+    def summarised(self) -> list[pd.DataFrame]:
+        """Six summaries of each variable's raw readings, for the table models."""
+        summaries = ["first", "last", "min", "max", "mean", "count"]
+        found = [
+            readings.groupby(["RecordID", "Parameter"]).Value.agg(summaries).unstack()
+            for readings, _ in self.sets
+        ]
+        columns = found[0].columns
+        names = ["_".join(column) for column in columns]
+        return [X.reindex(columns=columns).set_axis(names, axis=1) for X in found]
 
     def task(self, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return (X, y) of sets A and B. Damaged data have the label of mortality."""
@@ -188,32 +213,64 @@ def measure(
     return found
 
 
-def plan(args: argparse.Namespace) -> list[tuple[str, str, str, int]]:
-    """List each fit's architecture, task, variant and seed."""
-    seeds = range(1 if args.quick else args.seeds)
+def plan(part: str, args: argparse.Namespace) -> list[tuple[str, str, int]]:
+    """List each fit's task, variant and seed."""
     grid = [*itertools.product(TASKS, VARIANTS), *itertools.product(DAMAGE, COMPARED)]
-    # The ensemble costs four times as much, so only its headline is repeated.
-    tuned = [("tuned", *HEADLINE, seed) for seed in seeds]
-    tuned += [
-        ("tuned", *cell, 0)
-        for cell in grid
-        if cell != HEADLINE and (cell[1] == "UA" or not args.quick)
+    if part == "paper":
+        return [(*cell, seed) for seed in range(args.seeds) for cell in grid]
+    # The ensemble costs several times as much, so it compares variants on one task.
+    cells = [("Mortality", variant) for variant in COMPARED]
+    cells += [(task, "UA") for task in TASKS[1:] + DAMAGE]
+    return [(*cell, 0) for cell in cells]
+
+
+def gain(y: np.ndarray, ours: np.ndarray, theirs: np.ndarray, n: int) -> list[float]:
+    """Return a 95% interval for the gain in AUROC, from n resamples of the stays."""
+    samples = np.random.default_rng(0).integers(len(y), size=(n, len(y)))
+    gains = [
+        roc_auc_score(y[rows], ours[rows]) - roc_auc_score(y[rows], theirs[rows])
+        for rows in samples
     ]
-    return tuned + [("paper", *cell, seed) for seed in seeds for cell in grid]
+    return np.quantile(gains, [0.025, 0.975]).tolist()
 
 
-def baseline(model: Any, stays: Stays) -> dict[str, float]:
-    """Score a table model of mortality on six summaries of each variable."""
-    summaries = ["first", "last", "min", "max", "mean", "count"]
-    X, X_test = (
-        readings.groupby(["RecordID", "Parameter"]).Value.agg(summaries).unstack()
-        for readings, _ in stays.sets
+def mortality(stays: Stays, args: argparse.Namespace, cache: Cache) -> None:
+    """Compare the sequence model with table models, the last of which is the rival."""
+    models = baselines(args.quick)
+    rival = list(models)[-1]
+    table_model = SelfEpiAttentionClassifier(random_state=0)
+    models["Self-Epi-Attention"] = table_model.set_params(
+        **({"max_iter": 1, "n_estimators": 1} if args.quick else {})
     )
-    y, y_test = (outcomes["In-hospital_death"] for _, outcomes in stays.sets)
-    names = ["_".join(column) for column in X]
-    X_test = X_test.reindex(columns=X.columns).set_axis(names, axis=1)
-    model.fit(X.set_axis(names, axis=1), y)
-    return scores(y_test.to_numpy(), model.predict_proba(X_test)[:, 1])
+    for seed in range(args.seeds):
+        for name, settings in {"defaults": {}, "chosen": CHOSEN}.items():
+            models[f"Sequences, {name}, seed {seed}"] = SequenceAttentionClassifier(
+                **settings | (SMALL if args.quick else {}), random_state=seed
+            )
+    y, y_test = (outcomes["In-hospital_death"].to_numpy() for _, outcomes in stays.sets)
+
+    @functools.cache
+    def predicted(name: str) -> np.ndarray:
+        is_sequence = isinstance(models[name], SequenceAttentionClassifier)
+        X, X_test = stays.binned if is_sequence else stays.summarised
+        return models[name].fit(X, y).predict_proba(X_test)[:, 1]
+
+    def score(name: str) -> dict[str, Any]:
+        ours, n_resamples = predicted(name), 5 if args.quick else 500
+        low, high = gain(y_test, ours, predicted(rival), n_resamples)
+        return scores(y_test, ours) | {
+            "log loss": float(log_loss(y_test, ours)),
+            f"AUROC less {rival}'s, 95%": f"{low:+.3f} to {high:+.3f}",
+        }
+
+    found = {}
+    for name, model in tqdm(models.items(), desc="Mortality", unit="fit"):
+        key = [repr(model), rival, N_STEPS, stays.n_stays]
+        found[name] = cache.get(
+            f"physionet {name}", key, functools.partial(score, name)
+        )
+    table = pd.DataFrame(found.values(), index=list(found))
+    print_table("Mortality beside table models", table, ".4f")
 
 
 def baselines(quick: bool) -> dict[str, Any]:
@@ -239,61 +296,61 @@ def baselines(quick: bool) -> dict[str, Any]:
     return found
 
 
-def report(results: dict[tuple[str, str, str, int], dict[str, Any]]) -> None:
-    runs = pd.DataFrame(results.values(), pd.MultiIndex.from_tuples(results))
-    runs = runs.rename_axis(["architecture", "task", "variant", "seed"])
-    for architecture, of_one in runs.groupby("architecture", sort=False):
-        by_task = dict(list(of_one.groupby("task", sort=False)))
-        for score, digits in ("AUROC", 3), ("ECE %", 1):
-            columns = {
-                task: summarise(fits[[score]], "variant", digits)[score]
-                for task, fits in by_task.items()
-            }
-            table = pd.DataFrame(columns, index=list(VARIANTS)).dropna(how="all")
-            print_table(f"{score}, {architecture}", table.fillna(""))
-        for task, key, title, digits in [
-            ("Noise", "noise", "Finding the noised readings", 2),
-            ("Mortality", "spread", "70% correct, withholding by spread", 1),
-            ("Mortality", "probability", "70% correct, withholding by probability", 1),
-        ]:
-            fits = by_task[task][key]
-            table = summarise(pd.DataFrame(list(fits), fits.index), "variant", digits)
-            print_table(f"{title}, {architecture}", table[table.index.isin(COMPARED)])
+def experiments(
+    architecture: str, stays: Stays, args: argparse.Namespace, cache: Cache
+) -> None:
+    """Run the paper's experiments with one architecture, and print their tables."""
+    results = {}
+    for run in tqdm(plan(architecture, args), desc=architecture, unit="fit"):
+        task, variant, seed = run
+        model = SequenceAttentionClassifier(
+            architecture=architecture,
+            variant=VARIANTS[variant],
+            random_state=seed,
+            **(SMALL if args.quick else {}),
+        )
+        fit = functools.partial(measure, model, stays, task, args)
+        key = [model.get_params(), N_STEPS, NOISED_SHARE, KEPT_SHARE, CORRECT_SHARE]
+        label = f"physionet {architecture} {task} {variant} {seed}"
+        results[run] = cache.get(label, key, fit)
+    index = pd.MultiIndex.from_tuples(results, names=["task", "variant", "seed"])
+    runs = pd.DataFrame(results.values(), index)
+    by_task = dict(list(runs.groupby("task", sort=False)))
+    for score, digits in ("AUROC", 3), ("ECE %", 1):
+        columns = {
+            task: summarise(fits[[score]], "variant", digits)[score]
+            for task, fits in by_task.items()
+        }
+        table = pd.DataFrame(columns, index=list(VARIANTS)).dropna(how="all")
+        print_table(f"{score}, {architecture}", table.fillna(""))
+    for task, key, title, digits in [
+        ("Noise", "noise", "Finding the noised readings", 2),
+        ("Mortality", "spread", "70% correct, withholding by spread", 1),
+        ("Mortality", "probability", "70% correct, withholding by probability", 1),
+    ]:
+        fits = by_task[task][key]
+        table = summarise(pd.DataFrame(list(fits), fits.index), "variant", digits)
+        print_table(f"{title}, {architecture}", table[table.index.isin(COMPARED)])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--seeds", type=int, default=2, help="fits of each kind")
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = options.parse_args(argv)
     if args.seeds < 1:
         options.error(f"--seeds must be at least 1, got {args.seeds}")
-    stays = Stays(args.data, QUICK_STAYS if args.quick else None)
-    small = {"max_iter": 1, "n_draws": 4, "hidden_size": 4} if args.quick else {}
-    cache, results = Cache(args.cache), {}
-    for run in tqdm(plan(args), desc="PhysioNet 2012", unit="fit"):
-        architecture, task, variant, seed = run
-        model = SequenceAttentionClassifier(
-            architecture=architecture,
-            variant=VARIANTS[variant],
-            random_state=seed,
-            **small,
-        )
-        fit = functools.partial(measure, model, stays, task, args)
-        key = [model.get_params(), N_STEPS, NOISED_SHARE, KEPT_SHARE, CORRECT_SHARE]
-        label = f"physionet {architecture} {task} {variant} {seed}"
-        results[run] = fit() if args.quick else cache.get(label, key, fit)
-    headline = {
-        f"Tuned UA, seed {run[3]}": found
-        for run, found in results.items()
-        if run[:3] == ("tuned", *HEADLINE)
-    }
-    for name, model in baselines(args.quick).items():
-        fit = functools.partial(baseline, model, stays)
-        label = f"physionet {name}"
-        headline[name] = fit() if args.quick else cache.for_model(label, model, [], fit)
-    table = pd.DataFrame(headline.values(), index=list(headline))
-    print_table("Mortality beside table models", table[["AUROC", "ECE %"]])
-    report({r: found for r, found in results.items() if r[0] == "paper" or r[3] == 0})
+    if args.quick:
+        args.seeds = 1
+    stays, cache = (
+        Stays(args.data, QUICK_STAYS if args.quick else None),
+        Cache(args.cache),
+    )
+    for part in args.parts:
+        if part == "mortality":
+            mortality(stays, args, cache)
+        else:
+            experiments(part, stays, args, cache)
 
 
 if __name__ == "__main__":

@@ -103,7 +103,8 @@ def test_the_quick_reproduction_prints_every_table(
 ):
     offline = functools.partial(fetch_physionet2012, download_if_missing=False)
     monkeypatch.setattr(physionet, "fetch_physionet2012", offline)
-    physionet.main(["--quick", "--data", str(data_dir), "--output", str(tmp_path)])
+    folders = [f"--data={data_dir}", f"--cache={tmp_path}", f"--output={tmp_path}"]
+    physionet.main(["--quick", *folders])
     printed = capsys.readouterr().out
     assert printed.count("### ") == 11
     assert all(name in printed for name in [*physionet.VARIANTS, *physionet.TASKS])

@@ -140,6 +140,18 @@ def test_it_learns_which_cell_decides(model):
     assert ((top.variable == "x1") & (top.step == LENGTH - 1)).mean() > 0.8
 
 
+def test_a_peak_at_any_step_is_found_and_credited_to_that_step():
+    rng = np.random.default_rng(0)
+    rows, y = rng.normal(size=(900, 20, 2)), rng.integers(2, size=900)
+    when = rng.integers(20, size=900)
+    rows[np.arange(900), when, 1] += 5 * y
+    fitted = quick(max_iter=25).fit(rows[:600], y[:600])
+    assert fitted.score(rows[600:], y[600:]) > 0.9
+    peaked = 600 + np.flatnonzero(y[600:])
+    cells = fitted.explain(rows[peaked]).contributions.reshape(len(peaked), -1)
+    assert (cells.argmax(axis=1) == 2 * when[peaked] + 1).mean() > 0.8
+
+
 def test_odd_rows_get_finite_answers(model):
     long = np.tile(X[LENGTH.argmax()], (50, 1))
     found = model.explain([np.empty((0, 3)), [[1e308, -1e308, None]], long])
