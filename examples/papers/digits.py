@@ -4,7 +4,7 @@ Reads mnist/mnist.npz: `x_train`, (60000, 28, 28) bytes, and `y_train`. Each dig
 turned by a uniform angle. Backgrounds are cut from scikit-learn's two sample
 photographs. The paper's size is:
 
-    --widths 20 50 500 --test-images 50000 --seeds 5
+    --widths 20 50 500 --test-images 50000
 
 Finished runs are kept in --cache under their settings, so a stopped command resumes.
 """
@@ -32,17 +32,23 @@ from epiattn_sklearn._objectives import Classes
 from epiattn_sklearn._training import Rows, Schedule, train
 from epiattn_sklearn.metrics import expected_calibration_error
 from epiattn_sklearn.nn import SpatialAttention
-from examples.benchmarks.common import Cache, digest, print_table
+from epiattn_sklearn.nn._random import dropout_mask
+from examples.benchmarks.common import Cache, digest, print_table, use_threads
 
 from .command import data_file, parser, summarise
 
+#: The paper's retain probability is 0.05.
+DROPPED = 0.95
 #: The attention layer's options.
-VARIANTS: dict[str, dict[str, Any] | None] = {
-    "LeNet": None,
-    "DA": {"variant": "deterministic"},
-    "SA": {"variant": "stochastic"},
-    "UA": {"variant": "ua"},
+ATTENTION: dict[str, dict[str, Any]] = {
+    "DA": {"variant": "deterministic", "dropout": DROPPED},
+    "SA": {"variant": "stochastic", "dropout": DROPPED},
+    "UA": {"variant": "ua", "dropout": DROPPED},
+    "UA, 5% dropped": {"variant": "ua", "dropout": 0.05},
 }
+#: Plain dropout on the same map, in place of attention.
+DROPOUT = {"LeNet": 0.0, "LeNet, dropout": 0.5}
+MODELS = [*DROPOUT, *ATTENTION]
 TASKS = {"Rotated": False, "On a background": True}
 N_SHOWN = 4
 
@@ -117,7 +123,7 @@ class LeNet(Network):
                 nn.init.zeros_(parameter)
             else:
                 nn.init.xavier_uniform_(parameter, generator=generator)
-        options = VARIANTS[model]
+        options, self.dropout = ATTENTION.get(model), DROPOUT.get(model)
         self.attention = options and SpatialAttention(
             first, generator=generator, **options
         )
@@ -133,6 +139,8 @@ class LeNet(Network):
     def classify(self, maps: Tensor, generator: Generator) -> Tensor:
         if self.attention:
             maps = self.attention(maps, generator=generator)
+        elif self.training and self.dropout:
+            maps = maps * dropout_mask(maps.shape, self.dropout, generator)
         return self.tail(maps.contiguous(memory_format=torch.channels_last))
 
     def forward(self, images: Tensor, generator: Generator) -> Output:
@@ -144,7 +152,7 @@ class LeNet(Network):
         found = []
         for batch in images.split(100):
             maps = self.head(batch)
-            passes = range(draws if self.attention else 1)
+            passes = range(draws if self.attention or self.dropout else 1)
             logits = torch.stack([self.classify(maps, generator) for _ in passes])
             found.append(logits.double().softmax(dim=2).mean(dim=0))
         return torch.cat(found)
@@ -168,6 +176,21 @@ def fit(
     return network.float()
 
 
+def scores(y: np.ndarray, probability: np.ndarray) -> dict[str, float]:
+    """Return the accuracy and two readings of the calibration error, in %."""
+    classes = np.arange(probability.shape[1])
+    each = [
+        expected_calibration_error(y == c, probability[:, c], labels=[False, True])
+        for c in classes
+    ]
+    return {
+        "accuracy": 100 * float(np.mean(probability.argmax(axis=1) == y)),
+        "ECE, top class": 100
+        * expected_calibration_error(y, probability, labels=classes),
+        "ECE, all classes": 100 * float(np.mean(each)),
+    }
+
+
 def run(
     mnist: Any, task: str, model: str, seed: int, size: Size, maps_file: Path
 ) -> dict[str, float]:
@@ -177,11 +200,9 @@ def run(
     network = fit(model, X[:n_train], y[:n_train], size, generator)
     images, ink, y = torch.tensor(X[n_train:]), torch.tensor(ink[n_train:]), y[n_train:]
     probability = network.probabilities(images, size.draws, generator).numpy()
-    error = expected_calibration_error(y, probability, labels=np.arange(10))
-    result = {
-        "accuracy": 100 * float(np.mean(probability.argmax(axis=1) == y)),
-        "ECE": 100 * error,
-    }
+    one = network.probabilities(images, 1, generator).numpy()
+    result = scores(y, probability)
+    result |= {f"one draw: {name}": value for name, value in scores(y, one).items()}
     if model != "UA":
         return result
 
@@ -211,7 +232,7 @@ def run(
 def plot_attention(maps_files: dict[str, Path]) -> Figure:
     """Draw digits above the mean and the spread of the attention on them."""
     figure = Figure(figsize=(7.5, 3 * len(maps_files)), layout="constrained")
-    panels = figure.subfigures(len(maps_files))
+    panels = figure.subfigures(len(maps_files), squeeze=False)[:, 0]
     for panel, (task, path) in zip(panels, maps_files.items(), strict=True):
         panel.suptitle(task)
         axes = panel.subplots(3, 2 * N_SHOWN, subplot_kw={"xticks": [], "yticks": []})
@@ -233,10 +254,14 @@ def arguments(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Size]:
     options.add_argument("--widths", type=int, nargs=3, help="two maps, then dense")
     for name in ("--epochs", "--test-images", "--draws", "--seeds"):
         options.add_argument(name, type=int)
+    options.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    options.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     args = options.parse_args(argv)
+    # The gains are measured against LeNet.
+    args.models = [m for m in MODELS if m == "LeNet" or m in args.models]
     defaults = asdict(QUICK if args.quick else Size())
     size = Size(**{k: getattr(args, k, None) or v for k, v in defaults.items()})
-    args.seeds = args.seeds or (2 if args.quick else 3)
+    args.seeds = args.seeds or (2 if args.quick else 5)
     if not 10 * N_SHOWN <= size.test_images <= 60_000 - size.train_images:
         options.error(f"--test-images must be from 40 to 59000, got {size.test_images}")
     return args, size
@@ -247,7 +272,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with np.load(data_file(args.data, "mnist/mnist.npz")) as file:
         mnist = {name: file[name] for name in ("x_train", "y_train")}
     cache, results, maps_files = Cache(args.cache), {}, {}
-    jobs = list(itertools.product(range(args.seeds), TASKS, VARIANTS))
+    jobs = list(itertools.product(range(args.seeds), args.tasks, args.models))
     for seed, task, model in tqdm(jobs, desc="digits", unit="network"):
         key = [task, model, seed, asdict(size)]
         path = cache.folder / f"digits_attention-{digest(*key)}.npz"
@@ -259,15 +284,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             maps_files.setdefault(task, path)
 
     runs = pd.DataFrame(results).T.rename_axis(["task", "model", "seed"])
-    for task in TASKS:
-        scores = runs.xs(task)[["accuracy", "ECE"]]
-        scores["gain on LeNet"] = scores["accuracy"].sub(
-            scores["accuracy"].xs("LeNet"), level="seed"
-        )
-        print_table(f"{task}: %, over {args.seeds} seeds", summarise(scores, "model"))
+    for task in args.tasks:
+        found = runs.xs(task).filter(regex="accuracy|ECE")
+        gain = found["accuracy"].sub(found["accuracy"].xs("LeNet"), level="seed")
+        found.insert(1, "gain on LeNet", gain)
+        print_table(f"{task}: %, over {args.seeds} seeds", summarise(found, "model"))
+    if not maps_files:
+        return
     print_table(
         "UA's attention on the digit, in the easiest and hardest tenth of test images",
-        summarise(runs.xs("UA", level="model").filter(like=", "), "task"),
+        summarise(runs.xs("UA", level="model").filter(regex="easy|hard"), "task"),
     )
     args.output.mkdir(parents=True, exist_ok=True)
     plot_attention(maps_files).savefig(args.output / "digit_attention.png", dpi=80)
@@ -275,4 +301,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    use_threads(1)
+    # Weight decay takes unused weights to denormal numbers, which are slow.
+    torch.set_flush_denormal(True)
     main()

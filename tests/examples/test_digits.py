@@ -17,7 +17,7 @@ def test_quick_mode_prints_the_tables_and_resumes(
     argv = ["--quick", f"--data={data_dir}", f"--cache={tmp_path}", "--seeds=1"]
     digits.main([*argv, f"--output={tmp_path}"])
     printed = capsys.readouterr().out
-    assert all(printed.count(f"| {model} |") == 2 for model in digits.VARIANTS)
+    assert all(printed.count(f"| {model} |") == 2 for model in digits.MODELS)
     assert "nan" not in printed
     assert pyplot.imread(tmp_path / "digit_attention.png").std() > 0
 
@@ -29,3 +29,10 @@ def test_quick_mode_prints_the_tables_and_resumes(
 def test_absent_data_is_named(tmp_path):
     with pytest.raises(SystemExit, match=r"mnist\.npz"):
         digits.main(["--data", str(tmp_path)])
+
+
+def test_the_error_over_all_classes_spreads_that_of_the_top_class():
+    y = np.arange(100) % 10
+    sure = np.eye(10)[np.where(np.arange(100) < 80, y, (y + 1) % 10)]
+    # Each of the 20 errors is a gap in two of the ten classes.
+    assert list(digits.scores(y, sure).values()) == pytest.approx([80, 20, 4])
