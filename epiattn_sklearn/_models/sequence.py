@@ -95,9 +95,9 @@ class SequenceModel(Predictor):
         if self.network.design.rich:
             for step in range(1, score.shape[1]):
                 np.copyto(score[:, step], score[:, step - 1], where=~fresh[:, step])
-        score, fresh = _turned(score, length), _turned(fresh, length)
         known = ~np.isnan(score)
         score[~known] = 0
+        score, known, fresh = (_turned(a, length) for a in (score, known, fresh))
         return {"score": score, "known": known, "fresh": fresh, "length": length}
 
     def novel(self, values: np.ndarray) -> np.ndarray:

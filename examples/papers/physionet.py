@@ -55,7 +55,7 @@ NOISED_SHARE = 0.2
 KEPT_SHARE = 3 / 8
 CORRECT_SHARE = 0.7
 QUICK_STAYS = 200
-SMALL = {"max_iter": 1, "n_draws": 4, "hidden_size": 4}
+SMALL = {"max_iter": 1, "early_stopping": False, "n_draws": 4, "hidden_size": 4}
 PARTS = ["mortality", "tuned", "paper"]
 #: Chosen for mortality by four-fold cross-validation on set A.
 CHOSEN = {
@@ -240,7 +240,11 @@ def mortality(stays: Stays, args: argparse.Namespace, cache: Cache) -> None:
     rival = list(models)[-1]
     table_model = SelfEpiAttentionClassifier(random_state=0)
     models["Self-Epi-Attention"] = table_model.set_params(
-        **({"max_iter": 1, "n_estimators": 1} if args.quick else {})
+        **(
+            {"max_iter": 1, "early_stopping": False, "n_estimators": 1}
+            if args.quick
+            else {}
+        )
     )
     for seed in range(args.seeds):
         for name, settings in {"defaults": {}, "chosen": CHOSEN}.items():

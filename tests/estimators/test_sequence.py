@@ -159,7 +159,8 @@ def test_odd_rows_get_finite_answers(model):
     close(found.output[0], found.intercept)
     close(found.step_relevance.sum(axis=1), [0, 1, 1])
     rows = [np.empty((0, 3)), [[1e308, 0, 0]], [[0, 0, 0]]]
-    assert model.predict_uncertainty(rows).novel.tolist() == [False, True, False]
+    # Training had no row without a reading.
+    assert model.predict_uncertainty(rows).novel.tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize("architecture", ["tuned", "paper"])

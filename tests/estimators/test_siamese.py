@@ -169,7 +169,8 @@ def test_a_gap_is_the_mean_even_where_training_had_gaps():
 def test_an_unseen_site_is_neutral_and_huge_numbers_stay_finite(encoder):
     with pytest.warns(UserWarning, match="unseen level"):
         unseen = encoder.transform(NEW.assign(site="Z"))
-    assert_array_equal(unseen, encoder.transform(NEW.assign(site=None)))
+    with pytest.warns(UserWarning, match="no value at all"):
+        assert_array_equal(unseen, encoder.transform(NEW.assign(site=None)))
     assert np.isfinite(encoder.transform(NEW.assign(t0=1e308, t1=-1e308))).all()
 
 
