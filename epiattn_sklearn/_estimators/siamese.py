@@ -34,7 +34,8 @@ class SiameseEpiAttentionEncoder(
     The context, such as the site that made a recording, gates each standardised
     element of the signal. A network with one hidden layer embeds the result. It is
     trained on pairs of rows with a contrastive loss, which pulls rows of one label
-    together and pushes others at least 1 apart.
+    together and pushes others at least 1 apart. Where labels keep to one level of the
+    context, as subjects do to a site, rows are contrasted within that level.
 
     With no spec, the categorical columns gate the numeric ones. A missing number is
     neutral, so pad short signals with NaN.

@@ -107,7 +107,8 @@ def test_so_does_a_step_of_the_sequence_network(arguments):
 
 def test_so_does_a_step_of_the_encoder():
     encoder = SiameseEpiAttentionEncoder(max_iter=1, random_state=0).fit(X, y)
-    step_on_meta(encoder, X[:8], np.array([0, 1, 0, 1]))
+    labels_and_blocks = np.array([[[label, 0]] * 2 for label in (0, 1, 0, 1)])
+    step_on_meta(encoder, X[:8], labels_and_blocks)
 
 
 def step_on_meta(model, rows, labels):
