@@ -202,7 +202,15 @@ class NetworkEstimator(BaseEstimator, ABC):
         objective = self._objective()
         weighing = objective.weigh(target, weight, whole=whole)
         lesson = Lesson(
-            source, data, origin, target, weight, objective, weighing, len(origin)
+            source,
+            data,
+            origin,
+            target,
+            weight,
+            objective,
+            weighing,
+            len(origin),
+            whole,
         )
         counts = getattr(self, "frequency_weights", False) and sample_weight is not None
         return lesson.spelled_out() if counts else lesson

@@ -45,7 +45,9 @@ class RandomGates(TableEstimator):
             return every, every
         return split_columns(table, self.context_columns, self.feature_columns)
 
-    def _recipe(self, n_rows: int, n_outputs: int, roles: Roles) -> Recipe:
-        recipe = super()._recipe(n_rows, n_outputs, roles)
+    def _recipe(
+        self, n_rows: int, n_columns: int, n_outputs: int, roles: Roles
+    ) -> Recipe:
+        recipe = super()._recipe(n_rows, n_columns, n_outputs, roles)
         each = -(-int(self.n_draws) // recipe.n_members)
         return replace(recipe, variant=str(self.variant), n_draws=each)

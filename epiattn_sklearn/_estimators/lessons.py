@@ -33,6 +33,8 @@ class Lesson:
     weighing: Weighing
     #: The observations that these rows stand for. Priors fade as it grows.
     n_observed: int
+    #: False for one chunk of a stream.
+    whole: bool
 
     @property
     def weight(self) -> np.ndarray:

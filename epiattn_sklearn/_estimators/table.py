@@ -16,6 +16,7 @@ from .._checks.messages import some, warn
 from .._explanation import Explanation
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
+from .._models.screening import screen
 from .._models.table import TableModel
 from .._networks.recipe import PAPER, Recipe, is_scant, tuned
 from .._tables import Schema, Table, read_table
@@ -67,11 +68,12 @@ class TableEstimator(NetworkEstimator):
         self.feature_columns_ = model.feature_names
         self.context_columns_ = model.context_names
 
-    def _recipe(self, n_rows: int, n_outputs: int, roles: Roles) -> Recipe:
+    def _recipe(
+        self, n_rows: int, n_columns: int, n_outputs: int, roles: Roles
+    ) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""
         recipe = PAPER
         if self.architecture == "tuned":
-            n_columns = len(roles.directions)
             recipe = tuned(n_rows, n_columns, n_outputs, roles.features_steer)
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
@@ -81,8 +83,9 @@ class TableEstimator(NetworkEstimator):
 
     def _schedule(self, model: TableModel, n_rows: int) -> Schedule:
         steer = model.roles.features_steer
-        scant = is_scant(n_rows, len(model.schema.names), steer)
-        return plan_table(self, n_rows, scant=scant, features_steer=steer)
+        scant = is_scant(n_rows, len(model.kept or model.schema.names), steer)
+        schedule = plan_table(self, n_rows, scant=scant, features_steer=steer)
+        return replace(schedule, columns=model.kept)
 
     def _start(
         self, lesson: Lesson, generator: Generator
@@ -101,7 +104,14 @@ class TableEstimator(NetworkEstimator):
         for column in np.flatnonzero(roles.directions):
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])
-        recipe = self._recipe(lesson.n_observed, objective.n_outputs, roles)
+        kept = None
+        if lesson.whole and self.architecture == "tuned" and self.sparsity != 0:
+            numeric = np.array([levels is None for levels in schema.levels])
+            rng = np.random.default_rng(generator.initial_seed())
+            strata = objective.strata(lesson.target)
+            kept = screen(values, numeric, roles, strata, weight, rng)
+        n_columns = len(kept or used)
+        recipe = self._recipe(lesson.n_observed, n_columns, objective.n_outputs, roles)
         model, inputs = TableModel.start(
             schema,
             values,
@@ -113,6 +123,7 @@ class TableEstimator(NetworkEstimator):
             objective,
             generator,
         )
+        model.kept = kept
         self._name_roles(model)
         return model, values, inputs
 

@@ -45,6 +45,8 @@ class TableModel(ColumnModel, Predictor):
     """
 
     network: TableNetwork
+    #: The columns that `fit` is to train on, if it has screened the others out.
+    kept: list[int] | None = None
 
     def __init__(
         self,

@@ -6,6 +6,8 @@ import numpy as np
 
 #: A table with fewer is wide.
 _ROWS_A_COLUMN = 20
+#: Among fewer, the network's own priors find the useless ones.
+MANY_COLUMNS = 80
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Recipe:
     level_prior: float = 0.0
     embedding_prior: float = 0.0
     key_prior: float = 0.0
+    #: Past this many nats, a column's L2 grows only as its log. None keeps it L2.
+    tail: float | None = None
+    #: In a column of many levels, one with fewer rows than this hardly steers a gate.
+    rare_rows: float = 0.0
     #: None leaves the spikes out.
     spike_prior: float | None = None
 
@@ -66,8 +72,9 @@ def is_scant(n_rows: int, n_columns: int, features_steer: bool) -> bool:
 def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> Recipe:
     """Return the default recipe for a table of this shape."""
     recipe = Recipe(
-        # Small tables are the ones that people search grids on.
-        n_members=4 if n_rows < 1000 else 6,
+        # Small tables are the ones that people search grids on, and each further
+        # class costs as much as a further network.
+        n_members=3 if n_outputs > 15 else 4 if n_rows < 1000 or n_outputs > 5 else 6,
         n_gates=3 if n_outputs == 1 else 4,
         embedding_dim=4,
         key_dim=2,
@@ -80,8 +87,10 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         # Where features steer no gate, their curves alone must carry every shape.
         bend_prior=15 / n_outputs**2.5 if features_steer else 2.0,
         level_prior=20.0,
-        embedding_prior=0.3,
-        key_prior=1.0,
+        embedding_prior=0.12,
+        key_prior=0.4,
+        tail=2.0,
+        rare_rows=30.0,
         spike_prior=3.0,
         forgiveness=0.0 if n_outputs == 1 else 0.05,
         training_draws=4,
@@ -95,7 +104,7 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
     if n_rows >= _ROWS_A_COLUMN * n_columns:
         return recipe
     # So few rows can neither pick features nor fix shapes: stay near a ridge model.
-    return replace(
+    recipe = replace(
         recipe,
         n_gates=1 if is_scant(n_rows, n_columns, features_steer) else recipe.n_gates,
         sparsity=2e-4,
@@ -103,6 +112,18 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         bend_prior=100.0,
         embedding_prior=10.0,
         key_prior=3.0,
+        tail=None,
+    )
+    if n_columns < MANY_COLUMNS:
+        return recipe
+    # Screening found no few that matter, so each of the many has a small share.
+    return replace(
+        recipe,
+        n_gates=1,
+        slope_prior=recipe.slope_prior * n_columns / 30,
+        bend_prior=500.0,
+        key_prior=30.0,
+        effect_prior=0.3 * recipe.effect_prior,
     )
 
 

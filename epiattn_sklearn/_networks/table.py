@@ -8,6 +8,7 @@ All members of the ensemble are computed together, with rows on the last axis.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
@@ -26,6 +27,7 @@ _SCALE_COST = 1 / 6
 _CHANCE = 2.0
 #: The like for the length of a column's bends.
 _CHANCE_BENDS = 20.0
+_FEW_LEVELS = 30
 
 
 class Noise(NamedTuple):
@@ -83,6 +85,8 @@ class TableNetwork(Network):
 
     direction: Tensor | None
     free: Tensor
+    #: (slots,) the rows that a level needs to steer the gates, or 0.
+    rare_rows: Tensor | None
     #: (features,) from the size of a gated curve to relevance on the common scale.
     gauge: Tensor | None
     masks: Tensor | None
@@ -98,7 +102,7 @@ class TableNetwork(Network):
         generator: Generator,
     ) -> None:
         super().__init__()
-        self.roles, self.recipe = roles, recipe
+        self.grid, self.roles, self.recipe = grid, roles, recipe
         self.n_outputs, self.forgiveness = n_outputs, recipe.forgiveness
         self.link_first = recipe.variant is not None
         self.context_only = sorted(set(roles.context) - set(roles.features))
@@ -134,6 +138,10 @@ class TableNetwork(Network):
         by_slot = directions[self.basis.column] * self.basis.is_knot
         self.register_buffer("direction", by_slot if by_slot.any() else None, False)
         self.register_buffer("free", (directions == 0).view(-1, 1, 1), False)
+        n_levels = (np.diff(grid.starts) * ~grid.numeric)[grid.column_of_slot]
+        rare = np.minimum(recipe.rare_rows, n_levels / 10) * (n_levels > _FEW_LEVELS)
+        rare_rows = torch.tensor(rare, dtype=torch.float32) if rare.any() else None
+        self.register_buffer("rare_rows", rare_rows, False)
         gauge = torch.ones(n_features) if recipe.common_scale else None
         self.register_buffer("gauge", gauge)
         self.frozen: Tables | None = None
@@ -155,7 +163,13 @@ class TableNetwork(Network):
         """Get ready to predict: in float64, with the tables computed once."""
         super().freeze()
         self.frozen = None
-        self.frozen = self.tables()
+        tables = self.tables()
+        # Rounding in the running sum would leave a screened column 1e-8 from zero.
+        sizes = self.values.slopes.abs().sum(dim=0)
+        sizes = sizes + self.basis.column_sums(self.values.levels.abs()).sum(dim=0)
+        self.frozen = tables._replace(
+            values=tables.values * (sizes > 0)[self.basis.column]
+        )
 
     def thaw(self) -> None:
         """Get ready to train."""
@@ -170,7 +184,12 @@ class TableNetwork(Network):
         squares = self.basis.column_sums(values.square() * self.basis.mass)
         squares = squares.unflatten(0, (self.recipe.n_members, -1, self.n_outputs))
         squares = _take(squares.mean(dim=2).mT, self.roles.features, dim=1)
-        return Tables(self.embeddings(self.basis), values, (squares + 1e-8).sqrt())
+        embeddings = self.embeddings(self.basis)
+        if self.rare_rows is not None:
+            # Through a rare level's embedding, the gates would learn its rows by heart.
+            rows = self.basis.mass * self.recipe.n_rows + 1e-9
+            embeddings = embeddings * (rows / (rows + self.rare_rows)).square()
+        return Tables(embeddings, values, (squares + 1e-8).sqrt())
 
     def forward(
         self, slot: Tensor, fraction: Tensor, generator: Generator | None = None
@@ -256,10 +275,11 @@ class TableNetwork(Network):
     ) -> list[dict[str, Any]]:
         """Give each kind of weight its own rate, and its prior as weight decay."""
         recipe = self.recipe
+        decays = recipe.tail is None
         settings = {
-            "values.slopes": (1.0, recipe.slope_prior),
-            "values.bends": (0.3, recipe.bend_prior),
-            "values.levels": (1.0, recipe.level_prior),
+            "values.slopes": (1.0, recipe.slope_prior * decays),
+            "values.bends": (0.3, recipe.bend_prior * decays),
+            "values.levels": (1.0, recipe.level_prior * decays),
             "embeddings.": (1.0, recipe.embedding_prior),
             "attention.hidden_weight": (1.0, recipe.key_prior),
             "attention.key_weight": (1.0, recipe.key_prior),
@@ -314,7 +334,28 @@ class TableNetwork(Network):
             ).sqrt()
             size = size * recipe.n_rows**0.5 / _CHANCE_BENDS
             cost = cost + recipe.shape_prior * size.log1p().sum()
+        if recipe.tail is not None:
+            cost = cost + self._size_cost(recipe.tail)
         return cost / recipe.n_members
+
+    def _size_cost(self, tail: float) -> Tensor:
+        """Return L2 on each column's values, which relents where the rows insist."""
+        recipe, curves, basis = self.recipe, self.values, self.basis
+
+        def squares(weight: Tensor) -> Tensor:
+            return weight.square().unflatten(0, (recipe.n_members, -1)).sum(dim=1)
+
+        by_slot = recipe.bend_prior * squares(curves.bends)
+        by_slot = by_slot.add(squares(curves.levels), alpha=recipe.level_prior)
+        nats = (
+            basis.column_sums(by_slot).add(
+                squares(curves.slopes), alpha=recipe.slope_prior
+            )
+            / 2
+        )
+        # Many levels add up to a high cost by chance alone.
+        limit = tail * (1 + basis.column_sums(basis.is_level[None]) / 10)
+        return (limit * (nats / limit).log1p()).sum()
 
 
 def _attention_layer(

@@ -13,9 +13,7 @@ from .columns import INFINITY, Column
 from .spellings import is_bin, spelled_value
 
 MAX_LEVELS = 50_000
-# A column that nobody named as categorical keeps at most this many levels...
-_MAX_INFERRED_LEVELS = 1_000
-# ...and, once it has too many, only those with this many rows.
+# An identifier, or a column past that limit, keeps the levels with this many rows.
 _COMMON = 10
 # More one-off values than this, in over half the rows, make an identifier.
 _FEW_ONE_OFFS = 30
@@ -162,11 +160,11 @@ def _inferred_levels(counts: Counter[Value]) -> tuple[Column, str]:
     n_rows = counts.total()
     one_offs = sum(n == 1 for n in counts.values())
     is_identifier = one_offs > max(_FEW_ONE_OFFS, n_rows / 2)
-    if not is_identifier and len(counts) <= _MAX_INFERRED_LEVELS:
+    if not is_identifier and len(counts) <= MAX_LEVELS:
         levels = sorted(counts, key=_order)
         return Column("level", levels=levels), _padding_note(levels)
     common = sorted((level for level, n in counts.items() if n >= _COMMON), key=_order)
-    kept = sorted(common, key=counts.__getitem__, reverse=True)[:_MAX_INFERRED_LEVELS]
+    kept = sorted(common, key=counts.__getitem__, reverse=True)[:MAX_LEVELS]
     if kept:
         column = Column("level", levels=sorted(kept, key=_order), pooled=True)
         outcome = (

@@ -53,6 +53,8 @@ _NUMBERS = {
     ),
 }
 _WITH_UNIT = re.compile(rf"([-+]?)({_UNIT}) ?(.+)|(.+?) ?({_UNIT})")
+#: Diagnoses such as V45 and E888 mark the numbers beside them as codes too.
+_LETTERED, _SOME_CODES = re.compile(r"[A-Za-z]{1,2}\d+(?:\.\d+)?"), 5
 _CODE = re.compile(r"0\d+(?:[-. ]\d+)*|\d{16,}")
 # Also '<5', '(12)', '3+' and '70 kg'; not '1.2.3', '10-19' or '12 High Street'.
 _LIKE_NUMBER = re.compile(
@@ -191,6 +193,8 @@ def find_notation(texts: list[str], n_numbers: int) -> tuple[str, str, str] | No
     if not _mostly(_LIKE_NUMBER, texts, n_numbers) and many:
         return None
     if any(_CODE.fullmatch(text) for text in texts):
+        return None
+    if sum(bool(_LETTERED.fullmatch(text)) for text in texts) >= _SOME_CODES:
         return None
     return _find_number_notation(texts, many)
 

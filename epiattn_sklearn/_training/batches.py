@@ -1,7 +1,8 @@
 """Rows held as tensors, and served a batch at a time."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -74,6 +75,12 @@ class Rows(Dataset[Batch]):
             )
         weights = np.repeat(weight[:, None], n_members, axis=1)
         return cls(inputs, target, weights, mean_weight)
+
+    def mapped(self, change: Callable[[dict[str, Tensor]], dict[str, Tensor]]) -> Self:
+        """Return the same rows with changed inputs."""
+        rows = copy.copy(self)
+        rows.inputs = change(self.inputs)
+        return rows
 
     def __len__(self) -> int:
         return len(self.positions)

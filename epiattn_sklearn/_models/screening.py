@@ -1,0 +1,138 @@
+"""Which of a wide table's columns are worth training on.
+
+A network that is shown hundreds of useless columns fits their noise before it finds the
+few that matter. Two tests pick those out: one of each column alone, and one by trees,
+which also see columns that matter only together.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2, false_discovery_control
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import StandardScaler
+
+from .._networks.recipe import MANY_COLUMNS
+from .._splits.samples import random_sample
+from .._tables.roles import Roles
+
+_ROWS_A_KEPT_COLUMN = 6
+_FALSE_DISCOVERY_RATE = 0.05
+_MOST_CELLS, _MOST_TREE_ROWS, _MOST_RIDGE_ROWS = 10_000_000, 5_000, 1_500
+#: The trees drop three quarters of the columns a round, until this many are left.
+_FINALISTS = 100
+
+
+def screen(
+    values: np.ndarray,
+    numeric: np.ndarray,
+    roles: Roles,
+    strata: np.ndarray,
+    weight: np.ndarray,
+    rng: np.random.Generator,
+) -> list[int] | None:
+    """Return the columns to train on, or None unless few of many matter.
+
+    Constrained columns stay, and so do those that are only context.
+    """
+    free = np.array([j for j in roles.features if not roles.directions[j]], dtype=int)
+    if len(free) < MANY_COLUMNS:
+        return None
+    rows = random_sample(weight, max(1000, _MOST_CELLS // len(free)), rng)
+    cells, strata = values[np.ix_(rows, free)], pd.factorize(strata[rows])[0]
+    if not strata.any():
+        return None
+    numeric = numeric[free]
+    cells[:, numeric] = pd.DataFrame(cells[:, numeric]).rank(pct=True)
+    p_values = _test_alone(cells, numeric, strata)
+    alone = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
+    most = max(10, len(values) // _ROWS_A_KEPT_COLUMN)
+    if min(alone.sum(), most) > len(free) / 2:
+        return None
+    filled = np.nan_to_num(cells, nan=-0.25).astype(np.float32)
+    margin = _margins(filled[:_MOST_TREE_ROWS], strata[:_MOST_TREE_ROWS], rng)
+    # By chance, the best real column beats the best shuffled one every other time.
+    is_clear = margin > 2
+    if not (alone | is_clear).any():
+        return None
+    order = np.lexsort((p_values, ~is_clear))
+    kept = order[(alone | (margin > 1))[order]][:most]
+    few = slice(_MOST_RIDGE_ROWS)
+    if len(kept) > len(free) / 2 or _is_dense(filled[few], strata[few], len(kept)):
+        return None
+    return np.setdiff1d(np.arange(values.shape[1]), np.delete(free, kept)).tolist()
+
+
+def _test_alone(
+    cells: np.ndarray, numeric: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Return each column's p-value.
+
+    A number is tested as a trend in its ranks, and as five bins.
+    """
+    n_rows, totals = len(strata), np.bincount(strata)
+    # The trend and the bins, each as a chi-square and its degrees of freedom.
+    tests = np.zeros((2, 2, len(numeric)))
+    for j, column in enumerate(cells.T):
+        groups = pd.factorize(
+            np.ceil(5 * column) if numeric[j] else column, use_na_sentinel=False
+        )[0]
+        sizes = np.bincount(groups)
+        seen, counts = np.unique(groups * len(totals) + strata, return_counts=True)
+        expected = sizes[seen // len(totals)] * totals[seen % len(totals)] / n_rows
+        freedom = (len(sizes) - 1) * (len(totals) - 1)
+        tests[:, :, j] = (counts**2 / expected).sum() - n_rows, freedom
+        if numeric[j] and freedom:
+            ranks = np.nan_to_num(column, nan=0.5)
+            ranks = (ranks - ranks.mean()) / max(ranks.std(), 1e-9)
+            trend = (np.bincount(strata, ranks) ** 2 / totals).sum()
+            tests[0, :, j] = trend, len(totals) - 1
+    p_values = np.nan_to_num(chi2.sf(tests[:, 0], tests[:, 1]), nan=1).min(axis=0)
+    return np.asarray((1 + numeric) * p_values).clip(max=1)
+
+
+def _margins(
+    cells: np.ndarray, strata: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return each column's importance to trees, over the best shuffled column's."""
+    n_columns = cells.shape[1]
+    both = np.hstack([cells, rng.permutation(cells)])
+    alive = np.arange(2 * n_columns)
+    while True:
+        trees = ExtraTreesClassifier(
+            max_features=int(2 * len(alive) ** 0.5),
+            min_samples_leaf=max(2, len(strata) // 400),
+            random_state=int(rng.integers(2**31)),
+        )
+        importance = trees.fit(both[:, alive], strata).feature_importances_
+        best = np.argsort(-importance)[: max(_FINALISTS, len(alive) // 4)]
+        # Some shuffled columns must be left to set the bar.
+        if len(best) == len(alive) or (alive[best] >= n_columns).sum() < 10:
+            break
+        alive = alive[best]
+    margin, is_real = np.zeros(n_columns), alive < n_columns
+    margin[alive[is_real]] = importance[is_real] / max(importance[~is_real].max(), 1e-9)
+    return margin
+
+
+def _is_dense(cells: np.ndarray, strata: np.ndarray, n_kept: int) -> bool:
+    """Tell whether many columns, each too weak to be found, hold much of the signal.
+
+    If so, a ridge regression on all of them beats one on the `n_kept` strongest.
+    """
+    X = StandardScaler().fit_transform(cells.astype(float))
+    Y = (strata[:, None] == np.argsort(-np.bincount(strata))[:10]).astype(float)
+    errors = np.empty((2, len(X)))
+    for train, test in KFold(min(5, len(X))).split(X):
+        strength = np.square(X[train].T @ (Y[train] - Y[train].mean(axis=0))).sum(
+            axis=1
+        )
+        for error, columns in zip(
+            errors, (np.argsort(-strength)[:n_kept], slice(None)), strict=True
+        ):
+            ridge = RidgeCV(np.logspace(0, 6, 7)).fit(X[train][:, columns], Y[train])
+            misses = ridge.predict(X[test][:, columns]).reshape(len(test), -1) - Y[test]
+            error[test] = np.square(misses).sum(axis=1)
+    gain = errors[0] - errors[1]
+    return bool(gain.mean() > gain.std() / len(gain) ** 0.5)
