@@ -31,18 +31,19 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         gate a feature and no direct effect of the context.
     n_estimators : int or "auto", default="auto"
         Networks in the ensemble. "auto" is 6, or 4 under 1,000 rows, or 1 for
-        "paper".
+        "paper". It is 4 from 6 classes, and 3 from 16.
     sparsity : float or "auto", default="auto"
         The cost of an open gate. More of it closes more gates, and too much costs
         accuracy. "auto" is 0.001, or 0.0002 under 20 rows a column, or 0 for "paper".
+        0 also turns off the screening of tables with 80 features or more.
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02
-        Adam's step size. Where "auto" enlarges the batches, it is raised up to 1.6
-        times.
+        Adam's step size. Where "auto" enlarges the batches, or there are many
+        classes, it is up to doubled.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the root of the number of rows,
-        and is enlarged for a wide table of under 500 rows.
+        and is enlarged where a step would hold few cells.
     max_iter : int, default=200
         The most epochs.
     early_stopping : bool, default=True

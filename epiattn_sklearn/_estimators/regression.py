@@ -1,7 +1,7 @@
 """The half of a regressor that knows about a numeric target."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
 
@@ -11,10 +11,8 @@ from sklearn.utils import Tags
 
 from .._checks.arguments import RULES, SHARE, number, one_of
 from .._models.passes import stack_array
-from .._networks.recipe import Recipe
 from .._objectives.quantities import LOSSES, Quantities
 from .._tables import read_weights
-from .._training import Schedule
 from .base import NetworkEstimator
 from .lessons import HeldOut, Lesson
 
@@ -32,7 +30,6 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
     loss: str
     quantile: float
     power: float
-    sparsity: float | str
     _partial_fit: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -55,18 +52,6 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         lesson = super()._lesson(source, y, sample_weight, read, whole=whole)
         self._coding = asdict(lesson.objective)
         return lesson
-
-    def _recipe(self, *shape: Any) -> Recipe:
-        """Charge less for a gate where each row, as with rare claims, tells little."""
-        recipe: Recipe = super()._recipe(*shape)  # type: ignore[misc]
-        share = self._objective().information if self.sparsity == "auto" else 1
-        return replace(recipe, sparsity=share * recipe.sparsity)
-
-    def _schedule(self, model: Any, n_rows: int) -> Schedule:
-        """Count smaller gains there too."""
-        schedule = super()._schedule(model, n_rows)
-        share = model.objective.information
-        return replace(schedule, tolerance=share * schedule.tolerance)
 
     def _learn_target(self, y: Any, n_rows: int, weight: Any = None) -> np.ndarray:
         blank = Quantities.of(self.loss, self.quantile, self.power)

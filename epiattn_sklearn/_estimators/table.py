@@ -18,7 +18,7 @@ from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
 from .._models.screening import screen
 from .._models.table import TableModel
-from .._networks.recipe import PAPER, Recipe, is_scant, tuned
+from .._networks.recipe import PAPER, Recipe, for_signal, is_scant, tuned
 from .._tables import Schema, Table, read_table
 from .._tables.codes import read_codes, warn_of_codes
 from .._tables.roles import Roles, assign_roles, read_directions
@@ -77,15 +77,16 @@ class TableEstimator(NetworkEstimator):
             recipe = tuned(n_rows, n_columns, n_outputs, roles.features_steer)
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
-        if not isinstance(self.sparsity, str):
-            recipe = replace(recipe, sparsity=float(self.sparsity))
         return replace(recipe, dropout=float(self.dropout))
 
     def _schedule(self, model: TableModel, n_rows: int) -> Schedule:
         steer = model.roles.features_steer
-        scant = is_scant(n_rows, len(model.kept or model.schema.names), steer)
-        schedule = plan_table(self, n_rows, scant=scant, features_steer=steer)
-        return replace(schedule, columns=model.kept)
+        n_columns = len(model.kept or model.schema.names)
+        shape = n_rows, n_columns, model.objective.n_outputs
+        scant = is_scant(n_rows, n_columns, steer)
+        schedule = plan_table(self, shape, scant=scant, features_steer=steer)
+        tolerance = model.objective.information * schedule.tolerance
+        return replace(schedule, tolerance=tolerance, columns=model.kept)
 
     def _start(
         self, lesson: Lesson, generator: Generator
@@ -104,14 +105,18 @@ class TableEstimator(NetworkEstimator):
         for column in np.flatnonzero(roles.directions):
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])
-        kept = None
+        kept, is_dense = None, False
         if lesson.whole and self.architecture == "tuned" and self.sparsity != 0:
             numeric = np.array([levels is None for levels in schema.levels])
             rng = np.random.default_rng(generator.initial_seed())
             strata = objective.strata(lesson.target)
-            kept = screen(values, numeric, roles, strata, weight, rng)
+            kept, is_dense = screen(values, numeric, roles, strata, weight, rng)
         n_columns = len(kept or used)
         recipe = self._recipe(lesson.n_observed, n_columns, objective.n_outputs, roles)
+        if self.architecture == "tuned":
+            recipe = for_signal(recipe, objective.information, is_dense=is_dense)
+        if not isinstance(self.sparsity, str):
+            recipe = replace(recipe, sparsity=float(self.sparsity))
         model, inputs = TableModel.start(
             schema,
             values,

@@ -5,9 +5,12 @@ few that matter. Two tests pick those out: one of each column alone, and one by 
 which also see columns that matter only together.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2, false_discovery_control
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold
@@ -24,6 +27,15 @@ _MOST_CELLS, _MOST_TREE_ROWS, _MOST_RIDGE_ROWS = 10_000_000, 5_000, 1_500
 _FINALISTS = 100
 
 
+class Screening(NamedTuple):
+    """What the tests found."""
+
+    #: The columns to train on, or None for all.
+    kept: list[int] | None = None
+    #: Whether many columns matter.
+    is_dense: bool = False
+
+
 def screen(
     values: np.ndarray,
     numeric: np.ndarray,
@@ -31,37 +43,39 @@ def screen(
     strata: np.ndarray,
     weight: np.ndarray,
     rng: np.random.Generator,
-) -> list[int] | None:
-    """Return the columns to train on, or None unless few of many matter.
+) -> Screening:
+    """Choose the columns to train on, where few of many matter.
 
     Constrained columns stay, and so do those that are only context.
     """
-    free = np.array([j for j in roles.features if not roles.directions[j]], dtype=int)
-    if len(free) < MANY_COLUMNS:
-        return None
-    rows = random_sample(weight, max(1000, _MOST_CELLS // len(free)), rng)
-    cells, strata = values[np.ix_(rows, free)], pd.factorize(strata[rows])[0]
+    features = np.array(roles.features)
+    if len(features) < MANY_COLUMNS:
+        return Screening()
+    rows = random_sample(weight, max(1000, _MOST_CELLS // len(features)), rng)
+    cells, strata = values[np.ix_(rows, features)], pd.factorize(strata[rows])[0]
     if not strata.any():
-        return None
-    numeric = numeric[free]
+        return Screening()
+    numeric = numeric[features]
     cells[:, numeric] = pd.DataFrame(cells[:, numeric]).rank(pct=True)
     p_values = _test_alone(cells, numeric, strata)
     alone = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
     most = max(10, len(values) // _ROWS_A_KEPT_COLUMN)
-    if min(alone.sum(), most) > len(free) / 2:
-        return None
+    if min(alone.sum(), most) > len(features) / 2:
+        return Screening(is_dense=True)
     filled = np.nan_to_num(cells, nan=-0.25).astype(np.float32)
     margin = _margins(filled[:_MOST_TREE_ROWS], strata[:_MOST_TREE_ROWS], rng)
     # By chance, the best real column beats the best shuffled one every other time.
     is_clear = margin > 2
-    if not (alone | is_clear).any():
-        return None
     order = np.lexsort((p_values, ~is_clear))
-    kept = order[(alone | (margin > 1))[order]][:most]
+    kept = order[(alone | (margin > 1))[order]][: most * (alone | is_clear).any()]
     few = slice(_MOST_RIDGE_ROWS)
-    if len(kept) > len(free) / 2 or _is_dense(filled[few], strata[few], len(kept)):
-        return None
-    return np.setdiff1d(np.arange(values.shape[1]), np.delete(free, kept)).tolist()
+    if len(kept) > len(features) / 2 or _is_dense(filled[few], strata[few], len(kept)):
+        return Screening(is_dense=True)
+    if not len(kept):
+        return Screening()
+    stays = np.array(roles.directions) != 0
+    stays[np.setdiff1d(np.arange(len(stays)), np.delete(features, kept))] = True
+    return Screening(np.flatnonzero(stays).tolist())
 
 
 def _test_alone(
@@ -123,16 +137,15 @@ def _is_dense(cells: np.ndarray, strata: np.ndarray, n_kept: int) -> bool:
     """
     X = StandardScaler().fit_transform(cells.astype(float))
     Y = (strata[:, None] == np.argsort(-np.bincount(strata))[:10]).astype(float)
-    errors = np.empty((2, len(X)))
+    gain = np.empty(len(X))
     for train, test in KFold(min(5, len(X))).split(X):
-        strength = np.square(X[train].T @ (Y[train] - Y[train].mean(axis=0))).sum(
-            axis=1
-        )
-        for error, columns in zip(
-            errors, (np.argsort(-strength)[:n_kept], slice(None)), strict=True
-        ):
-            ridge = RidgeCV(np.logspace(0, 6, 7)).fit(X[train][:, columns], Y[train])
-            misses = ridge.predict(X[test][:, columns]).reshape(len(test), -1) - Y[test]
-            error[test] = np.square(misses).sum(axis=1)
-    gain = errors[0] - errors[1]
-    return bool(gain.mean() > gain.std() / len(gain) ** 0.5)
+        centred = Y[train] - Y[train].mean(axis=0)
+        strongest = np.argsort(-np.square(X[train].T @ centred).sum(axis=1))[:n_kept]
+        errors = []
+        for columns in X[:, strongest], X:
+            model = RidgeCV(np.logspace(0, 6, 7)) if columns.size else DummyRegressor()
+            found = model.fit(columns[train], Y[train]).predict(columns[test])
+            errors.append(np.square(found.reshape(len(test), -1) - Y[test]).sum(axis=1))
+        gain[test] = errors[0] - errors[1]
+    # Against no column at all, a false gain would make noise look relevant.
+    return bool(gain.mean() > (1 if n_kept else 2) * gain.std() / len(gain) ** 0.5)

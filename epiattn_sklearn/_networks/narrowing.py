@@ -38,7 +38,7 @@ class Narrowing:
         self.network = TableNetwork(narrow, roles, recipe, whole.n_outputs, generator)
         self._slot = torch.tensor(has_slot.cumsum() - 1, dtype=torch.int32)
         # By the start of a tensor's name: the axis that is cut, and what stays.
-        self._cuts = {
+        self._cuts: dict[str | tuple[str, ...], tuple[int, np.ndarray]] = {
             "basis.": (-1, has_slot),
             ("embeddings.slopes", "values.slopes"): (1, is_kept),
             ("embeddings.", "values."): (1, has_slot),

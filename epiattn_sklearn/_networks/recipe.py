@@ -33,6 +33,8 @@ class Recipe:
     #: The same for the size of a column's bends, so that a straight truth stays so.
     shape_prior: float = 0.0
     n_rows: int = 1
+    #: As on the objective. Chance gives larger effects where it is low.
+    information: float = 1.0
     #: Whether relevance is on one scale for all features, or is the bare sigmoid.
     common_scale: bool = False
     #: L2 on all weights, whatever the number of rows.
@@ -116,14 +118,23 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
     )
     if n_columns < MANY_COLUMNS:
         return recipe
-    # Screening found no few that matter, so each of the many has a small share.
+    # Screening has not narrowed them, so each of the many has a small share at most.
     return replace(
         recipe,
         n_gates=1,
         slope_prior=recipe.slope_prior * n_columns / 30,
         bend_prior=500.0,
         key_prior=30.0,
-        effect_prior=0.3 * recipe.effect_prior,
+    )
+
+
+def for_signal(recipe: Recipe, information: float, *, is_dense: bool) -> Recipe:
+    """Ease the penalties where each row tells little, or many columns tell a little."""
+    return replace(
+        recipe,
+        information=information,
+        sparsity=information * recipe.sparsity,
+        effect_prior=recipe.effect_prior * (0.3 if is_dense else 1),
     )
 
 

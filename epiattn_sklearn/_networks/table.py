@@ -213,7 +213,8 @@ class TableNetwork(Network):
         if recipe.effect_prior:
             # Steep near zero and flat far from it: a useless effect goes, a real one
             # is hardly shrunk. It is the same however gate and curve share the effect.
-            effect = (opening * parts.scales).sum(dim=2) * recipe.n_rows**0.5 / _CHANCE
+            chance = _CHANCE / (recipe.n_rows * recipe.information) ** 0.5
+            effect = (opening * parts.scales).sum(dim=2) / chance
             # In full it would stop training after the validation loss has turned, and
             # without it, before the useless effects have gone.
             weight = recipe.effect_prior / recipe.n_rows * (1 if self.training else 0.5)

@@ -57,6 +57,8 @@ class Prediction(Objective):
     """An objective whose outputs, through a link, predict the target."""
 
     n_outputs: int
+    #: How much a row tells of the output, up to 1. Rare events tell little.
+    information: float = 1.0
     #: What a model that ignores X predicts, in words.
     constant_name: ClassVar[str]
 

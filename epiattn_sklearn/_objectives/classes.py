@@ -14,6 +14,9 @@ from .._tables import encode_labels
 from .._tables.labels import as_objects, find_labels
 from .base import Prediction, Weighing
 
+#: From this Gini impurity, that of 8% positives, a row counts as telling in full.
+_COMMON = 0.15
+
 
 class Classes(Prediction):
     """The target is each label's position in `classes`, and the outputs are logits.
@@ -44,6 +47,10 @@ class Classes(Prediction):
                 "Fewer than two classes have rows of positive weight. Check "
                 "sample_weight and class_weight."
             )
+        totals = np.bincount(target, weight / weight.max() * weighing(target))
+        if np.count_nonzero(totals) > 1:
+            impurity = 1 - np.square(totals / totals.sum()).sum()
+            self.information = float(np.clip(impurity / _COMMON, 0.01, 1))
         return weighing
 
     def _class_weights(self, target: np.ndarray, weight: np.ndarray) -> np.ndarray:

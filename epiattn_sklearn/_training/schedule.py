@@ -12,6 +12,7 @@ from .devices import resolve_device
 #: A step scores every pair of its rows, so its cost grows with their square.
 _AUTO_PAIR_ROWS = 256
 _MAX_PAIR_ROWS = 8192
+_SMALL_BATCH_CELLS = 5000
 
 
 class Settings(Protocol):
@@ -91,9 +92,14 @@ def plan(settings: Settings, n_rows: int) -> Schedule:
 
 
 def plan_table(
-    settings: Settings, n_rows: int, *, scant: bool, features_steer: bool
+    settings: Settings,
+    shape: tuple[int, int, int],
+    *,
+    scant: bool,
+    features_steer: bool,
 ) -> Schedule:
-    """Fit the batches and the stopping rule to the shape of a table."""
+    """Fit the batches and the stopping rule to a table's rows, columns and outputs."""
+    n_rows, n_columns, n_outputs = shape
     schedule = plan(settings, n_rows)
     if _is_paper(settings):
         return schedule
@@ -109,10 +115,18 @@ def plan_table(
             # After such long epochs, waiting longer hardly lowers the loss.
             patience = 2 if features_steer else 1
             schedule = replace(schedule, patience=patience, tolerance=5e-4)
-    if scant and settings.batch_size == "auto":
-        # Each step's fixed cost would take most of the time.
+    if settings.batch_size != "auto":
+        return schedule
+    # In small batches, each step's fixed cost would take most of the time.
+    if scant:
         return schedule.with_batches_of(224)
-    return schedule
+    size = schedule.batch_size
+    if n_rows < 1000 or (size * n_columns > _SMALL_BATCH_CELLS and n_outputs <= 5):
+        return schedule
+    # With many classes a step is dear, and a larger batch would outgrow the cache.
+    if size * n_columns * n_outputs <= 10 * _SMALL_BATCH_CELLS:
+        schedule = schedule.with_batches_of(2 * size)
+    return replace(schedule, step_scale=2.0, tolerance=5e-4)
 
 
 def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:

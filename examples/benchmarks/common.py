@@ -123,6 +123,19 @@ def _read_table(folder: Path, name: str, entry: dict[str, Any]) -> Table:
     return frame.drop(columns=not_features), pd.factorize(target, sort=True)[0]
 
 
+def repeating_ids(spread: float, *, skewed: bool) -> Table:
+    """Generate 16,000 rows with 2,000 IDs, whose effects have this spread."""
+    rng, n_rows, n_ids = np.random.default_rng(0), 16_000, 2_000
+    share = 1 / (np.arange(n_ids) + 10) if skewed else np.ones(n_ids)
+    ids = rng.choice(n_ids, n_rows, p=share / share.sum())
+    X = pd.DataFrame(rng.normal(size=(n_rows, 4))).add_prefix("x")
+    logit = (
+        X.x0 + np.sin(2 * X.x1) - X.x2 * X.x3 / 2 + rng.normal(0, spread, n_ids)[ids]
+    )
+    y = (logit > rng.logistic(size=n_rows)).to_numpy(dtype=int)
+    return X.assign(id=[f"id {k}" for k in ids]), y
+
+
 def categorical_columns(X: pd.DataFrame) -> list[str]:
     """Return the names of the text, category and boolean columns."""
     return list(X.select_dtypes(exclude="number"))

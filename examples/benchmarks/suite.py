@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
-from . import common
+from . import common, probes
 from .common import SUITES, Cache, Factory, Split, Table
 from .models import MODELS, needs_context
 from .peers import PEERS
@@ -18,11 +19,24 @@ METRICS = {"log_loss": "Log loss", "auc": "AUC", "accuracy": "Accuracy"}
 def _measure(make: Factory, table: Table, split: Split) -> dict[str, float]:
     (X, y), (train, test) = table, split
     model = make()
-    started = time.process_time()
+    started, clock = time.process_time(), time.perf_counter()
     model.fit(X.iloc[train], y[train])
-    seconds = time.process_time() - started
+    times = {
+        "fit_seconds": time.process_time() - started,
+        "wall_seconds": time.perf_counter() - clock,
+        "threads": torch.get_num_threads(),
+    }
     probability = model.predict_proba(X.iloc[test])
-    return common.scores(y[test], probability) | {"fit_seconds": seconds}
+    return common.scores(y[test], probability) | times
+
+
+def _result(
+    name: str, make: Factory, table: Table, rows: str, number: int, cache: Cache
+) -> dict[str, float] | None:
+    split = common.splits(*table, rows)[number]
+    key = [common.digest(*table), *split]
+    measure = functools.partial(_measure, make, table, split)
+    return cache.for_model(f"suite {name} {rows} {number}", make(), key, measure)
 
 
 def evaluate(
@@ -35,23 +49,17 @@ def evaluate(
 
     A pair with a split still to run holds NaN, never the mean of fewer splits.
     Epi has no row for a table with one kind of column. ``fit_seconds`` is
-    processor time, from whichever run filled the cache: `speed` compares times.
+    processor time, from whichever run filled the cache: `fit_times` compares times.
     """
     cache = cache or Cache()
-    contents = {name: common.digest(*table) for name, table in tables.items()}
     means = {}
     for model_name, make in models.items():
         for name, table in tables.items():
             if needs_context(make()) and not common.is_mixed(table[0]):
                 continue
             results = [
-                cache.for_model(
-                    f"suite {model_name} {name} {rows} {number}",
-                    make(),
-                    [contents[name], *split],
-                    functools.partial(_measure, make, table, split),
-                )
-                for number, split in enumerate(common.splits(*table, rows))
+                _result(f"{model_name} {name}", make, table, rows, number, cache)
+                for number in range(len(common.splits(*table, rows)))
             ]
             means[model_name, name] = [
                 np.mean([r[field] for r in results]) if all(results) else np.nan
@@ -93,6 +101,38 @@ def ratios(results: pd.DataFrame, references: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), list(rows), columns)
 
 
+def fit_times(
+    models: Mapping[str, Factory], tables: Mapping[str, Table], cache: Cache
+) -> pd.DataFrame:
+    """Return the wall seconds of each fit on the first split, taken in turns.
+
+    A stored fit on another number of threads counts as missing.
+    """
+    seconds: dict[str, dict[str, float]] = {}
+    for name, table in tables.items():
+        for model, make in models.items():
+            if common.is_mixed(table[0]) or not needs_context(make()):
+                found = _result(f"{model} {name}", make, table, "test", 0, cache) or {}
+                if found.get("threads") == torch.get_num_threads():
+                    seconds.setdefault(name, {})[model] = found["wall_seconds"]
+    return pd.DataFrame(seconds, index=list(models), columns=list(tables)).T
+
+
+def report_times(seconds: pd.DataFrame, tables: Mapping[str, Table]) -> None:
+    """Print the seconds, and their ratios to CatBoost's for each kind of table."""
+    common.print_table("Seconds to fit", seconds, ".1f")
+    if "catboost" in seconds:
+        ratio = seconds.div(seconds.pop("catboost"), axis=0).astype(float)
+        has_text = (common.categorical_columns(X) for X, _ in tables.values())
+        kinds = np.log(ratio).groupby(
+            np.array(["text" if v else "numbers" for v in has_text])
+        )
+        summary = np.exp(kinds.agg(["mean", "max"]).T).rename(
+            {"mean": "geometric mean"}
+        )
+        common.print_table("Fit time over CatBoost's", summary, ".2f")
+
+
 def report(results: pd.DataFrame, rows: str, references: Iterable[str] = PEERS) -> None:
     """Print each metric by table, then the ratios of log loss."""
     for metric, title in METRICS.items():
@@ -112,11 +152,32 @@ def main(argv: Sequence[str] | None = None) -> None:
         default="test",
         help="choose settings on validation rows, which come from the training rows",
     )
+    parser.add_argument(
+        "--times",
+        action="store_true",
+        help="compare fit times on the first split; add --refresh on a quiet machine",
+    )
+    parser.add_argument(
+        "--ids", action="store_true", help="use generated tables of IDs that repeat"
+    )
     args = parser.parse_args(argv)
     cache = common.start(args)
-    tables = common.load_suite(args.data, args.tables, args.suites)
-    results = evaluate(common.pick(MODELS, args.models), tables, args.rows, cache)
-    report(results, args.rows)
+    if args.ids:
+        tables = {
+            "useless ids": common.repeating_ids(0, skewed=False),
+            "even ids": common.repeating_ids(1, skewed=False),
+            "skewed ids": common.repeating_ids(1, skewed=True),
+        }
+    else:
+        tables = common.load_suite(args.data, args.tables, args.suites)
+    models = common.pick(MODELS, args.models)
+    if args.times:
+        for make in models.values():
+            # Imports are paid for before the clock starts.
+            make().fit(*probes.random_table(100, 5))
+        report_times(fit_times(models, tables, cache), tables)
+    else:
+        report(evaluate(models, tables, args.rows, cache), args.rows)
 
 
 if __name__ == "__main__":
