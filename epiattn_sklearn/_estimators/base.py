@@ -379,6 +379,8 @@ def _warn_if_useless(model: Predictor, lesson: Lesson, held_out: HeldOut) -> Non
     share = held_out.weight / held_out.weight.sum()
     excess = share @ (own - plain)
     error = np.linalg.norm(share * (own - plain - excess))
+    # Unless they are X_val, the constant was fitted to these rows, to its advantage.
+    excess -= 2 / len(lesson.target) * (share @ plain)
     if excess > max(2 * error, 0.02 * share @ plain, 1e-9):
         warn(
             f"This fit is worse than {model.objective.constant_name}: on its held-out "
