@@ -24,6 +24,8 @@ _EXACT = 1e-6
 _STEPS, _ROWS = 10, 200
 #: No log of a ratio to the mean goes further in training.
 FARTHEST_LOG = 30.0
+#: In training, a pinball loss counts no error as larger than this.
+_OUTLIER = 5 * _SPREAD
 _STRATA = 4
 #: The least `information`.
 _FAINTEST = 0.05
@@ -159,6 +161,8 @@ class Quantities(Prediction):
         if not self.deviance:
             weight = weight / weight.max()
             constant = np.full(len(target), self.baseline(target, weight, len(target)))
+            if self.quantile is not None:
+                target = target.clip(constant - _OUTLIER, constant + _OUTLIER)
             self.deviance = _EXACT + float(
                 np.average(self._row_deviances(constant, target), weights=weight)
             )
@@ -220,7 +224,12 @@ class Quantities(Prediction):
 
     def _mean_deviance(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Score each member alone, by its mean output over draws."""
-        each = self._deviances(outputs.mean(dim=0).squeeze(1), target.movedim(0, -1))
+        outputs, target = outputs.mean(dim=0).squeeze(1), target.movedim(0, -1)
+        if self.quantile is not None:
+            # The gradient stays the same, and an outlier cannot pass for noise.
+            near = outputs.detach()
+            target = target.clamp(near - _OUTLIER, near + _OUTLIER)
+        each = self._deviances(outputs, target)
         return (each * weight.T).mean()
 
     def loss(

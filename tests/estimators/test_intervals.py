@@ -141,6 +141,15 @@ def test_given_rows_set_the_intervals():
     assert covered(wild).all()
 
 
+def test_wild_targets_spoil_neither_the_median_nor_its_spread():
+    rows, target, _ = noisy(600, 3)
+    target[:3] = 1e15
+    model = uncertain(loss="absolute_error", max_iter=15).fit(rows, target)
+    assert np.corrcoef(model.predict(NEW), doses(4000, 1)[2])[0, 1] > 0.85
+    width = np.diff(model.predict_interval(NEW))[:, 0]
+    assert 1.5 * width[NOISE < 1].mean() < width[NOISE > 1].mean() < 20
+
+
 def test_stream_tests_each_chunk_before_it_trains(reopen):
     model = uncertain().partial_fit(X, np.full(len(X), 10))
     assert (model.predict_interval(FEW) == 10).all()

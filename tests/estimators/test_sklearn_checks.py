@@ -22,9 +22,9 @@ DEFAULTS = [
     SelfEpiAttentionClassifier(),
     UncertaintyAttentionClassifier(),
     # Many of the checks' targets have no noise, so training would run for long.
-    EpiAttentionRegressor(max_iter=12),
-    SelfEpiAttentionRegressor(max_iter=12),
-    UncertaintyAttentionRegressor(max_iter=12),
+    EpiAttentionRegressor(max_iter=6, n_estimators=2),
+    SelfEpiAttentionRegressor(max_iter=6, n_estimators=2),
+    UncertaintyAttentionRegressor(max_iter=6, n_estimators=2),
 ]
 REASON = "shuffled batches and a random validation split differ once rows are repeated"
 

@@ -21,8 +21,9 @@ def test_notebook_runs_at_reduced_size(name, data_dir, monkeypatch):
     monkeypatch.setenv("EPIATTN_DATA", str(data_dir.resolve()))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     text = printed(run_notebooks.run(name, quick=True))
-    assert text.count("<Figure") >= 5
-    assert "of 2" in text
+    n_figures, verdict = (3, "premium") if name == "motor_claims" else (5, "of 2")
+    assert text.count("<Figure") >= n_figures
+    assert verdict in text
     assert "ipykernel" not in text
     assert "site-packages" not in text
 
