@@ -17,8 +17,8 @@ from .table import TableModel
 
 #: A smaller error counts as this one, since the network learns its log.
 _LEAST_ERROR = 1e-4
-#: An error counts as at most this many times the ninth decile, or one would drown all.
-_WILD = 30.0
+#: An error counts as at most this many times the 99th centile, lest one drown all.
+_WILD = 3.0
 #: The spread stays within this many e-folds of its mean.
 REACH = 8.0
 
@@ -69,7 +69,7 @@ def error_sizes(
     passes = zip(model.split(values), model.split(unseen), strict=True)
     means = (moments(model, model.unseen_draws(*rows))[0] for rows in passes)
     sizes = np.abs(target - stack_array(means, len(values))).clip(_LEAST_ERROR)
-    return np.asarray(sizes.clip(max=_WILD * np.quantile(sizes, 0.9)))
+    return np.asarray(sizes.clip(max=_WILD * np.quantile(sizes, 0.99)))
 
 
 def start_spread(
