@@ -39,11 +39,11 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02
-        Adam's step size. Where "auto" enlarges the batches, or there are many
+        Adam's step size. Where "auto" enlarges the batches, or there are several
         classes, it is up to doubled.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the root of the number of rows,
-        and is enlarged where a step would hold few cells.
+        and is enlarged for a small wide table, or for several classes.
     max_iter : int, default=200
         The most epochs.
     early_stopping : bool, default=True

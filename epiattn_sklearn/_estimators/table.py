@@ -16,7 +16,7 @@ from .._checks.messages import some, warn
 from .._explanation import Explanation
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
-from .._models.screening import screen
+from .._models.screening import Screening, screen
 from .._models.table import TableModel
 from .._networks.recipe import PAPER, Recipe, for_signal, is_scant, tuned
 from .._tables import Schema, Table, read_table
@@ -105,7 +105,7 @@ class TableEstimator(NetworkEstimator):
         for column in np.flatnonzero(roles.directions):
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])
-        kept, is_dense = None, False
+        kept, is_dense = Screening()
         if lesson.whole and self.architecture == "tuned" and self.sparsity != 0:
             numeric = np.array([levels is None for levels in schema.levels])
             rng = np.random.default_rng(generator.initial_seed())

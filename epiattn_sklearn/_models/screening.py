@@ -32,8 +32,8 @@ class Screening(NamedTuple):
 
     #: The columns to train on, or None for all.
     kept: list[int] | None = None
-    #: Whether many columns matter.
-    is_dense: bool = False
+    #: True if many columns matter, False if none seems to, and else None.
+    is_dense: bool | None = None
 
 
 def screen(
@@ -72,7 +72,7 @@ def screen(
     if len(kept) > len(features) / 2 or _is_dense(filled[few], strata[few], len(kept)):
         return Screening(is_dense=True)
     if not len(kept):
-        return Screening()
+        return Screening(is_dense=False)
     stays = np.array(roles.directions) != 0
     stays[np.setdiff1d(np.arange(len(stays)), np.delete(features, kept))] = True
     return Screening(np.flatnonzero(stays).tolist())

@@ -89,8 +89,8 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         # Where features steer no gate, their curves alone must carry every shape.
         bend_prior=15 / n_outputs**2.5 if features_steer else 2.0,
         level_prior=20.0,
-        embedding_prior=0.12,
-        key_prior=0.4,
+        embedding_prior=0.3,
+        key_prior=1.0,
         tail=2.0,
         rare_rows=30.0,
         spike_prior=3.0,
@@ -128,13 +128,14 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
     )
 
 
-def for_signal(recipe: Recipe, information: float, *, is_dense: bool) -> Recipe:
-    """Ease the penalties where each row tells little, or many columns tell a little."""
+def for_signal(recipe: Recipe, information: float, *, is_dense: bool | None) -> Recipe:
+    """Suit the penalties to how much a row tells, and to what screening found."""
     return replace(
         recipe,
         information=information,
         sparsity=information * recipe.sparsity,
-        effect_prior=recipe.effect_prior * (0.3 if is_dense else 1),
+        # Where screening found nothing, the luckiest column must not look real.
+        effect_prior=recipe.effect_prior * {True: 0.3, None: 1, False: 3}[is_dense],
     )
 
 

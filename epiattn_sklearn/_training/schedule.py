@@ -12,7 +12,8 @@ from .devices import resolve_device
 #: A step scores every pair of its rows, so its cost grows with their square.
 _AUTO_PAIR_ROWS = 256
 _MAX_PAIR_ROWS = 8192
-_SMALL_BATCH_CELLS = 5000
+#: A batch of more cells times outputs is not doubled, or it would outgrow the cache.
+_CACHED_CELLS = 50_000
 
 
 class Settings(Protocol):
@@ -120,12 +121,11 @@ def plan_table(
     # In small batches, each step's fixed cost would take most of the time.
     if scant:
         return schedule.with_batches_of(224)
-    size = schedule.batch_size
-    if n_rows < 1000 or (size * n_columns > _SMALL_BATCH_CELLS and n_outputs <= 5):
+    # Larger steps would also speed up two classes, but blur their relevance.
+    if n_rows < 1000 or n_outputs == 1:
         return schedule
-    # With many classes a step is dear, and a larger batch would outgrow the cache.
-    if size * n_columns * n_outputs <= 10 * _SMALL_BATCH_CELLS:
-        schedule = schedule.with_batches_of(2 * size)
+    if schedule.batch_size * n_columns * n_outputs <= _CACHED_CELLS:
+        schedule = schedule.with_batches_of(2 * schedule.batch_size)
     return replace(schedule, step_scale=2.0, tolerance=5e-4)
 
 

@@ -46,12 +46,18 @@ def test_a_screened_column_keeps_its_place_with_no_effect(classifier, reopen):
 
 
 def test_columns_that_matter_only_together_are_kept():
-    model = SelfEpiAttentionClassifier(n_estimators=2, random_state=0).fit(*wide(1500))
-    X, y = wide(1000, seed=1)
-    top = X.columns[np.argsort(-model.feature_importances_)[:3]]
-    assert set(top) == {"x1", "x40", "x85"}
-    best = roc_auc_score(y, X.x1 + np.sign(X.x40 * X.x85))
-    assert roc_auc_score(y, model.predict_proba(X)[:, 1]) > best - 0.03
+    (train, labels), (X, y) = wide(1500), wide(1000, seed=1)
+    true = ["x1", "x40", "x85"]
+    model, told = (
+        SelfEpiAttentionClassifier(feature_columns=spec, n_estimators=2, random_state=0)
+        for spec in (None, true)
+    )
+    found, best = (
+        roc_auc_score(y, each.fit(train, labels).predict_proba(X)[:, 1])
+        for each in (model, told)
+    )
+    assert set(X.columns[np.argsort(-model.feature_importances_)[:3]]) == set(true)
+    assert found > best - 0.02
     explanation = model.explain(X)
     np.testing.assert_allclose(
         explanation.intercept + explanation.contributions.sum(axis=1),
