@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -63,15 +63,12 @@ def trace(model: TableModel, spread: Spread | None) -> "GraphProto":
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Hide the exporter's remarks on torchvision and on its own deprecations."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+    """Hide the exporter's remarks on torchvision, its optimiser and deprecations."""
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 def _constant(array: Any) -> Tensor:

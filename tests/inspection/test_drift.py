@@ -83,14 +83,21 @@ def test_chance_allows_for_the_size_of_both_samples():
 
 
 @pytest.mark.filterwarnings("ignore:Column 'shop' has")
-@pytest.mark.parametrize(("n_levels", "n_rows"), [(300, 400), (1500, 10_000)])
-def test_rare_levels_are_expected_to_be_new(n_levels, n_rows):
+@pytest.mark.parametrize(
+    ("n_levels", "n_rows", "one_offs", "sign"),
+    [(300, 400, 0, "unseen"), (650, 10_000, 0.55, "gaps")],
+)
+def test_rare_levels_are_expected_to_be_new(n_levels, n_rows, one_offs, sign):
     rng = np.random.default_rng(0)
     X, y, _ = loans(2 * n_rows)
-    X["shop"] = [f"s{i}" for i in rng.integers(n_levels, size=len(X))]
+    # Many one-off values make it an identifier, whose rare levels are read as gaps.
+    shops = np.where(
+        rng.random(len(X)) < one_offs, -1 - X.index, rng.integers(n_levels, size=len(X))
+    )
+    X["shop"] = [f"s{i}" for i in shops]
     model = quick(max_iter=1, early_stopping=False).fit(X[:n_rows], y[:n_rows])
     shop = drift_report(model, X[n_rows:]).loc["shop"]
-    assert shop["unseen"] + shop["gaps"] - shop["training_gaps"] > 0.08
+    assert shop[sign] - shop["training_gaps"] > 0.03
     assert not shop["drifted"]
     assert flagged(model, X[n_rows:].assign(shop=X.shop.str.upper())) == ["shop"]
 

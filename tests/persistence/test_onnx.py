@@ -199,9 +199,10 @@ def test_a_file_that_disagrees_is_refused(selective):
         export._check_agreement(content, changed, None, feeds(changed.schema), "Epi")
 
 
-def test_a_format_1_model_with_draws_and_three_classes_agrees(tmp_path):
+def test_a_format_1_model_with_draws_and_three_classes_agrees(tmp_path, caplog):
     model = load(FORMAT_1 / "UncertaintyAttentionClassifier.draws.safetensors")
     to_onnx(model, tmp_path / "model.onnx")
+    assert not [r for r in caplog.records if r.levelname == "WARNING"]
     rows = strained(model, loans(300, 1)[0])
     found = score(onnx.load(tmp_path / "model.onnx"), rows)
     assert_explains(found, model, rows)
