@@ -58,8 +58,8 @@ def on_table(table: Table, n_rows: int) -> dict[str, Any]:
 
     # In turns, so that a busy machine slows both alike.
     rows, seconds = X[predicted == 1][:60], np.zeros(2)
-    for start in range(0, len(rows), 20):
-        some = rows[start : start + 20]
+    for start in range(0, len(rows), 30):
+        some = rows[start : start + 30]
         seconds += [
             timed(functools.partial(shap_values, model, some, background=reference))[0],
             timed(functools.partial(reasons, model, some, reference=reference))[0],
