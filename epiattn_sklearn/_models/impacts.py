@@ -32,6 +32,8 @@ _NARROW = 8
 _TOLERANCE = 0.05
 #: The doubt in a value, as a share of the mean size of what the column does to gates.
 _DOUBT = 0.25
+#: The same for its own term, which errs only by the draw of the coalitions.
+_OWN_DOUBT = 0.05
 #: In 32 bits, products of smaller weights would be subnormal, which is slow.
 _TINY = 1e-12
 
@@ -124,8 +126,9 @@ class Impacts:
                 play.flip()
         doubt = np.zeros(len(own))
         for play in plays:
-            doubt[self.context] += play.steering.abs().sum(dim=(0, 2)).numpy()
-        share = _DOUBT / 4 if self.is_narrow else _DOUBT
+            doubt[self.context] += _DOUBT * play.steering.abs().sum(dim=(0, 2)).numpy()
+            doubt[self.features] += _OWN_DOUBT * play.own_size.numpy()
+        share = 0.25 if self.is_narrow else 1
         return values(), share * doubt / self.n_coalitions
 
 
@@ -173,6 +176,7 @@ class _Play:
         self.own = mask.new_zeros(mask.shape[1])
         change = (flipped - terms) * (1 - 2 * joined.squeeze(2))
         self.own[game.features] = change.sum(dim=(0, 2))
+        self.own_size = change.abs().sum(dim=(0, 2))
         direct = ((row.direct - other.direct) * weights).sum(dim=(0, 2, 3))
         self.own[game.model.network.context_only] = direct
 

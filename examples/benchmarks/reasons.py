@@ -107,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add(
         "--tables", nargs="+", default=["credit_default", "bank"], help="of two classes"
     )
-    add("--rows", type=int, default=100, help="rows predicted as class 1 (100)")
+    add("--rows", type=int, default=80, help="rows predicted as class 1 (80)")
     add("--seeds", type=int, default=3, help="generated tables with codes (3)")
     args = parser.parse_args(argv)
     if args.rows < 2 or args.seeds < 1:
