@@ -34,6 +34,8 @@ _TOLERANCE = 0.05
 _DOUBT = 0.25
 #: The same for its own term, which errs only by the draw of the coalitions.
 _OWN_DOUBT = 0.05
+#: A larger value is never in doubt, however much cancels in it.
+_MOST_DOUBT = 0.25
 #: In 32 bits, products of smaller weights would be subnormal, which is slow.
 _TINY = 1e-12
 
@@ -129,7 +131,7 @@ class Impacts:
             doubt[self.context] += _DOUBT * play.steering.abs().sum(dim=(0, 2)).numpy()
             doubt[self.features] += _OWN_DOUBT * play.own_size.numpy()
         share = 0.25 if self.is_narrow else 1
-        return values(), share * doubt / self.n_coalitions
+        return values(), (share * doubt / self.n_coalitions).clip(max=_MOST_DOUBT)
 
 
 class _Play:
