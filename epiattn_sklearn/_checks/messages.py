@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-_LIBRARIES = {__name__.partition(".")[0], "sklearn", "joblib"}
+_LIBRARIES = {"contextlib", __name__.partition(".")[0], "sklearn", "joblib"}
 #: Seconds before a progress bar appears.
 _PATIENCE = 5.0
 _SHORT = reprlib.Repr()

@@ -35,7 +35,8 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     sparsity : float or "auto", default="auto"
         The cost of an open gate. More of it closes more gates, and too much costs
         accuracy. "auto" is 0.001, or 0.0002 under 20 rows a column, or 0 for "paper".
-        0 also turns off the screening of tables with 80 features or more.
+        0 also turns off the prior that removes useless effects, and the screening of
+        tables with 80 features or more, so noise may then look relevant.
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02

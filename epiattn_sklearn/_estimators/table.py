@@ -117,6 +117,8 @@ class TableEstimator(NetworkEstimator):
             recipe = for_signal(recipe, objective.information, is_dense=is_dense)
         if not isinstance(self.sparsity, str):
             recipe = replace(recipe, sparsity=float(self.sparsity))
+        if self.sparsity == 0:
+            recipe = replace(recipe, effect_prior=0.0)
         model, inputs = TableModel.start(
             schema,
             values,

@@ -113,9 +113,13 @@ def test_any_finite_number_gets_a_finite_answer(model, new_rows):
 
 def test_unseen_levels_and_gaps_are_neutral(model, new_rows):
     rows = new_rows[:30]
-    with pytest.warns(UserWarning, match="unseen level"):
+    with pytest.warns(
+        UserWarning, match="unseen level|no value at all in 'age'"
+    ) as caught:
         unseen = model.explain(rows.assign(site="east", age=np.nan))
-    gap = model.explain(rows.assign(site=None, age=np.nan))
+    assert len(caught) == 2
+    with pytest.warns(UserWarning, match="no value at all in 'age', 'site'"):
+        gap = model.explain(rows.assign(site=None, age=np.nan))
     assert not unseen.contributions[:, :2].any()
     assert np.array_equal(unseen.output, gap.output)
 

@@ -19,6 +19,9 @@ from tests.common import (
     quick,
 )
 
+# Held to the reverse of the truth, a fit may rightly say that it is useless.
+pytestmark = pytest.mark.filterwarnings("ignore:This fit is worse than the base rate")
+
 X, y, _ = loans(200)
 #: The reverse of the truth in both columns.
 AGAINST = {"debt": -1, "income": 1}

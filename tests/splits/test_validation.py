@@ -8,8 +8,9 @@ from epiattn_sklearn._splits.validation import validation_masks
 def masks(target, groups=None, cv=None, seed=0):
     rng = np.random.default_rng(seed)
     weight = np.ones(len(target))
+    rows = {"X": weight[:, None], "origin": np.arange(len(target))}
     return validation_masks(
-        target, weight, groups, n_members=4, fraction=0.2, cv=cv, rng=rng
+        target, weight, groups, n_members=4, fraction=0.2, cv=cv, rng=rng, **rows
     )
 
 

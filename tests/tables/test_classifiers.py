@@ -130,7 +130,8 @@ def test_extreme_and_absent_values_get_finite_answers(classifier, architecture):
     model.fit(X, Y)
     assert_probabilities(model, X)
     assert_probabilities(model, X.assign(amount=1.7e308, huge=-1.7e308, tiny=1e300))
-    assert_probabilities(model, X.assign(**dict.fromkeys(X.columns)))
+    with pytest.warns(UserWarning, match="no value at all"):
+        assert_probabilities(model, X.assign(**dict.fromkeys(X.columns)))
 
 
 @pytest.mark.parametrize("scale", [2.0**996, 2.0**-996])

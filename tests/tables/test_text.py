@@ -146,11 +146,13 @@ def test_free_text_keeps_its_common_values(frame, fit):
     model.check(frame(note=["fine", "note 1", "new"]), [0, nan, nan])
 
 
-def test_repeated_identifiers_do_not_become_thousands_of_levels(fit):
+def test_identifiers_that_repeat_stay_levels_up_to_the_limit(fit, monkeypatch):
     ids = [f"p{i}" for i in range(3000)]
+    table = pd.DataFrame({"a": ids * 10 + ids[2000:]})
+    assert fit(table).levels == [sorted(ids)]
+    monkeypatch.setattr("epiattn_sklearn._tables.inference.MAX_LEVELS", 1000)
     with pytest.warns(UserWarning, match="keeps the 1,000 most common"):
-        model = fit(pd.DataFrame({"a": ids * 10 + ids[2000:]}))
-    assert model.levels == [sorted(ids[2000:])]
+        assert fit(table).levels == [sorted(ids[2000:])]
 
 
 def test_a_small_table_of_distinct_words_is_left_alone(frame, fit):

@@ -28,7 +28,7 @@ class Spy(sk.Callback):
         self.sinks = self.history.append, self.weights.append
 
     def on_epoch_end(self, net, **kwargs):
-        state = net.module_.average.state_dict()
+        state = dict(net.module_.average.named_parameters())
         self.sinks[0](net.history[-1])
         self.sinks[1]({name: value.numpy().copy() for name, value in state.items()})
 
@@ -56,7 +56,8 @@ def fit(task, *callbacks, **arguments):
 
 
 def weights(model):
-    return model._model.weights()
+    learned = dict(model._model.network.named_parameters())
+    return {k: v for k, v in model._model.weights().items() if k in learned}
 
 
 def test_scores_on_given_rows_are_those_of_the_fitted_model(task):
