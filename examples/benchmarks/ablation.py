@@ -22,6 +22,7 @@ PARTS: dict[str, dict[str, Any]] = {
     "extra gates": {"n_gates": 1},
     "priors": dict.fromkeys(PRIORS, 0.0),
     "gate penalty": {"sparsity": 0.0},
+    "effect prior": {"effect_prior": 0.0},
     "dropout": {"dropout": 0.0},
     "weight averaging": {"average_steps": 1},
 }
