@@ -63,8 +63,8 @@ class Explanation:
     columns: list[str]
     contributions: np.ndarray
     intercept: Any
-    # Factories, since a default would stay on the class once a result drops the field.
-    probability: Any = field(default_factory=lambda: None)
+    probability: Any
+    # A factory, since a default would stay on the class once a result drops the field.
     prediction: Any = field(default_factory=lambda: None)
     relevance: pd.DataFrame
     #: None for a regressor.

@@ -13,16 +13,21 @@ from zipfile import ZIP_DEFLATED
 import numpy as np
 import pandas as pd
 import skops.io
+from sklearn.base import is_regressor
 
 from epiattn_sklearn import (
+    EpiAttentionRegressor,
     SelfEpiAttentionClassifier,
+    SelfEpiAttentionRegressor,
     SequenceAttentionClassifier,
     SequenceBinner,
     SiameseEpiAttentionEncoder,
     UncertaintyAttentionClassifier,
+    UncertaintyAttentionRegressor,
     compare_with_shap,
     faithfulness,
     load,
+    relevance_evidence,
     save,
 )
 from epiattn_sklearn._checks.formats import FORMAT_VERSION
@@ -32,7 +37,12 @@ from tests.release.names import public_names
 FIXTURES = Path(__file__).parent / "fixtures"
 CURRENT = FIXTURES / f"format_{FORMAT_VERSION}"
 OTHERS = [SequenceAttentionClassifier, SequenceBinner, SiameseEpiAttentionEncoder]
-ALL_NAMES = [*NAMES, *(cls.__name__ for cls in OTHERS)]
+REGRESSORS = [
+    EpiAttentionRegressor,
+    SelfEpiAttentionRegressor,
+    UncertaintyAttentionRegressor,
+]
+ALL_NAMES = [*NAMES, *(cls.__name__ for cls in OTHERS + REGRESSORS)]
 
 
 def as_readings(rows):
@@ -54,6 +64,7 @@ def fit_others():
         ),
         SequenceBinner(step=pd.Timedelta("2h")).fit(as_readings(X)),
         SiameseEpiAttentionEncoder(max_iter=2, random_state=0).fit(X, y),
+        *(quick(cls).fit(X, 100 + 20 * X.debt + 10 * y) for cls in REGRESSORS),
     ]
     return {type(model).__name__: model for model in models}
 
@@ -62,6 +73,7 @@ def fit_cases():
     """Return models whose state has another shape, by "Class.case"."""
     X, y, _ = loans(300)
     three = y + (X.age > 26).to_numpy()
+    towns = "town " + (X.index % 50).astype(str)
     own, unsure = SelfEpiAttentionClassifier, UncertaintyAttentionClassifier
     cases = {
         "classes": quick(own).fit(X, three),
@@ -69,6 +81,12 @@ def fit_cases():
         "paper": quick(architecture="paper").fit(X, y),
         "monotone": quick(own, monotonic_cst={"debt": 1, "income": -1}).fit(X, y),
         "stream": quick().partial_fit(X, y).partial_fit(X, y),
+        "codes": quick(special_values={"age": [20, 29]}).fit(X, y),
+        "claims": quick(UncertaintyAttentionRegressor, loss="poisson").fit(X, three),
+        "quantile": quick(EpiAttentionRegressor, loss="quantile", quantile=0.8).fit(
+            X, X.debt + y
+        ),
+        "levels": quick(own).fit(X.assign(city=X.city.mask(X.index < 200, towns)), y),
         "steps": quick(
             SequenceAttentionClassifier, architecture="paper", hidden_size=2, n_draws=2
         ).fit(as_sequences(X), three[3::4]),
@@ -86,12 +104,16 @@ def make_results():
         sequences.explain(as_sequences(X[:8])),
         compare_with_shap(model, X[:2], background=X[:5]),
         faithfulness(model, X, y, background=X[:5], max_rows=2),
+        relevance_evidence(model, *loans(300)[:2], cv=2, random_state=0),
     ]
     return {type(result).__name__: result for result in results}
 
 
 def result_numbers(result):
-    frame = result.top(2) if hasattr(result, "top") else result.summary
+    if hasattr(result, "top"):
+        frame = result.top(2)
+    else:
+        frame = result.columns if hasattr(result, "pairs") else result.summary
     return frame.select_dtypes("number").fillna(0).to_numpy().tolist()
 
 
@@ -99,6 +121,17 @@ def any_outputs(model, rows):
     """Return the outputs of any of the package's estimators for a table of loans."""
     if isinstance(model, SequenceAttentionClassifier):
         return outputs(model, as_sequences(rows))
+    if is_regressor(model):
+        explanation = model.explain(rows)
+        found = {
+            "predict": model.predict(rows),
+            "contributions": explanation.contributions,
+            "relevance": explanation.relevance.to_numpy(),
+        }
+        if hasattr(model, "predict_interval"):
+            found["interval"] = model.predict_interval(rows)
+            found["abstain"] = model.predict_with_abstain(rows, return_mask=True)[1]
+        return found
     if isinstance(model, SequenceBinner):
         return {"transform": np.asarray(model.transform(as_readings(rows)))}
     if isinstance(model, SiameseEpiAttentionEncoder):
