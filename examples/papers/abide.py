@@ -277,13 +277,13 @@ def report_diagnosis(study: Study, size: Size, cache: Cache) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--regions", type=int, help="rows a subject: 2 to 111 (8)")
-    options.add_argument("--seeds", type=int, help="fits of each encoder of sites (5)")
+    options.add_argument("--seeds", type=int, help="fits of each encoder of sites (3)")
     args = options.parse_args(argv)
     size = QUICK if args.quick else Size()
     size = size._replace(regions=args.regions or size.regions)
     path = data_file(args.data, "abide/abide1_cpac_filt_noglobal_ho.npz")
     study, cache = load(path, args.quick), Cache(args.cache)
-    n_seeds = args.seeds or (1 if args.quick else 5)
+    n_seeds = args.seeds or (1 if args.quick else 3)
     report_sites(study, size, n_seeds, cache, args.output)
     report_diagnosis(study, size, cache)
 
