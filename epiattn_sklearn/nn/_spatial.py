@@ -36,7 +36,8 @@ class SpatialAttention(nn.Module):
     hidden_channels : int, optional
         Width of the first two convolutions, by default `in_channels`.
     dropout : float, default=0.05
-        The share of each convolution's input that is dropped.
+        The share of each convolution's input that is dropped. The paper drops 0.95,
+        which helped on rotated digits where the default did harm.
     generator : torch.Generator, optional
         Draws the initial weights.
 

@@ -217,7 +217,10 @@ def diagnose(
     options: dict[str, Any] = {"max_iter": size.max_iter, "random_state": 0}
     logistic = LogisticRegression(C=0.001, max_iter=1000)
     classifier = EpiAttentionClassifier(**options)
-    encoder = make_pipeline(SiameseEpiAttentionEncoder(**options), LogisticRegression())
+    encoder = make_pipeline(
+        SiameseEpiAttentionEncoder(batch_size=128, n_iter_no_change=3, **options),
+        LogisticRegression(),
+    )
     models = {
         "logistic": (logistic, pd.DataFrame(X)),
         "logistic, site appended": (logistic, pd.get_dummies(wide, dtype=float)),
