@@ -8,7 +8,7 @@ coalitions of its own against every reference row.
 What a column adds has two parts. The change in its own term is exact for all columns
 at once, since no column is in its own key. What it does to other gates takes a pass
 for each column. In a wide context the gradient stands in for that, and the columns
-that steer hardest get their pass until the values add up.
+that steer hardest get their pass: two always, and more until the values add up.
 """
 
 import copy
@@ -28,6 +28,9 @@ _LOW = 0.5 - 12**-0.5
 _COALITIONS = 600
 #: The most passes. So few context columns all get theirs, on twice the coalitions.
 _NARROW = 8
+#: The fewest passes. The total cannot vouch for the gradient, whose error in one
+#: column may be offset in another, so both columns of the strongest pair get theirs.
+_FEWEST = 2
 #: The values may miss their total by this share of their summed sizes.
 _TOLERANCE = 0.05
 #: The doubt in a value, as a share of the mean size of what the column does to gates.
@@ -119,8 +122,8 @@ class Impacts:
                 found[self.context] += play.steering.sum(dim=(0, 2)).numpy()
             return found / self.n_coalitions
 
-        for _ in range(min(len(self.context), _NARROW)):
-            if not self.is_narrow:
+        for done in range(min(len(self.context), _NARROW)):
+            if not self.is_narrow and done >= _FEWEST:
                 found = values()
                 if abs(total - found.sum()) <= _TOLERANCE * np.abs(found).sum():
                     break
