@@ -9,9 +9,9 @@ import pandas as pd
 
 from .._checks.arguments import COUNT
 from .._checks.messages import counted
-from .._inspection.effects import codes_of
 from .._inspection.evidence.levels import level_words
-from .._inspection.evidence.result import RelevanceEvidence, levels_of
+from .._inspection.evidence.result import RelevanceEvidence, levels_of, refit_of
+from ._cells import beside
 from ._common import (
     BLUE,
     PALETTE,
@@ -28,8 +28,6 @@ from ._scale import unit_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._models.table import TableModel
-
 _LABEL = 28
 
 
@@ -39,11 +37,6 @@ def _check(evidence: Any) -> None:
             "evidence must be the result of relevance_evidence(model, X, y), got "
             f"{type(evidence).__name__}."
         )
-
-
-def _refit(evidence: RelevanceEvidence) -> TableModel:
-    """Return one of the refitted models, which knows the unit, levels and codes."""
-    return evidence._folds[0].model  # noqa: SLF001
 
 
 def plot_evidence(
@@ -104,7 +97,7 @@ def plot_evidence(
     ax.set_yticks(places, labels)
     ax.set_ylim(len(data) - 0.4, -0.6)
     ax.set_xlim(0, 1.25 * data["strength"].max())
-    unit = unit_of(_refit(evidence).objective)
+    unit = unit_of(refit_of(evidence).objective)
     ax.set_xlabel(f"Strength of the joint effect, in {unit}")
     return finish(ax, data)
 
@@ -116,8 +109,8 @@ def plot_pair(
 
     Each curve is a mean over the refitted models, drawn over the values that its
     level holds, and centred so that curves of one shape coincide.
-    Special values are diamonds, apart from the curves. The title says whether
-    the difference is supported.
+    Special values are diamonds, beside the curves. The title says whether the
+    difference is supported.
 
     Parameters
     ----------
@@ -153,7 +146,8 @@ def plot_pair(
     drawn = np.sort(
         present[np.argsort(-counts[present], kind="stable")][: len(PALETTE)]
     )
-    data, owner = curves[np.isin(owner, drawn)], owner[np.isin(owner, drawn)]
+    kept = np.isin(owner, drawn)
+    data, owner, is_code = curves[kept], owner[kept], levels.is_code[kept]
 
     ax = get_axes(ax, size=(7.5, 4.2))
     x, lines, unit = data["value"].to_numpy(), [], ""
@@ -166,12 +160,12 @@ def plot_pair(
         ticks = [plain(name, max_length=_LABEL) for name in names]
         ax.set_xticks(np.arange(len(names)), ticks, rotation=90 * (len(names) > 4))
         ax.tick_params(axis="x", labelsize="x-small" if len(names) > 16 else "medium")
-    fitted = _refit(evidence)
+    fitted = refit_of(evidence)
     place = {name: j for j, name in enumerate(fitted.schema.names)}
     known = fitted.schema.levels[place[str(context)]] if str(context) in place else None
-    codes = codes_of(fitted, place[str(feature)]) if str(feature) in place else ()
-    is_code = np.isin(x, codes) if len(codes) else np.zeros(len(x), dtype=bool)
     slots = level_slots(table.index, known or [])
+    special = np.unique(x[is_code])
+    side = beside(ax, [level_words(code) for code in special])
     for level in drawn:
         style = series_style(slots[level])
         style.update(
@@ -180,10 +174,11 @@ def plot_pair(
         effect, on_curve = data["effect"].to_numpy(), (owner == level) & ~is_code
         lines += ax.plot(x[on_curve], effect[on_curve], **style)
         if (apart := (owner == level) & is_code).any():
-            ax.plot(x[apart], effect[apart], "D", color=style["color"], markersize=5)
+            at = special.searchsorted(x[apart])
+            side.plot(at, effect[apart], "D", color=style["color"], markersize=5)
     words = [level_words(table.index[level]) for level in drawn]
     add_legend(
-        ax,
+        side,
         lines,
         [
             f"{text if len(text) <= 50 else text[:49] + '…'} "

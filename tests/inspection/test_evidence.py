@@ -80,6 +80,49 @@ def test_a_quantity_is_cut_into_ranges_with_its_gaps_last(switch):
     assert set(levels.direction) == {0}
 
 
+@pytest.fixture(scope="module")
+def coded():
+    """Risk rises with the dose, in ward a alone. Its codes go against that trend."""
+    X, rng = wards(4000)
+    X = X[["dose", WARD]]
+    codes = rng.choice([np.nan, -9, 0, 999], len(X), p=[0.55, 0.2, 0.05, 0.2])
+    effect = pd.Series(codes).map({-9: 2, 0: 2, 999: -2}).fillna(X.dose)
+    y = effect * (X[WARD] == "a") > rng.logistic(size=len(X))
+    X = X.assign(dose=np.where(np.isnan(codes), X.dose, codes))
+    model = quick(special_values=[-9, 0, 999], max_iter=25, learning_rate=0.05)
+    return X, effect, relevance_evidence(model, X, y, cv=2, random_state=0)
+
+
+def test_special_values_are_levels_apart_from_the_ranges(coded):
+    X, _, evidence = coded
+    rows, codes = evidence.by_level("dose", WARD).rows, [-9, 0, 999]
+    assert list(rows.index[4:]) == codes
+    assert rows.tolist()[4:] == [(X.dose == code).sum() for code in codes]
+    plain = X.dose[~X.dose.isin(codes)]
+    counts = [plain.between(i.left, i.right).sum() for i in rows.index[:4]]
+    assert rows.tolist()[:4] == counts
+    assert (sum(counts), np.ptp(counts) <= 1) == (len(plain), True)
+
+
+def test_special_values_count_in_a_strength_but_not_in_a_direction(coded):
+    _, effect, evidence = coded
+    levels = evidence.by_level(WARD, "dose")
+    assert levels.direction["a"] == 1
+    np.testing.assert_allclose(levels.strength, [effect.std(), 0, 0], atol=0.3)
+    # A switch that is on in a third of the rows has a variance of 2/9.
+    joint = effect.std() * (2 / 9) ** 0.5
+    assert evidence.pairs.strength[0] == pytest.approx(joint, abs=0.15)
+
+
+def test_what_leaks_through_a_shut_gate_has_no_direction():
+    # One ward's slope is against the others', and a single gate can only shut on it.
+    X, rng = wards(2000)
+    y = 2 * X.dose * np.where(X[WARD] == "a", 1, -1) > rng.logistic(size=len(X))
+    levels = run(X[["dose", WARD]], y, max_iter=40).by_level(WARD, "dose")
+    assert 0 < levels.strength["a"] < 0.01
+    assert levels.direction.tolist() == [0, -1, -1]
+
+
 def test_the_forms_of_the_result(switch):
     evidence = switch[1]
     assert all(sentence in repr(evidence) for sentence in evidence.findings)
@@ -168,7 +211,8 @@ def test_repeated_rows_of_a_group_are_not_more_evidence():
     groups = np.repeat(np.arange(60), 30)
     X, y = X.iloc[groups], (rng.random(60) < 0.5)[groups]
     assert run(X, y).columns.supported.any()
-    evidence = run(X, y, groups=groups)
+    with pytest.warns(UserWarning, match="worse than the base rate"):
+        evidence = run(X, y, groups=groups)
     assert not evidence.columns.supported.any()
     assert supported(evidence) == []
 

@@ -51,6 +51,19 @@ def test_a_categorical_feature_by_ranges(evidence):
     assert texts(plot).count(" to ") == 4
 
 
+def test_special_values_stand_beside_the_curves():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": [*rng.random(150), *[999] * 50], "g": ["a", "b"] * 100})
+    model = EpiAttentionClassifier(n_estimators=1, max_iter=1, special_values=[999])
+    evidence = relevance_evidence(model, X, rng.random(200) < 0.5, cv=2, random_state=0)
+    plot = plot_pair(evidence, "g", "x")
+    assert plot.ax.get_xlim()[1] < 2
+    (side,) = plot.ax.child_axes
+    assert [label.get_text() for label in side.get_xticklabels()] == ["999"]
+    drawn = [line.get_ydata()[0] for line in side.lines]
+    assert drawn == plot.data["effect"][plot.data["value"] == 999].tolist()
+
+
 def test_chance_differences_are_called_so():
     nothing = examine(0)
     assert "No evidence" in texts(plot_evidence(nothing))

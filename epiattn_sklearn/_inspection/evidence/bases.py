@@ -1,6 +1,6 @@
 """A few points that stand for a column, and each row's place among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,9 @@ class Basis:
     knots: np.ndarray
     numeric: bool
     has_gaps: bool
+    #: The special values, which lie on no line, and those of them with a point.
+    special: tuple[float, ...] = ()
+    codes: tuple[float, ...] = ()
 
     @classmethod
     def learn(cls, cells: np.ndarray, size: int, *, numeric: bool) -> Self:
@@ -35,20 +38,34 @@ class Basis:
             knots = np.union1d(by_row, np.quantile(others, spare, method="nearest"))
         return cls(knots, numeric, len(seen) < len(cells) or not len(knots))
 
+    @classmethod
+    def with_codes(
+        cls, cells: np.ndarray, size: int, special: np.ndarray, n_codes: int
+    ) -> Self:
+        """Choose knots for a quantity, and points for its commonest special values."""
+        is_code = np.isin(cells, special)
+        held, counts = np.unique(cells[is_code], return_counts=True)
+        order = np.argsort(-counts, kind="stable")[:n_codes]
+        codes = np.sort(held[order][counts[order] >= _LEVEL_ROWS])
+        plain = cls.learn(cells[~is_code], size, numeric=True)
+        return replace(plain, special=tuple(special), codes=tuple(codes))
+
     @property
     def points(self) -> np.ndarray:
-        """The knots, and then NaN if the column has gaps."""
-        return np.append(self.knots, [np.nan] * self.has_gaps)
+        """The knots, the codes, and then NaN if the column has gaps."""
+        return np.append(self.knots, [*self.codes, *[np.nan] * self.has_gaps])
 
     def weights(self, cells: np.ndarray) -> np.ndarray:
         """Return (rows, points). A row sums to 1, or to 0 if no point stands for it."""
         gaps, size = np.isnan(cells), len(self.knots)
-        weights = np.zeros((len(cells), size + self.has_gaps))
-        weights[:, size:] = gaps[:, None]
+        weights, end = np.zeros((len(cells), len(self.points))), size + len(self.codes)
+        weights[:, size:end] = cells[:, None] == np.array(self.codes)
+        weights[:, end:] = gaps[:, None]
         if self.numeric and size:
+            plain = ~gaps & ~np.isin(cells, self.special)
             # Halved, the difference of any two finite numbers is finite.
-            place = np.interp(cells[~gaps] / 2, self.knots / 2, np.arange(size))
-            weights[~gaps, :size] = (1 - abs(place[:, None] - np.arange(size))).clip(0)
+            place = np.interp(cells[plain] / 2, self.knots / 2, np.arange(size))
+            weights[plain, :size] = (1 - abs(place[:, None] - np.arange(size))).clip(0)
         else:
             weights[:, :size] = cells[:, None] == self.knots
         return weights

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._models.surfaces import tabulate
 from ..._models.table import TableModel
+from ..effects import codes_of
 from .bases import Basis
 from .scores import ScoreTest
 
@@ -129,13 +130,12 @@ def _bases(model: TableModel, training: np.ndarray) -> list[Basis]:
     check_size(n_columns, n_outputs, len(roles.context) * len(roles.features))
     most = _UNKNOWNS // (n_columns * n_outputs)
     n_knots = int(np.clip(1.2 * len(training) ** 0.25, *_KNOTS))
+    n_knots, n_codes = min(most, n_knots), int(np.clip(most - n_knots, 1, _LEVELS))
     return [
-        Basis.learn(
-            cells,
-            min(most, n_knots if levels is None else _LEVELS),
-            numeric=levels is None,
-        )
-        for cells, levels in zip(training.T, model.schema.levels, strict=True)
+        Basis.with_codes(training[:, j], n_knots, codes_of(model, j), n_codes)
+        if levels is None
+        else Basis.learn(training[:, j], min(most, _LEVELS), numeric=False)
+        for j, levels in enumerate(model.schema.levels)
     ]
 
 

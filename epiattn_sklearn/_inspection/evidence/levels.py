@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..effects import codes_of
 from .bases import Basis
 from .fold import Fold
 
@@ -17,6 +18,8 @@ _MAX_LEVELS, _POINTS = 32, 16
 _ROWS = 120
 #: The correlation of effect and value from which an effect has a direction.
 _TREND = 0.7
+#: A weaker effect, in the network's units, has none: it leaks through a shut gate.
+_LEAST = 0.01
 
 
 class Levels(NamedTuple):
@@ -32,6 +35,10 @@ class Levels(NamedTuple):
     numeric: bool
     #: Each level's strength if the feature were spread there as in all the rows.
     comparable: np.ndarray
+    #: Each level's strength without the feature's special values.
+    along: np.ndarray
+    #: Which points of `curves` are special values.
+    is_code: np.ndarray
 
 
 def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
@@ -42,29 +49,38 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     folds = [f for f in folds if {context, feature} <= set(f.model.schema.names)]
     steering, own = _Cells(folds, context), _Cells(folds, feature)
     known = ~np.isnan(own.codes)
-    size = _POINTS if own.numeric else _MAX_LEVELS
-    basis = Basis.learn(own.codes[known], size, numeric=own.numeric)
-    weights = basis.weights(own.codes)[:, : len(basis.knots)]
+    if own.numeric:
+        basis = Basis.with_codes(own.codes[known], _POINTS, own.special, _MAX_LEVELS)
+    else:
+        basis = Basis.learn(own.codes[known], _MAX_LEVELS, numeric=False)
+    points = np.append(basis.knots, basis.codes)
+    weights = basis.weights(own.codes)[:, : len(points)]
     covered = weights.any(axis=1)
     shares = weights.sum(axis=0) / max(covered.sum(), 1)
 
     levels, rows, curves, effects, comparable = steering.levels(), [], [], [], []
     for _, inside in levels:
-        curve = _curve(folds, steering, own, inside, basis.knots)
+        curve = _curve(folds, steering, own, inside, points)
         # Centred on all the rows, the levels' curves coincide if their shapes do.
         curve -= shares @ curve
         comparable.append(np.sqrt(shares @ np.square(curve).mean(axis=1)))
         reached = weights[inside].any(axis=0)
-        curves.append((basis.knots[reached], curve[reached]))
+        curves.append((points[reached], curve[reached]))
         rows.append((inside.sum(), 1 - known[inside].mean()))
-        cells, effect = own.codes[inside & covered], weights[inside & covered] @ curve
-        varies = len(np.unique(cells)) > 1
-        effects.append((cells, effect - effect.mean(axis=0) if varies else 0 * effect))
+        effects.append((own.codes[inside & covered], weights[inside & covered] @ curve))
 
-    sizes = np.array([np.square(e).sum(0) / max(len(e), 1) for _, e in effects])
+    # A special value is neither high nor low, so it has no say in a direction.
+    plain = [_centred(x, e, ~np.isin(x, own.special)) for x, e in effects]
+    effects = [_centred(x, e, slice(None)) for x, e in effects]
+
+    sizes, along = (
+        np.array([np.square(e).sum(0) / max(len(e), 1) for _, e in each])
+        for each in (effects, plain)
+    )
     step = folds[0].model.objective.step or 1
-    trends = np.array([_trend(x, e / step) * own.numeric for x, e in effects])
-    directions = np.where(abs(trends) >= _TREND, np.sign(trends), 0).astype(int)
+    trends = np.array([_trend(x, e / step) * own.numeric for x, e in plain])
+    is_clear = (abs(trends) >= _TREND) & (np.sqrt(along) >= _LEAST * step)
+    directions = np.where(is_clear, np.sign(trends), 0).astype(int)
     signed = np.sqrt(sizes) * np.where(directions < 0, -1, 1)
     counts = np.array([len(x) for x, _ in effects]) + 1e-9
     apart = signed - np.average(signed, axis=0, weights=counts)
@@ -75,14 +91,32 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     table = pd.DataFrame(rows, index, ["rows", "gaps"]).assign(
         strength=np.sqrt(sizes.mean(axis=1)), direction=directions[:, output]
     )
+    values = np.concatenate([knots for knots, _ in curves])
     drawn = pd.DataFrame(
         {
             "level": index.repeat([len(knots) for knots, _ in curves]),
-            "value": own.decode(np.concatenate([knots for knots, _ in curves])),
+            "value": own.decode(values),
             "effect": np.concatenate([curve[:, output] for _, curve in curves]),
         }
     )
-    return Levels(table, drawn, output, own.numeric, np.array(comparable))
+    return Levels(
+        table,
+        drawn,
+        output,
+        own.numeric,
+        np.array(comparable),
+        np.sqrt(along.mean(axis=1)),
+        np.isin(values, own.special),
+    )
+
+
+def _centred(
+    cells: np.ndarray, effect: np.ndarray, rows: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cells of these rows, and their effects less the mean."""
+    cells, effect = cells[rows], effect[rows]
+    varies = len(np.unique(cells)) > 1
+    return cells, effect - effect.mean(axis=0) if varies else 0 * effect
 
 
 def _curve(
@@ -137,6 +171,8 @@ class _Cells:
                 cells = np.where(np.isnan(cells), np.nan, shared[codes.astype(int)])
             pieces.append(cells)
         self.codes = np.concatenate(pieces)
+        special = map(codes_of, (fold.model for fold in folds), self.columns)
+        self.special = np.unique(np.concatenate(list(special)) if self.numeric else [])
 
     def encode(self, codes: np.ndarray, fold: int) -> np.ndarray:
         """Turn shared codes into one fold's."""
@@ -154,26 +190,35 @@ class _Cells:
         return self.schema.decode(rows).iloc[:, self.columns[0]]
 
     def levels(self) -> list[tuple[Any, np.ndarray]]:
-        """Return each level's label and a mask of its rows, with any gaps last."""
-        codes, gaps = self.codes, np.isnan(self.codes)
-        distinct, counts = np.unique(codes[~gaps], return_counts=True)
-        if not self.numeric:
-            order = np.argsort(-counts, kind="stable")
-            distinct = np.sort(distinct[order][distinct[order] >= 0][:_MAX_LEVELS])
-        if not self.numeric or len(distinct) <= _FEW_VALUES:
-            masks = [codes == code for code in distinct]
-            found = list(zip(self.decode(distinct), masks, strict=True))
-        else:
-            found = [self._range(mask) for mask in self._cut(codes[~gaps])]
-        return found + [(np.nan, gaps)] * bool(gaps.any())
+        """Return each level's label and a mask of its rows, with any gaps last.
 
-    def _cut(self, seen: np.ndarray) -> list[np.ndarray]:
+        Special values are levels of their own, after a quantity's other values.
+        """
+        codes, gaps = self.codes, np.isnan(self.codes)
+        is_special = np.isin(codes, self.special)
+        plain = ~gaps & ~is_special
+        if not self.numeric:
+            found = self._commonest(codes >= 0)
+        elif len(np.unique(codes[plain])) <= _FEW_VALUES:
+            found = self._commonest(plain)
+        else:
+            found = [self._range(mask) for mask in self._cut(plain)]
+        return found + self._commonest(is_special) + [(np.nan, gaps)] * bool(gaps.any())
+
+    def _commonest(self, rows: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+        distinct, counts = np.unique(self.codes[rows], return_counts=True)
+        distinct = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
+        masks = [self.codes == code for code in distinct]
+        return list(zip(self.decode(distinct), masks, strict=True))
+
+    def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
         """Cut at the quartiles. A value that fills two of them stands alone."""
+        seen = self.codes[rows]
         edges = np.quantile(seen, np.linspace(0, 1, _RANGES + 1), method="lower")
         heavy = edges[1:][edges[1:] == edges[:-1]]
         cuts = np.union1d(edges[1:], np.nextafter(heavy, -np.inf))
         bounds = pairwise([-np.inf, *cuts])
-        masks = [(self.codes > low) & (self.codes <= high) for low, high in bounds]
+        masks = [rows & (self.codes > a) & (self.codes <= b) for a, b in bounds]
         return [mask for mask in masks if mask.any()]
 
     def _range(self, mask: np.ndarray) -> tuple[Any, np.ndarray]:

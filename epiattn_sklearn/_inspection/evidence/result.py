@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._checks.messages import counted, show
+from ..._models.table import TableModel
 from ..._tables.lookup import find_columns
 from .fold import Fold
 from .levels import Levels, describe, value_words
@@ -69,13 +70,14 @@ class RelevanceEvidence:
         -------
         DataFrame of shape (levels, 4)
             Indexed by the 32 commonest levels, or by quartile for a quantity of over
-            six values, with the context's gaps last. ``rows`` counts the held-out
-            rows, and ``gaps`` is the share of them that lack the feature.
+            six values, and then by the context's special values and its gaps.
+            ``rows`` counts the held-out rows, and ``gaps`` is the share of them that
+            lack the feature.
             ``strength`` is the standard deviation of the feature's effect over its
             values there. ``direction`` is 1 if the output rises with the feature, -1
-            if it falls, and 0 if neither or if the feature is categorical. Among
-            three or more classes it refers to the one whose curves differ most, which
-            is ``attrs["class"]``.
+            if it falls, and 0 if neither or if the feature is categorical. Special
+            values play no part in it. Among three or more classes it refers to the one
+            whose curves differ most, which is ``attrs["class"]``.
         """
         levels, label = levels_of(self, context, feature)
         if label is not None:
@@ -130,6 +132,11 @@ class RelevanceEvidence:
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<p>{self._caption()}</p><ul>{findings}</ul>{tables}</div>"
         )
+
+
+def refit_of(evidence: RelevanceEvidence) -> TableModel:
+    """Return one of the refitted models, which knows the unit and the levels."""
+    return evidence._folds[0].model  # noqa: SLF001
 
 
 def levels_of(

@@ -69,7 +69,7 @@ def _detail(
     folds: Sequence[Fold], context: str, feature: str, classes: np.ndarray | None
 ) -> str:
     levels = describe(folds, context, feature)
-    table = levels.table.assign(comparable=levels.comparable)
+    table = levels.table.assign(comparable=levels.comparable, along=levels.along)
     table = table[table["rows"] * (1 - table["gaps"]) >= _LEVEL_ROWS]
     # A feature that does not vary in a level can have no effect there.
     table = table[table["strength"] > 0].sort_values("strength", ascending=False)
@@ -80,7 +80,7 @@ def _detail(
         return f"where {context} is {level_words(rows.index[position])}"
 
     strongest, weakest = table["strength"].iloc[[0, -1]]
-    clear = table[table["strength"] >= strongest / 3]
+    clear = table[table["along"] >= strongest / 3]
     rising, falling = (clear[clear["direction"] == sign] for sign in (1, -1))
     if len(rising) and len(falling):
         outcome = "the prediction"
