@@ -188,6 +188,9 @@ def plot_pair(
         title=plain(context, max_length=_LABEL),
         loc="upper left",
         bbox_to_anchor=(1, 1),
+        # The layout leaves a little too little room beside the codes.
+        borderaxespad=0,
+        borderpad=1.5,
     )
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     ax.set_xlabel(plain(feature, max_length=2 * _LABEL) + unit)

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 _MAX_PANELS = 100
 #: The density takes this share of a panel's height, below the curves.
 _FLOOR = 0.16
+_KEY = (
+    "Dashes: the column's own term.",
+    "Band: the members' range, no confidence interval.",
+    "Size: standard deviation. Grey: the rows.",
+)
 
 
 def plot_model(
@@ -99,6 +104,7 @@ def plot_model(
     words += f"\nThe {n_panels} strongest of {n_columns}" * (n_panels < n_columns)
     if ax is None:
         figure.supylabel(words, fontsize=10)
+        figure.supxlabel(("\n" if across < 4 else " ").join(_KEY), fontsize=8)
     else:
         panels[0].set_ylabel(words)
     return finish(panels[0], view.data())

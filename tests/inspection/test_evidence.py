@@ -115,10 +115,12 @@ def test_special_values_count_in_a_strength_but_not_in_a_direction(coded):
 
 
 def test_what_leaks_through_a_shut_gate_has_no_direction():
-    # One ward's slope is against the others', and a single gate can only shut on it.
+    # The slope in ward a is against the constraint, so its gates can only shut.
     X, rng = wards(2000)
     y = 2 * X.dose * np.where(X[WARD] == "a", 1, -1) > rng.logistic(size=len(X))
-    levels = run(X[["dose", WARD]], y, max_iter=40).by_level(WARD, "dose")
+    model = quick(monotonic_cst={"dose": -1}, max_iter=25, learning_rate=0.05)
+    evidence = relevance_evidence(model, X[["dose", WARD]], y, cv=2, random_state=0)
+    levels = evidence.by_level(WARD, "dose")
     assert 0 < levels.strength["a"] < 0.01
     assert levels.direction.tolist() == [0, -1, -1]
 
