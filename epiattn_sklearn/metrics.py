@@ -309,13 +309,35 @@ def neg_aurc_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
 
 
 def neg_ece_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
-    """Score any classifier by minus its `expected_calibration_error`."""
+    """Score any classifier by minus its `expected_calibration_error`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GaussianNB().fit(X[::2], y[::2])
+    >>> -0.1 < neg_ece_scorer(model, X[1::2], y[1::2]) < 0
+    True
+    """
     proba = estimator.predict_proba(X)
     return -expected_calibration_error(y, proba, labels=estimator.classes_)
 
 
 def coverage_scorer(estimator: Any, X: Any, y: ArrayLike | None = None) -> float:
-    """Score a model that can abstain, bare or wrapped, by its `coverage`."""
+    """Score a model that can abstain, bare or wrapped, by its `coverage`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from epiattn_sklearn import SelectiveClassifier
+    >>> X, y = make_classification(3000, random_state=0)
+    >>> model = SelectiveClassifier(GaussianNB(), max_error=0.1, random_state=0)
+    >>> model = model.fit(X[:2000], y[:2000])
+    >>> coverage_scorer(model, X[2000:]) > 0.5
+    True
+    """
     return coverage(answers(estimator, X, {})[1])
 
 
@@ -323,6 +345,17 @@ def neg_selective_error_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
     """Score a model with `predict_with_abstain` by minus its `selective_error`.
 
     A model that answers nothing gets the worst score, -1.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from epiattn_sklearn import SelectiveClassifier
+    >>> X, y = make_classification(3000, random_state=0)
+    >>> model = SelectiveClassifier(GaussianNB(), max_error=0.1, random_state=0)
+    >>> model = model.fit(X[:2000], y[:2000])
+    >>> neg_selective_error_scorer(model, X[2000:], y[2000:]) > -0.1
+    True
     """
     error = selective_error(y, *answers(estimator, X, {}))
     return -1.0 if np.isnan(error) else -error

@@ -78,14 +78,14 @@ ${classes}feature_columns_, context_columns_ : list of str
         The columns in each role, in input order. An array's are x0, x1 and so on.
     feature_relevance_ : ndarray of shape (training rows, feature columns)
         The relevance in each training row.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (columns,)
         How far the output moves when a column is shuffled, scaled to sum to 1.
         Beyond the 40 strongest columns, it is estimated from a gradient.
     n_iter_ : int
         The epochs run.
     n_features_in_ : int
         The number of columns given to `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (columns,)
         Their names, where all are text."""
 
 _LOSS = """\

@@ -65,7 +65,7 @@ default="ua"
         The sorted labels.
     n_features_in_ : int
         The number of variables.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (columns,)
         Their names, where X came from frames or from `SequenceBinner`.
     n_iter_ : int
         The epochs run.

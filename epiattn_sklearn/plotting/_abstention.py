@@ -149,6 +149,15 @@ def plot_reliability(
         binomial interval's ends, `low` and `high`. For a regressor, `prediction` and
         `observed` take the place of the first two: the bin's mean prediction, and that
         plus the mean error, or plus the quantile of the errors that the loss aims at.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GaussianNB().fit(X[::2], y[::2])
+    >>> int(plot_reliability(model, X[1::2], y[1::2]).data["rows"].sum())
+    75
     """
     models, curves, labels = _by_name(model), {}, []
     if quantities.are_regressors(*models.values()):
@@ -216,6 +225,15 @@ def plot_outcomes(
     -------
     plot : Plot
         Its `data` has `model`, `group`, `rows`, `right`, `wrong` and `withheld`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> plot_outcomes(model, X, y, by=y, coverage=0.8).data["rows"].tolist()
+    [50, 50, 50]
     """
     models, truth, tables = _by_name(model), as_labels(y, "y"), {}
     of_numbers = quantities.are_regressors(*models.values())
@@ -283,6 +301,15 @@ def plot_spread(
     plot : Plot
         Its `data` has `probability` (of the second of two classes, else the
         highest; for a regressor, `prediction`), `std` and, with `y`, `wrong`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> list(plot_spread(model, X, y).data)
+    ['probability', 'std', 'wrong']
     """
     if of_numbers := quantities.are_regressors(model):
         data = quantities.spread_of(model, X, y)
@@ -342,6 +369,15 @@ def plot_relevance_spread(
     -------
     plot : Plot
         Its `data` has `relevance` and `std` by feature, most relevant first.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> list(plot_relevance_spread(model, X, row=7).data)
+    ['relevance', 'std']
     """
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     COUNT.check(max_features, "max_features")

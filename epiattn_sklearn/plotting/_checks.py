@@ -50,6 +50,16 @@ def plot_shap_comparison(
     plot : Plot
         Its `data` has a column for each method: shares by feature, or correlations
         by row.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> comparison = compare_with_shap(model, X[:3], background=X[::10])
+    >>> len(plot_shap_comparison(comparison).data)
+    4
     """
     _require(comparison, ShapComparison, "compare_with_shap(model, X)")
     COUNT.check(max_features, "max_features")
@@ -98,6 +108,16 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
     -------
     plot : Plot
         Its `data` is ``result.deletion``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> checks = faithfulness(model, X, y, max_rows=2)
+    >>> plot_deletion(checks).data.equals(checks.deletion)
+    True
     """
     _require(result, Faithfulness, "faithfulness(model, X, y)")
     ax, handles, data = get_axes(ax), [], result.deletion.copy()

@@ -32,6 +32,18 @@ class Plot:
         The figure that holds `ax`.
     data : pandas.DataFrame
         The numbers drawn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from epiattn_sklearn.plotting import plot_risk_coverage
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GaussianNB().fit(X[::2], y[::2])
+    >>> plot = plot_risk_coverage(model, X[1::2], y[1::2])
+    >>> title = plot.ax.set_title("Iris")
+    >>> list(plot.data)
+    ['model', 'threshold', 'coverage', 'risk']
     """
 
     ax: Axes

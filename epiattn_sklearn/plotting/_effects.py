@@ -67,6 +67,15 @@ def plot_effect(
     plot : Plot
         Its `data` has `group`, `value` and `contribution`; `is_code` if the column has
         special values; and `factor` on that scale.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> list(plot_effect(model, X, "petal width (cm)", by=y).data)
+    ['group', 'value', 'contribution']
     """
     fitted, values = reach_values(model, X)
     estimator, names = find_table(model), fitted.schema.names

@@ -167,6 +167,15 @@ def plot_relevance_by_group(
     -------
     plot : Plot
         Its `data` is the part of `relevance_by_group` that is drawn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> len(plot_relevance_by_group(model, X, y).data)  # 3 classes by 4 features
+    12
     """
     COUNT.check(max_features, "max_features")
     table = relevance_by_group(model, X, by)
