@@ -1,12 +1,19 @@
 import json
+import re
 
 import nbformat
-import pandas as pd
 import pytest
 
-from examples import run_notebooks, study
+from examples import run_notebooks
 from examples.benchmarks import explanations
 from examples.benchmarks.models import ours
+
+# The fewest figures, and words that a late cell must print.
+EXPECTED = {
+    "bank_marketing": (5, "Same answers as in Python: 100.0%"),
+    "breast_cancer": (5, "Certified on"),
+    "motor_claims": (3, "premium"),
+}
 
 
 def printed(notebook):
@@ -21,11 +28,21 @@ def test_notebook_runs_at_reduced_size(name, data_dir, monkeypatch):
     monkeypatch.setenv("EPIATTN_DATA", str(data_dir.resolve()))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     text = printed(run_notebooks.run(name, quick=True))
-    n_figures, verdict = (3, "premium") if name == "motor_claims" else (5, "of 2")
+    n_figures, verdict = EXPECTED[name]
     assert text.count("<Figure") >= n_figures
     assert verdict in text
     assert "ipykernel" not in text
     assert "site-packages" not in text
+
+
+@pytest.mark.parametrize("name", run_notebooks.NAMES)
+def test_notebook_needs_no_file_beside_it(name):
+    notebook = nbformat.read(run_notebooks.FOLDER / f"{name}.ipynb", 4)
+    code = "\n".join(c.source for c in notebook.cells if c.cell_type == "code")
+    imported = set(re.findall(r"(?m)^(?:from|import) (\w+)", code))
+    beside = {path.stem for path in run_notebooks.FOLDER.iterdir()}
+    assert "epiattn_sklearn" in imported
+    assert not imported & {"examples", *beside}
 
 
 def test_only_a_full_run_is_stored(tmp_path, monkeypatch):
@@ -39,12 +56,6 @@ def test_only_a_full_run_is_stored(tmp_path, monkeypatch):
     assert path.read_bytes() == before
     run_notebooks.main(["--only", path.stem])
     assert printed(nbformat.read(path, 4)).startswith("UserWarning: size 0")
-
-
-def test_verdicts_follow_the_seeds():
-    measure = pd.Series([1, 2, 3, 4])
-    table = study.judge({("m", str(bar)): (measure, bar) for bar in (0, 1, 2)})
-    assert list(table["verdict"]) == ["holds", "mixed", "does not hold"]
 
 
 def test_benchmark_resumes_from_stored_results(small, tmp_path, monkeypatch, capsys):
