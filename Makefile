@@ -5,7 +5,7 @@ CONSTRAINTS ?= constraints.txt
 NEWEST_PYTHON ?= python3.13
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 
-.PHONY: demo test lint notebooks benchmarks test-versions test-oldest test-newest
+.PHONY: demo test lint docs notebooks benchmarks test-versions test-oldest test-newest
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,14 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# From nothing each time, so that no stale page can hide a broken link.
+docs: $(VENV)/.docs
+	rm -rf build/pages build/doctrees build/site
+	mkdir -p build/pages
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs \
+		--doctree-dir build/doctrees build/pages build/site
+	@echo "Open build/site/index.html"
 
 notebooks: $(VENV)/.notebooks
 	$(BIN)/python -m examples.run_notebooks
@@ -41,6 +49,6 @@ $(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.notebooks $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.package
+$(VENV)/.test $(VENV)/.docs $(VENV)/.notebooks $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.package
 	$(INSTALL) --editable ".[$*]"
 	touch $@
