@@ -28,6 +28,7 @@ templates_path = [str(ROOT / "docs" / "site" / "templates")]
 myst_heading_anchors = 4
 nb_execution_mode = "off"
 default_role = "literal"
+smartquotes = False  # docstrings quote their options
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
