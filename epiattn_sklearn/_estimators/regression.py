@@ -13,6 +13,7 @@ from .._checks.arguments import RULES, SHARE, number, one_of
 from .._models.passes import stack_array
 from .._objectives.quantities import LOSSES, Quantities
 from .._tables import read_weights
+from .._training.schedule import Schedule, plan_polish
 from .base import NetworkEstimator
 from .lessons import HeldOut, Lesson
 
@@ -26,6 +27,9 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         "power": number("a number from 1 to 2", lambda v: 1 <= v <= 2),
     }
     _fitted_state = (*NetworkEstimator._fitted_state, "_coding")  # noqa: SLF001
+
+    #: Whether to train on for the last few percent of the error.
+    _polishes = True
 
     loss: str
     quantile: float
@@ -52,6 +56,12 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         lesson = super()._lesson(source, y, sample_weight, read, whole=whole)
         self._coding = asdict(lesson.objective)
         return lesson
+
+    def _schedule(self, model: Any, n_rows: int) -> Schedule:
+        schedule = super()._schedule(model, n_rows)
+        if not self._polishes or model.objective.has_log_link:
+            return schedule
+        return plan_polish(self, schedule)
 
     def _learn_target(self, y: Any, n_rows: int, weight: Any = None) -> np.ndarray:
         blank = Quantities.of(self.loss, self.quantile, self.power)

@@ -54,6 +54,8 @@ class SpreadRegressor(NetworkRegressor):
         "_errors",
         "_held_out",
     )
+    # Its draws and second network already double the time of a fit.
+    _polishes = False
     _spread: TableModel
     _errors: Errors
     #: Whether `_errors` are from rows that the model had not trained on.

@@ -129,6 +129,19 @@ def plan_table(
     return replace(schedule, step_scale=2.0, tolerance=5e-4)
 
 
+def plan_polish(settings: Settings, schedule: Schedule) -> Schedule:
+    """Wait and average for longer, as a quantity's error keeps falling slowly."""
+    is_auto = settings.n_iter_no_change == "auto" and not _is_paper(settings)
+    if not is_auto or not schedule.patience or not 500 <= schedule.n_rows < 20_000:
+        return schedule
+    return replace(
+        schedule,
+        patience=2 * schedule.patience,
+        tolerance=min(schedule.tolerance, 2e-4),
+        average_steps=4 * schedule.average_steps,
+    )
+
+
 def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
     """Return one pass over `n_rows` of a stream that has already shown `n_seen`."""
     schedule = plan(settings, n_rows)
