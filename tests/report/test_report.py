@@ -117,9 +117,7 @@ def test_a_calibrated_models_bins_miss_it_only_by_chance(loss):
             "poisson": rng.poisson(stated * weight) / weight,
             "quantile": stated + rng.exponential(size=600) - np.log(5),
         }[loss]
-        objective = (
-            None if loss == "classes" else Quantities.learn([1], 1, loss, 0.8, 1)
-        )
+        objective = None if loss == "classes" else Quantities.of(loss, 0.8, 1)
         bins = Outcomes(stated, y, weight, objective).by_bin(10)
         missed += list(~bins.eval("low <= prediction <= high"))
     assert np.mean(missed) < 0.08
