@@ -1,11 +1,14 @@
 """The README, the manual and the demo run as written."""
 
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 from matplotlib import pyplot
+
+import epiattn_sklearn as epi
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,6 +36,13 @@ def test_code_blocks_run(page):
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_public_name_has_an_example():
+    modules = epi, epi.datasets, epi.metrics, epi.nn, epi.plotting
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    lacking = [x for x in public if not inspect.ismodule(x) and ">>>" not in x.__doc__]
+    assert lacking == []
 
 
 def test_demo(capsys):
