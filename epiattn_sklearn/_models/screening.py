@@ -21,6 +21,8 @@ from .._splits.samples import random_sample
 from .._tables.roles import Roles
 
 _ROWS_A_KEPT_COLUMN = 6
+#: The most columns to keep where many matter and where none does, if rows are fewer.
+_MOST_DENSE, _MOST_IDLE = 1000, 100
 _FALSE_DISCOVERY_RATE = 0.05
 _MOST_CELLS, _MOST_TREE_ROWS, _MOST_RIDGE_ROWS = 10_000_000, 5_000, 1_500
 #: The trees drop three quarters of the columns a round, until this many are left.
@@ -60,8 +62,10 @@ def screen(
     p_values = _test_alone(cells, numeric, strata)
     alone = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
     most = max(10, len(values) // _ROWS_A_KEPT_COLUMN)
+    # Far more columns than rows would cost much time, and add next to nothing.
+    strongest = np.argsort(p_values)[: max(_MOST_DENSE, len(values))]
     if min(alone.sum(), most) > len(features) / 2:
-        return Screening(is_dense=True)
+        return Screening(_with_exempt(strongest, roles), is_dense=True)
     filled = np.nan_to_num(cells, nan=-0.25).astype(np.float32)
     margin = _margins(filled[:_MOST_TREE_ROWS], strata[:_MOST_TREE_ROWS], rng)
     # By chance, the best real column beats the best shuffled one every other time.
@@ -70,12 +74,19 @@ def screen(
     kept = order[(alone | (margin > 1))[order]][: most * (alone | is_clear).any()]
     few = slice(_MOST_RIDGE_ROWS)
     if len(kept) > len(features) / 2 or _is_dense(filled[few], strata[few], len(kept)):
-        return Screening(is_dense=True)
+        return Screening(_with_exempt(strongest, roles), is_dense=True)
     if not len(kept):
-        return Screening(is_dense=False)
+        # Not the strongest, whose luck would then look like a finding.
+        some = rng.permutation(len(features))[: max(_MOST_IDLE, len(values))]
+        return Screening(_with_exempt(some, roles), is_dense=False)
+    return Screening(_with_exempt(kept, roles))
+
+
+def _with_exempt(kept: np.ndarray, roles: Roles) -> list[int] | None:
+    """Add the columns that always stay to the `kept` features. None is all."""
     stays = np.array(roles.directions) != 0
-    stays[np.setdiff1d(np.arange(len(stays)), np.delete(features, kept))] = True
-    return Screening(np.flatnonzero(stays).tolist())
+    stays[np.setdiff1d(np.arange(len(stays)), np.delete(roles.features, kept))] = True
+    return None if stays.all() else np.flatnonzero(stays).tolist()
 
 
 def _test_alone(

@@ -40,7 +40,7 @@ def _task(kind: str, part: str, n_rows: int, size: int) -> tuple[Any, Any, Any]:
         return model, X, X["x1"] > 0
     if part == "columns":
         return model.set_params(sparsity=0), X, y
-    # The dearest case: a fit at the defaults, in which screening finds nothing.
+    # A fit at the defaults, in which screening finds nothing.
     return ours(kind)(), X, rng.permutation(y)
 
 

@@ -150,3 +150,10 @@ def test_labels_made_by_a_rule_are_predicted_with_confidence():
     y = (X.v < "c") & (X.w != "a") | (X.x == "d") & (X.y > "a")
     model = SelfEpiAttentionClassifier(random_state=0).fit(X[:800], y[:800])
     assert log_loss(y[800:], model.predict_proba(X[800:])) < 0.02
+
+
+@pytest.mark.filterwarnings("ignore:This fit is worse")
+def test_where_nothing_matters_only_a_sample_of_the_columns_is_trained():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 300)), rng.integers(2, size=60)
+    assert len(silent(quick(SelfEpiAttentionClassifier).fit(X, y), X)) == 200
