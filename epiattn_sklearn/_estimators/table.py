@@ -16,9 +16,17 @@ from .._checks.messages import some, warn
 from .._explanation import Explanation
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
-from .._models.screening import Screening, screen
+from .._models.screening import Screening, find_proven, screen
 from .._models.table import TableModel
-from .._networks.recipe import PAPER, Recipe, for_signal, is_scant, tuned
+from .._networks.recipe import (
+    MANY_COLUMNS,
+    PAPER,
+    Recipe,
+    for_signal,
+    is_scant,
+    is_wide,
+    tuned,
+)
 from .._tables import Schema, Table, read_table
 from .._tables.codes import read_codes, warn_of_codes
 from .._tables.roles import Roles, assign_roles, read_directions
@@ -106,15 +114,20 @@ class TableEstimator(NetworkEstimator):
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])
         kept, is_dense = Screening()
+        proven: list[int] = []
         if lesson.whole and self.architecture == "tuned" and self.sparsity != 0:
             numeric = np.array([levels is None for levels in schema.levels])
             rng = np.random.default_rng(generator.initial_seed())
             strata = objective.strata(lesson.target)
             kept, is_dense = screen(values, numeric, roles, strata, weight, rng)
+            if len(used) < MANY_COLUMNS and is_wide(lesson.n_observed, len(used)):
+                # Among near copies, so few rows would otherwise keep one by luck.
+                proven = find_proven(values, numeric, roles, strata)
         n_columns = len(kept or used)
         recipe = self._recipe(lesson.n_observed, n_columns, objective.n_outputs, roles)
         if self.architecture == "tuned":
             recipe = for_signal(recipe, objective.information, is_dense=is_dense)
+            recipe = replace(recipe, proven=proven)
         if not isinstance(self.sparsity, str):
             recipe = replace(recipe, sparsity=float(self.sparsity))
         if self.sparsity == 0:

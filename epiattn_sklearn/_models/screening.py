@@ -23,7 +23,7 @@ from .._tables.roles import Roles
 _ROWS_A_KEPT_COLUMN = 6
 #: The most columns to keep where many matter and where none does, if rows are fewer.
 _MOST_DENSE, _MOST_IDLE = 1000, 100
-_FALSE_DISCOVERY_RATE = 0.05
+_FALSE_DISCOVERY_RATE, _BEYOND_CHANCE = 0.05, 1e-4
 _MOST_CELLS, _MOST_TREE_ROWS, _MOST_RIDGE_ROWS = 10_000_000, 5_000, 1_500
 #: The trees drop three quarters of the columns a round, until this many are left.
 _FINALISTS = 100
@@ -80,6 +80,17 @@ def screen(
         some = rng.permutation(len(features))[: max(_MOST_IDLE, len(values))]
         return Screening(_with_exempt(some, roles), is_dense=False)
     return Screening(_with_exempt(kept, roles))
+
+
+def find_proven(
+    values: np.ndarray, numeric: np.ndarray, roles: Roles, strata: np.ndarray
+) -> list[int]:
+    """Return the places of the features that alone predict beyond all chance."""
+    features = list(roles.features)
+    cells, numeric = values[:, features], numeric[features]
+    cells[:, numeric] = pd.DataFrame(cells[:, numeric]).rank(pct=True)
+    p_values = _test_alone(cells, numeric, pd.factorize(strata)[0])
+    return np.flatnonzero(p_values < _BEYOND_CHANCE).tolist()
 
 
 def _with_exempt(kept: np.ndarray, roles: Roles) -> list[int] | None:

@@ -1,6 +1,6 @@
 """The sizes and penalties of the table network, for each architecture."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,7 +30,9 @@ class Recipe:
     #: The cost, in nats over all rows, of each e-fold of a feature's effect beyond the
     #: size that chance would give it in `n_rows`.
     effect_prior: float = 0.0
-    #: The same for the size of a column's bends, so that a straight truth stays so.
+    #: The places of the features that are spared it, since they are surely no noise.
+    proven: list[int] = field(default_factory=list)
+    #: The like for the size of a column's bends, so that a straight truth stays so.
     shape_prior: float = 0.0
     n_rows: int = 1
     #: As on the objective. Chance gives larger effects where it is low.
@@ -61,6 +63,11 @@ class Recipe:
     #: Draws for each member, in a training step and at prediction.
     training_draws: int = 1
     n_draws: int = 1
+
+
+def is_wide(n_rows: int, n_columns: int) -> bool:
+    """Tell whether the rows are too few to pick features or to fix shapes."""
+    return n_rows < _ROWS_A_COLUMN * n_columns
 
 
 def is_scant(n_rows: int, n_columns: int, features_steer: bool) -> bool:
@@ -103,9 +110,9 @@ def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> 
         shape_prior=0.0 if features_steer else 6.0,
         n_rows=n_rows,
     )
-    if n_rows >= _ROWS_A_COLUMN * n_columns:
+    if not is_wide(n_rows, n_columns):
         return recipe
-    # So few rows can neither pick features nor fix shapes: stay near a ridge model.
+    # Stay near a ridge model.
     recipe = replace(
         recipe,
         n_gates=1 if is_scant(n_rows, n_columns, features_steer) else recipe.n_gates,

@@ -85,6 +85,8 @@ class TableNetwork(Network):
 
     direction: Tensor | None
     free: Tensor
+    #: (features,) 1 where the effect prior applies, and else 0.
+    charge: Tensor
     #: (slots,) the rows that a level needs to steer the gates, or 0.
     rare_rows: Tensor | None
     #: (features,) from the size of a gated curve to relevance on the common scale.
@@ -142,6 +144,9 @@ class TableNetwork(Network):
         rare = np.minimum(recipe.rare_rows, n_levels / 10) * (n_levels > _FEW_LEVELS)
         rare_rows = torch.tensor(rare, dtype=torch.float32) if rare.any() else None
         self.register_buffer("rare_rows", rare_rows, False)
+        charge = torch.ones(n_features)
+        charge[recipe.proven] = 0
+        self.register_buffer("charge", charge, False)
         gauge = torch.ones(n_features) if recipe.common_scale else None
         self.register_buffer("gauge", gauge)
         self.frozen: Tables | None = None
@@ -218,7 +223,7 @@ class TableNetwork(Network):
             # In full it would stop training after the validation loss has turned, and
             # without it, before the useless effects have gone.
             weight = recipe.effect_prior / recipe.n_rows * (1 if self.training else 0.5)
-            cost = cost + weight * effect.log1p().sum()
+            cost = cost + weight * (effect.log1p() * self.charge).sum()
         return cost / recipe.n_members
 
     def logits(self, parts: Parts, gates: Tensor, noise: Noise) -> Tensor:

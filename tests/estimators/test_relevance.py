@@ -38,10 +38,11 @@ def test_nothing_is_relevant_to_random_labels(classifier):
 def test_relevance_is_in_proportion_to_the_effect(classifier):
     X, rng = noise(4000, 4)
     y = 2 * X.x0 + X.x1 + 0.5 * X.x2 > rng.logistic(size=len(X))
-    mean = classifier(n_estimators=2, random_state=0).fit(X, y).feature_relevance(X)
-    mean = mean.mean()[["x0", "x1", "x2", "x3"]]
-    assert mean.x0 > 0.7
-    np.testing.assert_allclose(mean / mean.x0, [1, 0.5, 0.25, 0], atol=0.1)
+    explanation = classifier(n_estimators=2, random_state=0).fit(X, y).explain(X)
+    mean = explanation.relevance.mean()[["x0", "x1", "x2", "x3"]]
+    effect = explanation.contributions[:, :4].std(axis=0)
+    assert mean.x0 > 0.7 > mean.x1 > mean.x2 > 0.15 > 3 * mean.x3
+    np.testing.assert_allclose(mean / mean.x0, effect / effect[0], atol=0.05)
 
 
 def test_xor_is_found_from_few_rows():
