@@ -211,12 +211,20 @@ def test_embedding_needs_a_categorical_context_column(small):
 
 
 def test_groups_match_scipy_and_keep_gaps(small, epi):
-    X, relevance = small[0], epi[2].feature_relevance(small[0])
-    table = relevance_by_group(epi[2], X, "site", confidence_level=0.8)
-    north = relevance.loc[X["site"] == "north", "b"]
-    interval = stats.ttest_1samp(north, 0).confidence_interval(0.8)
-    expected = [len(north), north.mean(), *interval]
-    np.testing.assert_allclose(table.loc[("north", "b")], expected)
+    X, is_north = small[0], small[0]["site"] == "north"
+    alone = clone(epi[2]).set_params(n_estimators=1).fit(X, small[1][2])
+    for model in alone, epi[2]:
+        table = relevance_by_group(model, X, "site", confidence_level=0.8)
+        north = model.feature_relevance(X).loc[is_north, "b"]
+        low, high = stats.ttest_1samp(north, 0).confidence_interval(0.8)
+        found = table.loc[("north", "b")]
+        expected = [len(north), north.mean(), X["b"][is_north].isna().mean()]
+        np.testing.assert_allclose(found[["rows", "mean", "gaps"]], expected)
+        if model is alone:
+            np.testing.assert_allclose(found[["low", "high"]], [low, high])
+        else:
+            # The members' disagreement widens it.
+            assert found["low"] < low < high < found["high"]
     assert table.xs("a", level="feature")["rows"].sum() == len(X)
     assert pd.isna(table.index[-1][0])
     assert table["mean"].unstack("group").shape == (3, 4)
