@@ -54,11 +54,10 @@ def screen(
     if len(features) < MANY_COLUMNS:
         return Screening()
     rows = random_sample(weight, max(1000, _MOST_CELLS // len(features)), rng)
-    cells, strata = values[np.ix_(rows, features)], pd.factorize(strata[rows])[0]
+    strata = pd.factorize(strata[rows])[0]
     if not strata.any():
         return Screening()
-    numeric = numeric[features]
-    cells[:, numeric] = pd.DataFrame(cells[:, numeric]).rank(pct=True)
+    cells, numeric = _ranked(values[rows], numeric, roles)
     p_values = _test_alone(cells, numeric, strata)
     alone = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
     most = max(10, len(values) // _ROWS_A_KEPT_COLUMN)
@@ -86,11 +85,18 @@ def find_proven(
     values: np.ndarray, numeric: np.ndarray, roles: Roles, strata: np.ndarray
 ) -> list[int]:
     """Return the places of the features that alone predict beyond all chance."""
+    p_values = _test_alone(*_ranked(values, numeric, roles), pd.factorize(strata)[0])
+    return np.flatnonzero(p_values < _BEYOND_CHANCE).tolist()
+
+
+def _ranked(
+    values: np.ndarray, numeric: np.ndarray, roles: Roles
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features' cells with numbers as ranks, and which are numbers."""
     features = list(roles.features)
     cells, numeric = values[:, features], numeric[features]
     cells[:, numeric] = pd.DataFrame(cells[:, numeric]).rank(pct=True)
-    p_values = _test_alone(cells, numeric, pd.factorize(strata)[0])
-    return np.flatnonzero(p_values < _BEYOND_CHANCE).tolist()
+    return cells, numeric
 
 
 def _with_exempt(kept: np.ndarray, roles: Roles) -> list[int] | None:

@@ -75,7 +75,7 @@ def is_scant(n_rows: int, n_columns: int, features_steer: bool) -> bool:
 
     From about 800 rows, long training with several gates does find them.
     """
-    return features_steer and n_rows < min(500, _ROWS_A_COLUMN * n_columns)
+    return features_steer and n_rows < 500 and is_wide(n_rows, n_columns)
 
 
 def tuned(n_rows: int, n_columns: int, n_outputs: int, features_steer: bool) -> Recipe:
