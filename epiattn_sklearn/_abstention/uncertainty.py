@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import entr
 from sklearn.utils import check_scalar
 
@@ -25,6 +26,12 @@ def measure_doubt(draws: np.ndarray, probability: np.ndarray) -> dict[str, np.nd
         # Summing the others keeps apart rows whose top probability rounds to 1.
         "probability": np.sort(probability, axis=1)[:, :-1].sum(axis=1),
     }
+
+
+def doubt_frame(doubt: dict[str, np.ndarray], index: Any) -> pd.DataFrame:
+    """Return the measures that `predict_uncertainty` shows, in its order."""
+    names = ["aleatoric", "epistemic", "total", "std", "novel"]
+    return pd.DataFrame({name: doubt[name] for name in names}, index=index)
 
 
 def doubt_limit(

@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 from sklearn.base import ClassifierMixin
 
 from .._abstention.labels import withhold
-from .._abstention.uncertainty import CRITERIA, doubt_limit, measure_doubt
+from .._abstention.uncertainty import CRITERIA, doubt_frame, doubt_limit, measure_doubt
 from .._models.passes import stack_array, stack_rows
 from .._objectives import Classes
 from .._tables import learn_classes, read_labels, read_weights
@@ -155,9 +155,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             -999, do not stretch the range.
         """
         data, passes = self._passes(X)
-        doubt = self._doubt(passes, data.n_rows)
-        names = ["aleatoric", "epistemic", "total", "std", "novel"]
-        return pd.DataFrame({name: doubt[name] for name in names}, index=data.index)
+        return doubt_frame(self._doubt(passes, data.n_rows), data.index)
 
     def predict_with_abstain(
         self,

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from .._models.screening import Screening
 from .._networks.recipe import Recipe
 from .._tables import Table, resolve_columns
 from .._tables.roles import Roles, split_columns, split_or_guess
+from .lessons import Lesson
 from .table import TableEstimator
 
 
@@ -45,9 +47,7 @@ class RandomGates(TableEstimator):
             return every, every
         return split_columns(table, self.context_columns, self.feature_columns)
 
-    def _recipe(
-        self, n_rows: int, n_columns: int, n_outputs: int, roles: Roles
-    ) -> Recipe:
-        recipe = super()._recipe(n_rows, n_columns, n_outputs, roles)
+    def _recipe(self, lesson: Lesson, roles: Roles, found: Screening) -> Recipe:
+        recipe = super()._recipe(lesson, roles, found)
         each = -(-int(self.n_draws) // recipe.n_members)
         return replace(recipe, variant=str(self.variant), n_draws=each)

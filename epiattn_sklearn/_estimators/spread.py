@@ -12,7 +12,7 @@ import torch
 from torch import Generator
 
 from .._abstention.intervals import Errors
-from .._abstention.uncertainty import limit_for, read_rule
+from .._abstention.uncertainty import doubt_frame, limit_for, read_rule
 from .._checks.arguments import SHARE, one_of
 from .._checks.messages import counted, warn
 from .._models.passes import stack_rows
@@ -310,9 +310,7 @@ class SpreadRegressor(NetworkRegressor):
             not grow there.
         """
         data, passes = self._passes(X)
-        doubt = self._doubt(passes, data.n_rows)
-        names = ["aleatoric", "epistemic", "total", "std", "novel"]
-        return pd.DataFrame({name: doubt[name] for name in names}, index=data.index)
+        return doubt_frame(self._doubt(passes, data.n_rows), data.index)
 
     def predict_with_abstain(
         self,

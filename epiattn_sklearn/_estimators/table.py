@@ -76,15 +76,39 @@ class TableEstimator(NetworkEstimator):
         self.feature_columns_ = model.feature_names
         self.context_columns_ = model.context_names
 
-    def _recipe(
-        self, n_rows: int, n_columns: int, n_outputs: int, roles: Roles
-    ) -> Recipe:
+    def _screen(
+        self,
+        lesson: Lesson,
+        schema: Schema,
+        values: np.ndarray,
+        roles: Roles,
+        generator: Generator,
+    ) -> Screening:
+        """Test the columns, unless this is a stream or selection is turned off."""
+        if not lesson.whole or self.architecture != "tuned" or self.sparsity == 0:
+            return Screening()
+        numeric = np.array([levels is None for levels in schema.levels])
+        strata = lesson.objective.strata(lesson.target)
+        if len(numeric) < MANY_COLUMNS and is_wide(lesson.n_observed, len(numeric)):
+            # Among near copies, so few rows would otherwise keep one by luck.
+            return Screening(proven=find_proven(values, numeric, roles, strata))
+        rng = np.random.default_rng(generator.initial_seed())
+        return screen(values, numeric, roles, strata, lesson.row_weight, rng)
+
+    def _recipe(self, lesson: Lesson, roles: Roles, found: Screening) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""
-        recipe = PAPER
+        recipe, objective = PAPER, lesson.objective
         if self.architecture == "tuned":
-            recipe = tuned(n_rows, n_columns, n_outputs, roles.features_steer)
+            shape = lesson.n_observed, len(found.kept or roles.directions)
+            recipe = tuned(*shape, objective.n_outputs, roles.features_steer)
+            recipe = for_signal(recipe, objective.information, is_dense=found.is_dense)
+            recipe = replace(recipe, proven=list(found.proven))
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
+        if not isinstance(self.sparsity, str):
+            recipe = replace(recipe, sparsity=float(self.sparsity))
+        if self.sparsity == 0:
+            recipe = replace(recipe, effect_prior=0.0)
         return replace(recipe, dropout=float(self.dropout))
 
     def _schedule(self, model: TableModel, n_rows: int) -> Schedule:
@@ -113,25 +137,7 @@ class TableEstimator(NetworkEstimator):
         for column in np.flatnonzero(roles.directions):
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])
-        kept, is_dense = Screening()
-        proven: list[int] = []
-        if lesson.whole and self.architecture == "tuned" and self.sparsity != 0:
-            numeric = np.array([levels is None for levels in schema.levels])
-            rng = np.random.default_rng(generator.initial_seed())
-            strata = objective.strata(lesson.target)
-            kept, is_dense = screen(values, numeric, roles, strata, weight, rng)
-            if len(used) < MANY_COLUMNS and is_wide(lesson.n_observed, len(used)):
-                # Among near copies, so few rows would otherwise keep one by luck.
-                proven = find_proven(values, numeric, roles, strata)
-        n_columns = len(kept or used)
-        recipe = self._recipe(lesson.n_observed, n_columns, objective.n_outputs, roles)
-        if self.architecture == "tuned":
-            recipe = for_signal(recipe, objective.information, is_dense=is_dense)
-            recipe = replace(recipe, proven=proven)
-        if not isinstance(self.sparsity, str):
-            recipe = replace(recipe, sparsity=float(self.sparsity))
-        if self.sparsity == 0:
-            recipe = replace(recipe, effect_prior=0.0)
+        found = self._screen(lesson, schema, values, roles, generator)
         model, inputs = TableModel.start(
             schema,
             values,
@@ -139,11 +145,11 @@ class TableEstimator(NetworkEstimator):
             weight,
             roles,
             codes,
-            recipe,
+            self._recipe(lesson, roles, found),
             objective,
             generator,
         )
-        model.kept = kept
+        model.kept = found.kept
         self._name_roles(model)
         return model, values, inputs
 

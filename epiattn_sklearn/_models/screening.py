@@ -5,6 +5,7 @@ few that matter. Two tests pick those out: one of each column alone, and one by 
 which also see columns that matter only together.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class Screening(NamedTuple):
     kept: list[int] | None = None
     #: True if many columns matter, False if none seems to, and else None.
     is_dense: bool | None = None
+    #: As `find_proven` returns them.
+    proven: Sequence[int] = ()
 
 
 def screen(
