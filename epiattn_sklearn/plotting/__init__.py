@@ -2,7 +2,6 @@
 
 from ._abstention import (
     plot_outcomes,
-    plot_relevance_spread,
     plot_reliability,
     plot_risk_coverage,
     plot_spread,
@@ -13,7 +12,7 @@ from ._drift import plot_drift
 from ._effects import plot_effect
 from ._evidence import plot_evidence, plot_pair
 from ._overview import plot_model
-from ._relevance import plot_relevance, plot_relevance_by_group
+from ._relevance import plot_relevance, plot_relevance_by_group, plot_relevance_spread
 from ._timeline import plot_timeline
 from ._waterfall import plot_waterfall
 

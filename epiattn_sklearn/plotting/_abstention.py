@@ -12,16 +12,13 @@ from sklearn.utils import check_consistent_length
 
 from .. import metrics
 from .._abstention.outcomes import as_labels, is_wrong, label_and_probability
-from .._checks.arguments import COUNT, check_row
 from .._estimators.selective import SelectiveClassifier
 from .._inspection.methods import answers as answers_of
 from .._inspection.wrappers import (
     layers,
-    reach_table,
     unwrap,
 )
 from .._tables.grouping import read_grouping
-from .._tables.table import take_rows
 from . import _quantities as quantities
 from ._common import (
     BLUE,
@@ -344,57 +341,6 @@ def plot_spread(
     if y is not None:
         words = _INTERVAL if of_numbers else ("right", "wrong")
         add_legend(ax, handles, words, markerscale=1.8, loc="upper right")
-    return finish(ax, data)
-
-
-def plot_relevance_spread(
-    model: Any, X: Any, *, row: int = 0, max_features: int = 20, ax: Axes | None = None
-) -> Plot:
-    """Plot one row's relevance, plus and minus its spread over members and draws.
-
-    Parameters
-    ----------
-    model : estimator
-        One of this package's table estimators, bare or wrapped.
-    X : frame or array of shape (n_rows, n_columns)
-        Rows like those of `fit`.
-    row : int, default=0
-        The position of the row to draw.
-    max_features : int, default=20
-        How many of the most relevant features to draw.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
-
-    Returns
-    -------
-    plot : Plot
-        Its `data` has `relevance` and `std` by feature, most relevant first.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
-    >>> list(plot_relevance_spread(model, X, row=7).data)
-    ['relevance', 'std']
-    """
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    COUNT.check(max_features, "max_features")
-    classifier, rows = reach_table(model, take_rows(X, [check_row(row, n_rows)]))
-    mean, std = classifier.feature_relevance(rows, return_std=True)
-    data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})
-    data = data.nlargest(max_features, "relevance").rename_axis("feature")
-    ax, places = get_axes(ax, size=(6.0, 1.2 + 0.26 * len(data))), range(len(data))
-    centre, spread = data["relevance"], data["std"]
-    ax.hlines(
-        places, centre - spread, centre + spread, color=BLUE, alpha=0.4, linewidth=4
-    )
-    ax.plot(centre, places, "o", color=BLUE)
-    ax.set_yticks(places, [plain(name, max_length=36) for name in data.index])
-    ax.set(xlim=(-0.02, 1.02), ylim=(len(data) - 0.5, -0.5))
-    ax.set_xlabel("Relevance, ± one standard deviation")
-    ax.grid(axis="y", alpha=0.25)
     return finish(ax, data)
 
 
