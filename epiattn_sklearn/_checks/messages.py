@@ -3,7 +3,9 @@
 import inspect
 import reprlib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
@@ -11,6 +13,7 @@ from tqdm import tqdm
 _LIBRARIES = {"contextlib", __name__.partition(".")[0], "sklearn", "joblib"}
 #: Seconds before a progress bar appears.
 _PATIENCE = 5.0
+_SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
 
@@ -34,10 +37,25 @@ def counted(n: int, noun: str) -> str:
 
 def warn(message: str) -> None:
     """Issue a UserWarning that points at the user's own line."""
+    if (said := _SAID.get()) is not None:
+        if message in said:
+            return
+        said.add(message)
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Keep `warn` from repeating itself in a call that reads the same rows again."""
+    said = _SAID.get()
+    token = _SAID.set(set() if said is None else said)
+    try:
+        yield
+    finally:
+        _SAID.reset(token)
 
 
 def progress(steps: Iterable[Any], label: str, total: int | None = None) -> Any:

@@ -27,6 +27,7 @@ from .._abstention.requests import read_request, shortfall
 from .._abstention.risk import certify
 from .._checks.arguments import SHARE, integer, is_integer
 from .._checks.formats import stamp, upgrade
+from .._checks.messages import each_warning_once
 from .._splits import routing
 from .._splits.calibration import last_split, one_row_each, random_holdout
 from .._tables import read_groups, read_labels, read_weights
@@ -370,6 +371,7 @@ def _check_nothing_to_train(
         )
 
 
+@each_warning_once()
 def _predictions(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return probabilities, and the position of the class that `predict` gives."""
     proba = np.asarray(model.predict_proba(X), dtype=np.float64)

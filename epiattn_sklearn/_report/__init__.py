@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from .._checks.messages import each_warning_once
 from .._files import write_whole
 from .._inspection.evidence import RelevanceEvidence
 from .._inspection.wrappers import find_table
@@ -76,6 +77,7 @@ class ModelReport:
         )
 
 
+@each_warning_once()
 def model_report(
     model: Any,
     X: Any,

@@ -143,3 +143,16 @@ def test_bad_arguments_are_named(lender):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             model_report(model, **{"X": X, "y": y} | options)
+
+
+def test_an_unseen_level_is_reported_once_a_call(lender):
+    model, X, y = lender
+    rule = ea.SelectiveClassifier(FrozenEstimator(model), max_error=0.4).fit(X, y)
+    new = X.assign(city=["Atlantis", *X["city"][1:]])
+    for call in 2 * [
+        lambda: model_report(rule, new, y),
+        lambda: rule.predict_with_abstain(new),
+    ]:
+        with pytest.warns(UserWarning, match="Atlantis") as caught:
+            call()
+        assert len(caught) == 1
