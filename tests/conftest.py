@@ -32,7 +32,7 @@ def data_dir():
         if os.environ.get("EPIATTN_REQUIRE_DATA"):
             pytest.fail(reason)
         pytest.skip(reason)
-    return folder
+    return folder.resolve()
 
 
 def _make_table(n_rows, seed=0, n_classes=2):

@@ -1,5 +1,6 @@
 """The README, the manual and the demo run as written."""
 
+import doctest
 import inspect
 import re
 import runpy
@@ -43,6 +44,15 @@ def test_every_public_name_has_an_example():
     public = [getattr(module, name) for module in modules for name in module.__all__]
     lacking = [x for x in public if not inspect.ismodule(x) and ">>>" not in x.__doc__]
     assert lacking == []
+
+
+# These are skipped as doctests, which must not download.
+@pytest.mark.parametrize("name", ["fetch_bank_marketing", "fetch_physionet2012"])
+def test_examples_that_need_data_run(name, data_dir, monkeypatch):
+    monkeypatch.setenv("EPIATTN_DATA", str(data_dir))
+    text = getattr(epi.datasets, name).__doc__.replace("# doctest: +SKIP", "")
+    example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 3)
 
 
 def test_demo(capsys):

@@ -75,15 +75,18 @@ def to_onnx(
 
     Examples
     --------
+    >>> from tempfile import TemporaryDirectory
     >>> from onnxruntime import InferenceSession
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, to_onnx
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(random_state=0).fit(X, y)  # doctest: +SKIP
-    >>> exported = to_onnx(model, "iris.onnx")  # doctest: +SKIP
+    >>> model = SelfEpiAttentionClassifier(random_state=0).fit(X, y)
+    >>> with TemporaryDirectory() as folder:
+    ...     _ = to_onnx(model, f"{folder}/iris.onnx")
+    ...     session = InferenceSession(f"{folder}/iris.onnx")
     >>> fed = {name: X[name].to_numpy()[:2] for name in X}
-    >>> InferenceSession("iris.onnx").run(["label"], fed)  # doctest: +SKIP
-    [array([0, 0])]
+    >>> session.run(["label"], fed)[0].tolist()
+    [0, 0]
     """
     *wrappers, estimator = _exportable_layers(model)
     fitted = model_of(estimator)

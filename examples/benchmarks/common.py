@@ -109,6 +109,7 @@ def _read_table(folder: Path, name: str, entry: dict[str, Any]) -> Table:
             sep=entry.get("sep", ","),
             keep_default_na=False,
             na_values=[""],
+            low_memory=False,
         )
     not_features = [entry["target"], *entry.get("drop", [])]
     if absent := [column for column in not_features if column not in frame]:
