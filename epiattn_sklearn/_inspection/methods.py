@@ -148,7 +148,8 @@ def _numbers(
             f"{type(regressor).__name__} learns no spread, so it cannot abstain. Use "
             "UncertaintyAttentionRegressor."
         )
-    if "min_probability" in rule or not np.array_equal(abstain_label, "auto"):
+    is_default = isinstance(abstain_label, str) and abstain_label == "auto"
+    if "min_probability" in rule or not is_default:
         raise ValueError(
             "min_probability and abstain_label are for classifiers. A regressor takes "
             "coverage or max_uncertainty, and marks a withheld row with NaN."

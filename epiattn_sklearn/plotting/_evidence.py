@@ -141,7 +141,9 @@ def plot_pair(
     levels, label = levels_of(evidence, context, feature)
     table, curves = levels.table, levels.curves
     counts = (table["rows"] * (1 - table["gaps"])).round().astype(int).to_numpy()
-    owner = table.index.get_indexer(pd.Index(curves["level"], tupleize_cols=False))
+    owner = table.index.get_indexer(
+        pd.Index(curves["level"], dtype=object, tupleize_cols=False)
+    )
     present = np.unique(owner)
     drawn = np.sort(
         present[np.argsort(-counts[present], kind="stable")][: len(PALETTE)]

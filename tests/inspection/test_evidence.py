@@ -208,13 +208,14 @@ def test_an_effect_on_one_of_three_classes():
     assert (levels.attrs["class"], levels.direction.tolist()) == ("z", [1, -1, -1])
 
 
+# On 60 random labels, whether a fold's fit loses to the base rate is luck.
+@pytest.mark.filterwarnings("ignore:This fit is worse than the base rate")
 def test_repeated_rows_of_a_group_are_not_more_evidence():
     X, rng = wards(60)
     groups = np.repeat(np.arange(60), 30)
     X, y = X.iloc[groups], (rng.random(60) < 0.5)[groups]
     assert run(X, y).columns.supported.any()
-    with pytest.warns(UserWarning, match="worse than the base rate"):
-        evidence = run(X, y, groups=groups)
+    evidence = run(X, y, groups=groups)
     assert not evidence.columns.supported.any()
     assert supported(evidence) == []
 

@@ -70,6 +70,10 @@ def test_a_model_saved_in_mid_stream_goes_on_learning(file):
     assert after < 0.6 * before
 
 
+@pytest.mark.skipif(
+    pd.__version__.startswith("2."),
+    reason="results hold frames pickled by pandas 3, which pandas 2 cannot read",
+)
 @each_file("results/*")
 def test_a_pickled_result_gives_its_recorded_numbers(file):
     result = READERS[file.suffix](file)
