@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -21,6 +22,11 @@ from tests.common import NAMES, fit_each, loans
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_collection_finish():
+    # Or every full collection walks the million objects that the imports made.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import EarlyStopping, PrintLog
-from skorch.utils import noop
 from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -77,15 +76,7 @@ def train(
     if schedule.verbose:
         callbacks.append(EpochBar())
     if schedule.patience is not None and not holds(theirs, EarlyStopping):
-        stop = Stop(
-            "train_loss" if validation is None else "valid_loss",
-            patience=schedule.patience,
-            threshold=schedule.tolerance,
-            threshold_mode="abs",
-            sink=noop,
-            load_best=True,
-        )
-        callbacks.append(stop)
+        callbacks.append(Stop("train_loss" if validation is None else "valid_loss"))
     pair = _Averaged(network, generator)
     net = _Net(
         pair,
