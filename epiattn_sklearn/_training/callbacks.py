@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from skorch import NeuralNet
-from skorch.callbacks import Callback
-from torch import Tensor
+from skorch.callbacks import Callback, EarlyStopping
 from tqdm.auto import tqdm
 
 from .stopping import Stopped
@@ -26,46 +25,27 @@ class DivergenceCheck(Callback):
             )
 
 
-class Stop(Callback):
-    """Early stopping, whose patience starts to run only after a number of steps.
-
-    skorch's own deep-copies the best weights, which is slow beside a short epoch.
-    """
-
-    #: As on skorch's callbacks that end training with earlier weights.
-    load_best = True
-
-    def __init__(self, monitor: str) -> None:
-        self.monitor = monitor
-
-    def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
-        """Start with no best epoch."""
-        self.misses_, self.to_beat_ = 0, math.inf
-        self.best_epoch_ = 0
-        self.best_weights_: dict[str, Tensor] = {}
+class Stop(EarlyStopping):
+    """Early stopping whose patience starts to run only after a number of steps."""
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
         """Note an improvement, or count the lack of one."""
-        schedule, n_steps, epoch = net.schedule, net.module_.n_steps, net.history[-1]
-        if n_steps <= schedule.least_steps:
+        if net.module_.n_steps <= net.schedule.grace_steps:
+            self.misses_ = -1
+        if net.module_.n_steps <= net.schedule.least_steps:
             # Whatever its loss, this epoch then replaces the earlier ones as the best.
-            self.to_beat_ = math.inf
-        if epoch[self.monitor] < self.to_beat_:
-            self.misses_, self.to_beat_ = 0, epoch[self.monitor] - schedule.tolerance
-            weights = net.module_.state_dict().items()
-            self.best_weights_ = {name: tensor.clone() for name, tensor in weights}
-            self.best_epoch_ = epoch["epoch"]
-        elif n_steps > schedule.grace_steps:
-            self.misses_ += 1
-        if self.misses_ == schedule.patience:
-            raise Stopped
+            self.dynamic_threshold_ = math.inf
+        try:
+            super().on_epoch_end(net, **kwargs)
+        except KeyboardInterrupt:
+            if self.misses_ != self.patience:
+                raise
+            raise Stopped from None
 
     def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
         """Go back to the best epoch, unless one of the user's callbacks chose this."""
-        if net.stopped_by_user or not self.best_weights_:
-            return
-        if self.best_epoch_ != net.history[-1, "epoch"]:
-            net.module_.load_state_dict(self.best_weights_)
+        if not net.stopped_by_user:
+            super().on_train_end(net, **kwargs)
 
 
 class EpochBar(Callback):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import EarlyStopping, PrintLog
+from skorch.utils import noop
 from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -76,7 +77,15 @@ def train(
     if schedule.verbose:
         callbacks.append(EpochBar())
     if schedule.patience is not None and not holds(theirs, EarlyStopping):
-        callbacks.append(Stop("train_loss" if validation is None else "valid_loss"))
+        stop = Stop(
+            "train_loss" if validation is None else "valid_loss",
+            patience=schedule.patience,
+            threshold=schedule.tolerance,
+            threshold_mode="abs",
+            sink=noop,
+            load_best=True,
+        )
+        callbacks.append(stop)
     pair = _Averaged(network, generator)
     net = _Net(
         pair,
