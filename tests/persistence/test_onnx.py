@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+import torch
 from onnxruntime import InferenceSession
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -272,6 +273,12 @@ def test_names_and_levels_that_onnx_cannot_hold():
 def test_a_missing_extra_is_named(fitted, monkeypatch):
     monkeypatch.setattr(export, "find_spec", lambda name: name != "onnxscript")
     with pytest.raises(ImportError, match=r"needs onnxscript.*\[onnx\]"):
+        to_onnx(fitted["EpiAttentionClassifier"])
+
+
+def test_a_torch_too_old_to_export_is_named(fitted, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
+    with pytest.raises(ImportError, match=r"torch 2.9 or later \(found 2.6.*\[onnx\]"):
         to_onnx(fitted["EpiAttentionClassifier"])
 
 
