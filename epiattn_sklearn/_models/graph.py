@@ -33,6 +33,12 @@ OUTPUTS = ("prediction", "contributions", "relevance", "novel", "std")
 
 def trace(model: TableModel, spread: Spread | None) -> "GraphProto":
     """Return the graph from "values", (rows, used columns), to the `OUTPUTS`."""
+    # The rest of the package runs on an older torch, whose exporter fails obscurely.
+    if torch.__version__ < "2.9":
+        raise ImportError(
+            f"to_onnx needs torch 2.9 or later, found {torch.__version__}. Install "
+            'this package\'s onnx extra: in its folder, run pip install ".[onnx]".'
+        )
     # A size of 1, or one that a layer shares, could be taken for a constant.
     example = torch.from_numpy(model.typical_rows(997))
     with plain_torch(), _quiet():

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
-import torch
 from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -95,7 +94,11 @@ def to_onnx(
     classes = _storable(estimator.classes_) if is_classifier(estimator) else None
     spread, errors = spread_of(estimator) or (None, None)
     _check_names(fitted.schema.names, classes is not None, spread is not None, wrappers)
-    _check_extra()
+    if absent := [name for name in _EXTRA if not find_spec(name)]:
+        raise ImportError(
+            f"to_onnx needs {', '.join(absent)}. Install this package's onnx "
+            'extra: in its folder, run pip install ".[onnx]".'
+        )
     from .assembly import Graph
 
     graph = Graph(inputs)
@@ -132,18 +135,6 @@ def to_onnx(
     if path is not None:
         write_bytes(path, content)
     return exported
-
-
-def _check_extra() -> None:
-    absent = [name for name in _EXTRA if not find_spec(name)]
-    # The package itself runs on an older torch, whose exporter fails obscurely.
-    if torch.__version__ < "2.9":
-        absent.append(f"torch 2.9 or later (found {torch.__version__})")
-    if absent:
-        raise ImportError(
-            f"to_onnx needs {', '.join(absent)}. Install this package's onnx "
-            'extra: in its folder, run pip install ".[onnx]".'
-        )
 
 
 def _exportable_layers(model: Any) -> list[Any]:

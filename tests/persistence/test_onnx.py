@@ -278,7 +278,7 @@ def test_a_missing_extra_is_named(fitted, monkeypatch):
 
 def test_a_torch_too_old_to_export_is_named(fitted, monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
-    with pytest.raises(ImportError, match=r"torch 2.9 or later \(found 2.6.*\[onnx\]"):
+    with pytest.raises(ImportError, match=r"torch 2.9 or later, found 2.6.*\[onnx\]"):
         to_onnx(fitted["EpiAttentionClassifier"])
 
 
