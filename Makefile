@@ -3,16 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 NEWEST_PYTHON ?= python3.13
+MARKS := not slow
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 
-.PHONY: demo test lint docs notebooks benchmarks test-versions test-oldest test-newest
+.PHONY: demo test test-slow lint docs notebooks benchmarks test-versions test-oldest test-newest
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
 # One thread a worker: the tests' networks are too small to gain from more.
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal \
+		-m "$(MARKS)" $(ARGS)
+
+test-slow:
+	$(MAKE) test MARKS=slow
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -37,10 +42,10 @@ test-versions: test-oldest test-newest
 
 test-oldest:
 	$(PYTHON) .ci/oldest.py > .venv-oldest.txt
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=.venv-oldest.txt
+	$(MAKE) test MARKS= VENV=.venv-oldest CONSTRAINTS=.venv-oldest.txt
 
 test-newest:
-	$(MAKE) test VENV=.venv-newest PYTHON=$(NEWEST_PYTHON) CONSTRAINTS=/dev/null
+	$(MAKE) test MARKS= VENV=.venv-newest PYTHON=$(NEWEST_PYTHON) CONSTRAINTS=/dev/null
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -26,6 +26,7 @@ def _scratch_folder(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda p: p.name)
 def test_code_blocks_run(page):
     namespace = {"__name__": "__main__"}

@@ -98,6 +98,7 @@ def test_abstention_stops_at_seventy_percent_correct():
     }
 
 
+@pytest.mark.slow
 def test_the_quick_reproduction_prints_every_table(
     data_dir, tmp_path, capsys, monkeypatch
 ):

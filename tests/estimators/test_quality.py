@@ -14,6 +14,8 @@ from epiattn_sklearn import (
 )
 from epiattn_sklearn.datasets import make_context_switch
 
+pytestmark = pytest.mark.slow
+
 
 def held_out_scores(classifier, X, y, n_splits):
     splits = StratifiedShuffleSplit(n_splits, test_size=0.25, random_state=0)

@@ -37,6 +37,7 @@ def test_rows_and_correlations_of_short_and_constant_series():
     assert not found[1, 1:].any()
 
 
+@pytest.mark.slow
 def test_quick_mode(data_dir, tmp_path, capsys):
     folders = [f"--data={data_dir}", f"--cache={tmp_path}", f"--output={tmp_path}"]
     abide.main(["--quick", *folders])

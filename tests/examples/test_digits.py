@@ -11,6 +11,7 @@ def test_a_quarter_turn_is_numpys():
     np.testing.assert_allclose(turned, [images[0], np.rot90(images[1])], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_quick_mode_prints_the_tables_and_resumes(
     data_dir, tmp_path, capsys, monkeypatch
 ):

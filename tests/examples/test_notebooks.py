@@ -23,6 +23,7 @@ def printed(notebook):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", run_notebooks.NAMES)
 def test_notebook_runs_at_reduced_size(name, data_dir, monkeypatch):
     monkeypatch.setenv("EPIATTN_DATA", str(data_dir.resolve()))

@@ -12,6 +12,7 @@ def test_verdicts_follow_the_seeds():
 
 # A fiftieth of Bank Marketing leaves some levels out of the training rows.
 @pytest.mark.filterwarnings("ignore:.*unseen level:UserWarning")
+@pytest.mark.slow
 def test_every_claim_gets_a_verdict(data_dir, capsys):
     tables.main(["--quick", "--data", str(data_dir)])
     assert capsys.readouterr().out.count(" of 2 ") == 2 * (8 + 7 + 6)
