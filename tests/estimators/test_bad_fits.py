@@ -21,6 +21,7 @@ def numbers(n_rows, n_columns, rng):
     return X.assign(kind=rng.choice(list("abc"), n_rows))
 
 
+@pytest.mark.slow
 def test_rare_positives_keep_their_signal(classifier):
     rng = np.random.default_rng(0)
     X = numbers(60_000, 8, rng)
@@ -66,6 +67,7 @@ def test_counts_fit_as_the_rows_that_they_stand_for(classifier, data_dir):
     assert loss_of(model, *test) < 1.02 * plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [0.0, -1.5], ids=["new", "reversed"])
 def test_a_stream_follows_a_change_of_effect(classifier, before):
     rng = np.random.default_rng(0)

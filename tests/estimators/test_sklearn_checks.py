@@ -17,11 +17,13 @@ from epiattn_sklearn import (
 # The checks' tables are all numbers, so Epi rightly says that it found no context.
 pytestmark = pytest.mark.filterwarnings("ignore:Found no context")
 
-DEFAULTS = [
+CLASSIFIERS = [
     EpiAttentionClassifier(),
     SelfEpiAttentionClassifier(),
     UncertaintyAttentionClassifier(),
-    # Many of the checks' targets have no noise, so training would run for long.
+]
+# Many of the checks' targets have no noise, so training would run for long.
+REGRESSORS = [
     EpiAttentionRegressor(max_iter=6, n_estimators=2),
     SelfEpiAttentionRegressor(max_iter=6, n_estimators=2),
     UncertaintyAttentionRegressor(max_iter=6, n_estimators=2),
@@ -36,17 +38,23 @@ def expected_failures(estimator):
     }
 
 
-@parametrize_with_checks(DEFAULTS, expected_failed_checks=expected_failures)
-def test_scikit_learn_check(estimator, check):
+@pytest.mark.slow
+@parametrize_with_checks(CLASSIFIERS, expected_failed_checks=expected_failures)
+def test_scikit_learn_check_of_a_classifier(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)
+@parametrize_with_checks(REGRESSORS, expected_failed_checks=expected_failures)
+def test_scikit_learn_check_of_a_regressor(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=repr)
 def test_column_names_consistency(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
-@pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=repr)
 def test_no_tag_switches_off_a_check(estimator):
     tags = get_tags(estimator)
     assert not tags.non_deterministic
