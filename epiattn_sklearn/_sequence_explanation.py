@@ -41,7 +41,8 @@ class SequenceExplanation:
     >>> import numpy as np
     >>> from epiattn_sklearn import SequenceAttentionClassifier
     >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
-    >>> model = SequenceAttentionClassifier(max_iter=2).fit(X, X[:, -1, 0] > 0)
+    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X, X[:, -1, 0] > 0)
     >>> model.explain(X[:2]).top(3).shape
     (6, 9)
     """

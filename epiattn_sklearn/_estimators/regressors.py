@@ -30,7 +30,8 @@ class EpiAttentionRegressor(NetworkRegressor, EpiGates):
     >>> from epiattn_sklearn import EpiAttentionRegressor
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
-    >>> model = EpiAttentionRegressor(context_columns="sex", max_iter=5).fit(X, y)
+    >>> model = EpiAttentionRegressor(context_columns="sex", max_iter=5, random_state=0)
+    >>> model = model.fit(X, y)
     >>> model.feature_relevance(X[:3]).shape
     (3, 9)
     """

@@ -76,7 +76,7 @@ class SiameseEpiAttentionEncoder(
     >>> from epiattn_sklearn import SiameseEpiAttentionEncoder
     >>> from epiattn_sklearn.datasets import make_context_switch
     >>> task = make_context_switch(300, random_state=0)
-    >>> encoder = SiameseEpiAttentionEncoder(n_components=2, max_iter=2)
+    >>> encoder = SiameseEpiAttentionEncoder(n_components=2, max_iter=2, random_state=0)
     >>> encoder.fit_transform(task.data, task.target).shape
     (300, 2)
     >>> encoder.context_embedding("g").shape

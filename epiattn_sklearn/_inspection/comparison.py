@@ -33,7 +33,7 @@ class ShapComparison:
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> compare_with_shap(model, X[:2]).shap.shape
     (2, 4)
     """
@@ -96,7 +96,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> list(compare_with_shap(model, X[:5], background=X[::5]).summary)
     ['spearman', 'top_overlap', 'sign_agreement', 'global_spearman', 'seconds']
     """

@@ -42,7 +42,8 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     >>> from epiattn_sklearn import EpiAttentionClassifier, gate_drivers
     >>> from epiattn_sklearn.datasets import make_context_switch
     >>> task = make_context_switch(300, random_state=0)
-    >>> model = EpiAttentionClassifier(max_iter=2).fit(task.data, task.target)
+    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(task.data, task.target)
     >>> gate_drivers(model, task.data).shape
     (2, 16)
     """
@@ -92,7 +93,8 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
     >>> from epiattn_sklearn import EpiAttentionClassifier, context_embedding
     >>> from epiattn_sklearn.datasets import make_context_switch
     >>> task = make_context_switch(300, random_state=0)
-    >>> model = EpiAttentionClassifier(max_iter=2).fit(task.data, task.target)
+    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(task.data, task.target)
     >>> context_embedding(model, "g").shape
     (4, 4)
     """

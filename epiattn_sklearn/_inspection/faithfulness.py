@@ -44,7 +44,8 @@ class Faithfulness:
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X[::2], y[::2])
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X[::2], y[::2])
     >>> list(faithfulness(model, X[1::2], y[1::2], max_rows=2).summary)
     ['mean', 'low', 'high']
     """
@@ -119,7 +120,8 @@ def faithfulness(
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X[::2], y[::2])
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X[::2], y[::2])
     >>> result = faithfulness(model, X[1::2], y[1::2], max_rows=5)
     >>> list(result.losses.index)
     ['model', 'frozen gates', 'relevance alone', 'class shares']

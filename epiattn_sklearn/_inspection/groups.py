@@ -54,7 +54,7 @@ def relevance_by_group(
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_by_group
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> relevance_by_group(model, X, y)["mean"].unstack("group").shape
     (4, 3)
     """

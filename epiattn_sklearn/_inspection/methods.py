@@ -38,7 +38,8 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
     >>> from sklearn.pipeline import make_pipeline
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, feature_relevance
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = make_pipeline(PCA(2), SelfEpiAttentionClassifier(max_iter=2))
+    >>> network = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = make_pipeline(PCA(2), network)
     >>> list(feature_relevance(model.fit(X, y), X))
     ['pca0', 'pca1']
     """
@@ -67,7 +68,8 @@ def explain(model: Any, X: Any) -> Explanation:
     >>> from sklearn.pipeline import make_pipeline
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, explain
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2)).fit(X, y)
+    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2, random_state=0))
+    >>> model = model.fit(X, y)
     >>> explain(model, X).contributions.shape
     (150, 4, 3)
     """
@@ -119,7 +121,8 @@ def predict_with_abstain(
     >>> from sklearn.pipeline import make_pipeline
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, predict_with_abstain
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2)).fit(X, y)
+    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2, random_state=0))
+    >>> model = model.fit(X, y)
     >>> predict_with_abstain(model, X, coverage=0.8).shape
     (150,)
     """

@@ -55,7 +55,7 @@ def shap_values(
     >>> from epiattn_sklearn.datasets import make_context_switch
     >>> task = make_context_switch(300, random_state=0)
     >>> X = task.data
-    >>> model = EpiAttentionClassifier(max_iter=2).fit(X, task.target)
+    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0).fit(X, task.target)
     >>> result = shap_values(model, X[:5], background=X[:100], group_context=True)
     >>> result.shape, result.feature_names[-1]
     ((5, 17), 'context')

@@ -54,7 +54,7 @@ def relevance_stability(
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_stability
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
     >>> list(relevance_stability(model, X, y, n_refits=2))
     ['relevance', 'relevance_within', 'contributions']
     """

@@ -43,7 +43,8 @@ class ModelReport:
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, model_report
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X[::2], y[::2])
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X[::2], y[::2])
     >>> model_report(model, X[1::2], y[1::2]).to_html()[:15]
     '<!DOCTYPE html>'
     """
@@ -123,7 +124,8 @@ def model_report(
     >>> from epiattn_sklearn import SelfEpiAttentionRegressor, model_report
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> X = X[["bmi", "sex"]]
-    >>> model = SelfEpiAttentionRegressor(max_iter=2).fit(X[:300], y[:300])
+    >>> model = SelfEpiAttentionRegressor(max_iter=2, random_state=0)
+    >>> model = model.fit(X[:300], y[:300])
     >>> list(model_report(model, X[300:], y[300:], by="sex").scores)
     ['model', 'low', 'high', 'constant']
     """

@@ -56,7 +56,7 @@ def plot_shap_comparison(
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> comparison = compare_with_shap(model, X[:3], background=X[::10])
     >>> len(plot_shap_comparison(comparison).data)
     4
@@ -114,7 +114,7 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> checks = faithfulness(model, X, y, max_rows=2)
     >>> plot_deletion(checks).data.equals(checks.deletion)
     True

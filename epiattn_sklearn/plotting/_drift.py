@@ -47,7 +47,7 @@ def plot_drift(
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, drift_report, plotting
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> plotting.plot_drift(drift_report(model, X * [1, 1, 10, 1])).data.index[0]
     'x2'
     """

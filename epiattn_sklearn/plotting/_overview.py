@@ -75,7 +75,7 @@ def plot_model(
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2).fit(X, y)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> plot_model(model, X).data["column"].nunique()
     4
     """

@@ -60,7 +60,8 @@ def plot_timeline(
     >>> from matplotlib.figure import Figure
     >>> from epiattn_sklearn import SequenceAttentionClassifier
     >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
-    >>> model = SequenceAttentionClassifier(max_iter=2).fit(X, X[:, -1, 0] > 0)
+    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X, X[:, -1, 0] > 0)
     >>> plot_timeline(model, X, row=4, ax=Figure().subplots()).data.shape
     (3, 6)
     """

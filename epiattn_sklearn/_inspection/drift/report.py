@@ -72,7 +72,7 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
     >>> from epiattn_sklearn.datasets import make_context_switch
     >>> task = make_context_switch(1000, random_state=0)
     >>> X, y = task.data, task.target
-    >>> model = EpiAttentionClassifier(max_iter=2).fit(X[:500], y[:500])
+    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0).fit(X[:500], y[:500])
     >>> report = drift_report(model, X[500:].assign(x1=lambda X: 10 * X["x1"]))
     >>> list(report.index[report["drifted"]])
     ['x1']

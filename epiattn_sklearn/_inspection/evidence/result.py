@@ -43,7 +43,7 @@ class RelevanceEvidence:
     >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
     >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
     >>> list(relevance_evidence(model, X, y, cv=2).by_level("x0", "x2"))
     ['rows', 'gaps', 'strength', 'direction']
     """
