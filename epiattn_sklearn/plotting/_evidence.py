@@ -65,7 +65,8 @@ def plot_evidence(
     >>> from epiattn_sklearn.plotting import plot_evidence
     >>> X, y = load_iris(return_X_y=True)
     >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> list(plot_evidence(relevance_evidence(model, X, y, cv=2)).data)
+    >>> evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
+    >>> list(plot_evidence(evidence).data)
     ['context', 'feature', 'strength', 'p_value', 'supported']
     """
     _check(evidence)
@@ -134,7 +135,8 @@ def plot_pair(
     >>> from epiattn_sklearn.plotting import plot_pair
     >>> X, y = load_iris(return_X_y=True)
     >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> list(plot_pair(relevance_evidence(model, X, y, cv=2), "x0", "x2").data)
+    >>> evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
+    >>> list(plot_pair(evidence, "x0", "x2").data)
     ['level', 'value', 'effect']
     """
     _check(evidence)

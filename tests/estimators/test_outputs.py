@@ -191,13 +191,14 @@ def test_a_column_that_only_steers_gates_is_important():
     ],
 )
 def test_bad_abstention_rules(table, rule, message):
-    model = EpiAttentionClassifier(max_iter=1).fit(*table)
+    model = EpiAttentionClassifier(max_iter=1, random_state=0).fit(*table)
     with pytest.raises(ValueError, match=message):
         model.predict_with_abstain(table[0], **rule)
 
 
 def test_one_network_has_no_spread_to_abstain_on(table):
-    model = EpiAttentionClassifier(n_estimators=1, max_iter=1).fit(*table)
+    model = EpiAttentionClassifier(n_estimators=1, max_iter=1, random_state=0)
+    model.fit(*table)
     with pytest.raises(ValueError, match=r"cannot rank.*n_estimators"):
         model.predict_with_abstain(table[0], coverage=0.5, criterion="epistemic")
 

@@ -160,7 +160,8 @@ def test_a_class_with_one_row_is_always_trained_on():
 def test_a_group_gives_one_calibration_row_and_no_training_row(cv):
     X, y = numbered(1200)
     groups = np.array([f"p{row // 3}" for row in range(1200)])
-    spy = SelectiveClassifier(Spy(), cv=cv).fit(X, y, groups=groups).estimator_
+    model = SelectiveClassifier(Spy(), cv=cv, random_state=0)
+    spy = model.fit(X, y, groups=groups).estimator_
     calibrating = groups[spy.asked_.astype(int)]
     assert len(calibrating) == len(set(calibrating)) == 100
     assert not set(calibrating) & set(groups[spy.trained_])

@@ -256,7 +256,9 @@ def test_a_pipeline_whose_columns_differ_between_folds(routing):
     )
     model = make_pipeline(encode, quick(SelfEpiAttentionClassifier))
     with sklearn.config_context(enable_metadata_routing=routing):
-        evidence = relevance_evidence(model, X, y, cv=2, groups=np.arange(200) // 2)
+        evidence = relevance_evidence(
+            model, X, y, cv=2, groups=np.arange(200) // 2, random_state=0
+        )
     assert set(evidence.columns.index) == {"debt", *("city_" + X.city)}
     assert len(evidence.pairs) == 10
     assert evidence.by_level("city_Bern", "debt").rows.sum() == pytest.approx(

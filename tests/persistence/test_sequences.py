@@ -21,7 +21,10 @@ def test_a_round_trip_keeps_outputs_and_arguments(tmp_path):
 def test_the_encoders_specs_are_saved_as_resolved(tmp_path):
     X, y, _ = loans(100)
     spec = make_column_selector("city")
-    encoder = SiameseEpiAttentionEncoder(context_columns=spec, max_iter=1).fit(X, y)
+    encoder = SiameseEpiAttentionEncoder(
+        context_columns=spec, max_iter=1, random_state=0
+    )
+    encoder.fit(X, y)
     save(encoder, tmp_path / "encoder")
     loaded = load(tmp_path / "encoder")
     assert loaded.context_columns == ["city"]

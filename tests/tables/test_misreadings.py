@@ -230,7 +230,9 @@ def test_an_ordered_category_orders_its_groups(convert):
 def test_a_quantity_as_the_label_points_to_a_regressor(cls):
     X = stays.stays(865)[0] if cls is SequenceAttentionClassifier else small(865)[0]
     with pytest.warns(UserWarning, match="119 classes in only 865 rows.*a regressor"):
-        cls(max_iter=1, n_estimators=1).fit(X, 60 + np.arange(865) % 119)
+        cls(max_iter=1, n_estimators=1, random_state=0).fit(
+            X, 60 + np.arange(865) % 119
+        )
 
 
 def test_rare_tails_mark_a_quantity_and_full_classes_do_not():

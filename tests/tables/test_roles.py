@@ -33,7 +33,7 @@ NOT_NUMBERS = make_column_selector(dtype_exclude="number")
 )
 def test_roles(table, model, features, context):
     X, y = table
-    model.set_params(max_iter=1).fit(X, y)
+    model.set_params(max_iter=1, random_state=0).fit(X, y)
     assert model.feature_columns_ == features.split()
     assert model.context_columns_ == context.split()
     used = [name for name in X if name in f"{features} {context}".split()]
@@ -65,7 +65,8 @@ def test_specs_on_a_column_transformers_names(table):
     X, y = table
     steps = [("scaled", StandardScaler(), ["age", "dose"]), ("raw", "passthrough", [1])]
     columns = ColumnTransformer(steps).set_output(transform="pandas")
-    model = make_pipeline(columns, Epi(context_columns="raw__site", max_iter=2))
+    epi = Epi(context_columns="raw__site", max_iter=2, random_state=0)
+    model = make_pipeline(columns, epi)
     relevance = feature_relevance(model.fit(X, y), X)
     assert list(relevance) == ["scaled__age", "scaled__dose"]
     assert relevance.index.equals(X.index)

@@ -229,7 +229,7 @@ def test_the_number_of_threads_does_not_change_the_model():
 
 
 def test_ctrl_c_raises_and_leaves_no_model(table):
-    model = Epi(max_iter=1).fit(*table)
+    model = Epi(max_iter=1, random_state=0).fit(*table)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -244,7 +244,7 @@ def test_skorch_callbacks_work_and_their_early_stop_is_no_interrupt(table):
         LRScheduler("StepLR", step_size=1),
         EarlyStopping(patience=1, threshold=1),
     ]
-    assert Epi(callbacks=callbacks).fit(*table).n_iter_ == 2
+    assert Epi(callbacks=callbacks, random_state=0).fit(*table).n_iter_ == 2
 
 
 @pytest.mark.parametrize("learning_rate", [1e4, 1e30])
@@ -254,15 +254,15 @@ def test_a_diverging_fit_raises(classifier, table, learning_rate):
 
 
 def test_only_verbose_prints(table, capsys):
-    Epi(max_iter=2).fit(*table)
+    Epi(max_iter=2, random_state=0).fit(*table)
     assert capsys.readouterr() == ("", "")
-    Epi(max_iter=2, verbose=1).fit(*table)
+    Epi(max_iter=2, verbose=1, random_state=0).fit(*table)
     assert "2/2" in capsys.readouterr().err
 
 
 def test_a_refit_forgets_the_earlier_one(table):
     X, y = table
-    model = Epi(max_iter=1).fit(X, y)
+    model = Epi(max_iter=1, random_state=0).fit(X, y)
     model.set_params(store_relevance=False).fit(pd.DataFrame(X.to_numpy()), y)
     assert not hasattr(model, "feature_relevance_")
     assert not hasattr(model, "feature_names_in_")

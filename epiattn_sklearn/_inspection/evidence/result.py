@@ -44,7 +44,8 @@ class RelevanceEvidence:
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
     >>> X, y = load_iris(return_X_y=True)
     >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> list(relevance_evidence(model, X, y, cv=2).by_level("x0", "x2"))
+    >>> evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
+    >>> list(evidence.by_level("x0", "x2"))
     ['rows', 'gaps', 'strength', 'direction']
     """
 
