@@ -56,6 +56,12 @@ def as_sequences(rows):
     return rows[["debt", "income"]].to_numpy(dtype=float).reshape(-1, 4, 2)
 
 
+def widened(rows):
+    """Add so many useless columns to loans that a model screens them."""
+    seed = np.outer(rows.debt, 1000 * np.sqrt(np.arange(2, 82)))
+    return rows.join(pd.DataFrame(np.sin(seed)).add_prefix("noise "))
+
+
 def fit_others():
     X, y, _ = loans(300)
     models = [
@@ -87,6 +93,13 @@ def fit_cases():
             X, X.debt + y
         ),
         "levels": quick(own).fit(X.assign(city=X.city.mask(X.index < 200, towns)), y),
+        "screened": quick(own, n_estimators=1).fit(widened(X), y),
+        "special": quick(
+            SelfEpiAttentionRegressor, loss="tweedie", special_values={"age": [20]}
+        ).fit(X, three),
+        "chunks": quick(UncertaintyAttentionRegressor)
+        .partial_fit(X, X.debt + y)
+        .partial_fit(X, X.debt + y),
         "steps": quick(
             SequenceAttentionClassifier, architecture="paper", hidden_size=2, n_draws=2
         ).fit(as_sequences(X), three[3::4]),
@@ -106,12 +119,21 @@ def make_results():
         faithfulness(model, X, y, background=X[:5], max_rows=2),
         relevance_evidence(model, *loans(300)[:2], cv=2, random_state=0),
     ]
-    return {type(result).__name__: result for result in results}
+    rows, labels, _ = loans(300)
+    regressor = quick(EpiAttentionRegressor)
+    of_regressor = relevance_evidence(
+        regressor, rows, rows.debt + labels, cv=2, random_state=0
+    )
+    named = {type(result).__name__: result for result in results}
+    return named | {"RelevanceEvidence.regressor": of_regressor}
 
 
 def result_numbers(result):
     if hasattr(result, "top"):
         frame = result.top(2)
+    elif hasattr(result, "pairs") and result._classes is None:
+        # This runs the refitted networks, which the result holds.
+        frame = result.by_level("city", "debt")
     else:
         frame = result.columns if hasattr(result, "pairs") else result.summary
     return frame.select_dtypes("number").fillna(0).to_numpy().tolist()
@@ -121,6 +143,8 @@ def any_outputs(model, rows):
     """Return the outputs of any of the package's estimators for a table of loans."""
     if isinstance(model, SequenceAttentionClassifier):
         return outputs(model, as_sequences(rows))
+    if getattr(model, "n_features_in_", 0) > rows.shape[1]:
+        rows = widened(rows)
     if is_regressor(model):
         explanation = model.explain(rows)
         found = {

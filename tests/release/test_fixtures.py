@@ -77,5 +77,5 @@ def test_a_model_saved_in_mid_stream_goes_on_learning(file):
 @each_file("results/*")
 def test_a_pickled_result_gives_its_recorded_numbers(file):
     result = READERS[file.suffix](file)
-    assert type(result).__name__ == file.stem
+    assert type(result).__name__ == file.name.partition(".")[0]
     np.testing.assert_allclose(result_numbers(result), recorded(file), 0, 1e-12)
