@@ -1,9 +1,15 @@
 """Estimators that say which features mattered, and when not to trust the answer."""
 
 # Above the imports, since saved files record it.
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 from . import datasets, metrics, nn, plotting
+from ._attribution.context import context_embedding, gate_drivers
+from ._attribution.groups import relevance_by_group
+from ._attribution.methods import explain, feature_relevance, predict_with_abstain
+from ._attribution.reasons import reasons
+from ._attribution.shapley import shap_values
+from ._drift import drift_report
 from ._estimators.binner import SequenceBinner
 from ._estimators.classifiers import (
     EpiAttentionClassifier,
@@ -20,16 +26,11 @@ from ._estimators.sequence import SequenceAttentionClassifier
 from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._explanation import Explanation
 from ._inspection.comparison import ShapComparison, compare_with_shap
-from ._inspection.context import context_embedding, gate_drivers
-from ._inspection.drift import drift_report
 from ._inspection.evidence import RelevanceEvidence, relevance_evidence
 from ._inspection.faithfulness import Faithfulness, faithfulness
-from ._inspection.groups import relevance_by_group
-from ._inspection.methods import explain, feature_relevance, predict_with_abstain
-from ._inspection.reasons import reasons
-from ._inspection.shapley import shap_values
 from ._inspection.stability import relevance_stability
-from ._persistence import load, save, to_onnx
+from ._onnx.export import to_onnx
+from ._persistence import load, save
 from ._report import ModelReport, model_report
 from ._sequence_explanation import SequenceExplanation
 

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from ._abstention.outcomes import as_labels, is_wrong, label_and_probability
+from ._attribution.methods import answers
 from ._checks.arguments import COUNT
-from ._inspection.methods import answers
 from ._tables.labels import as_objects
 
 __all__ = [

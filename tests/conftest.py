@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 
@@ -179,3 +181,29 @@ def reopen(path):
         return load(path)
 
     return reopen
+
+
+def _arrow(columns):
+    return pa.table({k: pa.array(v, from_pandas=True) for k, v in columns.items()})
+
+
+LIBRARIES = {
+    "pandas": pd.DataFrame,
+    "object": lambda columns: pd.DataFrame(columns, dtype=object),
+    "nullable": lambda columns: pd.DataFrame(
+        {name: pd.array(cells) for name, cells in columns.items()}
+    ),
+    "arrow": lambda columns: _arrow(columns).to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": lambda columns: pl.from_arrow(_arrow(columns)),
+}
+
+
+@pytest.fixture(params=LIBRARIES, scope="session")
+def frame(request):
+    """Build a frame of one library from lists of Python values."""
+    return lambda **columns: LIBRARIES[request.param](columns)
+
+
+@pytest.fixture(scope="session")
+def libraries():
+    return list(LIBRARIES.values())

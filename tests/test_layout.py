@@ -49,10 +49,16 @@ def test_a_layer_imports_only_those_before_it(layer):
 def test_tensors_stay_behind_the_fitted_models():
     users = {x for x in ORDER if any(n.split(".")[0] == "torch" for n in used_by(x))}
     allowed = {"nn", "_objectives", "_networks", "_models", "_training", "_estimators"}
-    assert users <= allowed
+    assert users <= allowed | {"_attribution", "_onnx"}
     later = ORDER[ORDER.index("_estimators") + 1 :]
-    sources = [p.read_text(encoding="utf-8") for p in SOURCES if layer_of(p) in later]
-    assert not [text for text in sources if ".network" in text]
+    readers = {
+        path.relative_to(ROOT / PACKAGE).as_posix()
+        for path in SOURCES
+        if layer_of(path) in later
+        and ("torch" in imports(path) or ".network" in path.read_text(encoding="utf-8"))
+    }
+    # The two that run the network in a way of their own.
+    assert readers == {"_attribution/impacts.py", "_onnx/graph.py"}
 
 
 def test_an_example_with_a_private_import_is_explained():

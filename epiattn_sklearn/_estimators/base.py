@@ -17,14 +17,17 @@ from .._checks.arguments import RULES, Rule, check_parameters, is_integer
 from .._checks.formats import stamp, upgrade
 from .._checks.messages import warn
 from .._models.base import Model, Predictor
+from .._objectives import Prediction, Target
 from .._splits.copies import find_copies, looks_counted
 from .._splits.validation import validation_masks
-from .._tables import read_groups, read_weights
-from .._tables.targets import read_vector
-from .._training import OwnRows, Rows, Schedule, resolve_device, train
+from .._targets import read_groups, read_weights
+from .._targets.vectors import read_vector
+from .._training import OwnRows, Rows, Schedule, resolve_device
+from .._training.batches import Inputs
+from .._training.columns import train_model
+from .._training.data import FitState, HeldOut, Split, TrainingData
 from .._training.schedule import plan
 from ..nn._ambient import plain_torch
-from .lessons import Course, HeldOut, Lesson
 
 #: Held-out rows must be this many to show that a fit is worse than a constant.
 _ROWS_TO_JUDGE = 20
@@ -34,8 +37,8 @@ class NetworkEstimator(BaseEstimator, ABC):
     """Checks arguments, owns the randomness, fits, and keeps its state as arrays.
 
     An estimator is this base with two halves. One knows what a row is, and gives
-    `_read` and `_start`. The other knows what y is, and gives `_learn_target` and
-    `_objective`.
+    `_read`, `_encode` and `_build`. The other knows what y is, and gives
+    `_learn_target` and `_objective`.
     """
 
     _model_type: ClassVar[type[Model]]
@@ -48,6 +51,8 @@ class NetworkEstimator(BaseEstimator, ABC):
         "_progress",
     )
     _model: Any
+    #: Adam's state after a chunk of a stream. It is None after `fit`.
+    _progress: dict[str, np.ndarray] | None = None
 
     learning_rate: float
     batch_size: int | str
@@ -66,34 +71,37 @@ class NetworkEstimator(BaseEstimator, ABC):
         """Check X and return its data."""
 
     @abstractmethod
-    def _start(
-        self, lesson: Lesson, generator: Generator
-    ) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
-        """Return an untrained model, and the lesson's values and inputs."""
-
-    @abstractmethod
-    def _learn_target(self, y: Any, n_rows: int) -> np.ndarray:
+    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
         """Check y, set the attributes that describe it, and return it as numbers."""
 
     @abstractmethod
     def _objective(self) -> Any:
         """Return the objective, once `_learn_target` has run."""
 
-    def _schedule(self, model: Any, n_rows: int) -> Schedule:
+    @abstractmethod
+    def _encode(self, data: TrainingData) -> TrainingData:
+        """Learn how to read the rows, and return the data with their values."""
+
+    def _choose_columns(self, data: TrainingData, generator: Generator) -> TrainingData:
+        """Return the data with the columns that are worth training on."""
+        return data
+
+    @abstractmethod
+    def _build(self, data: TrainingData, generator: Generator) -> tuple[Any, Inputs]:
+        """Return an untrained model, and the rows as its network takes them."""
+
+    def _schedule(self, model: Any, data: TrainingData, n_rows: int) -> Schedule:
         """Return how `fit` trains this model."""
         return plan(self, n_rows)
 
-    def _train_more(self, course: Course) -> None:
-        """Train any further network, once the model is fitted."""
+    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
+        """Settle what depends on y: thresholds of doubt, or the level of a mean."""
 
-    def _describe(
-        self,
-        lesson: Lesson,
-        values: np.ndarray,
-        held_out: HeldOut | None,
-        rng: np.random.Generator,
-    ) -> None:
-        """Set attributes from the rows of a finished fit. Each half adds its own."""
+    def _summarise(self, fit: FitState) -> None:
+        """Set the attributes that describe the columns."""
+
+    def _measure_errors(self, fit: FitState, held_out: HeldOut | None) -> None:
+        """Keep the errors that prediction intervals rest on."""
 
     def fit(
         self,
@@ -131,170 +139,151 @@ class NetworkEstimator(BaseEstimator, ABC):
         """
         self._check_parameters()
         self._check_validation_rows(X_val, y_val, sample_weight_val)
-        with self._or_back_to(dict(vars(self))):
+        with self._rollback_to(dict(vars(self))):
             self._forget()
             unfitted = dict(vars(self))
-            data = self._read(X, reset=True)
-            lesson = self._lesson(
-                data, y, sample_weight, self._learn_target, whole=True
-            )
-            groups = read_groups(groups, data.n_rows)
+            rows = self._read(X, reset=True)
+            data = self._training_data(rows, y, sample_weight, self._learn_target)
+            groups = read_groups(groups, rows.n_rows)
+            data = self._merge_copies(self._encode(data), holds_out=X_val is None)
             rng, generator = self._randomness()
-            lesson, model, values, inputs = self._begin_fit(
-                lesson, generator, holds_out=X_val is None
-            )
+            data = self._choose_columns(data, generator)
+            model, inputs = self._start(data, generator)
             if X_val is None:
-                rows, validation, unseen = self._hold_out(
-                    model, lesson, inputs, X, groups, rng
-                )
-                tested = values, lesson.target, lesson.weight
+                split = self._hold_out(model, data, inputs, X, groups, rng)
             else:
-                rows = Rows.for_all(
-                    inputs, lesson.target, lesson.weight, model.n_members
+                split = self._given_split(
+                    model, data, inputs, X_val, y_val, sample_weight_val
                 )
-                tested = self._given_rows(
-                    model, lesson, X_val, y_val, sample_weight_val
-                )
-                validation = Rows.for_all(
-                    model.training_inputs(tested[0]), *tested[1:], model.n_members
-                )
-                unseen = np.ones((len(tested[0]), model.n_members), dtype=bool)
-            n_observed = rows.n_rows * lesson.n_observed // len(values)
-            schedule = replace(self._schedule(model, rows.n_rows), n_rows=n_observed)
-        with self._or_back_to(unfitted):
-            self.n_iter_ = train(
-                model.network, lesson.objective, rows, validation, schedule, generator
-            ).n_epochs
+            n_rows = split.training.n_rows
+            n_observed = n_rows * data.n_observed // len(data.values)
+            schedule = replace(self._schedule(model, data, n_rows), n_rows=n_observed)
+        with self._rollback_to(unfitted):
             self._model, self._n_rows_seen = model, n_observed
-            self._train_more(
-                Course(
-                    lesson,
-                    values,
-                    rows,
-                    validation,
-                    tested,
-                    unseen,
-                    schedule,
-                    generator,
-                )
-            )
-            held_out = None if unseen is None else HeldOut.sample(*tested, unseen, rng)
-            self._describe(lesson, values, held_out, rng)
-            if held_out is not None:
-                _warn_if_useless(model, lesson, held_out)
+            fit = FitState(data, split, schedule, rng, generator)
+            self.n_iter_ = self._train(fit)
+            self._finish(fit)
         return self
 
-    def _lesson(
+    def _training_data(
         self,
         source: Any,
         y: Any,
         sample_weight: Any,
-        read_target: Callable[[Any, int], np.ndarray],
+        read_target: Callable[[Any, np.ndarray], np.ndarray],
         *,
-        whole: bool,
-    ) -> Lesson:
+        whole: bool = True,
+    ) -> TrainingData:
         """Return the rows that count, each as often as it counts."""
         weight = read_weights(sample_weight, source.n_rows)
-        data, origin = source, np.flatnonzero(weight)
+        rows, origin = source, np.flatnonzero(weight)
         if len(origin) < source.n_rows:
-            data, y = source.take(origin), read_vector(y, source.n_rows, "y")[origin]
-        target, weight = read_target(y, len(origin)), weight[origin]
+            rows, y = source.take(origin), read_vector(y, source.n_rows, "y")[origin]
+        target = Target.of(read_target(y, weight[origin]), weight[origin])
         objective = self._objective()
-        weighing = objective.weigh(target, weight, whole=whole)
-        lesson = Lesson(
-            source,
-            data,
-            origin,
-            target,
-            weight,
-            objective,
-            weighing,
-            len(origin),
-            whole,
+        weighing = objective.weigh(target, whole=whole)
+        data = TrainingData(
+            source, rows, origin, target, objective, weighing, len(origin), whole
         )
         counts = getattr(self, "frequency_weights", False) and sample_weight is not None
-        return lesson.spelled_out() if counts else lesson
+        return data.spelled_out() if counts else data
 
-    @plain_torch(building=True)
-    def _begin(
-        self, lesson: Lesson, generator: Generator
-    ) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
-        """Return `_start`'s results, with any intercept at the best constant."""
-        model, values, inputs = self._start(lesson, generator)
-        if isinstance(model, Predictor):
-            model.start_at(lesson.baseline)
-        return model, values, inputs
-
-    def _begin_fit(
-        self, lesson: Lesson, generator: Generator, *, holds_out: bool
-    ) -> tuple[Lesson, Any, np.ndarray, dict[str, np.ndarray]]:
-        """Do as `_begin`, but start again with copies merged if there are many.
-
-        On both sides of a split, copies would reward learning rows by heart.
-        """
-        seed = generator.get_state()
-        model, values, inputs = self._begin(lesson, generator)
+    def _merge_copies(self, data: TrainingData, *, holds_out: bool) -> TrainingData:
+        """Merge copied rows: on both sides of a split, they reward overfitting."""
+        y, weight, _ = data.target
         are_counts = getattr(self, "frequency_weights", None)
-        if are_counts is False and looks_counted(
-            values, lesson.target, lesson.row_weight
-        ):
+        if are_counts is False and looks_counted(data.values, y, weight):
             warn(
-                f"sample_weight looks like counts: {len(values):,} distinct rows that "
-                f"stand for {lesson.row_weight.sum():,.0f}. By default only the "
+                f"sample_weight looks like counts: {len(y):,} distinct rows that "
+                f"stand for {weight.sum():,.0f}. By default only the "
                 "weights' ratios matter, so the fit is as cautious as on few rows. If "
                 "they are counts, set frequency_weights=True; if not, divide them by "
                 "their mean to silence this warning."
             )
         own_split = self.cv is None or is_integer(self.cv)
         at_random = holds_out and self.early_stopping and own_split
-        if at_random and not are_counts and isinstance(model, Predictor):
-            copies = find_copies(values, lesson.target)
-            if copies is not None:
-                lesson = lesson.merged(copies)
-                model, values, inputs = self._begin(lesson, generator.set_state(seed))
-        return lesson, model, values, inputs
+        if not at_random or are_counts or not isinstance(data.objective, Prediction):
+            return data
+        copies = find_copies(data.values, y)
+        return data if copies is None else self._encode(data.merged(copies))
+
+    @plain_torch(building=True)
+    def _start(self, data: TrainingData, generator: Generator) -> tuple[Any, Inputs]:
+        """Return `_build`'s results, with any intercept at the best constant."""
+        model, inputs = self._build(data, generator)
+        if isinstance(model, Predictor):
+            model.start_at(data.baseline)
+        return model, inputs
 
     def _hold_out(
         self,
         model: Any,
-        lesson: Lesson,
-        inputs: dict[str, np.ndarray],
+        data: TrainingData,
+        inputs: Inputs,
         X: Any,
         groups: np.ndarray | None,
         rng: np.random.Generator,
-    ) -> tuple[Rows, Rows | None, np.ndarray | None]:
-        """Return the rows to train on and, if any, those to stop on and their mask."""
-        target, weight = lesson.target, lesson.weight
+    ) -> Split:
+        """Split the training data into rows to train on and rows to stop on."""
+        y, weight, _ = target = data.weighted
         if not self.early_stopping:
-            return Rows.for_all(inputs, target, weight, model.n_members), None, None
+            return Split(Rows.for_all(inputs, y, weight, model.n_members))
         trains, validates = validation_masks(
-            model.objective.strata(target),
+            model.objective.strata(y),
             weight,
             groups,
             n_members=model.n_members,
             fraction=self.validation_fraction,
             cv=self.cv,
             X=X,
-            origin=lesson.origin,
+            origin=data.origin,
             rng=rng,
         )
-        rows = Rows(inputs, target, trains * weight[:, None])
+        training = Rows(inputs, y, trains * weight[:, None])
         if validates is None:
-            return rows, None, None
+            return Split(training)
         kind = OwnRows if model.network.takes_own_rows else Rows
-        return rows, kind(inputs, target, validates * weight[:, None]), validates
+        validation = kind(inputs, y, validates * weight[:, None])
+        return Split(training, validation, HeldOut(data.values, target, validates))
 
-    def _given_rows(
-        self, model: Any, lesson: Lesson, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the values, target and weight of the user's own rows to stop on."""
-        data = self._read(X, reset=False)
-        weight = read_weights(sample_weight, data.n_rows, "sample_weight_val")
-        if len(kept := np.flatnonzero(weight)) < data.n_rows:
-            data, y = data.take(kept), read_vector(y, data.n_rows, "y_val")[kept]
-        target = model.objective.encode(y, data.n_rows, "y_val")
-        weight = weight[kept] / weight.max() * lesson.weighing(target)
-        return model.encode(data), target, weight
+    def _given_split(
+        self,
+        model: Any,
+        data: TrainingData,
+        inputs: Inputs,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+    ) -> Split:
+        """Train on all the training data, and stop on the user's own rows."""
+        training = Rows.for_all(inputs, *data.weighted[:2], model.n_members)
+        rows = self._read(X, reset=False)
+        weight = read_weights(sample_weight, rows.n_rows, "sample_weight_val")
+        if len(kept := np.flatnonzero(weight)) < rows.n_rows:
+            rows, y = rows.take(kept), read_vector(y, rows.n_rows, "y_val")[kept]
+        y = model.objective.encode(y, rows.n_rows, "y_val")
+        weight = weight[kept] / weight.max() * data.weighing(y)
+        values = model.encode(rows)
+        validation = Rows.for_all(
+            model.training_inputs(values), y, weight, model.n_members
+        )
+        unseen = np.ones((len(y), model.n_members), dtype=bool)
+        return Split(
+            training, validation, HeldOut(values, Target.of(y, weight), unseen)
+        )
+
+    def _train(self, fit: FitState) -> int:
+        """Train the model, and return the number of epochs."""
+        return train_model(self._model.network, fit.data.objective, fit)
+
+    def _finish(self, fit: FitState) -> None:
+        """Set all that describes a trained model, after `fit` or `partial_fit`."""
+        held_out = fit.split.held_out and fit.split.held_out.sample(fit.rng)
+        self._calibrate(fit, held_out)
+        self._summarise(fit)
+        self._measure_errors(fit, held_out)
+        if held_out is not None:
+            _warn_if_useless(self._model, fit.data, held_out)
 
     def _check_validation_rows(self, X_val: Any, y_val: Any, weight: Any) -> None:
         if X_val is None and y_val is None and weight is None:
@@ -338,7 +327,7 @@ class NetworkEstimator(BaseEstimator, ABC):
             self._model = self._model_type.from_state(self._model, self._objective())
 
     @contextmanager
-    def _or_back_to(self, attributes: dict[str, Any]) -> Iterator[None]:
+    def _rollback_to(self, attributes: dict[str, Any]) -> Iterator[None]:
         """Do some fitting, and have these attributes again unless it succeeds."""
         try:
             with plain_torch():
@@ -366,21 +355,22 @@ class NetworkEstimator(BaseEstimator, ABC):
         return rng, torch.Generator().manual_seed(int(rng.integers(2**63)))
 
 
-def _warn_if_useless(model: Predictor, lesson: Lesson, held_out: HeldOut) -> None:
+def _warn_if_useless(model: Predictor, data: TrainingData, held_out: HeldOut) -> None:
     """Say so if held-out rows show that ignoring X would have been better."""
-    if len(held_out.target) < _ROWS_TO_JUDGE:
+    y, weight, _ = held_out.target
+    if len(y) < _ROWS_TO_JUDGE:
         return
-    constant = np.repeat(lesson.baseline[None, :, None], len(held_out.target), axis=2)
+    constant = np.repeat(data.baseline[None, :, None], len(y), axis=2)
     predictions = (model.combine(draws) for draws in held_out.draws(model))
     own, plain = (
-        model.objective.row_losses(prediction, held_out.target)
+        model.objective.row_losses(prediction, y)
         for prediction in (np.concatenate([*predictions]), model.combine(constant))
     )
-    share = held_out.weight / held_out.weight.sum()
+    share = weight / weight.sum()
     excess = share @ (own - plain)
     error = np.linalg.norm(share * (own - plain - excess))
     # Unless they are X_val, the constant was fitted to these rows, to its advantage.
-    excess -= 2 / len(lesson.target) * (share @ plain)
+    excess -= 2 / len(data.values) * (share @ plain)
     if excess > max(2 * error, 0.02 * share @ plain, 1e-9):
         warn(
             f"This fit is worse than {model.objective.constant_name}: on its held-out "

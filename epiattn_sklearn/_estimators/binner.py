@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._checks.arguments import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
 from .._checks.formats import stamp, upgrade
 from .._checks.messages import counted, some, warn
+from .._sequences.arrays import check_size, labelled
+from .._sequences.readings import Readings, require
 from .._tables.cells import plain_value
 from .._tables.columns import Column
-from .._tables.readings import Readings, require
-from .._tables.sequences import check_size, labelled
 
 _AUTO_STEPS = 24
 _RULES = {

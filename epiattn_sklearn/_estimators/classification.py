@@ -12,9 +12,9 @@ from .._abstention.labels import withhold
 from .._abstention.uncertainty import CRITERIA, doubt_frame, doubt_limit, measure_doubt
 from .._models.passes import stack_array, stack_rows
 from .._objectives import Classes
-from .._tables import learn_classes, read_labels, read_weights
+from .._targets import learn_classes, read_labels, read_weights
+from .._training.data import FitState, HeldOut
 from .base import NetworkEstimator
-from .lessons import HeldOut, Lesson
 
 _ROWS_FOR_A_QUANTILE = 20
 
@@ -43,16 +43,17 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
 
     class_weight: Any
 
-    def _learn_target(self, y: Any, n_rows: int) -> np.ndarray:
-        self.classes_, target = learn_classes(y, n_rows)
+    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
+        self.classes_, target = learn_classes(y, len(weight))
         return target
 
     def _objective(self) -> Classes:
         return Classes(self.classes_, self.class_weight)
 
     def _learn_stream_target(
-        self, y: Any, n_rows: int, *, classes: Any, first: bool
+        self, y: Any, weight: np.ndarray, *, classes: Any, first: bool
     ) -> np.ndarray:
+        n_rows = len(weight)
         if not first:
             if classes is not None and not np.array_equal(
                 learn_classes([], 0, classes)[0], self.classes_
@@ -71,20 +72,14 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         self.classes_, target = learn_classes(labels, n_rows, classes)
         return target
 
-    def _describe(
-        self,
-        lesson: Lesson,
-        values: np.ndarray,
-        held_out: HeldOut | None,
-        rng: np.random.Generator,
-    ) -> None:
+    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
         """Keep the doubt about some rows, which sets the threshold for a coverage."""
         model = self._model
         # A model is surer of its training rows, so they serve only for want of others.
         if held_out is not None and len(held_out.values) >= _ROWS_FOR_A_QUANTILE:
             sample, draws = held_out.values, held_out.draws(model)
         else:
-            sample = values[lesson.sample(rng)]
+            sample = fit.data.values[fit.data.sample(fit.rng)]
             draws = map(model.draws, model.split(sample))
         found = stack_rows(map(self._measure, draws), len(sample))
         # A few more rows of a stream move the thresholds little.
@@ -93,7 +88,6 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             name: np.append(found[name], earlier[name])[: max(len(sample), 256)]
             for name in CRITERIA
         }
-        super()._describe(lesson, values, held_out, rng)
 
     def _measure(self, draws: np.ndarray) -> dict[str, np.ndarray]:
         """Return each measure of doubt, and the "predicted" class with its "top"."""

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from .._models.screening import Screening
 from .._networks.recipe import Recipe
 from .._tables import Table, resolve_columns
-from .._tables.roles import Roles, split_columns, split_or_guess
-from .lessons import Lesson
+from .._tables.roles import split_columns, split_or_guess
+from .._training.data import TrainingData
 from .table import TableEstimator
 
 
@@ -47,7 +46,7 @@ class RandomGates(TableEstimator):
             return every, every
         return split_columns(table, self.context_columns, self.feature_columns)
 
-    def _recipe(self, lesson: Lesson, roles: Roles, found: Screening) -> Recipe:
-        recipe = super()._recipe(lesson, roles, found)
+    def _recipe(self, data: TrainingData) -> Recipe:
+        recipe = super()._recipe(data)
         each = -(-int(self.n_draws) // recipe.n_members)
         return replace(recipe, variant=str(self.variant), n_draws=each)

@@ -1,8 +1,6 @@
 """The half of a regressor that knows about a numeric target."""
 
-from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +10,9 @@ from sklearn.utils import Tags
 from .._checks.arguments import RULES, SHARE, number, one_of
 from .._models.passes import stack_array
 from .._objectives.quantities import LOSSES, Quantities
-from .._tables import read_weights
+from .._training.data import FitState, HeldOut, TrainingData
 from .._training.schedule import Schedule, plan_polish
 from .base import NetworkEstimator
-from .lessons import HeldOut, Lesson
 
 
 class NetworkRegressor(RegressorMixin, NetworkEstimator):
@@ -41,31 +38,15 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         tags.target_tags.positive_only = self.loss in LOSSES[3:]
         return tags
 
-    def _lesson(
-        self,
-        source: Any,
-        y: Any,
-        sample_weight: Any,
-        read_target: Callable[..., np.ndarray],
-        *,
-        whole: bool,
-    ) -> Lesson:
-        """Let the weights count in y's scale too."""
-        weight = read_weights(sample_weight, source.n_rows)
-        read = partial(read_target, weight=weight[weight > 0])
-        lesson = super()._lesson(source, y, sample_weight, read, whole=whole)
-        self._coding = asdict(lesson.objective)
-        return lesson
-
-    def _schedule(self, model: Any, n_rows: int) -> Schedule:
-        schedule = super()._schedule(model, n_rows)
+    def _schedule(self, model: Any, data: TrainingData, n_rows: int) -> Schedule:
+        schedule = super()._schedule(model, data, n_rows)
         if not self._polishes or model.objective.has_log_link:
             return schedule
         return plan_polish(self, schedule)
 
-    def _learn_target(self, y: Any, n_rows: int, weight: Any = None) -> np.ndarray:
+    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
         blank = Quantities.of(self.loss, self.quantile, self.power)
-        numbers = blank.read(y, n_rows, "y")
+        numbers = blank.read(y, len(weight), "y")
         self._coding = asdict(blank.scaled_to(numbers, weight))
         return self._objective().scale(numbers)
 
@@ -73,10 +54,10 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         return Quantities(**self._coding)
 
     def _learn_stream_target(
-        self, y: Any, n_rows: int, weight: np.ndarray, *, first: bool
+        self, y: Any, weight: np.ndarray, *, first: bool
     ) -> np.ndarray:
         if first:
-            return self._learn_target(y, n_rows, weight)
+            return self._learn_target(y, weight)
         objective = self._objective()
         asked = Quantities.of(self.loss, self.quantile, self.power)
         if (asked.quantile, asked.power) != (objective.quantile, objective.power):
@@ -84,7 +65,7 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
                 "loss, quantile or power has changed since training began. Set it "
                 "back, or start again with fit or a clone."
             )
-        numbers = objective.read(y, n_rows, "y")
+        numbers = objective.read(y, len(weight), "y")
         if objective.is_constant:
             # Until y varies, nothing tells its scale.
             earlier = objective.link(np.array([objective.origin]))
@@ -94,21 +75,16 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
             self._coding = asdict(objective)
         return objective.scale(numbers)
 
-    def _describe(
-        self,
-        lesson: Lesson,
-        values: np.ndarray,
-        held_out: HeldOut | None,
-        rng: np.random.Generator,
-    ) -> None:
-        model, objective = self._model, lesson.objective
-        self._coding = asdict(objective)
-        if objective.has_log_link and not hasattr(self, "_progress"):
+    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
+        model, data = self._model, fit.data
+        self._coding = asdict(data.objective)
+        if data.objective.has_log_link and data.whole:
             # The mean of logs is below the log of the mean, so totals would fall short.
-            means = (model.draws(v)[:, 0].mean(axis=0) for v in model.split(values))
-            outputs = stack_array(means, len(values))
-            model.shift(objective.best_shift(outputs, lesson.target, lesson.weight))
-        super()._describe(lesson, values, held_out, rng)
+            means = (
+                model.draws(v)[:, 0].mean(axis=0) for v in model.split(data.values)
+            )
+            outputs = stack_array(means, len(data.values))
+            model.shift(data.objective.best_shift(outputs, *data.weighted[:2]))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one pass over these rows, going on from any earlier training.

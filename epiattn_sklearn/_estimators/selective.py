@@ -30,9 +30,9 @@ from .._checks.formats import stamp, upgrade
 from .._checks.messages import each_warning_once
 from .._splits import routing
 from .._splits.calibration import last_split, one_row_each, random_holdout
-from .._tables import read_groups, read_labels, read_weights
 from .._tables.labels import as_objects, find_labels
 from .._tables.table import take_rows
+from .._targets import read_groups, read_labels, read_weights
 from .classification import LabelScoreMixin
 
 

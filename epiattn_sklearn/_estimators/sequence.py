@@ -13,9 +13,10 @@ from .._models.passes import stack_rows
 from .._models.sequence import SequenceModel
 from .._networks.retain import PAPER, Design
 from .._sequence_explanation import SequenceExplanation
-from .._tables.sequences import Sequences, read_sequences
+from .._sequences.arrays import Sequences, read_sequences
+from .._training.batches import Inputs
+from .._training.data import TrainingData
 from .classification import NetworkClassifier
-from .lessons import Lesson
 
 
 class SequenceAttentionClassifier(NetworkClassifier):
@@ -138,17 +139,22 @@ default="ua"
             n_draws=-(-int(self.n_draws) // design.n_members),
         )
 
-    def _start(
-        self, lesson: Lesson, generator: Generator
-    ) -> tuple[SequenceModel, np.ndarray, dict[str, np.ndarray]]:
-        values = lesson.data.values.astype(float, copy=False)
+    def _encode(self, data: TrainingData) -> TrainingData:
+        values = data.rows.values.astype(float, copy=False)
         if np.isnan(values).all():
             raise ValueError(
                 "X holds no reading: every cell of the training rows is NaN. Check the "
                 "step that made it."
             )
-        model = SequenceModel.start(values, self._design(), lesson.objective, generator)
-        return model, values, model.inputs(values)
+        return replace(data, values=values)
+
+    def _build(
+        self, data: TrainingData, generator: Generator
+    ) -> tuple[SequenceModel, Inputs]:
+        model = SequenceModel.start(
+            data.values, self._design(), data.objective, generator
+        )
+        return model, model.inputs(data.values)
 
     def _terms(
         self, X: Any, *, contributions: bool

@@ -1,6 +1,7 @@
 """The encoder that gates a signal by its context and learns from pairs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +17,15 @@ from .._models.siamese import SiameseModel
 from .._objectives import Pairs
 from .._objectives.pairs import contrast_blocks, has_both_pairs
 from .._splits.validation import validation_masks
-from .._tables import Schema, Table, learn_classes, read_table
+from .._tables import Schema, Table, read_table
 from .._tables.roles import assign_roles, split_or_guess
-from .._training import Rows, Schedule, couples
+from .._targets import learn_classes
+from .._training import Schedule, couples
+from .._training.batches import Inputs
+from .._training.data import Split, TrainingData
 from .._training.schedule import plan_couples
 from .base import NetworkEstimator, model_of
 from .docstrings import fill_docstring
-from .lessons import Lesson
 
 
 @fill_docstring
@@ -149,28 +152,31 @@ class SiameseEpiAttentionEncoder(
     def _read(self, X: Any, *, reset: bool) -> Table:
         return read_table(X, self, reset=reset)
 
-    def _learn_target(self, y: Any, n_rows: int) -> np.ndarray:
-        return learn_classes(y, n_rows, expect_many=True)[1]
+    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
+        return learn_classes(y, len(weight), expect_many=True)[1]
 
     def _objective(self) -> Pairs:
         return Pairs()
 
-    def _schedule(self, model: SiameseModel, n_rows: int) -> Schedule:
+    def _schedule(self, model: Any, data: TrainingData, n_rows: int) -> Schedule:
         return plan_couples(self, n_rows)
 
-    def _start(
-        self, lesson: Lesson, generator: Generator
-    ) -> tuple[SiameseModel, np.ndarray, dict[str, np.ndarray]]:
-        table = lesson.data
+    def _encode(self, data: TrainingData) -> TrainingData:
+        table = data.rows
         specs = self.context_columns, self.feature_columns, self.categorical_features
         used, roles = assign_roles(
             table, *split_or_guess(table, *specs), None, context_is_named=False
         )
         schema = Schema.learn(table, used, self.categorical_features)
-        values = schema.encode(table)
+        return replace(data, values=schema.encode(table), columns=(schema, roles))
+
+    def _build(
+        self, data: TrainingData, generator: Generator
+    ) -> tuple[SiameseModel, Inputs]:
+        schema, roles = data.columns
         model, inputs = SiameseModel.start(
             schema,
-            values,
+            data.values,
             roles,
             generator,
             n_components=int(self.n_components),
@@ -178,23 +184,24 @@ class SiameseEpiAttentionEncoder(
         )
         self.feature_columns_ = model.feature_names
         self.context_columns_ = model.context_names
-        return model, values, inputs
+        return model, inputs
 
     def _hold_out(
         self,
         model: SiameseModel,
-        lesson: Lesson,
-        inputs: dict[str, np.ndarray],
+        data: TrainingData,
+        inputs: Inputs,
         X: Any,
         groups: np.ndarray | None,
         rng: np.random.Generator,
-    ) -> tuple[Rows, Rows | None, None]:
-        trains, validates = self._sides(X, lesson.target, groups, rng)
-        block = contrast_blocks(lesson.target, model.context_levels(inputs))
-        rows = couples(inputs, lesson.target, block, trains, rng)
+    ) -> Split:
+        labels = data.target.values
+        trains, validates = self._sides(X, labels, groups, rng)
+        block = contrast_blocks(labels, model.context_levels(inputs))
+        rows = couples(inputs, labels, block, trains, rng)
         if validates is None:
-            return rows, None, None
-        return rows, couples(inputs, lesson.target, block, validates, rng), None
+            return Split(rows)
+        return Split(rows, couples(inputs, labels, block, validates, rng))
 
     def _sides(
         self,

@@ -19,18 +19,18 @@ from .._models.passes import stack_rows
 from .._models.spread import (
     Spread,
     error_sizes,
-    missed_averaging,
-    moments,
-    noise_variance,
+    measure,
+    measure_errors,
     spread_from_state,
     spread_state,
     start_spread,
 )
 from .._models.table import TableModel
 from .._training import Rows, train
+from .._training.columns import train_model
+from .._training.data import FitState, HeldOut, Split, TrainingData
 from .._training.schedule import plan_chunk
 from ..nn._ambient import plain_torch
-from .lessons import Course, HeldOut, Lesson
 from .regression import NetworkRegressor
 
 _CRITERIA = one_of("std", "total", "aleatoric", "epistemic")
@@ -57,46 +57,44 @@ class SpreadRegressor(NetworkRegressor):
     # Its draws and second network already double the time of a fit.
     _polishes = False
     _spread: TableModel
+    _spread_progress: dict[str, np.ndarray] | None = None
     _errors: Errors
     #: Whether `_errors` are from rows that the model had not trained on.
     _held_out: bool
 
-    def _train_more(self, course: Course) -> None:
-        model, lesson = self._model, course.lesson
-        is_given = course.tested[0] is not course.values
-        unseen = None if is_given else course.unseen
-        sizes = error_sizes(model, course.values, lesson.target, unseen)
-        self._spread = self._start_spread(sizes, lesson, course.generator)
-        rows, validation = self._retarget(course.rows, sizes), course.validation
-        schedule = replace(course.schedule, callbacks=())
-        if validation is None:
+    def _train(self, fit: FitState) -> int:
+        n_epochs = super()._train(fit)
+        model, data, (rows, validation, held_out) = self._model, fit.data, fit.split
+        is_own = held_out is not None and held_out.values is data.values
+        unseen = held_out.unseen if held_out and is_own else None
+        sizes = error_sizes(model, data.values, data.target.values, unseen)
+        self._spread = start_spread(model, sizes, data.weighted.weight, fit.generator)
+        rows, schedule = (
+            self._retarget(rows, sizes),
+            replace(fit.schedule, callbacks=()),
+        )
+        if validation is None or held_out is None:
             schedule = replace(schedule, max_epochs=min(self.max_iter, _BLIND_EPOCHS))
         else:
-            if is_given:
-                sizes = error_sizes(model, *course.tested[:2], None)
+            if not is_own:
+                sizes = error_sizes(
+                    model, held_out.values, held_out.target.values, None
+                )
             validation = self._retarget(validation, sizes)
-        network, objective = self._spread.network, self._spread.objective
-        train(network, objective, rows, validation, schedule, course.generator)
-
-    @plain_torch(building=True)
-    def _start_spread(
-        self, sizes: np.ndarray, lesson: Lesson, generator: Generator
-    ) -> TableModel:
-        return start_spread(self._model, sizes, lesson.weight, generator)
+        fit = fit._replace(split=Split(rows, validation), schedule=schedule)
+        train_model(self._spread.network, self._spread.objective, fit)
+        return n_epochs
 
     def _retarget(self, rows: Rows, sizes: np.ndarray) -> Rows:
         rows, objective = copy.copy(rows), self._spread.objective
         rows.target = torch.from_numpy(objective.encode(sizes, len(sizes), "")).float()
         return rows
 
-    def _resume(
-        self, lesson: Lesson
-    ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
+    def _encode_chunk(self, data: TrainingData) -> TrainingData:
         """Test on the next chunk of a stream, which is held out until it trains."""
-        model, values, inputs = super()._resume(lesson)
+        data = super()._encode_chunk(data)
         if self._model.objective.step:
-            rows = lesson.sample(self._randomness(stream=self._n_rows_seen)[0])
-            errors = self._test(values[rows], lesson.target[rows], lesson.weight[rows])
+            errors = self._errors_on(data, self._randomness(self._n_rows_seen)[0])
             if self._held_out:
                 errors = errors.before(self._errors, _STREAM_ROWS)
             self._errors, self._held_out = errors, True
@@ -104,90 +102,47 @@ class SpreadRegressor(NetworkRegressor):
             # Until y varied, there were no errors to learn from.
             for name in ("_spread", "_spread_progress", "_errors", "_held_out"):
                 self.__dict__.pop(name, None)
-        return model, values, inputs
+        return data
 
-    def _train_on_chunk(
-        self, lesson: Lesson, values: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        model, n_rows = self._model, self._n_rows_seen
+    def _train_on_chunk(self, data: TrainingData, rng: np.random.Generator) -> None:
+        model, n_rows, weight = self._model, self._n_rows_seen, data.weighted.weight
         generator = Generator().manual_seed(int(rng.integers(2**63)))
-        sizes = error_sizes(model, values, lesson.target, None)
+        sizes = error_sizes(model, data.values, data.target.values, None)
         if hasattr(self, "_spread") and self._spread.objective.step:
             objective = copy.copy(self._spread.objective)
             self._spread = self._spread.continued(n_rows, objective)
         else:
-            self._spread = self._start_spread(sizes, lesson, generator)
-        inputs = model.training_inputs(values)
-        rows = Rows.for_all(inputs, sizes, lesson.weight, model.n_members)
+            self._spread = start_spread(model, sizes, weight, generator)
+        inputs = model.training_inputs(data.values)
+        rows = Rows.for_all(inputs, sizes, weight, model.n_members)
         schedule = plan_chunk(self, rows.n_rows, max(0, n_rows - rows.n_rows))
-        self._spread_progress: dict[str, np.ndarray] = train(
+        self._spread_progress = train(
             self._spread.network,
             self._spread.objective,
             self._retarget(rows, sizes),
             None,
             replace(schedule, n_rows=n_rows, callbacks=(), verbose=False),
             generator,
-            getattr(self, "_spread_progress", None),
+            self._spread_progress,
             streaming=True,
         ).progress
 
-    def _describe(
-        self,
-        lesson: Lesson,
-        values: np.ndarray,
-        held_out: HeldOut | None,
-        rng: np.random.Generator,
-    ) -> None:
-        super()._describe(lesson, values, held_out, rng)
-        if hasattr(self, "_progress"):
-            self._train_on_chunk(lesson, values, rng)
+    def _measure_errors(self, fit: FitState, held_out: HeldOut | None) -> None:
+        if not fit.data.whole:
+            self._train_on_chunk(fit.data, fit.rng)
         if held_out is not None:
-            self._errors, self._held_out = self._test(*held_out), True
+            self._errors = measure_errors(self._model, self._spread, *held_out)
+            self._held_out = True
         elif not hasattr(self, "_errors"):
-            rows = lesson.sample(rng)
-            errors = self._test(values[rows], lesson.target[rows], lesson.weight[rows])
-            self._errors, self._held_out = errors, False
+            self._errors, self._held_out = self._errors_on(fit.data, fit.rng), False
 
-    def _test(
-        self,
-        values: np.ndarray,
-        target: np.ndarray,
-        weight: np.ndarray,
-        unseen: np.ndarray | None = None,
-    ) -> Errors:
-        """Compare predictions with targets, as if no member had trained on the rows."""
-        if unseen is None:
-            unseen = np.ones((len(values), self._model.n_members), dtype=bool)
-        passes = zip(*map(self._model.split, (values, unseen)), strict=True)
-        found = stack_rows((self._measure(*rows) for rows in passes), len(values))
-        error = target - found["mean"]
-        if not self._model.objective.step:
-            error = np.zeros(len(target))
-        weight = weight / weight.mean()
-        errors = Errors(error, weight, found["aleatoric"], found["epistemic"])
-        # One member errs more than the ensemble will.
-        return errors.less(found["missed"])
-
-    def _measure(
-        self, values: np.ndarray, unseen: np.ndarray | None = None
-    ) -> dict[str, np.ndarray]:
-        """Return one pass's predictions, and its variances before they are scaled."""
-        draws, sizes = (
-            model.draws(values)
-            if unseen is None
-            else model.unseen_draws(values, unseen)
-            for model in (self._model, self._spread)
+    def _errors_on(self, data: TrainingData, rng: np.random.Generator) -> Errors:
+        rows = data.sample(rng)
+        unseen = np.ones((len(rows), self._model.n_members), dtype=bool)
+        target = data.weighted.take(rows)
+        return measure_errors(
+            self._model, self._spread, data.values[rows], target, unseen
         )
-        mean, epistemic = moments(self._model, draws)
-        found = {
-            "prediction": self._model.combine(draws),
-            "mean": mean,
-            "aleatoric": noise_variance(self._spread, sizes),
-            "epistemic": epistemic,
-        }
-        if unseen is not None:
-            found["missed"] = missed_averaging(self._model, draws, unseen)
-        return found
 
     def _in_units(self, aleatoric: np.ndarray, epistemic: np.ndarray) -> dict[str, Any]:
         """Return the measures of doubt as users see them."""
@@ -201,7 +156,10 @@ class SpreadRegressor(NetworkRegressor):
 
     def _doubt(self, passes: Iterator[np.ndarray], n_rows: int) -> dict[str, Any]:
         """Return each row's "prediction", its doubt and whether it is "novel"."""
-        each = (self._measure(v) | {"novel": self._model.novel(v)} for v in passes)
+        model = self._model
+        each = (
+            measure(model, self._spread, v) | {"novel": model.novel(v)} for v in passes
+        )
         found = stack_rows(each, n_rows)
         return found | self._in_units(found["aleatoric"], found["epistemic"])
 

@@ -16,7 +16,6 @@ from .._checks.messages import some, warn
 from .._explanation import Explanation
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
-from .._models.screening import Screening, find_proven, screen
 from .._models.table import TableModel
 from .._networks.recipe import (
     MANY_COLUMNS,
@@ -27,13 +26,15 @@ from .._networks.recipe import (
     is_wide,
     tuned,
 )
+from .._screening import Screening, find_proven, screen
 from .._tables import Schema, Table, read_table
 from .._tables.codes import read_codes, warn_of_codes
 from .._tables.roles import Roles, assign_roles, read_directions
 from .._training import Rows, Schedule, train
+from .._training.batches import Inputs
+from .._training.data import FitState, Split, TrainingData
 from .._training.schedule import plan_chunk, plan_table
 from .base import NetworkEstimator
-from .lessons import HeldOut, Lesson
 
 #: The importances shuffle each column of at most this many rows ...
 _IMPORTANCE_ROWS = 512
@@ -76,30 +77,47 @@ class TableEstimator(NetworkEstimator):
         self.feature_columns_ = model.feature_names
         self.context_columns_ = model.context_names
 
-    def _screen(
-        self,
-        lesson: Lesson,
-        schema: Schema,
-        values: np.ndarray,
-        roles: Roles,
-        generator: Generator,
-    ) -> Screening:
-        """Test the columns, unless this is a stream or selection is turned off."""
-        if not lesson.whole or self.architecture != "tuned" or self.sparsity == 0:
-            return Screening()
-        numeric = np.array([levels is None for levels in schema.levels])
-        strata = lesson.objective.strata(lesson.target)
-        if len(numeric) < MANY_COLUMNS and is_wide(lesson.n_observed, len(numeric)):
-            # Among near copies, so few rows would otherwise keep one by luck.
-            return Screening(proven=find_proven(values, numeric, roles, strata))
-        rng = np.random.default_rng(generator.initial_seed())
-        return screen(values, numeric, roles, strata, lesson.row_weight, rng)
+    def _encode(self, data: TrainingData) -> TrainingData:
+        table = data.rows
+        used, roles = assign_roles(
+            table,
+            *self._split(table),
+            self.monotonic_cst,
+            context_is_named=getattr(self, "context_columns", None) is not None,
+        )
+        schema = Schema.learn(table, used, self.categorical_features)
+        _check_constraints(schema, roles, data.objective.n_outputs)
+        values = schema.encode(table)
+        codes = read_codes(self.special_values, table, schema)
+        for column in np.flatnonzero(roles.directions):
+            if schema.kinds[column] == "number":
+                warn_of_codes(schema.names[column], values[:, column], codes[column])
+        return replace(data, values=values, columns=(schema, roles, codes))
 
-    def _recipe(self, lesson: Lesson, roles: Roles, found: Screening) -> Recipe:
+    def _choose_columns(self, data: TrainingData, generator: Generator) -> TrainingData:
+        if self.architecture != "tuned" or self.sparsity == 0:
+            return data
+        (schema, roles, _), values = data.columns, data.values
+        numeric = np.array([levels is None for levels in schema.levels])
+        strata = data.objective.strata(data.target.values)
+        if len(numeric) < MANY_COLUMNS and is_wide(data.n_observed, len(numeric)):
+            # Among near copies, so few rows would otherwise keep one by luck.
+            found = Screening(proven=find_proven(values, numeric, roles, strata))
+        else:
+            rng = np.random.default_rng(generator.initial_seed())
+            found = screen(values, numeric, roles, strata, data.target.weight, rng)
+        return replace(data, screening=found)
+
+    def _recipe(self, data: TrainingData) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""
-        recipe, objective = PAPER, lesson.objective
+        recipe, objective, roles, found = (
+            PAPER,
+            data.objective,
+            data.columns[1],
+            data.screening,
+        )
         if self.architecture == "tuned":
-            shape = lesson.n_observed, len(found.kept or roles.directions)
+            shape = data.n_observed, len(found.kept or roles.directions)
             recipe = tuned(*shape, objective.n_outputs, roles.features_steer)
             recipe = for_signal(recipe, objective.information, is_dense=found.is_dense)
             recipe = replace(recipe, proven=list(found.proven))
@@ -111,47 +129,32 @@ class TableEstimator(NetworkEstimator):
             recipe = replace(recipe, effect_prior=0.0)
         return replace(recipe, dropout=float(self.dropout))
 
-    def _schedule(self, model: TableModel, n_rows: int) -> Schedule:
+    def _build(
+        self, data: TrainingData, generator: Generator
+    ) -> tuple[TableModel, Inputs]:
+        schema, roles, codes = data.columns
+        model, inputs = TableModel.start(
+            schema,
+            roles,
+            codes,
+            data.values,
+            data.target,
+            self._recipe(data),
+            data.objective,
+            generator,
+        )
+        self._name_roles(model)
+        return model, inputs
+
+    def _schedule(self, model: TableModel, data: TrainingData, n_rows: int) -> Schedule:
         steer = model.roles.features_steer
-        n_columns = len(model.kept or model.schema.names)
+        n_columns = len(data.screening.kept or model.schema.names)
         shape = n_rows, n_columns, model.objective.n_outputs
         scant = is_scant(n_rows, n_columns, steer)
         schedule = plan_table(self, shape, scant=scant, features_steer=steer)
-        tolerance = model.objective.information * schedule.tolerance
-        return replace(schedule, tolerance=tolerance, columns=model.kept)
-
-    def _start(
-        self, lesson: Lesson, generator: Generator
-    ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
-        table, weight, objective = lesson.data, lesson.row_weight, lesson.objective
-        used, roles = assign_roles(
-            table,
-            *self._split(table),
-            self.monotonic_cst,
-            context_is_named=getattr(self, "context_columns", None) is not None,
+        return replace(
+            schedule, tolerance=model.objective.information * schedule.tolerance
         )
-        schema = Schema.learn(table, used, self.categorical_features)
-        _check_constraints(schema, roles, objective.n_outputs)
-        values = schema.encode(table)
-        codes = read_codes(self.special_values, table, schema)
-        for column in np.flatnonzero(roles.directions):
-            if schema.kinds[column] == "number":
-                warn_of_codes(schema.names[column], values[:, column], codes[column])
-        found = self._screen(lesson, schema, values, roles, generator)
-        model, inputs = TableModel.start(
-            schema,
-            values,
-            lesson.target,
-            weight,
-            roles,
-            codes,
-            self._recipe(lesson, roles, found),
-            objective,
-            generator,
-        )
-        model.kept = found.kept
-        self._name_roles(model)
-        return model, values, inputs
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, **of_target: Any
@@ -159,41 +162,46 @@ class TableEstimator(NetworkEstimator):
         self._check_parameters()
         first = not self.__sklearn_is_fitted__()
         read_target = partial(self._learn_stream_target, first=first, **of_target)
-        with self._or_back_to(dict(vars(self))):
+        with self._rollback_to(dict(vars(self))):
             table = self._read(X, reset=first)
-            lesson = self._lesson(table, y, sample_weight, read_target, whole=False)
+            data = self._training_data(
+                table, y, sample_weight, read_target, whole=False
+            )
             seen = 0 if first else self._n_rows_seen
             rng, generator = self._randomness(stream=seen)
-            model, values, inputs = (
-                self._begin(lesson, generator) if first else self._resume(lesson)
-            )
+            if first:
+                data = self._encode(data)
+                model, inputs = self._start(data, generator)
+            else:
+                data = self._encode_chunk(data)
+                model = self._model.continued(seen + data.n_observed, data.objective)
+                inputs = model.training_inputs(data.values)
             # Scaled to 1 in each call, class weights would vanish from calls of one.
-            target, shares = lesson.target, lesson.row_weight / lesson.row_weight.max()
-            factor = np.average(lesson.weighing(target), weights=shares)
-            factor /= lesson.weighing.typical
-            rows = Rows.for_all(inputs, target, lesson.weight, model.n_members, factor)
-            n_rows = seen + max(1, rows.n_rows * lesson.n_observed // len(values))
+            y, weight, _ = data.target
+            factor = np.average(data.weighing(y), weights=weight / weight.max())
+            factor /= data.weighing.typical
+            rows = Rows.for_all(
+                inputs, y, data.weighted.weight, model.n_members, factor
+            )
+            n_rows = seen + max(1, rows.n_rows * data.n_observed // len(y))
             schedule = replace(plan_chunk(self, rows.n_rows, seen), n_rows=n_rows)
-            self._progress: dict[str, np.ndarray] = train(
+            self._progress = train(
                 model.network,
                 model.objective,
                 rows,
                 None,
                 schedule,
                 generator,
-                getattr(self, "_progress", None),
+                self._progress,
                 streaming=True,
             ).progress
             self._model, self._n_rows_seen = model, n_rows
             self.n_iter_ = 1 if first else self.n_iter_ + 1
-            self._describe(lesson, values, None, rng)
+            self._finish(FitState(data, Split(rows), schedule, rng, generator))
 
-    def _resume(
-        self, lesson: Lesson
-    ) -> tuple[TableModel, np.ndarray, dict[str, np.ndarray]]:
-        """Do as `_start` for a later chunk of a stream."""
-        n_rows, table = self._n_rows_seen + lesson.n_observed, lesson.data
-        model = self._model.continued(n_rows, lesson.objective)
+    def _encode_chunk(self, data: TrainingData) -> TrainingData:
+        """Do as `_encode` for a later chunk of a stream, by the first one's rules."""
+        model, table = self._model, data.rows
         directions = np.zeros(table.n_columns, dtype=int)
         directions[model.schema.positions] = model.roles.directions
         if (read_directions(self.monotonic_cst, table) != directions).any():
@@ -209,50 +217,43 @@ class TableEstimator(NetworkEstimator):
                 "began. Set it back, or start again with fit or a clone."
             )
         values = model.schema.encode(table)
-        if columns := model.outgrown(values[lesson.weight > 0]):
+        if columns := model.outgrown(values[data.weighted.weight > 0]):
             warn(
                 f"These rows outgrow the first training rows in {some(columns)}: they "
                 "have gaps, codes or numbers outside the knots that the model has no "
                 "place to learn. Start again from rows that cover the whole range."
             )
-        return model, values, model.training_inputs(values)
+        return replace(data, values=values)
 
-    def _describe(
-        self,
-        lesson: Lesson,
-        values: np.ndarray,
-        held_out: HeldOut | None,
-        rng: np.random.Generator,
-    ) -> None:
-        sample = values[lesson.sample(rng)]
+    def _summarise(self, fit: FitState) -> None:
+        data = fit.data
+        sample = data.values[data.sample(fit.rng)]
         # Made-up rows steady the scale where a chunk of a stream is small.
-        is_stream = hasattr(self, "_progress")
-        spare = max(0, min(256, self._n_rows_seen) - len(sample)) * is_stream
+        spare = 0 if data.whole else max(0, min(256, self._n_rows_seen) - len(sample))
         made_up = self._model.typical_rows(spare) if spare else sample[:0]
-        self._model.set_gauge(np.concatenate([sample[:1024], made_up]))
-        importances = self._importances(sample, rng)
+        self._model.scale_relevance(np.concatenate([sample[:1024], made_up]))
+        importances = self._importances(sample, fit.rng)
         if hasattr(self, "feature_importances_"):
             # A few more rows of a stream move them little.
             share = min(1, (len(sample) - 1) / _IMPORTANCE_ROWS)
             importances = share * importances + (1 - share) * self.feature_importances_
         self.feature_importances_ = importances
         self.__dict__.pop("feature_relevance_", None)
-        if self.store_relevance and not is_stream:
-            self.feature_relevance_ = self._training_relevance(lesson, values)
-        super()._describe(lesson, values, held_out, rng)
+        if self.store_relevance and data.whole:
+            self.feature_relevance_ = self._training_relevance(data)
 
-    def _training_relevance(self, lesson: Lesson, values: np.ndarray) -> np.ndarray:
+    def _training_relevance(self, data: TrainingData) -> np.ndarray:
         """Return the relevance in each of the user's rows, counted or not."""
-        model, source = self._model, lesson.source
+        model, source = self._model, data.source
 
         def relevance(values: np.ndarray) -> np.ndarray:
             return self._relevance(model.split(values), len(values), with_std=False)[0]
 
-        if lesson.data is source:
-            return relevance(values)
+        if data.rows is source:
+            return relevance(data.values)
         found = np.full((source.n_rows, len(model.roles.features)), np.nan)
-        rows, first = np.unique(lesson.origin, return_index=True)
-        found[rows] = relevance(values[first])
+        rows, first = np.unique(data.origin, return_index=True)
+        found[rows] = relevance(data.values[first])
         if len(others := np.setdiff1d(np.arange(source.n_rows), rows)):
             # A row of weight 0 may hold anything, and must not stop the fit.
             with suppress(ValueError, TypeError):
@@ -325,7 +326,7 @@ class TableEstimator(NetworkEstimator):
         parts = ({"values": v, **self._model.terms(v)._asdict()} for v in passes)
         stacked = stack_rows(parts, table.n_rows)
         values, contributions, relevance, prediction = stacked.values()
-        classes = getattr(self, "classes_", None)
+        classes = self._model.objective.classes
         return Explanation(
             columns=list(self._model.schema.names),
             contributions=contributions,
@@ -334,7 +335,7 @@ class TableEstimator(NetworkEstimator):
             prediction=prediction if classes is None else None,
             relevance=self._by_feature(relevance, table),
             _classes=classes,
-            _in_logs=getattr(self._model.objective, "has_log_link", False),
+            _in_logs=self._model.objective.has_log_link,
             _values=values,
             _schema=self._model.schema,
             _unseen=self._model.schema.unseen_cells(table, values),
@@ -353,7 +354,7 @@ def with_names(estimator: TableEstimator, names: list[str]) -> TableEstimator:
 
 def rows_seen(estimator: TableEstimator) -> tuple[int, bool]:
     """Return how many rows an estimator has trained on, and whether in a stream."""
-    return estimator._n_rows_seen, hasattr(estimator, "_progress")
+    return estimator._n_rows_seen, estimator._progress is not None
 
 
 def _check_constraints(schema: Schema, roles: Roles, n_outputs: int) -> None:

@@ -1,1 +1,1 @@
-"""Functions that examine a fitted model, bare or wrapped."""
+"""Test whether a model's explanations hold."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._attribution import games
+from .._attribution.background import read_background
+from .._attribution.summaries import of_class, places, predicted_codes, spearman
 from .._estimators.base import model_of
 from .._explanation import cells_of
-from . import games
-from .background import read_background
-from .summaries import of_class, places, predicted_codes, spearman
-from .wrappers import reach_table
+from .._wrappers import reach_table
 
 _TOP = 3
 _DISAGREEMENTS = 10

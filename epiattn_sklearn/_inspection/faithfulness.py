@@ -11,18 +11,18 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from .._attribution import games
+from .._attribution.background import read_background
+from .._attribution.summaries import mean_interval, of_class, places, predicted_codes
 from .._checks.arguments import COUNT
 from .._checks.messages import progress
 from .._estimators.base import model_of
 from .._explanation import Explanation, cells_of
 from .._models.table import TableModel
-from .._objectives import Prediction
+from .._objectives import Prediction, Target
 from .._objectives.quantities import Quantities
 from .._splits.samples import fixed_sample
-from . import games
-from .background import read_background
-from .summaries import mean_interval, of_class, places, predicted_codes
-from .wrappers import reach_table
+from .._wrappers import reach_table
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
@@ -136,7 +136,7 @@ def faithfulness(
     objective, relevance = fitted.objective, explanation.relevance.to_numpy()
     frozen = fitted.predict_with_mean_gates(cells_of(explanation).values)
     if isinstance(objective, Quantities):
-        best = objective.baseline(target, np.ones(len(target)), len(target))
+        best = objective.baseline(Target.of(target, np.ones(len(target))), len(target))
         constant = objective.decode(objective.as_target(best)).repeat(len(target))
         plain = {"best constant": _losses(objective, constant, target)}
         own = explanation.prediction
@@ -173,8 +173,7 @@ def _loss_name(objective: Prediction) -> str:
 def _losses(
     objective: Prediction, prediction: np.ndarray, target: np.ndarray
 ) -> np.ndarray:
-    unit = objective.loss_unit if isinstance(objective, Quantities) else 1
-    return objective.row_losses(prediction, target) * unit
+    return objective.row_losses(prediction, target) * objective.loss_unit
 
 
 def _deletion(

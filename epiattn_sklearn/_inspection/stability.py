@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from .._attribution.summaries import pearson
 from .._checks.arguments import integer
 from .._checks.messages import progress
 from .._estimators.table import TableEstimator
-from .summaries import pearson
-from .wrappers import find_table, walk
+from .._wrappers import find_table, walk
 
 
 def relevance_stability(

@@ -57,13 +57,14 @@ class Model(ABC):
         """Return `inputs` for any number of rows, to train or validate on."""
         return self.inputs(values)
 
-    def _tensors(self, values: np.ndarray) -> dict[str, Tensor]:
+    def tensors(self, values: np.ndarray) -> dict[str, Tensor]:
+        """Return `inputs` as tensors."""
         inputs = self.inputs(values)
         return {name: torch.tensor(v, device="cpu") for name, v in inputs.items()}
 
     def draws(self, values: np.ndarray) -> np.ndarray:
         """Return one pass's outputs, (draws times members, outputs, rows)."""
-        return self.network(**self._tensors(values)).logits.flatten(0, 1).numpy()
+        return self.network(**self.tensors(values)).logits.flatten(0, 1).numpy()
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return the network's state. Training is in float32, so that loses nothing."""
@@ -130,6 +131,11 @@ class Predictor(Model):
     def combine(self, draws: np.ndarray) -> np.ndarray:
         """Turn the result of `draws` into each row's prediction."""
         return self.objective.predict(draws, link_first=self.link_first)
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        """Return the predictions of any number of rows."""
+        passes = map(self.combine, map(self.draws, self.split(values)))
+        return stack_array(passes, len(values))
 
     def _by_row(self, terms: Tensor) -> np.ndarray:
         return self.objective.by_row(terms.numpy())

@@ -1,18 +1,18 @@
 """A table model's terms in each member of its ensemble."""
 
 import numpy as np
-import torch
 
+from .interface import AdditiveModel
 from .table import TableModel
 
 
-def member_terms(model: TableModel, values: np.ndarray) -> np.ndarray:
+def member_terms(model: AdditiveModel, values: np.ndarray) -> np.ndarray:
     """Return each member's contributions, (rows, members, columns[, classes])."""
+    if not isinstance(model, TableModel):
+        return model.contributions(values)[:, None]
     network, noise, found = model.network, model.network.fixed_noise, []
     for piece in model.split(values):
-        inputs = model.inputs(piece).items()
-        located = {name: torch.tensor(v, device="cpu") for name, v in inputs}
-        parts = network.parts(**located, noise=noise)
+        parts = network.parts(**model.tensors(piece), noise=noise)
         gates = network.attention.attend(parts.queries, parts.keys, noise.gates)
         gated = (gates.mean(dim=0).unsqueeze(3) * parts.values).sum(dim=2)
         terms = gated.new_empty(len(gated), values.shape[1], *gated.shape[2:])

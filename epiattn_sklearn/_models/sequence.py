@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from .._checks.messages import progress
 from .._networks.retain import Design, Pass, Retain
 from .._objectives import Prediction
-from .._tables.sequences import Sequences, lengths
+from .._sequences.arrays import Sequences, lengths
 from .base import Predictor
 from .passes import stack_rows
 from .support import Support
@@ -115,7 +115,7 @@ class SequenceModel(Predictor):
         self, values: np.ndarray, *, contributions: bool
     ) -> dict[str, np.ndarray]:
         """Take one pass apart, into means and spreads over members and draws."""
-        inputs = self._tensors(values)
+        inputs = self.tensors(values)
         parts = (
             self._moments(done, values.shape[1], contributions=contributions)
             for done in self.network.run(**inputs, generator=None)

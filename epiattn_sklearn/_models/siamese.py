@@ -69,7 +69,7 @@ class SiameseModel(ColumnModel):
 
     def relevance(self, values: np.ndarray) -> np.ndarray:
         """Return one pass's gates, (rows, features)."""
-        return self.network.gates(**self._tensors(values))[0].T.numpy()
+        return self.network.gates(**self.tensors(values))[0].T.numpy()
 
     def level_keys(self, column: int, n_levels: int) -> np.ndarray:
         """Return the keys of each level, (levels, keys), with all else neutral."""

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Generator
 
+from .._abstention.intervals import Errors
 from .._networks.recipe import tuned
 from .._networks.table import TableNetwork
-from .._objectives.quantities import Quantities
-from .passes import stack_array
+from .._objectives import Quantities, Target
+from ..nn._ambient import plain_torch
+from .passes import stack_array, stack_rows
 from .table import TableModel
 
 #: A smaller error counts as this one, since the network learns its log.
@@ -72,13 +74,56 @@ def error_sizes(
     return np.asarray(sizes.clip(max=_WILD * np.quantile(sizes, 0.99)))
 
 
+def measure(
+    model: TableModel,
+    spread: TableModel,
+    values: np.ndarray,
+    unseen: np.ndarray | None = None,
+) -> dict[str, np.ndarray]:
+    """Return one pass's predictions, and its variances before they are scaled."""
+    draws, sizes = (
+        each.draws(values) if unseen is None else each.unseen_draws(values, unseen)
+        for each in (model, spread)
+    )
+    mean, epistemic = moments(model, draws)
+    found = {
+        "prediction": model.combine(draws),
+        "mean": mean,
+        "aleatoric": noise_variance(spread, sizes),
+        "epistemic": epistemic,
+    }
+    if unseen is not None:
+        found["missed"] = missed_averaging(model, draws, unseen)
+    return found
+
+
+def measure_errors(
+    model: TableModel,
+    spread: TableModel,
+    values: np.ndarray,
+    target: Target,
+    unseen: np.ndarray,
+) -> Errors:
+    """Compare predictions with targets, as if no member had trained on the rows."""
+    passes = zip(model.split(values), model.split(unseen), strict=True)
+    found = stack_rows((measure(model, spread, *rows) for rows in passes), len(values))
+    error = (
+        target.values - found["mean"] if model.objective.step else np.zeros(len(values))
+    )
+    weight = target.weight / target.weight.mean()
+    errors = Errors(error, weight, found["aleatoric"], found["epistemic"])
+    # One member errs more than the ensemble will.
+    return errors.less(found["missed"])
+
+
+@plain_torch(building=True)
 def start_spread(
     model: TableModel, sizes: np.ndarray, weight: np.ndarray, generator: Generator
 ) -> TableModel:
     """Return an untrained model of the errors' `sizes`, on the grid of `model`."""
     objective = Quantities(quantile=None, power=2.0).scaled_to(sizes, weight)
-    target = objective.scale(sizes)
-    objective.weigh(target, weight, whole=True)
+    target = Target.of(objective.scale(sizes), weight)
+    objective.weigh(target, whole=True)
     n_columns, n_rows = len(model.schema.names), model.network.recipe.n_rows
     # A constraint on the prediction says nothing of its error.
     roles = model.roles._replace(directions=[0] * n_columns)
@@ -92,7 +137,7 @@ def start_spread(
     network = TableNetwork(model.grid, roles, recipe, 1, generator)
     network.basis.load_state_dict(model.network.basis.state_dict())
     spread = TableModel(model.schema, model.grid, network, objective, None)
-    spread.start_at(objective.baseline(target, weight, len(target)))
+    spread.start_at(objective.baseline(target, len(sizes)))
     return spread
 
 

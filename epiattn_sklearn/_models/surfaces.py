@@ -21,11 +21,7 @@ def tabulate(
     network, features = model.network, list(model.roles.features)
 
     def parts(values: np.ndarray) -> Parts:
-        inputs = {
-            name: torch.tensor(v, device="cpu")
-            for name, v in model.inputs(values).items()
-        }
-        return network.parts(**inputs, noise=Noise())
+        return network.parts(**model.tensors(values), noise=Noise())
 
     def by_point(terms: torch.Tensor) -> np.ndarray:
         shown = model.objective.by_row(terms.numpy())

@@ -13,7 +13,7 @@ from .._checks.messages import progress
 from .._networks.grid import Grid
 from .._networks.recipe import Recipe
 from .._networks.table import Noise, Parts, Reads, TableNetwork
-from .._objectives import Prediction
+from .._objectives import Prediction, Target
 from .._tables import Schema
 from .._tables.roles import Roles
 from .base import Predictor
@@ -45,8 +45,6 @@ class TableModel(ColumnModel, Predictor):
     """
 
     network: TableNetwork
-    #: The columns that `fit` is to train on, if it has screened the others out.
-    kept: list[int] | None = None
 
     def __init__(
         self,
@@ -90,7 +88,7 @@ class TableModel(ColumnModel, Predictor):
     def _parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
         """Return one pass's parts, and its gates as the layer's `attend` gives them."""
         noise = self.network.fixed_noise if noisy else Noise()
-        parts = self.network.parts(**self._tensors(values), noise=noise)
+        parts = self.network.parts(**self.tensors(values), noise=noise)
         return parts, self.network.attention.attend(
             parts.queries, parts.keys, noise.gates
         )
@@ -134,7 +132,7 @@ class TableModel(ColumnModel, Predictor):
         by_draw = sum(sums, start=next(sums)).unflatten(0, (-1, self.n_members))
         return by_draw.mean(dim=0).numpy() / len(values)
 
-    def set_gauge(self, values: np.ndarray) -> None:
+    def scale_relevance(self, values: np.ndarray) -> None:
         """Put all features' relevance on one scale, from a sample of training rows.
 
         A gate times a curve is unchanged when one doubles and the other halves. This
@@ -208,7 +206,7 @@ class TableModel(ColumnModel, Predictor):
         from their gradient.
         """
         network, tables = self.network, self.network.tables()
-        now, then = (network.read(tables, **self._tensors(v)) for v in (values, others))
+        now, then = (network.read(tables, **self.tensors(v)) for v in (values, others))
 
         def terms(reads: Reads) -> Tensor:
             parts = network.parts_of(reads, tables, Noise())
@@ -330,11 +328,10 @@ class TableModel(ColumnModel, Predictor):
     def start(
         cls,
         schema: Schema,
-        values: np.ndarray,
-        target: np.ndarray,
-        weight: np.ndarray,
         roles: Roles,
         codes: list[np.ndarray],
+        values: np.ndarray,
+        target: Target,
         recipe: Recipe,
         objective: Prediction,
         generator: Generator,
@@ -343,14 +340,14 @@ class TableModel(ColumnModel, Predictor):
         n_levels = [None if levels is None else len(levels) for levels in schema.levels]
         is_straight = recipe.max_knots == 2
         grid = Grid.learn(values, n_levels, recipe.max_knots, is_straight, codes)
-        plain = values
+        plain, weight = values, target.weight
         if len(grid.code_columns):
             plain = np.where(grid.match_codes(values), np.nan, values)
         support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()), weight)
         network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
         model = cls(schema, grid, network, objective, support)
         inputs = model.training_inputs(values)
-        strata = None if recipe.spike_prior is None else objective.strata(target)
+        strata = None if recipe.spike_prior is None else objective.strata(target.values)
         model.network.basis.measure(grid, weight=weight, strata=strata, **inputs)
         return model, inputs
 

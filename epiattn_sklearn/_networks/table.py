@@ -25,7 +25,7 @@ from .recipe import Recipe
 _SCALE_COST = 1 / 6
 #: The standard error of a slope in log-odds, times the root of the number of rows.
 _CHANCE = 2.0
-#: The like for the length of a column's bends.
+#: The norm that noise alone gives a column's nonlinear coefficients, likewise.
 _CHANCE_BENDS = 20.0
 _FEW_LEVELS = 30
 

@@ -1,8 +1,8 @@
 """All that depends on the kind of target."""
 
-from .base import Objective, Prediction
+from .base import Objective, Prediction, Target
 from .classes import Classes
 from .pairs import Pairs
 from .quantities import Quantities
 
-__all__ = ["Classes", "Objective", "Pairs", "Prediction", "Quantities"]
+__all__ = ["Classes", "Objective", "Pairs", "Prediction", "Quantities", "Target"]

@@ -1,24 +1,40 @@
 """What fitting and predicting ask about a target.
 
-A *target* is y as an array of numbers. *Outputs* are what a network gives for it,
+A target's *values* are y as numbers. *Outputs* are what a network gives for them,
 before the link. *Draws* are the outputs of every member and draw, in an array of shape
 (draws times members, outputs, rows).
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
+
+
+class Target(NamedTuple):
+    """What some rows should predict, (rows,) each."""
+
+    values: np.ndarray
+    weight: np.ndarray
+    #: A known part of each row's output.
+    offset: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, weight: np.ndarray) -> "Target":
+        """Return a target with no offset."""
+        return cls(values, weight, np.zeros(len(values)))
+
+    def take(self, rows: np.ndarray) -> "Target":
+        """Return the target of these rows."""
+        return Target(*(array[rows] for array in self))
 
 
 class Objective(ABC):
     """What training needs to know about a target."""
 
     @abstractmethod
-    def weigh(
-        self, target: np.ndarray, weight: np.ndarray, *, whole: bool
-    ) -> "Weighing":
+    def weigh(self, target: Target, *, whole: bool) -> "Weighing":
         """Decide from the training rows how much each value of the target counts.
 
         `whole` is false where the rows are only one chunk of a stream.
@@ -61,6 +77,28 @@ class Prediction(Objective):
     information: float = 1.0
     #: What a model that ignores X predicts, in words.
     constant_name: ClassVar[str]
+    #: The sorted labels, or None for a numeric target.
+    classes: Any = None
+
+    @property
+    @abstractmethod
+    def link_name(self) -> str:
+        """One of "logit", "softmax", "log" and "identity"."""
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the output is the log of the prediction."""
+        return self.link_name == "log"
+
+    @property
+    def unit_name(self) -> str:
+        """The unit of the output, as it follows "in"."""
+        return {"log": "logs", "identity": "y's units"}.get(self.link_name, "log-odds")
+
+    @property
+    def loss_unit(self) -> float:
+        """What turns `row_losses` into the loss that scikit-learn's metrics give."""
+        return 1.0
 
     @property
     def origin(self) -> float:
@@ -81,14 +119,16 @@ class Prediction(Objective):
         """Return the target of further rows, which came as `argument`."""
 
     @abstractmethod
-    def baseline(
-        self, target: np.ndarray, weight: np.ndarray, n_rows: int
-    ) -> np.ndarray:
+    def baseline(self, target: Target, n_rows: int) -> np.ndarray:
         """Return the best constant outputs, (outputs,), for `n_rows` that count."""
 
     @abstractmethod
     def predict(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
         """Combine draws, rows first, averaging after the link or before it."""
+
+    @abstractmethod
+    def traced_predict(self, draws: Tensor, *, link_first: bool) -> Tensor:
+        """Do as `predict` on tensors, in operations that ONNX has."""
 
     @abstractmethod
     def by_row(self, terms: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._checks.arguments import NON_NEGATIVE
-from .._tables import encode_labels
 from .._tables.labels import as_objects, find_labels
-from .base import Prediction, Weighing
+from .._targets import encode_labels
+from .base import Prediction, Target, Weighing
 
 #: From this Gini impurity, that of 8% positives, a row counts as telling in full.
 _COMMON = 0.15
@@ -30,24 +30,30 @@ class Classes(Prediction):
         self.classes, self.class_weight = classes, class_weight
         self.n_outputs = 1 if len(classes) == 2 else len(classes)
 
+    @property
+    def link_name(self) -> str:
+        """The name of the link."""
+        return "logit" if self.n_outputs == 1 else "softmax"
+
     def encode(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         """Return the position of each label."""
         return encode_labels(y, self.classes, n_rows, argument)
 
-    def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
+    def weigh(self, target: Target, *, whole: bool) -> Weighing:
         """Apply `class_weight`."""
         if not whole and self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' would change from one call of partial_fit to "
                 "the next. Pass a dict of weights by class instead."
             )
-        weighing = _ByClass(self._class_weights(target, weight))
-        if whole and len(np.unique(target[weight * weighing(target) > 0])) < 2:
+        codes, weight = target.values, target.weight
+        weighing = _ByClass(self._class_weights(codes, weight))
+        if whole and len(np.unique(codes[weight * weighing(codes) > 0])) < 2:
             raise ValueError(
                 "Fewer than two classes have rows of positive weight. Check "
                 "sample_weight and class_weight."
             )
-        totals = np.bincount(target, weight / weight.max() * weighing(target))
+        totals = np.bincount(codes, weight / weight.max() * weighing(codes))
         if np.count_nonzero(totals) > 1:
             impurity = 1 - np.square(totals / totals.sum()).sum()
             self.information = float(np.clip(impurity / _COMMON, 0.01, 1))
@@ -79,14 +85,12 @@ class Classes(Prediction):
         """Return the classes."""
         return target
 
-    def baseline(
-        self, target: np.ndarray, weight: np.ndarray, n_rows: int
-    ) -> np.ndarray:
+    def baseline(self, target: Target, n_rows: int) -> np.ndarray:
         """Return the logits of the classes' shares."""
         n_classes = len(self.classes)
-        totals = np.bincount(target, weight, n_classes)
+        totals = np.bincount(target.values, target.weight, n_classes)
         # A class that a stream has yet to show would take long to climb from nothing.
-        absent = np.bincount(target, minlength=n_classes) == 0
+        absent = np.bincount(target.values, minlength=n_classes) == 0
         totals[absent] = totals[~absent].min()
         base = np.log(totals / max(totals.sum(), 1e-300) + 0.5 / n_rows)
         return np.diff(base) if n_classes == 2 else base - base.mean()
@@ -118,6 +122,14 @@ class Classes(Prediction):
     def predict(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
         """Return probabilities, (rows, classes)."""
         return np.exp(self.log_probability(draws, link_first=link_first))
+
+    def traced_predict(self, draws: Tensor, *, link_first: bool) -> Tensor:
+        """Do as `predict` on tensors."""
+        if not link_first:
+            draws = draws.mean(dim=0, keepdim=True)
+        if self.n_outputs == 1:
+            draws = torch.cat([torch.zeros_like(draws), draws], dim=1)
+        return draws.mT.softmax(dim=2).mean(dim=0)
 
     def predict_each(self, draws: np.ndarray) -> np.ndarray:
         """Return each draw's probabilities, (draws times members, rows, classes)."""

@@ -4,19 +4,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .base import Objective, Weighing
+from .base import Objective, Target, Weighing
 
 
 class Pairs(Objective):
     """The target is a code for each label, and the outputs are an embedding."""
 
-    def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
+    def weigh(self, target: Target, *, whole: bool) -> Weighing:
         """Weigh all labels alike, once they are known to make both kinds of pair."""
-        if not has_both_pairs(target):
+        if not has_both_pairs(codes := target.values):
             raise ValueError(
                 "The encoder learns from pairs with equal labels and pairs with "
-                f"different ones, but y has {target.max() + 1} labels in "
-                f"{len(target)} rows. Give rows that belong together one label."
+                f"different ones, but y has {codes.max() + 1} labels in "
+                f"{len(codes)} rows. Give rows that belong together one label."
             )
         return Weighing()
 

@@ -11,8 +11,8 @@ from scipy.special import expit
 from scipy.stats import norm
 from torch import Tensor
 
-from .._tables.quantities import read_quantities
-from .base import Prediction, Weighing
+from .._targets.quantities import read_quantities
+from .base import Prediction, Target, Weighing
 
 LOSSES = ("squared_error", "absolute_error", "quantile", "poisson", "gamma", "tweedie")
 #: The standard deviation of a scaled target. With it, chance moves a slope as far as
@@ -108,14 +108,14 @@ class Quantities(Prediction):
             centre=float(centre),
             unit=float(unit),
             is_constant=is_constant,
-            # Dividing by a constant's deviance of 0 would stun Adam for long after.
+            # Over a deviance of 0, a huge first gradient inflates Adam's second moment.
             deviance=float(is_constant),
         )
 
     @property
-    def has_log_link(self) -> bool:
-        """Whether the output is the log of the prediction."""
-        return self.power > 0
+    def link_name(self) -> str:
+        """The name of the link."""
+        return "log" if self.power else "identity"
 
     @property
     def origin(self) -> float:
@@ -156,21 +156,21 @@ class Quantities(Prediction):
             return outputs
         return np.exp(outputs.clip(-FARTHEST_LOG, FARTHEST_LOG))
 
-    def weigh(self, target: np.ndarray, weight: np.ndarray, *, whole: bool) -> Weighing:
+    def weigh(self, target: Target, *, whole: bool) -> Weighing:
         """Weigh all values alike, and start the running deviance at a constant's."""
         if not self.deviance:
-            weight = weight / weight.max()
-            constant = np.full(len(target), self.baseline(target, weight, len(target)))
+            y, weight = target.values, target.weight / target.weight.max()
+            constant = target.offset + self.best_shift(target.offset, y, weight)
             if self.quantile is not None:
-                target = target.clip(constant - _OUTLIER, constant + _OUTLIER)
+                y = y.clip(constant - _OUTLIER, constant + _OUTLIER)
             self.deviance = _EXACT + float(
-                np.average(self._row_deviances(constant, target), weights=weight)
+                np.average(self._row_deviances(constant, y), weights=weight)
             )
             self.nats = 0.5 if self.quantile is None else 1.0
             if self.has_log_link:
                 # Where most rows are 0, the deviance understates the noise.
                 mean = np.exp(constant[0])
-                noise = np.average((target - mean) ** 2, weights=weight)
+                noise = np.average((y - mean) ** 2, weights=weight)
                 dispersion = noise / mean**self.power + _EXACT
                 self.nats *= self.deviance / dispersion
                 curvature = mean ** (2 - self.power) / dispersion
@@ -182,11 +182,9 @@ class Quantities(Prediction):
         edges = np.unique(np.quantile(target, np.arange(1, _STRATA) / _STRATA))
         return np.unique(edges.searchsorted(target), return_inverse=True)[1]
 
-    def baseline(
-        self, target: np.ndarray, weight: np.ndarray, n_rows: int
-    ) -> np.ndarray:
+    def baseline(self, target: Target, n_rows: int) -> np.ndarray:
         """Return the mean, its log, or the quantile."""
-        return np.array([self.best_shift(np.zeros(len(target)), target, weight)])
+        return np.array([self.best_shift(target.offset, target.values, target.weight)])
 
     def best_shift(
         self, outputs: np.ndarray, target: np.ndarray, weight: np.ndarray
@@ -253,6 +251,13 @@ class Quantities(Prediction):
         That keeps a prediction the exact sum, or product, of its terms.
         """
         return self.link(self.origin + self.step * draws[:, 0].mean(axis=0))
+
+    def traced_predict(self, draws: Tensor, *, link_first: bool) -> Tensor:
+        """Do as `predict` on tensors."""
+        # The exporter would round a bare number to 32 bits.
+        step, origin = (draws.new_tensor([v]) for v in (self.step, self.origin))
+        output = draws[:, 0].mean(dim=0) * step + origin
+        return output.exp() if self.has_log_link else output
 
     def link(self, output: np.ndarray) -> np.ndarray:
         """Turn outputs as users see them into predictions."""

@@ -1,13 +1,12 @@
-"""Write a fitted model to one file that runs no code: to open again, or as ONNX."""
+"""Write a fitted model to one file that runs no code, and open it again."""
 
 import os
 from typing import Any, BinaryIO
 
 from .container import read_file, title, write_file
-from .export import to_onnx
 from .models import ModelDecoder, ModelEncoder
 
-__all__ = ["load", "save", "to_onnx"]
+__all__ = ["load", "save"]
 
 
 def save(model: Any, path: str | os.PathLike[str] | BinaryIO) -> None:

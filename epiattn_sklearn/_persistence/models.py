@@ -19,7 +19,7 @@ from .._estimators.binner import SequenceBinner
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.siamese import SiameseEpiAttentionEncoder
-from .._inspection.wrappers import is_search, layers
+from .._wrappers import is_search, layers
 from .values import Decoder, Encoder, UnsupportedValueError, tagged
 
 # A file names classes from these two lists alone, and never a module.

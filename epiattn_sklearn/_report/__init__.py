@@ -11,7 +11,7 @@ import pandas as pd
 from .._checks.messages import each_warning_once
 from .._files import write_whole
 from .._inspection.evidence import RelevanceEvidence
-from .._inspection.wrappers import find_table
+from .._wrappers import find_table
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
 from . import facts, page, scores, words

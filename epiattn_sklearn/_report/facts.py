@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
+from .._attribution.effects import codes_of
 from .._checks.messages import some
-from .._inspection.effects import codes_of
+from .._explanation.shap_format import cell_text
 from .._inspection.evidence import RelevanceEvidence
-from .._inspection.wrappers import layers
-from .._shap_format import cell_text
+from .._wrappers import layers
 from .rows import Scored
 
 _LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "skorch", "torch")

@@ -9,14 +9,14 @@ import pandas as pd
 from .._checks.messages import show
 from .._estimators.base import model_of, read_rows
 from .._estimators.selective import SelectiveClassifier
-from .._inspection.calibration import Outcomes
-from .._inspection.wrappers import THRESHOLDS, reach_table, walk
-from .._models.table import TableModel
-from .._tables import read_weights
-from .._tables.grouping import names_column, read_grouping
+from .._models.interface import AdditiveModel
 from .._tables.labels import as_objects, find_labels
 from .._tables.table import take_rows
-from .._tables.targets import read_vector
+from .._targets import read_weights
+from .._targets.grouping import names_column, read_grouping
+from .._targets.vectors import read_vector
+from .._validation.calibration import Outcomes
+from .._wrappers import THRESHOLDS, reach_table, walk
 
 _MAX_GROUPS = 50
 
@@ -28,7 +28,7 @@ Groupings = dict[str, tuple[np.ndarray, pd.Index]]
 class Scored:
     """The rows of positive weight."""
 
-    fitted: TableModel
+    fitted: AdditiveModel
     #: Their positions among the `n_given` rows of X.
     kept: np.ndarray
     n_given: int
@@ -54,7 +54,7 @@ class Scored:
     @property
     def in_logs(self) -> bool:
         """Whether the model has a log link."""
-        return getattr(self.fitted.objective, "has_log_link", False)
+        return self.fitted.objective.has_log_link
 
 
 def read_scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Scored:
@@ -69,9 +69,7 @@ def read_scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Scored:
     fitted, weight = model_of(estimator), weight[kept] / weight.max()
     values, objective = fitted.encode(read_rows(estimator, rows)), fitted.objective
     shared = {"fitted": fitted, "kept": kept, "n_given": n_given, "values": values}
-    predicted = np.concatenate(
-        [fitted.combine(fitted.draws(piece)) for piece in fitted.split(values)]
-    )
+    predicted = fitted.predict(values)
     if not hasattr(estimator, "classes_"):
         truth, covered = objective.read(y, len(kept), "y"), None
         if hasattr(estimator, "predict_interval"):

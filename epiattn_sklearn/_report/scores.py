@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from .._inspection.calibration import Estimate, mean_of, share_of
 from .._models.support import effective_rows
-from .._objectives.quantities import Quantities
+from .._objectives import Quantities, Target
+from .._validation.calibration import Estimate, mean_of, share_of
 from .rows import Groupings, Scored
 
 
@@ -25,7 +25,7 @@ def overall(scored: Scored) -> tuple[pd.DataFrame, Estimate]:
     weight, objective = scored.weight, scored.fitted.objective
     if isinstance(objective, Quantities):
         target = objective.scale(scored.truth)
-        best = objective.baseline(target, weight, len(target))[0]
+        best = objective.baseline(Target.of(target, weight), len(target))[0]
         constant = np.full(len(target), objective.origin + objective.step * best)
         pair = scored.answer, objective.link(constant)
         own, plain = (_number_losses(objective, each, scored.truth) for each in pair)

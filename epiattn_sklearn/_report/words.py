@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from .._checks.messages import counted
-from .._inspection.calibration import Estimate, share_of
 from .._inspection.evidence import RelevanceEvidence
 from .._tables.labels import find_labels
+from .._validation.calibration import Estimate, share_of
 from ..plotting._overview import Overview
 from ..plotting._scale import number_text
 from .rows import Scored

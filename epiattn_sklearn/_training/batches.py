@@ -10,6 +10,8 @@ from torch import Generator, Tensor
 from torch.utils.data import Dataset
 
 Batch = tuple[dict[str, Tensor], Tensor]
+#: A network's arguments by name, rows first.
+Inputs = dict[str, np.ndarray]
 
 #: Training batches are whole blocks of this many rows, filled up by a few repeats.
 #: Threads then share out whole SIMD vectors. torch rounds leftover elements in

@@ -52,8 +52,6 @@ class Schedule:
     average_steps: float = 1.0
     #: Steps over which the network's penalty grows to its full size.
     ramp_steps: int = 50
-    #: The columns to train on, where a table's others have been screened out.
-    columns: Sequence[int] | None = None
     device: str = "cpu"
     verbose: bool = False
     callbacks: Sequence[Any] = ()

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,6 @@ from torch import Generator, Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from .._networks.base import Network, Output
-from .._networks.narrowing import Narrowing
-from .._networks.table import TableNetwork
 from .._objectives import Objective
 from ..nn._ambient import plain_torch
 from .adoption import adopt, check_monitor, check_patterns, check_thawed, holds
@@ -53,19 +50,6 @@ def train(
     Early stopping watches the loss on `validation`, or else the training loss.
     `streaming` says that the rows are one chunk of a stream.
     """
-    if schedule.columns is not None and isinstance(network, TableNetwork):
-        with plain_torch(building=True):
-            part = Narrowing(network, schedule.columns, generator)
-        trained = train(
-            part.network,
-            objective,
-            rows.mapped(part.inputs),
-            None if validation is None else validation.mapped(part.inputs),
-            replace(schedule, columns=None),
-            generator,
-        )
-        part.widen()
-        return trained
     theirs = adopt(
         schedule.callbacks,
         objective,

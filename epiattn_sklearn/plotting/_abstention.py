@@ -12,13 +12,10 @@ from sklearn.utils import check_consistent_length
 
 from .. import metrics
 from .._abstention.outcomes import as_labels, is_wrong, label_and_probability
+from .._attribution.methods import answers as answers_of
 from .._estimators.selective import SelectiveClassifier
-from .._inspection.methods import answers as answers_of
-from .._inspection.wrappers import (
-    layers,
-    unwrap,
-)
-from .._tables.grouping import read_grouping
+from .._targets.grouping import read_grouping
+from .._wrappers import layers, unwrap
 from . import _quantities as quantities
 from ._common import (
     BLUE,

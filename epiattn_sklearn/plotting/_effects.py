@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._attribution.effects import codes_of, effect_curve
 from .._estimators.base import model_of
-from .._inspection.effects import codes_of, effect_curve
-from .._inspection.wrappers import find_table, reach_values
-from .._shap_format import cell_text
-from .._tables.grouping import names_column, read_grouping
+from .._explanation.shap_format import cell_text
 from .._tables.lookup import find_columns
+from .._targets.grouping import names_column, read_grouping
+from .._wrappers import find_table, reach_values
 from ._cells import beside, x_axis
 from ._common import GREY, Plot, finish, get_axes, plain, series_style
 from ._relevance import colour_slots, legend_beside

@@ -23,7 +23,6 @@ from ._common import (
     series_style,
 )
 from ._relevance import level_slots
-from ._scale import unit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,7 +97,7 @@ def plot_evidence(
     ax.set_yticks(places, labels)
     ax.set_ylim(len(data) - 0.4, -0.6)
     ax.set_xlim(0, 1.25 * data["strength"].max())
-    unit = unit_of(refit_of(evidence).objective)
+    unit = refit_of(evidence).objective.unit_name
     ax.set_xlabel(f"Strength of the joint effect, in {unit}")
     return finish(ax, data)
 
@@ -199,7 +198,7 @@ def plot_pair(
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     ax.set_xlabel(plain(feature, max_length=2 * _LABEL) + unit)
     of_class = "" if label is None else f" for class {plain(label, max_length=_LABEL)}"
-    ax.set_ylabel(f"Effect on the output{of_class}, in {unit_of(fitted.objective)}")
+    ax.set_ylabel(f"Effect on the output{of_class}, in {fitted.objective.unit_name}")
 
     both = evidence.pairs[["context", "feature"]].isin([str(context), str(feature)])
     supported = evidence.pairs.loc[both.all(axis=1), "supported"].item()

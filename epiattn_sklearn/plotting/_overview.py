@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._attribution.effects import Profile, profiles
 from .._checks.arguments import integer
-from .._inspection.effects import Profile, profiles
-from .._inspection.wrappers import find_table, reach_values
-from .._shap_format import cell_text
+from .._explanation.shap_format import cell_text
+from .._wrappers import find_table, reach_values
 from ._cells import beside, x_axis
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 from ._scale import Scale, number_text, read_scale
@@ -18,7 +18,7 @@ from ._scale import Scale, number_text, read_scale
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._models.table import TableModel
+    from .._models.interface import AdditiveModel
 
 _MAX_PANELS = 100
 #: The density takes this share of a panel's height, below the curves.
@@ -115,7 +115,7 @@ class Overview:
 
     def __init__(
         self,
-        fitted: TableModel,
+        fitted: AdditiveModel,
         values: np.ndarray,
         estimator: Any,
         output: Scale,

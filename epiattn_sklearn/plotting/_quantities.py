@@ -10,9 +10,9 @@ from sklearn.base import RegressorMixin
 
 from .._checks.arguments import COUNT
 from .._estimators.base import model_of
-from .._inspection.calibration import Outcomes
-from .._inspection.wrappers import find_estimator, layers, unwrap
-from .._tables.quantities import read_quantities
+from .._targets.quantities import read_quantities
+from .._validation.calibration import Outcomes
+from .._wrappers import find_estimator, layers, unwrap
 from ._common import GREY, series_style
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._attribution.groups import relevance_by_group
 from .._checks.arguments import COUNT, check_row
 from .._estimators.base import model_of
 from .._inspection.evidence.levels import level_words
-from .._inspection.groups import relevance_by_group
-from .._inspection.wrappers import find_table, reach_table
-from .._tables.grouping import names_column, read_grouping
 from .._tables.labels import find_labels
 from .._tables.table import take_rows
+from .._targets.grouping import names_column, read_grouping
+from .._wrappers import find_table, reach_table
 from ._common import (
     BLUE,
     PALETTE,
@@ -27,7 +27,6 @@ from ._common import (
     get_axes,
     plain,
 )
-from ._scale import unit_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -243,7 +242,7 @@ def plot_relevance_by_group(
     title = plain(title, max_length=40)
 
     fitted, empty = model_of(find_table(model)), table["gaps"].to_numpy()[cells] > 0.5
-    effect = f"Size of the effect, in {unit_of(fitted.objective)}"
+    effect = f"Size of the effect, in {fitted.objective.unit_name}"
     if len(groups) <= len(_MARKERS):
         panels = {"mean": "Mean relevance", "effect": effect}
         if table["gaps"].to_numpy()[cells].any():

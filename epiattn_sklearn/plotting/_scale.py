@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .._attribution.reasons import class_position
 from .._checks.arguments import one_of
 from .._estimators.base import model_of
-from .._inspection.reasons import class_position
 from ._common import plain
 
 if TYPE_CHECKING:
@@ -84,13 +84,6 @@ def read_scale(
             "'gamma' and 'tweedie'. Leave scale out."
         )
     return Scale(code, sign, name, product if scale == "factor" else None)
-
-
-def unit_of(objective: Any) -> str:
-    """Name the unit of a model's output, as it follows "in"."""
-    if hasattr(objective, "classes"):
-        return "log-odds"
-    return "logs" if objective.has_log_link else "y's units"
 
 
 def number_text(value: float, largest: float, sign: str = "") -> str:

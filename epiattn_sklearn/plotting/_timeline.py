@@ -10,11 +10,8 @@ import pandas as pd
 from .._checks.arguments import COUNT, check_row
 from .._estimators.base import read_rows
 from .._estimators.sequence import SequenceAttentionClassifier
-from .._inspection.wrappers import (
-    find_estimator,
-    unwrap,
-)
-from .._tables.sequences import labelled
+from .._sequences.arrays import labelled
+from .._wrappers import find_estimator, unwrap
 from ._common import BLACK, BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 
 if TYPE_CHECKING:

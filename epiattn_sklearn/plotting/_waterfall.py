@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._attribution.reasons import read_reference
 from .._checks.arguments import COUNT, check_row, one_of
 from .._checks.messages import counted, show
 from .._estimators.base import model_of
 from .._explanation import Explanation, cells_of, given_cells
-from .._inspection.reasons import read_reference
-from .._inspection.wrappers import reach_table
-from .._shap_format import cell_text
+from .._explanation.shap_format import cell_text
 from .._tables.lookup import find_columns
 from .._tables.table import take_rows
+from .._wrappers import reach_table
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 from ._scale import Scale, number_text, read_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._models.table import TableModel
+    from .._models.interface import AdditiveModel
 
 #: Fewer rows give no base rate.
 _LEAST_REFERENCE = 20
@@ -169,7 +169,7 @@ def _with_bar(data: pd.DataFrame, name: str, step: float) -> pd.DataFrame:
 
 
 def _risks(
-    fitted: TableModel, explanation: Explanation, others: np.ndarray, code: int
+    fitted: AdditiveModel, explanation: Explanation, others: np.ndarray, code: int
 ) -> tuple[float, pd.Series]:
     """Return the base rate, and the steps from it by column position, in order."""
     if len(others) < _LEAST_REFERENCE:
@@ -182,7 +182,7 @@ def _risks(
     outputs = fitted.intercept + terms.sum(axis=1)
 
     def rates(outputs: np.ndarray) -> np.ndarray:
-        return fitted.combine(outputs.T[None])
+        return fitted.objective.predict(outputs.T[None], link_first=False)
 
     base = np.log(rates(outputs).mean(axis=0).clip(1e-300))
     start = np.diff(base) if len(base) == 2 else base - base.mean()

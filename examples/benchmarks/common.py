@@ -40,8 +40,10 @@ MODEL_SOURCES = (
     "_models",
     "_networks",
     "_objectives",
+    "_screening",
     "_splits",
     "_tables",
+    "_targets",
     "_training",
     "nn",
 )

@@ -8,9 +8,9 @@ from scipy.special import expit
 from epiattn_sklearn import SelfEpiAttentionClassifier
 from epiattn_sklearn._inspection.evidence.bases import Basis
 from epiattn_sklearn._inspection.evidence.scores import ScoreTest
-from epiattn_sklearn._inspection.wrappers import reach_values
 from epiattn_sklearn._models.surfaces import tabulate
 from epiattn_sklearn._objectives import Classes
+from epiattn_sklearn._wrappers import reach_values
 from tests.common import loans, quick
 
 

@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 import epiattn_sklearn as ea
 from epiattn_sklearn import model_report
-from epiattn_sklearn._inspection.calibration import Outcomes
 from epiattn_sklearn._objectives.quantities import Quantities
+from epiattn_sklearn._validation.calibration import Outcomes
 from tests.common import loans, quick
 
 COLUMNS = ["debt", "city"]

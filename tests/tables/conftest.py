@@ -1,37 +1,8 @@
 import numpy as np
-import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 from sklearn.dummy import DummyClassifier
 
 from epiattn_sklearn._tables import Schema, read_table
-
-
-def _arrow(columns):
-    return pa.table({k: pa.array(v, from_pandas=True) for k, v in columns.items()})
-
-
-LIBRARIES = {
-    "pandas": pd.DataFrame,
-    "object": lambda columns: pd.DataFrame(columns, dtype=object),
-    "nullable": lambda columns: pd.DataFrame(
-        {name: pd.array(cells) for name, cells in columns.items()}
-    ),
-    "arrow": lambda columns: _arrow(columns).to_pandas(types_mapper=pd.ArrowDtype),
-    "polars": lambda columns: pl.from_arrow(_arrow(columns)),
-}
-
-
-@pytest.fixture(params=LIBRARIES, scope="session")
-def frame(request):
-    """Build a frame of one library from lists of Python values."""
-    return lambda **columns: LIBRARIES[request.param](columns)
-
-
-@pytest.fixture(scope="session")
-def libraries():
-    return list(LIBRARIES.values())
 
 
 class Fitted:

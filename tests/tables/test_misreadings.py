@@ -9,10 +9,11 @@ import pyarrow as pa
 import pytest
 
 from epiattn_sklearn import SequenceAttentionClassifier, SiameseEpiAttentionEncoder
-from epiattn_sklearn._tables import learn_classes, resolve_columns
-from epiattn_sklearn._tables.grouping import read_grouping
+from epiattn_sklearn._tables import resolve_columns
 from epiattn_sklearn._tables.roles import read_directions
 from epiattn_sklearn._tables.table import as_table
+from epiattn_sklearn._targets import learn_classes
+from epiattn_sklearn._targets.grouping import read_grouping
 from tests import stays
 from tests.common import CLASSIFIERS, quick
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+from epiattn_sklearn._sequences.arrays import Sequences
 from epiattn_sklearn._tables import Schema
-from epiattn_sklearn._tables.sequences import Sequences
 from epiattn_sklearn._tables.table import as_table
 
 CONTAINERS = {

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._attribution.effects import codes_of
 from ..._models.surfaces import tabulate
 from ..._models.table import TableModel
-from ..effects import codes_of
 from .bases import Basis
 from .scores import ScoreTest
 

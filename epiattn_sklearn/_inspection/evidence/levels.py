@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..effects import codes_of
+from ..._attribution.effects import codes_of
 from .bases import Basis
 from .fold import Fold
 

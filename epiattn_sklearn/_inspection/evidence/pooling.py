@@ -13,9 +13,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from ..._checks.arguments import NONE, RULES, SHARE, Rule, is_integer
 from ..._checks.messages import progress
 from ..._estimators.table import TableEstimator
-from ..._tables import learn_classes, read_groups
-from ..._tables.quantities import read_quantities
 from ..._tables.table import as_table
+from ..._targets import learn_classes, read_groups
+from ..._targets.quantities import read_quantities
 from .fold import Claim, Fold, check_size
 from .refits import make_splits, run_fold, template_of
 from .result import RelevanceEvidence

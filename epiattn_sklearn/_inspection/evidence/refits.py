@@ -17,7 +17,7 @@ from ..._checks.messages import counted
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.table import TableEstimator
 from ..._splits.routing import fit_keyword, splits_by_group
-from ..wrappers import THRESHOLDS, reach_values
+from ..._wrappers import THRESHOLDS, reach_values
 from .fold import Fold, examine
 
 Split = tuple[np.ndarray, np.ndarray]

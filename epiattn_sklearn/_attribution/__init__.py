@@ -1,0 +1,1 @@
+"""Attribute a fitted model's predictions to its columns."""

@@ -1,0 +1,54 @@
+"""What attribution, drift, figures, reports and exports ask of a fitted model."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from .._networks.grid import Grid
+from .._objectives import Prediction
+from .._tables import Schema, Table
+from .._tables.roles import Roles
+
+
+class AdditiveModel(Protocol):
+    """A model of a table whose output is an intercept plus one term a column.
+
+    It need not be a network. *Values* are encoded rows, (rows, used columns), and any
+    number of them may be passed. Questions about gates take a `TableModel` instead.
+    """
+
+    schema: Schema
+    roles: Roles
+    objective: Prediction
+    #: The knots, levels and special values of each column.
+    grid: Grid
+
+    @property
+    def histograms(self) -> np.ndarray:
+        """The share of its column's training rows that each slot of the grid has."""
+
+    @property
+    def intercept(self) -> np.ndarray:
+        """The constant term: a scalar, or (classes,)."""
+
+    def encode(self, data: Table) -> np.ndarray:
+        """Return the values of a table."""
+
+    def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield `values` in pieces of a size that suits the model."""
+
+    def contributions(self, values: np.ndarray) -> np.ndarray:
+        """Return the terms, (rows, used columns[, classes])."""
+
+    def output(self, values: np.ndarray, *, noisy: bool = True) -> np.ndarray:
+        """Return their sum with the intercept. Without `noisy`, no gate is random."""
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        """Return probabilities, (rows, classes), or numbers, (rows,)."""
+
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Flag the rows that are unlike any training row."""
+
+    def typical_rows(self, n_rows: int) -> np.ndarray:
+        """Make up values in which each column, alone, is spread as in training."""

@@ -1,0 +1,1 @@
+"""Export a table model as an ONNX file."""

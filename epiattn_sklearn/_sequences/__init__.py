@@ -1,0 +1,1 @@
+"""Read sequences, from arrays or from long tables of readings."""

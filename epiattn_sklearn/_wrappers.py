@@ -1,0 +1,159 @@
+"""The one walk through Pipelines, searches and other wrappers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from ._estimators.base import NetworkEstimator, model_of, read_rows
+from ._estimators.selective import SelectiveClassifier
+from ._estimators.siamese import SiameseEpiAttentionEncoder
+from ._estimators.table import TableEstimator, with_names
+from ._models.table import TableModel
+from ._tables.table import as_table
+
+THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+
+
+def layers(model: Any) -> Iterator[Any]:
+    """Yield each fitted wrapper from the outside in, and last whatever they hold."""
+    while model is not None:
+        inner = _inner(model)
+        yield model
+        model = inner
+
+
+def walk(model: Any, X: Any, *, named: bool = True) -> Iterator[tuple[Any, Any]]:
+    """Yield each of the `layers` with the rows that reach it.
+
+    With `named`, column names and an index that an earlier step drops are put back.
+    """
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    names, stepped = None, False
+    for layer in layers(model):
+        if named and stepped and isinstance(layer, TableEstimator):
+            layer, X = _named(layer, X, names, index)
+        yield layer, X
+        for _, step in layer.steps[:-1] if isinstance(layer, Pipeline) else ():
+            # Resamplers act in fit alone.
+            if step not in (None, "passthrough") and not hasattr(step, "fit_resample"):
+                X, stepped = step.transform(X), True
+                names = _names_out(step, names, X)
+
+
+def find_estimator(model: Any) -> Any:
+    """Return the fitted estimator of this package inside `model`."""
+    *_, found = layers(model)
+    if isinstance(found, SiameseEpiAttentionEncoder):
+        raise TypeError(
+            "SiameseEpiAttentionEncoder is no classifier or regressor. Call its own "
+            "methods: feature_relevance, context_embedding and transform."
+        )
+    if isinstance(found, TransformedTargetRegressor):
+        raise TypeError(
+            "TransformedTargetRegressor transforms the prediction, so no terms add up "
+            "to it. Pass its regressor_ for results on the transformed scale. For the "
+            "mean of a positive y, loss='gamma' gives factors and needs no wrapper."
+        )
+    if not isinstance(found, NetworkEstimator):
+        raise TypeError(
+            "Cannot reach an epiattn_sklearn estimator through "
+            f"{type(found).__name__}. Pass one bare, or inside Pipeline, a search such "
+            "as GridSearchCV, FrozenEstimator, SelectiveClassifier or a threshold "
+            "classifier."
+        )
+    check_is_fitted(found)
+    return found
+
+
+def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return the estimator inside `model`, and X as it reaches that estimator."""
+    find_estimator(model)
+    *_, (estimator, rows) = walk(model, X)
+    return estimator, rows
+
+
+def find_table(model: Any) -> TableEstimator:
+    """Do as `find_estimator`, for the table estimators alone."""
+    estimator = find_estimator(model)
+    if not isinstance(estimator, TableEstimator):
+        raise TypeError(
+            f"This needs a table classifier or regressor, got "
+            f"{type(estimator).__name__}. Its own explain method takes its predictions "
+            "apart."
+        )
+    return estimator
+
+
+def reach_table(model: Any, X: Any) -> tuple[TableEstimator, Any]:
+    """Do as `unwrap`, for the table estimators alone."""
+    find_table(model)
+    return unwrap(model, X)
+
+
+def reach_values(model: Any, X: Any) -> tuple[TableModel, np.ndarray]:
+    """Return the fitted table model inside `model`, and the values it makes of X."""
+    estimator, rows = reach_table(model, X)
+    fitted = model_of(estimator)
+    return fitted, fitted.encode(read_rows(estimator, rows))
+
+
+def is_search(model: Any) -> bool:
+    """Recognise a search over parameters, of scikit-learn or written like those."""
+    is_like = hasattr(model, "refit") and hasattr(model, "return_train_score")
+    return is_like and not isinstance(model, FrozenEstimator)
+
+
+def _named(
+    estimator: TableEstimator, X: Any, names: list[str] | None, index: pd.Index | None
+) -> tuple[TableEstimator, Any]:
+    check_is_fitted(estimator)
+    if hasattr(X, "columns") or hasattr(estimator, "feature_names_in_"):
+        return estimator, X
+    rows = X.toarray() if sparse.issparse(X) else np.asarray(X)
+    if names is None or len(set(names)) != rows.shape[1]:
+        names = [f"x{column}" for column in range(rows.shape[1])]
+    return with_names(estimator, names), pd.DataFrame(rows, index=index, columns=names)
+
+
+def _inner(model: Any) -> Any:
+    """Return what a wrapper holds, or None if `model` is no wrapper."""
+    # FrozenEstimator comes first, since it has all the attributes of what it holds.
+    if isinstance(model, FrozenEstimator):
+        return model.estimator
+    if isinstance(model, Pipeline):
+        check_is_fitted(model)
+        return model.steps[-1][1]
+    if isinstance(model, FixedThresholdClassifier):
+        return getattr(model, "estimator_", model.estimator)
+    if isinstance(model, SelectiveClassifier | TunedThresholdClassifierCV):
+        check_is_fitted(model)
+        return model.estimator_
+    if is_search(model):
+        check_is_fitted(model)
+        if not model.refit:
+            raise ValueError(
+                f"This {type(model).__name__} has refit=False, so it kept no fitted "
+                "model. Search again with refit=True."
+            )
+        return model.best_estimator_
+    return None
+
+
+def _names_out(step: Any, names: list[str] | None, output: Any) -> list[str] | None:
+    """Return the names of a step's output, if it can tell them."""
+    if hasattr(output, "columns"):
+        return as_table(output).names
+    if hasattr(step, "feature_names_in_"):
+        names = None
+    try:
+        return [str(name) for name in step.get_feature_names_out(names)]
+    except (AttributeError, ValueError):
+        return None
