@@ -7,8 +7,10 @@ in its old place.
 import inspect
 from typing import Any
 
+import numpy as np
+
 #: Raise this when a state changes shape, and add a step to `upgrade`.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def stamp(state: dict[str, Any]) -> dict[str, Any]:
@@ -28,9 +30,25 @@ def upgrade(state: dict[str, Any], cls: type) -> dict[str, Any]:
         )
     if version == 1 and "_model" in state:
         state["_model"] = _from_format_1(state["_model"])
+    if version <= 2:
+        if "recipe" in state.get("_model", ()):
+            state["_model"] = _from_format_2(state["_model"])
+        if spread := state.get("_spread"):
+            state["_spread"] = {**spread, "model": _from_format_2(spread["model"])}
     # A newer argument takes its default. If that changes behaviour, add a step here.
     arguments = inspect.signature(cls).parameters.values()
     return {a.name: a.default for a in arguments if a.default is not a.empty} | state
+
+
+def _from_format_2(model: dict[str, Any]) -> dict[str, Any]:
+    """Rename a table network's settings. It goes on without a pilot."""
+    names = {"ajar": "min_penalized_gate", "forgiveness": "likelihood_floor"}
+    recipe = {names.get(name, name): v for name, v in model["recipe"].items()}
+    roles = model["roles"]
+    additive = np.ones(len(roles["directions"]), dtype=np.float32)
+    additive[[roles["features"][place] for place in recipe.pop("proven", ())]] = 0
+    weights = {**model["weights"], "additive": additive}
+    return {**model, "recipe": recipe, "weights": weights}
 
 
 def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:

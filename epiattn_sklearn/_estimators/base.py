@@ -71,8 +71,12 @@ class NetworkEstimator(BaseEstimator, ABC):
         """Check X and return its data."""
 
     @abstractmethod
-    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
+    def _learn_target(self, y: Any, weight: np.ndarray, offset: Any) -> np.ndarray:
         """Check y, set the attributes that describe it, and return it as numbers."""
+
+    def _read_offset(self, rows: Any) -> np.ndarray | None:
+        """Return the known part of each row's output, as users see it, if any."""
+        return None
 
     @abstractmethod
     def _objective(self) -> Any:
@@ -82,7 +86,7 @@ class NetworkEstimator(BaseEstimator, ABC):
     def _encode(self, data: TrainingData) -> TrainingData:
         """Learn how to read the rows, and return the data with their values."""
 
-    def _choose_columns(self, data: TrainingData, generator: Generator) -> TrainingData:
+    def _choose_columns(self, data: TrainingData, groups: Any) -> TrainingData:
         """Return the data with the columns that are worth training on."""
         return data
 
@@ -146,8 +150,8 @@ class NetworkEstimator(BaseEstimator, ABC):
             data = self._training_data(rows, y, sample_weight, self._learn_target)
             groups = read_groups(groups, rows.n_rows)
             data = self._merge_copies(self._encode(data), holds_out=X_val is None)
+            data = self._choose_columns(data, groups)
             rng, generator = self._randomness()
-            data = self._choose_columns(data, generator)
             model, inputs = self._start(data, generator)
             if X_val is None:
                 split = self._hold_out(model, data, inputs, X, groups, rng)
@@ -170,7 +174,7 @@ class NetworkEstimator(BaseEstimator, ABC):
         source: Any,
         y: Any,
         sample_weight: Any,
-        read_target: Callable[[Any, np.ndarray], np.ndarray],
+        read_target: Callable[..., np.ndarray],
         *,
         whole: bool = True,
     ) -> TrainingData:
@@ -179,8 +183,11 @@ class NetworkEstimator(BaseEstimator, ABC):
         rows, origin = source, np.flatnonzero(weight)
         if len(origin) < source.n_rows:
             rows, y = source.take(origin), read_vector(y, source.n_rows, "y")[origin]
-        target = Target.of(read_target(y, weight[origin]), weight[origin])
+        offset = self._read_offset(rows)
+        target = Target.of(read_target(y, weight[origin], offset), weight[origin])
         objective = self._objective()
+        if offset is not None:
+            target = target._replace(offset=offset / objective.step)
         weighing = objective.weigh(target, whole=whole)
         data = TrainingData(
             source, rows, origin, target, objective, weighing, len(origin), whole
@@ -268,9 +275,10 @@ class NetworkEstimator(BaseEstimator, ABC):
             model.training_inputs(values), y, weight, model.n_members
         )
         unseen = np.ones((len(y), model.n_members), dtype=bool)
-        return Split(
-            training, validation, HeldOut(values, Target.of(y, weight), unseen)
-        )
+        target = Target.of(y, weight)
+        if (offset := self._read_offset(rows)) is not None:
+            target = target._replace(offset=offset / model.objective.step)
+        return Split(training, validation, HeldOut(values, target, unseen))
 
     def _train(self, fit: FitState) -> int:
         """Train the model, and return the number of epochs."""
@@ -357,10 +365,10 @@ class NetworkEstimator(BaseEstimator, ABC):
 
 def _warn_if_useless(model: Predictor, data: TrainingData, held_out: HeldOut) -> None:
     """Say so if held-out rows show that ignoring X would have been better."""
-    y, weight, _ = held_out.target
+    y, weight, offset = held_out.target
     if len(y) < _ROWS_TO_JUDGE:
         return
-    constant = np.repeat(data.baseline[None, :, None], len(y), axis=2)
+    constant = data.baseline[None, :, None] + offset
     predictions = (model.combine(draws) for draws in held_out.draws(model))
     own, plain = (
         model.objective.row_losses(prediction, y)

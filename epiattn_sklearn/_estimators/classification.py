@@ -42,8 +42,9 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
     """The methods of a classifier that do not depend on what a row is."""
 
     class_weight: Any
+    _is_precise = False
 
-    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
+    def _learn_target(self, y: Any, weight: np.ndarray, offset: Any) -> np.ndarray:
         self.classes_, target = learn_classes(y, len(weight))
         return target
 
@@ -51,7 +52,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         return Classes(self.classes_, self.class_weight)
 
     def _learn_stream_target(
-        self, y: Any, weight: np.ndarray, *, classes: Any, first: bool
+        self, y: Any, weight: np.ndarray, offset: Any, *, classes: Any, first: bool
     ) -> np.ndarray:
         n_rows = len(weight)
         if not first:

@@ -10,8 +10,7 @@ from sklearn.utils import Tags
 from .._checks.arguments import RULES, SHARE, number, one_of
 from .._models.passes import stack_array
 from .._objectives.quantities import LOSSES, Quantities
-from .._training.data import FitState, HeldOut, TrainingData
-from .._training.schedule import Schedule, plan_polish
+from .._training.data import FitState, HeldOut
 from .base import NetworkEstimator
 
 
@@ -25,9 +24,6 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
     }
     _fitted_state = (*NetworkEstimator._fitted_state, "_coding")  # noqa: SLF001
 
-    #: Whether to train on for the last few percent of the error.
-    _polishes = True
-
     loss: str
     quantile: float
     power: float
@@ -38,26 +34,27 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
         tags.target_tags.positive_only = self.loss in LOSSES[3:]
         return tags
 
-    def _schedule(self, model: Any, data: TrainingData, n_rows: int) -> Schedule:
-        schedule = super()._schedule(model, data, n_rows)
-        if not self._polishes or model.objective.has_log_link:
-            return schedule
-        return plan_polish(self, schedule)
+    @property
+    def _is_precise(self) -> bool:
+        """Whether to spend longer on the last few percent of the error."""
+        return not self._objective().has_log_link
 
-    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
+    def _learn_target(
+        self, y: Any, weight: np.ndarray, offset: Any = None
+    ) -> np.ndarray:
         blank = Quantities.of(self.loss, self.quantile, self.power)
         numbers = blank.read(y, len(weight), "y")
-        self._coding = asdict(blank.scaled_to(numbers, weight))
+        self._coding = asdict(blank.scaled_to(numbers, weight, offset))
         return self._objective().scale(numbers)
 
     def _objective(self) -> Quantities:
         return Quantities(**self._coding)
 
     def _learn_stream_target(
-        self, y: Any, weight: np.ndarray, *, first: bool
+        self, y: Any, weight: np.ndarray, offset: Any, *, first: bool
     ) -> np.ndarray:
         if first:
-            return self._learn_target(y, weight)
+            return self._learn_target(y, weight, offset)
         objective = self._objective()
         asked = Quantities.of(self.loss, self.quantile, self.power)
         if (asked.quantile, asked.power) != (objective.quantile, objective.power):

@@ -152,7 +152,7 @@ class SiameseEpiAttentionEncoder(
     def _read(self, X: Any, *, reset: bool) -> Table:
         return read_table(X, self, reset=reset)
 
-    def _learn_target(self, y: Any, weight: np.ndarray) -> np.ndarray:
+    def _learn_target(self, y: Any, weight: np.ndarray, offset: Any) -> np.ndarray:
         return learn_classes(y, len(weight), expect_many=True)[1]
 
     def _objective(self) -> Pairs:

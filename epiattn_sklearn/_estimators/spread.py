@@ -55,7 +55,7 @@ class SpreadRegressor(NetworkRegressor):
         "_held_out",
     )
     # Its draws and second network already double the time of a fit.
-    _polishes = False
+    _is_precise = False
     _spread: TableModel
     _spread_progress: dict[str, np.ndarray] | None = None
     _errors: Errors
@@ -174,7 +174,7 @@ class SpreadRegressor(NetworkRegressor):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_spread" in state:
-            self._spread = spread_from_state(state["_spread"])
+            self._spread = spread_from_state(vars(self)["_spread"])
             self._errors = Errors(**state["_errors"])
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

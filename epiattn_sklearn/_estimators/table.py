@@ -16,22 +16,27 @@ from .._checks.messages import some, warn
 from .._explanation import Explanation
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
-from .._models.table import TableModel
+from .._models.table import Columns, TableModel
+from .._networks.grid import Grid
 from .._networks.recipe import (
-    MANY_COLUMNS,
     PAPER,
     Recipe,
-    for_signal,
-    is_scant,
-    is_wide,
+    max_knots,
     tuned,
 )
-from .._screening import Screening, find_proven, screen
+from .._screening import screen
 from .._tables import Schema, Table, read_table
 from .._tables.codes import read_codes, warn_of_codes
-from .._tables.roles import Roles, assign_roles, read_directions
+from .._tables.offsets import find_offset, read_offset
+from .._tables.roles import (
+    assign_roles,
+    check_roles,
+    read_directions,
+    read_unpenalized,
+)
 from .._training import Rows, Schedule, train
 from .._training.batches import Inputs
+from .._training.columns import start_members
 from .._training.data import FitState, Split, TrainingData
 from .._training.schedule import plan_chunk, plan_table
 from .base import NetworkEstimator
@@ -47,10 +52,14 @@ class TableEstimator(NetworkEstimator):
 
     _model_type = TableModel
     _model: TableModel
+    #: From the other half: whether more gates and longer training pay.
+    _is_precise: Any
 
     categorical_features: Any
     monotonic_cst: Any
     special_values: Any
+    offset_column: Any
+    unpenalized_columns: Any
     frequency_weights: bool
     architecture: str
     n_estimators: int | str
@@ -73,6 +82,10 @@ class TableEstimator(NetworkEstimator):
     def _read(self, X: Any, *, reset: bool) -> Table:
         return read_table(X, self, reset=reset)
 
+    def _read_offset(self, rows: Table) -> np.ndarray | None:
+        found = find_offset(self.offset_column, rows)
+        return read_offset(rows, found[0]) if found else None
+
     def _name_roles(self, model: TableModel) -> None:
         self.feature_columns_ = model.feature_names
         self.context_columns_ = model.context_names
@@ -84,77 +97,96 @@ class TableEstimator(NetworkEstimator):
             *self._split(table),
             self.monotonic_cst,
             context_is_named=getattr(self, "context_columns", None) is not None,
+            offsets=find_offset(self.offset_column, table),
         )
         schema = Schema.learn(table, used, self.categorical_features)
-        _check_constraints(schema, roles, data.objective.n_outputs)
+        check_roles(schema, roles, data.objective.n_outputs)
         values = schema.encode(table)
         codes = read_codes(self.special_values, table, schema)
-        for column in np.flatnonzero(roles.directions):
+        for column in roles.offsets:
+            codes[column] = np.empty(0)
+        for column in np.flatnonzero(roles.directions).tolist():
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])
-        return replace(data, values=values, columns=(schema, roles, codes))
+        n_levels = [None if levels is None else len(levels) for levels in schema.levels]
+        is_paper = self.architecture == "paper"
+        n_knots = PAPER.max_knots if is_paper else max_knots(data.n_observed)
+        grid = Grid.learn(values, n_levels, n_knots, is_paper, codes, roles.offsets)
+        unpenalized = read_unpenalized(self.unpenalized_columns, table, used)
+        columns = Columns(
+            schema,
+            roles._replace(unpenalized=unpenalized),
+            grid,
+            grid.locate_all(values),
+        )
+        return replace(data, values=values, columns=columns)
 
-    def _choose_columns(self, data: TrainingData, generator: Generator) -> TrainingData:
-        if self.architecture != "tuned" or self.sparsity == 0:
+    def _choose_columns(self, data: TrainingData, groups: Any) -> TrainingData:
+        if self.architecture != "tuned":
             return data
-        (schema, roles, _), values = data.columns, data.values
-        numeric = np.array([levels is None for levels in schema.levels])
-        strata = data.objective.strata(data.target.values)
-        if len(numeric) < MANY_COLUMNS and is_wide(data.n_observed, len(numeric)):
-            # Among near copies, so few rows would otherwise keep one by luck.
-            found = Screening(proven=find_proven(values, numeric, roles, strata))
-        else:
-            rng = np.random.default_rng(generator.initial_seed())
-            found = screen(values, numeric, roles, strata, data.target.weight, rng)
+        columns, target = data.columns, data.weighted
+        weight = target.weight * (
+            data.n_observed / len(data.values) / target.weight.mean()
+        )
+        found = screen(
+            columns.grid,
+            columns.inputs,
+            columns.roles,
+            target._replace(weight=weight),
+            data.objective,
+            None if groups is None else groups[data.origin],
+            selects=data.whole and self.sparsity != 0,
+        )
         return replace(data, screening=found)
 
     def _recipe(self, data: TrainingData) -> Recipe:
         """Return the architecture's recipe, amended by the arguments."""
-        recipe, objective, roles, found = (
-            PAPER,
-            data.objective,
-            data.columns[1],
-            data.screening,
-        )
-        if self.architecture == "tuned":
-            shape = data.n_observed, len(found.kept or roles.directions)
-            recipe = tuned(*shape, objective.n_outputs, roles.features_steer)
-            recipe = for_signal(recipe, objective.information, is_dense=found.is_dense)
-            recipe = replace(recipe, proven=list(found.proven))
+        recipe, objective, roles = PAPER, data.objective, data.columns.roles
+        if found := data.screening:
+            shape = (
+                data.n_observed,
+                len(found.kept or roles.directions),
+                objective.n_outputs,
+            )
+            recipe = tuned(*shape, roles.features_steer, objective.information)
+            recipe = replace(recipe, n_gates=max(recipe.n_gates, 4 * self._is_precise))
         if not isinstance(self.n_estimators, str):
             recipe = replace(recipe, n_members=int(self.n_estimators))
         if not isinstance(self.sparsity, str):
             recipe = replace(recipe, sparsity=float(self.sparsity))
         if self.sparsity == 0:
             recipe = replace(recipe, effect_prior=0.0)
-        return replace(recipe, dropout=float(self.dropout))
+        return replace(
+            recipe, dropout=float(self.dropout), offset_scale=1 / (objective.step or 1)
+        )
 
     def _build(
         self, data: TrainingData, generator: Generator
     ) -> tuple[TableModel, Inputs]:
-        schema, roles, codes = data.columns
-        model, inputs = TableModel.start(
-            schema,
-            roles,
-            codes,
+        spikes = data.screening.spikes if data.screening else None
+        model = TableModel.start(
+            data.columns,
             data.values,
-            data.target,
+            data.target.weight,
             self._recipe(data),
             data.objective,
+            spikes,
             generator,
         )
         self._name_roles(model)
-        return model, inputs
+        return model, data.columns.inputs
 
     def _schedule(self, model: TableModel, data: TrainingData, n_rows: int) -> Schedule:
-        steer = model.roles.features_steer
-        n_columns = len(data.screening.kept or model.schema.names)
-        shape = n_rows, n_columns, model.objective.n_outputs
-        scant = is_scant(n_rows, n_columns, steer)
-        schedule = plan_table(self, shape, scant=scant, features_steer=steer)
+        schedule = plan_table(
+            self, n_rows, model.objective.n_outputs, precise=self._is_precise
+        )
         return replace(
             schedule, tolerance=model.objective.information * schedule.tolerance
         )
+
+    def _train(self, fit: FitState) -> int:
+        start_members(self._model, fit.data, fit.split.training)
+        return super()._train(fit)
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, **of_target: Any
@@ -170,7 +202,7 @@ class TableEstimator(NetworkEstimator):
             seen = 0 if first else self._n_rows_seen
             rng, generator = self._randomness(stream=seen)
             if first:
-                data = self._encode(data)
+                data = self._choose_columns(self._encode(data), None)
                 model, inputs = self._start(data, generator)
             else:
                 data = self._encode_chunk(data)
@@ -185,6 +217,7 @@ class TableEstimator(NetworkEstimator):
             )
             n_rows = seen + max(1, rows.n_rows * data.n_observed // len(y))
             schedule = replace(plan_chunk(self, rows.n_rows, seen), n_rows=n_rows)
+            start_members(model, data, rows)
             self._progress = train(
                 model.network,
                 model.objective,
@@ -209,8 +242,19 @@ class TableEstimator(NetworkEstimator):
                 f"monotonic_cst has changed to {self.monotonic_cst!r} since training "
                 "began. Set it back, or start again with fit or a clone."
             )
+        if find_offset(self.offset_column, table) != [
+            model.schema.positions[j] for j in model.roles.offsets
+        ]:
+            raise ValueError(
+                f"offset_column has changed to {self.offset_column!r} since training "
+                "began. Set it back, or start again with fit or a clone."
+            )
         codes = read_codes(self.special_values, table, model.schema)
         known = (model.grid.knots[model.grid.code_slots(j)] for j in range(len(codes)))
+        codes = [
+            own[: 0 if j in model.roles.offsets else None]
+            for j, own in enumerate(codes)
+        ]
         if not all(map(np.array_equal, codes, known)):
             raise ValueError(
                 f"special_values has changed to {self.special_values!r} since training "
@@ -355,18 +399,3 @@ def with_names(estimator: TableEstimator, names: list[str]) -> TableEstimator:
 def rows_seen(estimator: TableEstimator) -> tuple[int, bool]:
     """Return how many rows an estimator has trained on, and whether in a stream."""
     return estimator._n_rows_seen, estimator._progress is not None
-
-
-def _check_constraints(schema: Schema, roles: Roles, n_outputs: int) -> None:
-    for column in np.flatnonzero(roles.directions):
-        if n_outputs > 1:
-            raise ValueError(
-                f"monotonic_cst needs two classes, got {n_outputs}. Drop it, or fit "
-                "one class against the rest."
-            )
-        if schema.levels[column] is not None:
-            raise ValueError(
-                f"monotonic_cst constrains {schema.names[column]!r}, which is "
-                "categorical. Convert its levels to numbers in their order, or drop "
-                "the constraint."
-            )

@@ -8,6 +8,7 @@ import numpy as np
 from .._checks.messages import some, warn
 from .._networks.grid import Grid
 from .._tables import Schema, Table
+from .._tables.offsets import check_offset
 from .._tables.roles import Roles
 from .base import Model
 
@@ -50,6 +51,8 @@ class ColumnModel(Model):
             is_empty[is_empty] = np.isnan(values[0, is_empty])
             is_empty[is_empty] = np.isnan(values[:, is_empty]).all(axis=0)
             n_left -= len(values)
+            for column in self.roles.offsets:
+                check_offset(values[:, column], self.schema.names[column])
             if not n_left and is_empty.any():
                 names = [self.schema.names[j] for j in np.flatnonzero(is_empty)]
                 warn(

@@ -131,6 +131,8 @@ def start_spread(
         tuned(max(n_rows, len(sizes)), n_columns, 1, roles.features_steer),
         n_members=model.n_members,
         n_gates=1,
+        has_pilot=False,
+        offset_scale=0.0,
         spike_prior=None,
         common_scale=False,
     )

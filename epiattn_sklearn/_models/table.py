@@ -13,11 +13,11 @@ from .._checks.messages import progress
 from .._networks.grid import Grid
 from .._networks.recipe import Recipe
 from .._networks.table import Noise, Parts, Reads, TableNetwork
-from .._objectives import Prediction, Target
+from .._objectives import Prediction
 from .._tables import Schema
 from .._tables.roles import Roles
 from .base import Predictor
-from .columns import ENCODED_CELLS, ColumnModel
+from .columns import ColumnModel
 from .passes import stack_array, stack_rows
 from .support import Support
 
@@ -25,6 +25,15 @@ _EMBEDDING_ROWS = 32
 #: The least effect that a relevance of 1 stands for, or something would always get 1.
 _LEAST_SCALE = 1.0
 _PASS_ELEMENTS = 2**20
+
+
+class Columns(NamedTuple):
+    """How the training rows' columns are read, and those rows on the grid."""
+
+    schema: Schema
+    roles: Roles
+    grid: Grid
+    inputs: dict[str, np.ndarray]
 
 
 class Terms(NamedTuple):
@@ -327,29 +336,33 @@ class TableModel(ColumnModel, Predictor):
     @classmethod
     def start(
         cls,
-        schema: Schema,
-        roles: Roles,
-        codes: list[np.ndarray],
+        columns: Columns,
         values: np.ndarray,
-        target: Target,
+        weight: np.ndarray,
         recipe: Recipe,
         objective: Prediction,
+        spikes: np.ndarray | None,
         generator: Generator,
-    ) -> tuple[Self, dict[str, np.ndarray]]:
-        """Return an untrained model for these training rows, and their inputs."""
-        n_levels = [None if levels is None else len(levels) for levels in schema.levels]
-        is_straight = recipe.max_knots == 2
-        grid = Grid.learn(values, n_levels, recipe.max_knots, is_straight, codes)
-        plain, weight = values, target.weight
+    ) -> Self:
+        """Return an untrained model for these training rows."""
+        grid, plain = columns.grid, values
         if len(grid.code_columns):
             plain = np.where(grid.match_codes(values), np.nan, values)
         support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()), weight)
-        network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
-        model = cls(schema, grid, network, objective, support)
-        inputs = model.training_inputs(values)
-        strata = None if recipe.spike_prior is None else objective.strata(target.values)
-        model.network.basis.measure(grid, weight=weight, strata=strata, **inputs)
-        return model, inputs
+        network = TableNetwork(
+            grid, columns.roles, recipe, objective.n_outputs, generator
+        )
+        network.basis.measure(grid, weight=weight, spikes=spikes, **columns.inputs)
+        return cls(columns.schema, grid, network, objective, support)
+
+    def start_from(
+        self, tables: np.ndarray, intercepts: np.ndarray, additive: np.ndarray
+    ) -> None:
+        """Give each member its pilot. `tables` is (members, slots, outputs)."""
+        state = self.network.state_dict()
+        state["pilot"].copy_(torch.from_numpy(tables).mT)
+        state["intercept"].copy_(torch.from_numpy(intercepts[..., None]))
+        state["additive"].copy_(torch.from_numpy(additive))
 
     def continued(self, n_rows: int, objective: Prediction) -> Self:
         """Return a copy to train further, whose priors suit `n_rows` in all."""
@@ -360,13 +373,7 @@ class TableModel(ColumnModel, Predictor):
 
     def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return `inputs` in 32 bits, with no large temporary arrays."""
-        slot = np.empty(values.shape, dtype=np.int32)
-        fraction = np.empty(values.shape, dtype=np.float32)
-        size = max(1, ENCODED_CELLS // values.shape[1])
-        for start in range(0, len(values), size):
-            rows = slice(start, start + size)
-            slot[rows], fraction[rows] = self.grid.locate(values[rows])
-        return {"slot": slot, "fraction": fraction}
+        return self.grid.locate_all(values)
 
     def outgrown(self, values: np.ndarray) -> list[str]:
         """Name the numeric columns whose knots these rows outgrow, and new gaps."""

@@ -25,7 +25,7 @@ class Network(nn.Module):
     #: Validation mixes this much certainty into each likelihood, which caps a row's
     #: loss. The ensemble outvotes a member's few confident errors, so they should not
     #: end training.
-    forgiveness = 0.0
+    likelihood_floor = 0.0
     #: Whether ``forward`` also takes other rows for each member, as `OwnRows` serves.
     takes_own_rows = False
     #: Whether a score averages the draws after the link, as the model's predictions do.

@@ -6,7 +6,6 @@ from torch import Generator, Tensor, nn
 
 from ..nn._random import normal_parameter
 from .grid import Grid
-from .spikes import find_spikes
 
 
 class Basis(nn.Module):
@@ -47,11 +46,11 @@ class Basis(nn.Module):
         slot: np.ndarray,
         fraction: np.ndarray,
         weight: np.ndarray,
-        strata: np.ndarray | None = None,
+        spikes: np.ndarray | None = None,
     ) -> None:
-        """Fill the basis from the located training rows. Spikes need their `strata`."""
+        """Fill the basis from the located training rows. `spikes` flags some knots."""
         n_slots = len(grid.knots)
-        mass, knot_mass, width, is_spike = np.zeros((4, n_slots + 1))
+        mass, knot_mass, width = np.zeros((3, n_slots + 1))
         trend = np.zeros((2, n_slots + 1))
         share = weight / weight.max()
         share /= share.sum()
@@ -75,9 +74,6 @@ class Basis(nn.Module):
             rises = slice(knots.start + 1, knots.stop)
             rank = np.cumsum(knot_mass[knots]) - knot_mass[knots] / 2
             present = low > 0
-            if strata is not None:
-                located = low[present] - 1, part[present], strata[present]
-                is_spike[knots] = find_spikes(*located, knots.stop - knots.start)
             line = _standardised(
                 grid.knots[knots], low[present] - 1, part[present], share[present]
             )
@@ -98,7 +94,7 @@ class Basis(nn.Module):
             "trend": trend[:, :-1],
             "width": width[:-1],
             "is_level": ~is_knot & (mass[:-1] > 0),
-            "is_spike": is_spike[:-1],
+            "is_spike": np.zeros(n_slots) if spikes is None else spikes,
         }
         self.load_state_dict({name: torch.tensor(v) for name, v in found.items()})
 
@@ -137,11 +133,13 @@ class Curves(nn.Module):
         self.levels = normal_parameter(by_slot, std, generator)
         self.spikes = nn.Parameter(torch.zeros(by_slot)) if spikes else None
 
-    def forward(self, basis: Basis, direction: Tensor | None = None) -> Tensor:
+    def forward(
+        self, basis: Basis, direction: Tensor | None = None, base: Tensor | None = None
+    ) -> Tensor:
         """Return the lookup table, (channels, slots).
 
         `direction` is (slots,): 1 or -1 on the knots of a curve that may only rise or
-        only fall, and 0 elsewhere.
+        only fall, and 0 elsewhere. It holds for the sum with the table `base`.
         """
         slopes = basis.spread(self.slopes).unflatten(0, (-1, 2))
         rises = torch.addcmul((slopes * basis.trend).sum(1), self.bends, basis.width)
@@ -155,7 +153,9 @@ class Curves(nn.Module):
             offsets = torch.addcmul(offsets, self.spikes, free)
         if direction is not None:
             # Not abs(), whose gradient at the initial zero is zero.
-            rises = torch.where(rises * direction < 0, -rises, rises)
+            given = 0 if base is None else (base - base.roll(1, 1)) * (basis.width > 0)
+            total = rises + given
+            rises = torch.where(total * direction < 0, -total - given, rises)
         # One running sum serves all columns: centring removes what came before.
         curves = rises.cumsum(dim=1)
         curves = curves - basis.spread(basis.column_sums(curves * basis.knot_mass))

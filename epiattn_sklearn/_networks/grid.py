@@ -30,6 +30,8 @@ class Grid:
     extrapolate: bool
     #: (codes,) the column of each code.
     code_columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    #: The columns of offsets, whose lines go on for ever.
+    offsets: Sequence[int] = ()
 
     @classmethod
     def learn(
@@ -39,6 +41,7 @@ class Grid:
         max_knots: int,
         extrapolate: bool,
         codes: Sequence[np.ndarray] | None = None,
+        offsets: Sequence[int] = (),
     ) -> "Grid":
         """Place knots in each column of `values` whose count of levels is None."""
         codes = codes or [np.empty(0)] * len(n_levels)
@@ -46,6 +49,9 @@ class Grid:
             _choose_knots(column, own, max_knots) if count is None else np.zeros(count)
             for column, own, count in zip(values.T, codes, n_levels, strict=True)
         ]
+        for column in offsets:
+            if len(run := runs[column]) == 1:
+                runs[column] = np.append(run, run + np.abs(run) + 1)
         knots = [np.zeros(1), *(np.append(0.0, run) for run in runs), *codes]
         return cls(
             starts=np.cumsum([1] + [len(run) + 1 for run in runs]),
@@ -53,6 +59,7 @@ class Grid:
             knots=np.concatenate(knots),
             extrapolate=extrapolate,
             code_columns=np.repeat(np.arange(len(codes)), list(map(len, codes))),
+            offsets=list(offsets),
         )
 
     def to_state(self) -> dict[str, Any]:
@@ -65,6 +72,14 @@ class Grid:
         columns = np.arange(len(self.numeric))
         runs = np.repeat(columns, np.diff(self.starts))
         return np.concatenate([[0], runs, self.code_columns])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The least and the greatest fraction in each column, (2, columns)."""
+        ends = (-FARTHEST, FARTHEST) if self.extrapolate else (0.0, 1.0)
+        bounds = np.repeat(np.array(ends)[:, None], len(self.numeric), axis=1)
+        bounds[:, list(self.offsets)] = [[-np.inf], [np.inf]]
+        return bounds
 
     def code_slots(self, column: int) -> slice:
         """Return the slots of a column's codes."""
@@ -99,7 +114,6 @@ class Grid:
         # Halved, the difference of any two finite numbers is finite.
         with np.errstate(all="ignore"):
             fraction = (filled / 2 - low / 2) / (high / 2 - low / 2)
-        bounds = (-FARTHEST, FARTHEST) if self.extrapolate else (0.0, 1.0)
         fraction = np.where(curved & ~gaps & ~np.isnan(fraction), fraction, 0.0)
         slot = np.where(gaps, self.starts[:-1], slot)
         if len(self.code_columns):
@@ -108,7 +122,17 @@ class Grid:
                 np.where(special, special, slot),
                 np.where(special, 0, fraction),
             )
-        return slot, fraction.clip(*bounds)
+        return slot, fraction.clip(*self.bounds)
+
+    def locate_all(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the results of `locate` in 32 bits, with no large temporary arrays."""
+        slot = np.empty(values.shape, dtype=np.int32)
+        fraction = np.empty(values.shape, dtype=np.float32)
+        size = max(1, 2**20 // values.shape[1])
+        for start in range(0, len(values), size):
+            rows = slice(start, start + size)
+            slot[rows], fraction[rows] = self.locate(values[rows])
+        return {"slot": slot, "fraction": fraction}
 
     def limits(self, margin: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's range, widened by `margin` ranges, or NaN for none."""

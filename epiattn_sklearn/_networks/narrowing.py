@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from .._tables.roles import Roles
+from .curves import look_up
 from .grid import Grid
 from .table import TableNetwork
 
@@ -28,18 +29,25 @@ class Narrowing:
             knots=grid.knots[has_slot],
             extrapolate=grid.extrapolate,
             code_columns=place[grid.code_columns[is_kept[grid.code_columns]]],
+            offsets=place[list(grid.offsets)].tolist(),
         )
-        features, context, directions = (np.array(v, dtype=int) for v in whole.roles)
+        features, context, directions, _, unpenalized = (
+            np.array(v, dtype=int) for v in whole.roles
+        )
         roles = Roles(
             place[features[is_kept[features]]].tolist(),
             place[context[is_kept[context]]].tolist(),
             directions[is_kept].tolist(),
+            narrow.offsets,
+            place[unpenalized].tolist(),
         )
         self.network = TableNetwork(narrow, roles, recipe, whole.n_outputs, generator)
         self._slot = torch.tensor(has_slot.cumsum() - 1, dtype=torch.int32)
+        self._is_other = torch.tensor(~has_slot)
         # By the start of a tensor's name: the axis that is cut, and what stays.
         self._cuts: dict[str | tuple[str, ...], tuple[int, np.ndarray]] = {
-            "basis.": (-1, has_slot),
+            ("basis.", "pilot"): (-1, has_slot),
+            "additive": (0, is_kept),
             ("embeddings.slopes", "values.slopes"): (1, is_kept),
             ("embeddings.", "values."): (1, has_slot),
             "attention.hidden_weight": (1, is_kept[context]),
@@ -53,7 +61,7 @@ class Narrowing:
         }
         source = whole.state_dict()
         for name, tensor in self.network.state_dict().items():
-            if name.startswith(("basis.", "intercept")):
+            if name.startswith(("basis.", "intercept", "pilot", "additive")):
                 tensor.copy_(source[name][self._part(name)])
 
     def _part(self, name: str) -> tuple[object, ...]:
@@ -66,13 +74,25 @@ class Narrowing:
 
     def inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Turn the whole network's inputs into the narrow one's."""
-        return inputs | {
+        narrow = {
             "slot": self._slot[inputs["slot"][:, self.kept]],
             "fraction": inputs["fraction"][:, self.kept],
         }
+        if self.whole.pilot is None:
+            return inputs | narrow
+        table = (self.whole.pilot * self._is_other).flatten(0, 1)
+        pieces = zip(
+            *(
+                inputs[k].split(1 + 2**22 // inputs[k].shape[1] // len(table))
+                for k in ("slot", "fraction")
+            ),
+            strict=True,
+        )
+        rest = torch.cat([look_up(table, *cells).sum(dim=1).T for cells in pieces])
+        return inputs | narrow | {"rest": rest.unflatten(1, self.whole.pilot.shape[:2])}
 
     def widen(self) -> None:
-        """Give the whole network these weights, and its other columns no effect."""
+        """Give the whole network these weights, and its others the pilot's effect."""
         target = self.whole.state_dict()
         for name, tensor in self.network.state_dict().items():
             if name.startswith(("values.", "attention.hidden_weight")):

@@ -1,4 +1,4 @@
-"""The network of the three table classifiers.
+"""The network of the table estimators.
 
     logit = intercept + sum_j a_j * v_j(x_j) + sum_l u_l(c_l)
 
@@ -13,21 +13,25 @@ import torch
 from torch import Generator, Tensor, nn
 
 from .._tables.roles import Roles
-from ..nn import EpiAttention, GaussianGate, SelfEpiAttention
 from ..nn._gate import softplus
 from ..nn._random import dropout_mask, paired_normal
 from .base import Network, Output
 from .curves import Basis, Curves, look_up
+from .gates import attention_layer
 from .grid import Grid
 from .recipe import Recipe
 
 #: The cost of a value's root mean square, beside 1 for its open gate.
 _SCALE_COST = 1 / 6
 #: The standard error of a slope in log-odds, times the root of the number of rows.
-_CHANCE = 2.0
+CHANCE = 2.0
 #: The norm that noise alone gives a column's nonlinear coefficients, likewise.
 _CHANCE_BENDS = 20.0
 _FEW_LEVELS = 30
+#: The share of its priors that a column keeps once it is known to interact.
+_RELAXED = 0.2
+#: The cost of moving the pilot's gate fully, for a column that does not interact.
+_ANCHOR = 0.03
 
 
 class Noise(NamedTuple):
@@ -50,6 +54,8 @@ class Tables(NamedTuple):
     values: Tensor
     #: As in `Parts`.
     scales: Tensor
+    #: (members, used columns, gates) the same for the departure from the pilot.
+    departures: Tensor | None = None
 
 
 class Reads(NamedTuple):
@@ -85,10 +91,15 @@ class TableNetwork(Network):
 
     direction: Tensor | None
     free: Tensor
-    #: (features,) 1 where the effect prior applies, and else 0.
-    charge: Tensor
+    #: (members, outputs, slots) the pilot's curves.
+    pilot: Tensor | None
+    #: (used columns,) near 0 for a column that interacts with another, and else 1.
+    additive: Tensor
     #: (slots,) the rows that a level needs to steer the gates, or 0.
     rare_rows: Tensor | None
+    pilot_gain: Tensor
+    #: (slots,) where an offset's own values take the place of a learned curve.
+    is_fixed: Tensor | None
     #: (features,) from the size of a gated curve to relevance on the common scale.
     gauge: Tensor | None
     masks: Tensor | None
@@ -105,9 +116,9 @@ class TableNetwork(Network):
     ) -> None:
         super().__init__()
         self.grid, self.roles, self.recipe = grid, roles, recipe
-        self.n_outputs, self.forgiveness = n_outputs, recipe.forgiveness
+        self.n_outputs, self.likelihood_floor = n_outputs, recipe.likelihood_floor
         self.link_first = recipe.variant is not None
-        self.context_only = sorted(set(roles.context) - set(roles.features))
+        self.context_only = sorted({*roles.context, *roles.offsets} - {*roles.features})
         self.numeric = frozenset(grid.numeric.nonzero()[0].tolist())
         members, n_features = recipe.n_members, len(roles.features)
 
@@ -124,12 +135,12 @@ class TableNetwork(Network):
         self.values = Curves(
             self.basis,
             members * recipe.n_gates * n_outputs,
-            std=0.01,
-            bend_std=0.01,
+            std=0.0 if recipe.has_pilot else 0.01,
+            bend_std=0.0 if recipe.has_pilot else 0.01,
             spikes=recipe.spike_prior is not None,
             generator=generator,
         )
-        self.attention = _attention_layer(roles, recipe, generator)
+        self.attention = attention_layer(roles, recipe, generator)
         self.intercept = nn.Parameter(torch.zeros(members, n_outputs, 1))
         if recipe.variant == "ua+":
             shape = (members, n_outputs, n_features * recipe.n_gates)
@@ -144,9 +155,22 @@ class TableNetwork(Network):
         rare = np.minimum(recipe.rare_rows, n_levels / 10) * (n_levels > _FEW_LEVELS)
         rare_rows = torch.tensor(rare, dtype=torch.float32) if rare.any() else None
         self.register_buffer("rare_rows", rare_rows, False)
-        charge = torch.ones(n_features)
-        charge[recipe.proven] = 0
-        self.register_buffer("charge", charge, False)
+        self.register_buffer("additive", torch.ones(len(grid.numeric)))
+        pilot = torch.zeros(members, n_outputs, len(grid.knots))
+        self.register_buffer("pilot", pilot if recipe.has_pilot else None)
+        # The pilot's gate starts half open, and a direct effect is a mean over gates.
+        gain = torch.zeros(recipe.n_gates, 1, len(grid.numeric))
+        gain[0], gain[0, :, self.context_only] = 2, recipe.n_gates
+        self.register_buffer("pilot_gain", gain[..., self.basis.column], False)
+        if recipe.has_pilot:
+            self.scale_pilot_keys(0)
+        is_fixed = np.isin(
+            grid.column_of_slot,
+            roles.offsets if recipe.direct_effects else self.context_only,
+        )
+        self.register_buffer(
+            "is_fixed", torch.tensor(is_fixed) if roles.offsets else None, False
+        )
         gauge = torch.ones(n_features) if recipe.common_scale else None
         self.register_buffer("gauge", gauge)
         self.frozen: Tables | None = None
@@ -158,6 +182,11 @@ class TableNetwork(Network):
             ("masks", "gate_noise", "logit_noise"), fixed, strict=True
         ):
             self.register_buffer(name, noise)
+
+    @property
+    def prior_factor(self) -> Tensor:
+        """A factor on each column's priors, which is low for one that interacts."""
+        return _RELAXED + (1 - _RELAXED) * self.additive
 
     @property
     def fixed_noise(self) -> Noise:
@@ -172,9 +201,21 @@ class TableNetwork(Network):
         # Rounding in the running sum would leave a screened column 1e-8 from zero.
         sizes = self.values.slopes.abs().sum(dim=0)
         sizes = sizes + self.basis.column_sums(self.values.levels.abs()).sum(dim=0)
+        if self.pilot is not None:
+            sizes = sizes + self.basis.column_sums(self.pilot.abs().flatten(0, 1)).sum(
+                dim=0
+            )
+        sizes[list(self.roles.offsets)] = 1
         self.frozen = tables._replace(
             values=tables.values * (sizes > 0)[self.basis.column]
         )
+
+    @torch.no_grad()
+    def scale_pilot_keys(self, factor: float) -> None:
+        """Scale the logits of the pilot's gates. At 0 they are always half open."""
+        for weight in (self.attention.key_weight, self.attention.key_bias):
+            keys = weight.unflatten(2, (-1, self.recipe.n_gates, self.recipe.key_dim))
+            keys[:, :, 0, 0] *= factor
 
     def thaw(self) -> None:
         """Get ready to train."""
@@ -185,45 +226,94 @@ class TableNetwork(Network):
         """Turn the weights of the curves into lookup tables."""
         if self.frozen is not None:
             return self.frozen
-        values = self.values(self.basis, self.direction)
-        squares = self.basis.column_sums(values.square() * self.basis.mass)
-        squares = squares.unflatten(0, (self.recipe.n_members, -1, self.n_outputs))
-        squares = _take(squares.mean(dim=2).mT, self.roles.features, dim=1)
+        base = None
+        if self.pilot is not None:
+            base = (self.pilot.unsqueeze(1) * self.pilot_gain).flatten(0, 2)
+        values = self.values(self.basis, self.direction, base)
+        scales = departures = self._root_mean_squares(values)
+        if base is not None:
+            values = values + base
+            scales = self._root_mean_squares(values.detach())
+        if self.is_fixed is not None:
+            is_offset = np.isin(self.grid.column_of_slot, self.roles.offsets)
+            line = self.grid.knots * is_offset * self.recipe.offset_scale
+            values = torch.where(self.is_fixed, values.new_tensor(line), values)
         embeddings = self.embeddings(self.basis)
         if self.rare_rows is not None:
             # Through a rare level's embedding, the gates would learn its rows by heart.
             rows = self.basis.mass * self.recipe.n_rows + 1e-9
             embeddings = embeddings * (rows / (rows + self.rare_rows)).square()
-        return Tables(embeddings, values, (squares + 1e-8).sqrt())
+        return Tables(
+            embeddings, values, _take(scales, self.roles.features, dim=1), departures
+        )
+
+    def _root_mean_squares(self, values: Tensor) -> Tensor:
+        """Return the size of each curve in training, (members, used columns, gates)."""
+        squares = self.basis.column_sums(values.square() * self.basis.mass)
+        squares = squares.unflatten(0, (self.recipe.n_members, -1, self.n_outputs))
+        return (squares.mean(dim=2).mT + 1e-8).sqrt()
 
     def forward(
-        self, slot: Tensor, fraction: Tensor, generator: Generator | None = None
+        self,
+        slot: Tensor,
+        fraction: Tensor,
+        generator: Generator | None = None,
+        rest: Tensor | None = None,
     ) -> Output:
-        """Return the logits of rows located on the grid, and in training a penalty."""
+        """Return the logits of rows located on the grid, and in training a penalty.
+
+        `rest`, (rows, members, outputs), is the sum of other columns' terms.
+        """
         noise = self.fixed_noise
         if self.training:
             noise = self._draw(1, self.recipe.training_draws, generator)
         elif self.frozen is None and noise.masks is not None:
             # Validation runs every epoch; one set of weights is enough for it.
             noise = noise._replace(masks=None)
-        parts = self.parts(slot, fraction, noise)
+        tables = self.tables()
+        parts = self.parts_of(self.read(tables, slot, fraction), tables, noise)
         gates = self.attention.attend(parts.queries, parts.keys, noise.gates)
-        return Output(self.logits(parts, gates, noise), self._penalty(parts, gates))
+        logits = self.logits(parts, gates, noise)
+        if rest is not None:
+            # Where each member has its own rows, they come with every member's sums.
+            own = rest if rest.ndim == 3 else rest.diagonal(dim1=1, dim2=2).mT
+            logits = logits + own.movedim(0, -1)
+        if self.frozen is not None or tables.departures is None:
+            return Output(logits)
+        return Output(logits, self._penalty(tables.departures, gates))
 
-    def _penalty(self, parts: Parts, gates: Tensor) -> Tensor:
+    def _penalty(self, departures: Tensor, gates: Tensor) -> Tensor:
         recipe, opening = self.recipe, gates.mean(dim=(0, 4))
+        sizes = _take(departures, self.roles.features, dim=1)
+        # The pilot's gate is free, or closing it would shrink a real effect.
+        charged = opening[:, :, int(recipe.has_pilot) :].clamp(
+            min=recipe.min_penalized_gate
+        )
         # Charging for open gates alone would let the values grow to make up for it.
-        cost = opening.clamp(min=recipe.ajar).sum() + _SCALE_COST * parts.scales.sum()
-        cost = recipe.sparsity * cost
+        cost = recipe.sparsity * (charged.sum() + _SCALE_COST * sizes.sum())
+        if recipe.has_pilot and recipe.effect_prior:
+            # Adam's noise would move the gate of a weak effect as far as any other.
+            drift = (2 * gates[:, :, :, 0].mean(dim=0) - 1).square().mean(dim=2)
+            additive = _take(self.additive, self.roles.features, dim=0)
+            cost = cost + _ANCHOR * recipe.information * (drift * additive).sum()
         if recipe.effect_prior:
             # Steep near zero and flat far from it: a useless effect goes, a real one
             # is hardly shrunk. It is the same however gate and curve share the effect.
-            chance = _CHANCE / (recipe.n_rows * recipe.information) ** 0.5
-            effect = (opening * parts.scales).sum(dim=2) / chance
+            chance = CHANCE / (recipe.n_rows * recipe.information) ** 0.5
+            effect, order = (opening * sizes).sum(dim=2), list(self.roles.features)
+            if recipe.has_pilot and self.context_only:
+                direct = _take(departures, self.context_only, dim=1).mean(dim=2)
+                effect, order = (
+                    torch.cat([effect, direct], dim=1),
+                    order + self.context_only,
+                )
             # In full it would stop training after the validation loss has turned, and
             # without it, before the useless effects have gone.
             weight = recipe.effect_prior / recipe.n_rows * (1 if self.training else 0.5)
-            cost = cost + weight * (effect.log1p() * self.charge).sum()
+            charge = self.prior_factor.index_select(
+                0, self.basis.column.new_tensor(order)
+            )
+            cost = cost + weight * ((effect / chance).log1p() * charge).sum()
         return cost / recipe.n_members
 
     def logits(self, parts: Parts, gates: Tensor, noise: Noise) -> Tensor:
@@ -267,7 +357,7 @@ class TableNetwork(Network):
             context = read(tables.embeddings, roles.context, -1).contiguous()
         if self.direction is not None:
             own = own * _take(self.free, roles.features, dim=0)
-        if recipe.direct_effects and self.context_only:
+        if (recipe.direct_effects and self.context_only) or roles.offsets:
             means = tables.values.unflatten(0, (members, recipe.n_gates, -1)).mean(1)
             direct = read(means.flatten(0, 1), self.context_only, -1)
         else:
@@ -361,34 +451,7 @@ class TableNetwork(Network):
         )
         # Many levels add up to a high cost by chance alone.
         limit = tail * (1 + basis.column_sums(basis.is_level[None]) / 10)
-        return (limit * (nats / limit).log1p()).sum()
-
-
-def _attention_layer(
-    roles: Roles, recipe: Recipe, generator: Generator
-) -> EpiAttention:
-    n_features = len(roles.features)
-    variant = {None: "deterministic", "ua+": "ua"}.get(recipe.variant, recipe.variant)
-    shape = (recipe.n_members, n_features, recipe.n_gates, 1)
-    shared: dict[str, Any] = {
-        "embedding_dim": recipe.embedding_dim,
-        "key_dim": recipe.key_dim,
-        "hidden_dim": recipe.hidden_dim,
-        "n_gates": recipe.n_gates,
-        "n_members": recipe.n_members,
-        "gate": GaussianGate(str(variant), scale_shape=shape),
-        "generator": generator,
-    }
-    if list(roles.features) == list(roles.context):
-        return SelfEpiAttention(n_features, **shared)
-    place = {column: position for position, column in enumerate(roles.context)}
-    return EpiAttention(
-        n_features,
-        len(roles.context),
-        context_embedding_dim=recipe.embedding_dim,
-        own_context=[place.get(column) for column in roles.features],
-        **shared,
-    )
+        return (limit * (nats * self.prior_factor / limit).log1p()).sum()
 
 
 def _take(tensor: Tensor, columns: Sequence[int], dim: int) -> Tensor:

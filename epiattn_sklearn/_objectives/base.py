@@ -6,6 +6,7 @@ before the link. *Draws* are the outputs of every member and draw, in an array o
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ class Target(NamedTuple):
 
     values: np.ndarray
     weight: np.ndarray
-    #: A known part of each row's output.
+    #: A known part of each row's output, in the outputs' own unit.
     offset: np.ndarray
 
     @classmethod
@@ -28,6 +29,19 @@ class Target(NamedTuple):
     def take(self, rows: np.ndarray) -> "Target":
         """Return the target of these rows."""
         return Target(*(array[rows] for array in self))
+
+
+class Quadratic(NamedTuple):
+    """Each row's loss near some outputs, for a dispersion of 1."""
+
+    #: (rows, outputs) the negative gradient.
+    residual: np.ndarray
+    #: (rows,) the expected second derivative; of several classes, its mean.
+    curvature: np.ndarray
+    #: From a change of the outputs, (rows, outputs), to the Hessian times it ...
+    times: Callable[[np.ndarray], np.ndarray]
+    #: ... and to the exact loss there, (rows,).
+    loss: Callable[[np.ndarray], np.ndarray]
 
 
 class Objective(ABC):
@@ -46,11 +60,15 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(
-        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+        self,
+        outputs: Tensor,
+        target: Tensor,
+        weight: Tensor,
+        likelihood_floor: float = 0.0,
     ) -> Tensor:
         """Return the mean loss of outputs (draws, members, outputs, rows).
 
-        `weight` is (rows, members). `forgiveness` is as on `Network`.
+        `weight` is (rows, members). `likelihood_floor` is as on `Network`.
         """
 
     def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
@@ -141,6 +159,19 @@ class Prediction(Objective):
     @abstractmethod
     def row_losses(self, prediction: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return the loss of each row's prediction."""
+
+    @abstractmethod
+    def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
+        """Return the loss near outputs, (rows, outputs), which include the offset."""
+
+    @abstractmethod
+    def dispersion(
+        self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
+    ) -> float:
+        """Return the variance of the summed, weighted residuals over their curvature.
+
+        It allows for unequal weights, and for `n_fitted` degrees of freedom spent.
+        """
 
     @abstractmethod
     def derivatives(

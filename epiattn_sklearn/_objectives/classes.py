@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
+from scipy.special import expit, logsumexp, softmax
 from torch import Tensor
 from torch.nn import functional as F
 
 from .._checks.arguments import NON_NEGATIVE
 from .._tables.labels import as_objects, find_labels
 from .._targets import encode_labels
-from .base import Prediction, Target, Weighing
+from .base import Prediction, Quadratic, Target, Weighing
 
 #: From this Gini impurity, that of 8% positives, a row counts as telling in full.
 _COMMON = 0.15
@@ -93,10 +95,25 @@ class Classes(Prediction):
         absent = np.bincount(target.values, minlength=n_classes) == 0
         totals[absent] = totals[~absent].min()
         base = np.log(totals / max(totals.sum(), 1e-300) + 0.5 / n_rows)
-        return np.diff(base) if n_classes == 2 else base - base.mean()
+        if n_classes > 2:
+            return base - base.mean()
+        if not target.offset.any():
+            return np.diff(base)
+        share, reach = expit(base[1] - base[0]), np.abs(target.offset).max() + 50
+
+        def excess(shift: float) -> float:
+            return float(
+                np.average(expit(target.offset + shift), weights=target.weight) - share
+            )
+
+        return np.array([brentq(excess, -reach, reach)])
 
     def loss(
-        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+        self,
+        outputs: Tensor,
+        target: Tensor,
+        weight: Tensor,
+        likelihood_floor: float = 0.0,
     ) -> Tensor:
         """Score each member alone, by the log of its mean likelihood over draws."""
         target = target.movedim(0, -1)
@@ -107,8 +124,8 @@ class Classes(Prediction):
             chosen = outputs.log_softmax(dim=2).gather(2, index).squeeze(2)
         if len(chosen) > 1:
             chosen = chosen.logsumexp(dim=0) - math.log(len(chosen))
-        if forgiveness:
-            chosen = (forgiveness + (1 - forgiveness) * chosen.exp()).log()
+        if likelihood_floor:
+            chosen = (likelihood_floor + (1 - likelihood_floor) * chosen.exp()).log()
         return -(chosen * weight.T).mean()
 
     def log_probability(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
@@ -152,6 +169,33 @@ class Classes(Prediction):
         """Return each row's log loss."""
         true = prediction[np.arange(len(target)), target]
         return -np.log(true.clip(np.finfo(float).eps))
+
+    def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
+        """Return the log loss near these logits."""
+        y = target.values[:, None]
+        if self.n_outputs == 1:
+            p = expit(outputs)
+            variance = p * (1 - p) + 1e-12
+            return Quadratic(
+                y - p,
+                variance[:, 0],
+                lambda v: variance * v,
+                lambda v: np.logaddexp(0, (1 - 2 * y) * (outputs + v))[:, 0],
+            )
+        p, is_class = softmax(outputs, axis=1), y == np.arange(self.n_outputs)
+        return Quadratic(
+            is_class - p,
+            (p * (1 - p)).sum(axis=1) / (self.n_outputs - 1) + 1e-12,
+            lambda v: p * (v - (p * v).sum(axis=1, keepdims=True)),
+            lambda v: logsumexp(outputs + v, axis=1) - (outputs + v)[is_class],
+        )
+
+    def dispersion(
+        self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
+    ) -> float:
+        """Return the mean weight of a squared residual, as labels have no other."""
+        squares = weight * (np.square(quadratic.residual).sum(axis=1) + 1e-12)
+        return float(weight @ squares / squares.sum())
 
     def derivatives(
         self, output: np.ndarray, target: np.ndarray

@@ -25,7 +25,11 @@ class Pairs(Objective):
         return target
 
     def loss(
-        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+        self,
+        outputs: Tensor,
+        target: Tensor,
+        weight: Tensor,
+        likelihood_floor: float = 0.0,
     ) -> Tensor:
         """Return the contrastive loss of a batch of couples.
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from .._targets.quantities import read_quantities
-from .base import Prediction, Target, Weighing
+from .base import Prediction, Quadratic, Target, Weighing
 
 LOSSES = ("squared_error", "absolute_error", "quantile", "poisson", "gamma", "tweedie")
 #: The standard deviation of a scaled target. With it, chance moves a slope as far as
@@ -79,8 +79,14 @@ class Quantities(Prediction):
             )
         return numbers
 
-    def scaled_to(self, y: np.ndarray, weight: np.ndarray) -> "Quantities":
-        """Return a copy whose centre and unit suit these numbers."""
+    def scaled_to(
+        self, y: np.ndarray, weight: np.ndarray, offset: np.ndarray | None = None
+    ) -> "Quantities":
+        """Return a copy whose centre and unit suit these numbers, less any offset."""
+        if offset is not None:
+            scaled = self.scaled_to(y if self.power else y - offset, weight)
+            # Even where y does not vary, the prediction follows the offset.
+            return replace(scaled, is_constant=False)
         largest, is_constant = np.abs(y).max(), bool(y.min() == y.max())
         if self.power and not largest:
             raise ValueError(
@@ -169,11 +175,11 @@ class Quantities(Prediction):
             self.nats = 0.5 if self.quantile is None else 1.0
             if self.has_log_link:
                 # Where most rows are 0, the deviance understates the noise.
-                mean = np.exp(constant[0])
-                noise = np.average((y - mean) ** 2, weights=weight)
-                dispersion = noise / mean**self.power + _EXACT
+                target = target._replace(weight=weight / weight.mean())
+                quadratic = self.quadratic(constant[:, None], target)
+                dispersion = self.dispersion(quadratic, target.weight, 0)
                 self.nats *= self.deviance / dispersion
-                curvature = mean ** (2 - self.power) / dispersion
+                curvature = (target.weight * quadratic.curvature).mean() / dispersion
                 self.information = float(np.clip(_SPREAD**2 * curvature, _FAINTEST, 1))
         return Weighing()
 
@@ -231,7 +237,11 @@ class Quantities(Prediction):
         return (each * weight.T).mean()
 
     def loss(
-        self, outputs: Tensor, target: Tensor, weight: Tensor, forgiveness: float = 0.0
+        self,
+        outputs: Tensor,
+        target: Tensor,
+        weight: Tensor,
+        likelihood_floor: float = 0.0,
     ) -> Tensor:
         """Return the log of the mean deviance, in nats a row."""
         share = weight.mean().clamp(min=1e-12)
@@ -279,6 +289,49 @@ class Quantities(Prediction):
         if self.has_log_link:
             outputs = np.log(outputs.clip(1e-300))
         return self._row_deviances(outputs, target)
+
+    def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
+        """Return half the deviance near these outputs, or a rounded pinball loss."""
+        y = target.values[:, None]
+
+        def loss(change: np.ndarray) -> np.ndarray:
+            if self.quantile is None:
+                return self._row_deviances(outputs + change, y)[:, 0] / 2
+            error = (y - outputs - change)[:, 0]
+            return self.quantile * error + width * np.logaddexp(0, -error / width)
+
+        if self.quantile is not None:
+            errors = np.abs(y - outputs)[:, 0]
+            noise = np.average(errors.clip(0, _OUTLIER), weights=target.weight)
+            width = (noise + _EXACT) * len(y) ** (-1 / 3)
+            above = expit((outputs - y) / width)
+            # Most rows are far from the corner, so all share the mean curvature.
+            density = (
+                np.average((above * (1 - above))[:, 0], weights=target.weight) / width
+            )
+            residual, curvature = (
+                self.quantile - above,
+                np.full_like(outputs, density + _EXACT),
+            )
+        else:
+            mean = self.as_target(outputs)
+            slope = mean if self.has_log_link else np.ones_like(mean)
+            residual = (y - mean) * slope ** (1 - self.power)
+            curvature = slope ** (2 - self.power)
+        return Quadratic(residual, curvature[:, 0], lambda v: curvature * v, loss)
+
+    def dispersion(
+        self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
+    ) -> float:
+        """Return the dispersion of the weighted residuals.
+
+        Pearson's estimate would let one claim on a day's exposure set it.
+        """
+        squares = np.square(weight * quadratic.residual[:, 0]).sum()
+        left = max(len(weight) - n_fitted, 1) / len(weight)
+        return float(
+            squares / (weight @ quadratic.curvature) / left + _EXACT * weight.mean()
+        )
 
     def derivatives(
         self, output: np.ndarray, target: np.ndarray

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._models.spread import REACH, Spread
 from .._models.table import TableModel
-from .._networks.grid import FARTHEST, Grid
+from .._networks.grid import Grid
 from .._networks.table import Parts
 from .._objectives.quantities import FARTHEST_LOG
 from ..nn._ambient import plain_torch
@@ -140,7 +140,7 @@ class _Locator:
         self.curved = _constant(grid.numeric & (last > first))
         self.low = _constant(grid.knots / 2)
         self.width = _constant(np.diff(grid.knots / 2, append=0))
-        self.bounds = (-FARTHEST, FARTHEST) if grid.extrapolate else (0.0, 1.0)
+        self.bounds = [_constant(ends) for ends in grid.bounds]
 
         codes = [grid.knots[grid.code_slots(j)] for j in range(len(first))]
         padded = np.full((len(first), max(map(len, codes))), np.nan)

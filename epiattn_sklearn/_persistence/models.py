@@ -55,7 +55,13 @@ _SPLITTERS = {
         model_selection.TimeSeriesSplit,
     )
 }
-_SPECS = ("context_columns", "feature_columns", "categorical_features")
+_SPECS = (
+    "context_columns",
+    "feature_columns",
+    "categorical_features",
+    "offset_column",
+    "unpenalized_columns",
+)
 
 
 class ModelEncoder(Encoder):
@@ -226,6 +232,11 @@ def _resolved(spec: str, fitted: Any) -> list[str] | list[int]:
             if rule["levels"] is not None and not rule["pooled"]
         ]
     else:
-        columns = roles.context if spec == "context_columns" else roles.features
+        columns = {
+            "context_columns": roles.context,
+            "feature_columns": roles.features,
+            "offset_column": roles.offsets,
+            "unpenalized_columns": roles.unpenalized,
+        }[spec]
     keys = schema.names if hasattr(fitted, "feature_names_in_") else schema.positions
     return [keys[column] for column in columns]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._checks.messages import some, warn
-from .schema import categorical_positions
+from .schema import Schema, categorical_positions
 from .specs import resolve_columns, resolve_keys
 from .table import Table
 
@@ -19,6 +19,10 @@ class Roles(NamedTuple):
     context: Sequence[int]
     #: For each used column: 1 for a rising effect, -1 for a falling one, else 0.
     directions: Sequence[int]
+    #: The column, if any, that is added to the output as it is.
+    offsets: Sequence[int] = ()
+    #: The columns whose lines and levels are not shrunk.
+    unpenalized: Sequence[int] = ()
 
     @property
     def features_steer(self) -> bool:
@@ -74,8 +78,12 @@ def assign_roles(
     monotonic_cst: Any,
     *,
     context_is_named: bool,
+    offsets: Sequence[int] = (),
 ) -> tuple[list[int], Roles]:
     """Return the used columns' positions in X, and their roles."""
+    features, context = (
+        [j for j in own if j not in offsets] for own in (features, context)
+    )
     if not features:
         raise ValueError(
             f"No feature column is left among {some(table.names)}. Take a column out "
@@ -92,12 +100,13 @@ def assign_roles(
             "A categorical column must first become numbers in its order."
         )
     context = [column for column in context if column not in constrained]
-    used = sorted({*features, *context})
+    used = sorted({*features, *context, *offsets})
     place = {column: position for position, column in enumerate(used)}
     return used, Roles(
         features=[place[column] for column in features],
         context=[place[column] for column in context],
         directions=directions[used].tolist(),
+        offsets=[place[column] for column in offsets],
     )
 
 
@@ -125,3 +134,43 @@ def read_directions(constraints: Any, table: Table) -> np.ndarray:
             )
         directions[column] = direction
     return directions
+
+
+def check_roles(schema: Schema, roles: Roles, n_outputs: int) -> None:
+    """Refuse a constraint or an offset that the column or the target cannot have."""
+    for column in roles.offsets:
+        if n_outputs > 1:
+            raise ValueError(
+                f"offset_column needs two classes, got {n_outputs}. Drop it, or fit "
+                "one class against the rest."
+            )
+        if schema.levels[column] is not None:
+            raise ValueError(
+                f"offset_column {schema.names[column]!r} is also named in "
+                "categorical_features. Take it out of those."
+            )
+    for column in np.flatnonzero(roles.directions).tolist():
+        if n_outputs > 1:
+            raise ValueError(
+                f"monotonic_cst needs two classes, got {n_outputs}. Drop it, or fit "
+                "one class against the rest."
+            )
+        if schema.levels[column] is not None:
+            raise ValueError(
+                f"monotonic_cst constrains {schema.names[column]!r}, which is "
+                "categorical. Convert its levels to numbers in their order, or drop "
+                "the constraint."
+            )
+
+
+def read_unpenalized(spec: Any, table: Table, used: list[int]) -> list[int]:
+    """Return the places, among the used columns, of those that are not to be shrunk."""
+    columns = (
+        [] if spec is None else resolve_columns(spec, table, "unpenalized_columns")
+    )
+    if unused := [table.names[j] for j in columns if j not in used]:
+        raise ValueError(
+            f"unpenalized_columns names {some(unused)}, which the model does not read. "
+            "Add it to feature_columns, or take it out."
+        )
+    return [used.index(j) for j in columns]

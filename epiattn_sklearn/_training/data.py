@@ -40,7 +40,7 @@ class TrainingData:
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
     columns: Any = None
     #: From `_choose_columns`.
-    screening: Screening = field(default_factory=Screening)
+    screening: Screening | None = None
 
     @property
     def weighted(self) -> Target:

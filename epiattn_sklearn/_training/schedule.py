@@ -12,8 +12,6 @@ from .devices import resolve_device
 #: A step scores every pair of its rows, so its cost grows with their square.
 _AUTO_PAIR_ROWS = 256
 _MAX_PAIR_ROWS = 8192
-#: A batch of more cells times outputs is not doubled, or it would outgrow the cache.
-_CACHED_CELLS = 50_000
 
 
 class Settings(Protocol):
@@ -56,14 +54,14 @@ class Schedule:
     verbose: bool = False
     callbacks: Sequence[Any] = ()
 
-    def with_batches_of(self, n_rows: int) -> "Schedule":
+    def with_batches_of(self, n_rows: float) -> "Schedule":
         """Enlarge the batches to about `n_rows`, with steps that make up for it."""
         batch_size = max(whole_blocks(n_rows), self.batch_size)
         growth = min(batch_size, self.n_rows) / min(self.batch_size, self.n_rows)
         return replace(
             self,
             batch_size=batch_size,
-            step_scale=growth**0.5,
+            step_scale=growth**0.75,
             average_steps=max(1.0, self.average_steps / growth),
         )
 
@@ -91,53 +89,35 @@ def plan(settings: Settings, n_rows: int) -> Schedule:
 
 
 def plan_table(
-    settings: Settings,
-    shape: tuple[int, int, int],
-    *,
-    scant: bool,
-    features_steer: bool,
+    settings: Settings, n_rows: int, n_outputs: int, *, precise: bool
 ) -> Schedule:
-    """Fit the batches and the stopping rule to a table's rows, columns and outputs."""
-    n_rows, n_columns, n_outputs = shape
+    """Fit the batches and the stopping rule to a table's rows and outputs.
+
+    `precise` says that the loss keeps falling for long, as a quantity's error does.
+    """
     schedule = plan(settings, n_rows)
     if _is_paper(settings):
         return schedule
-    if n_rows < 2000:
-        # Such a fit may end within 50 steps, and useless effects must be gone by then.
-        schedule = replace(schedule, ramp_steps=10, least_steps=25)
+    steps = n_rows / schedule.batch_size
+    # A short fit may end within 50 steps, and useless effects must be gone by then.
+    ramp_steps = int(np.clip(3 * steps, 10, 50))
+    schedule = replace(schedule, ramp_steps=ramp_steps, least_steps=25)
     if settings.early_stopping and settings.n_iter_no_change == "auto":
-        # With many useless columns, the loss stalls until their gates close.
-        schedule = replace(schedule, grace_steps=30)
-        if scant:
-            schedule = replace(schedule, patience=6, tolerance=0.5 / n_rows)
-        elif n_rows >= max(50 * schedule.batch_size, 20_000):
-            # After such long epochs, waiting longer hardly lowers the loss.
-            patience = 2 if features_steer else 1
-            schedule = replace(schedule, patience=patience, tolerance=5e-4)
-    if settings.batch_size != "auto":
+        patience = (
+            np.clip(200 / steps, 2, 20) if precise else np.clip(70 / steps, 2, 10)
+        )
+        schedule = replace(
+            schedule,
+            # With many useless columns, the loss stalls until their gates close.
+            grace_steps=30,
+            patience=round(patience),
+            tolerance=schedule.tolerance * n_outputs**0.3,
+            average_steps=schedule.average_steps * (4 if precise else 1),
+        )
+    if settings.batch_size != "auto" or precise:
         return schedule
     # In small batches, each step's fixed cost would take most of the time.
-    if scant:
-        return schedule.with_batches_of(224)
-    # Larger steps would also speed up two classes, but blur their relevance.
-    if n_rows < 1000 or n_outputs == 1:
-        return schedule
-    if schedule.batch_size * n_columns * n_outputs <= _CACHED_CELLS:
-        schedule = schedule.with_batches_of(2 * schedule.batch_size)
-    return replace(schedule, step_scale=2.0, tolerance=5e-4)
-
-
-def plan_polish(settings: Settings, schedule: Schedule) -> Schedule:
-    """Wait and average for longer, as a quantity's error keeps falling slowly."""
-    is_auto = settings.n_iter_no_change == "auto" and not _is_paper(settings)
-    if not is_auto or not schedule.patience or not 500 <= schedule.n_rows < 20_000:
-        return schedule
-    return replace(
-        schedule,
-        patience=2 * schedule.patience,
-        tolerance=min(schedule.tolerance, 2e-4),
-        average_steps=4 * schedule.average_steps,
-    )
+    return schedule.with_batches_of(1.5 * min(2, n_outputs**0.5) * schedule.batch_size)
 
 
 def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:

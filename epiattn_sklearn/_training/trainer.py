@@ -31,6 +31,8 @@ class Trained(NamedTuple):
     n_epochs: int
     #: Adam's moments and the unaveraged weights, from which a later run can go on.
     progress: dict[str, np.ndarray]
+    #: Whether our own stopping rule chose the weights, and no callback of the user's.
+    is_ours: bool
 
 
 @plain_torch()
@@ -60,7 +62,8 @@ def train(
     callbacks: list[Any] = [DivergenceCheck()]
     if schedule.verbose:
         callbacks.append(EpochBar())
-    if schedule.patience is not None and not holds(theirs, EarlyStopping):
+    stops = schedule.patience is not None and not holds(theirs, EarlyStopping)
+    if stops:
         stop = Stop(
             "train_loss" if validation is None else "valid_loss",
             patience=schedule.patience,
@@ -101,7 +104,12 @@ def train(
         raise diverged("some weights are not finite", schedule.learning_rate)
     network.load_state_dict(weights)
     network.freeze()
-    return Trained(n_epochs, net.progress())
+    overruled = net.stopped_by_user or any(
+        getattr(c, "load_best", False)
+        for _, c in net.callbacks_
+        if not isinstance(c, Stop)
+    )
+    return Trained(n_epochs, net.progress(), stops and not overruled)
 
 
 class _Averaged(nn.Module):
@@ -171,8 +179,8 @@ class _Net(NeuralNet):
         given = y_pred.logits, y_true.to(self.device), X["weight"].to(self.device)
         if not training:
             # With the penalty, training goes on until useless gates have closed.
-            forgiveness = self.module_.average.forgiveness
-            return self.objective.loss(*given, forgiveness) + y_pred.penalty
+            likelihood_floor = self.module_.average.likelihood_floor
+            return self.objective.loss(*given, likelihood_floor) + y_pred.penalty
         loss = self.objective.training_loss(*given)
         ramp = min(1.0, self.module_.n_steps / self.schedule.ramp_steps)
         prior = self.module_.live.prior() / self.schedule.n_rows

@@ -37,6 +37,7 @@ GROUP = "group"
 # The parts of the package that decide what a fitted classifier predicts.
 MODEL_SOURCES = (
     "_estimators",
+    "_linear",
     "_models",
     "_networks",
     "_objectives",

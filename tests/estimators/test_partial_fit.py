@@ -56,7 +56,8 @@ def test_one_pass_comes_close_to_the_truth(cls):
 
 @pytest.mark.filterwarnings("ignore:These rows outgrow")
 def test_one_row_calls_learn():
-    model = stream(quick(), 0, 100, 100)
+    # From labels that teach nothing, since a first chunk alone would do too well.
+    model = quick().partial_fit(X[:100], np.arange(100) % 2)
     early = regret(model)
     assert regret(stream(model, 100, 250, 1)) < early / 2
     assert model.feature_importances_.sum() == pytest.approx(1)

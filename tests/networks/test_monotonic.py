@@ -52,13 +52,13 @@ def steps(values):
     return np.diff(values.reshape(*values.shape[:-1], -1, len(SWEEP)))
 
 
-def assert_monotonic(model):
+def assert_monotonic(model, may_be_flat=False):
     for column, direction in AGAINST.items():
         rows = swept(column)
         explanation = model.explain(rows)
         assert (direction * steps(model.predict_proba(rows)[:, 1])).min() > -1e-9
         assert (direction * steps(explanation.to_frame()[column])).min() > -1e-9
-        assert (direction * steps(explanation.output)).max() > 0
+        assert may_be_flat or (direction * steps(explanation.output)).max() > 0
         # It steers no gate, its own included, and so moves no other column's term.
         assert abs(steps(explanation.relevance.T)).max() < 1e-9
         assert abs(steps(explanation.to_frame().drop(columns=column).T)).max() < 1e-9
@@ -75,7 +75,8 @@ def assert_monotonic(model):
 )
 def test_every_row_member_and_draw(cls, arguments, architecture, reopen):
     model = quick(cls, monotonic_cst=AGAINST, architecture=architecture, **arguments)
-    assert_monotonic(model.fit(X, y))
+    # Flat is the best curve that goes against the truth.
+    assert_monotonic(model.fit(X, y), may_be_flat=True)
     assert not set(AGAINST) & set(model.context_columns_)
 
     model = reopen(model).partial_fit(X, y)

@@ -153,7 +153,7 @@ def test_labels_made_by_a_rule_are_predicted_with_confidence():
 
 
 @pytest.mark.filterwarnings("ignore:This fit is worse")
-def test_where_nothing_matters_only_a_sample_of_the_columns_is_trained():
+def test_where_nothing_matters_nearly_all_columns_are_screened_out():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 300)), rng.integers(2, size=60)
-    assert len(silent(quick(SelfEpiAttentionClassifier).fit(X, y), X)) == 200
+    assert len(silent(quick(SelfEpiAttentionClassifier).fit(X, y), X)) > 290

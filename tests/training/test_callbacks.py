@@ -68,6 +68,8 @@ def test_scores_on_given_rows_are_those_of_the_fitted_model(task):
         return
     if "variant" in model.get_params():
         model.set_params(dropout=0)  # Validation of a table draws no dropout.
+    if "sparsity" in model.get_params():
+        model.set_params(sparsity=0)  # Or the last epoch is drawn back to the pilot.
     spy, y = Spy(), np.array(["paid", "lost"])[y]
     scores = [sk.EpochScoring(s) for s in ("roc_auc", "neg_log_loss", accuracy_score)]
     model.set_params(max_iter=1, callbacks=[*scores, sk.BatchScoring(None), spy])
@@ -91,25 +93,25 @@ def test_a_held_out_row_is_scored_only_by_members_that_hold_it_out(task):
     thirds = np.arange(150).reshape(3, -1)
     cv = [(np.setdiff1d(thirds, held), held) for held in thirds[:2]]
 
-    class Unforgiving(sk.Callback):
+    class NoFloor(sk.Callback):
         def on_train_begin(self, net, **kwargs):
-            net.module_.average.forgiveness = 0
+            net.module_.average.likelihood_floor = 0
 
-    spy = fit(task, Unforgiving(), sk.EpochScoring("neg_log_loss"), cv=cv, **plain)[1]
+    spy = fit(task, NoFloor(), sk.EpochScoring("neg_log_loss"), cv=cv, **plain)[1]
     np.testing.assert_allclose(spy["neg_log_loss"], -np.array(spy["valid_loss"]), 1e-5)
 
 
 @pytest.mark.parametrize("scorer", [metrics.neg_aurc_scorer, metrics.neg_ece_scorer])
 def test_our_own_scorers_of_probabilities(scorer):
     spy = Spy()
-    model = quick(max_iter=1, callbacks=[sk.EpochScoring(scorer), spy])
+    model = quick(max_iter=1, sparsity=0, callbacks=[sk.EpochScoring(scorer), spy])
     model.fit(X[:100], y[:100], X_val=X[100:], y_val=y[100:])
     expected = scorer(model, X[100:], y[100:])
     assert spy[scorer.__name__] == pytest.approx([expected], abs=1e-5)
 
 
 def test_scoring_changes_no_weight_and_can_stop_training():
-    task = quick(max_iter=4), X, X.age % 3
+    task = quick(max_iter=4), X, (X.age + y) % 3
     scores = [
         sk.EpochScoring("roc_auc_ovr", name="auc"),
         sk.EpochScoring("accuracy", on_train=True),

@@ -121,7 +121,7 @@ def step_on_meta(model, rows, labels):
     network.thaw()
     network.to("meta")
     with AsOnAGpu() as mode:
-        score(network.eval()(**batch).logits, target, weight, network.forgiveness)
+        score(network.eval()(**batch).logits, target, weight, network.likelihood_floor)
         output = network.train()(**batch, generator=torch.Generator())
         loss = score(output.logits, target, weight) + output.penalty + network.prior()
     loss.backward()

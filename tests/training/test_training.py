@@ -57,9 +57,9 @@ def test_enlarged_batches_take_longer_steps_unless_a_size_is_given():
     model = SelfEpi(max_iter=1, learning_rate=0.01, random_state=0)
     auto, given = Steps(), Steps()
     model.set_params(callbacks=[auto]).fit(X, X[:, 1] > 0)
-    model.set_params(callbacks=[given], batch_size=128).fit(X, X[:, 1] > 0)
+    model.set_params(callbacks=[given], batch_size=96).fit(X, X[:, 1] > 0)
     assert 0.01 < auto.rate < 0.016
-    assert max(auto.sizes) > max(given.sizes) == 128
+    assert max(auto.sizes) > max(given.sizes) == 96
     assert given.rate == 0.01
 
 

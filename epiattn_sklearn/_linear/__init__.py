@@ -1,0 +1,1 @@
+"""Penalised GLMs on a small basis of the columns."""
