@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -22,22 +23,31 @@ from ._tables.table import as_table
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
-def layers(model: Any) -> Iterator[Any]:
-    """Yield each fitted wrapper from the outside in, and last whatever they hold."""
+def layers(model: Any, *, calibrated: bool = False) -> Iterator[Any]:
+    """Yield each fitted wrapper from the outside in, and last whatever they hold.
+
+    No terms add up to a recalibrated probability, so only with `calibrated` does it go
+    into a `CalibratedClassifierCV`, to the first of its fits.
+    """
     while model is not None:
         inner = _inner(model)
+        if calibrated and isinstance(model, CalibratedClassifierCV):
+            check_is_fitted(model)
+            inner = model.calibrated_classifiers_[0].estimator
         yield model
         model = inner
 
 
-def walk(model: Any, X: Any, *, named: bool = True) -> Iterator[tuple[Any, Any]]:
+def walk(
+    model: Any, X: Any, *, named: bool = True, calibrated: bool = False
+) -> Iterator[tuple[Any, Any]]:
     """Yield each of the `layers` with the rows that reach it.
 
     With `named`, column names and an index that an earlier step drops are put back.
     """
     index = X.index if isinstance(X, pd.DataFrame) else None
     names, stepped = None, False
-    for layer in layers(model):
+    for layer in layers(model, calibrated=calibrated):
         if named and stepped and isinstance(layer, TableEstimator):
             layer, X = _named(layer, X, names, index)
         yield layer, X
@@ -48,9 +58,16 @@ def walk(model: Any, X: Any, *, named: bool = True) -> Iterator[tuple[Any, Any]]
                 names = _names_out(step, names, X)
 
 
-def find_estimator(model: Any) -> Any:
+def find_calibrator(model: Any, X: Any) -> tuple[CalibratedClassifierCV | None, Any]:
+    """Return the outermost `CalibratedClassifierCV` with its rows, or two Nones."""
+    if not isinstance([*layers(model)][-1], CalibratedClassifierCV):
+        return None, None
+    return [*walk(model, X)][-1]
+
+
+def find_estimator(model: Any, *, calibrated: bool = False) -> Any:
     """Return the fitted estimator of this package inside `model`."""
-    *_, found = layers(model)
+    *_, found = layers(model, calibrated=calibrated)
     if isinstance(found, SiameseEpiAttentionEncoder):
         raise TypeError(
             "SiameseEpiAttentionEncoder is no classifier or regressor. Call its own "
@@ -61,6 +78,12 @@ def find_estimator(model: Any) -> Any:
             "TransformedTargetRegressor transforms the prediction, so no terms add up "
             "to it. Pass its regressor_ for results on the transformed scale. For the "
             "mean of a positive y, loss='gamma' gives factors and needs no wrapper."
+        )
+    if isinstance(found, CalibratedClassifierCV):
+        raise TypeError(
+            "CalibratedClassifierCV transforms the probability, so no terms add up to "
+            "it. Pass the classifier inside, calibrated_classifiers_[0].estimator. "
+            "model_report and drift_report take the wrapper itself."
         )
     if not isinstance(found, NetworkEstimator):
         raise TypeError(
@@ -80,9 +103,9 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     return estimator, rows
 
 
-def find_table(model: Any) -> TableEstimator:
+def find_table(model: Any, *, calibrated: bool = False) -> TableEstimator:
     """Do as `find_estimator`, for the table estimators alone."""
-    estimator = find_estimator(model)
+    estimator = find_estimator(model, calibrated=calibrated)
     if not isinstance(estimator, TableEstimator):
         raise TypeError(
             f"This needs a table classifier or regressor, got "
@@ -92,10 +115,12 @@ def find_table(model: Any) -> TableEstimator:
     return estimator
 
 
-def reach_table(model: Any, X: Any) -> tuple[TableEstimator, Any]:
+def reach_table(
+    model: Any, X: Any, *, calibrated: bool = False
+) -> tuple[TableEstimator, Any]:
     """Do as `unwrap`, for the table estimators alone."""
-    find_table(model)
-    return unwrap(model, X)
+    find_table(model, calibrated=calibrated)
+    return [*walk(model, X, calibrated=calibrated)][-1]
 
 
 def reach_values(model: Any, X: Any) -> tuple[TableModel, np.ndarray]:

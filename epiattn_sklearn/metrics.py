@@ -1,6 +1,6 @@
-"""Scores for classifiers that may abstain, and for the honesty of probabilities.
+"""Scores for classifiers that may abstain, and measures that validate any model.
 
-Functions take plain arrays, matched by position, so they serve any classifier. The
+Functions take plain arrays, matched by position, so they serve any model. The
 ``*_scorer`` functions go straight into the `scoring` of a search.
 """
 
@@ -15,19 +15,37 @@ from ._abstention.outcomes import as_labels, is_wrong, label_and_probability
 from ._attribution.methods import answers
 from ._checks.arguments import COUNT
 from ._tables.labels import as_objects
+from ._validation.measures import (
+    actual_vs_expected,
+    calibration_line,
+    decision_curve,
+    gini_coefficient,
+    ks_statistic,
+    lift_curve,
+    paired_differences,
+    smooth_calibration_curve,
+)
 
 __all__ = [
     "abstention_report",
+    "actual_vs_expected",
     "area_under_risk_coverage",
+    "calibration_line",
     "coverage",
     "coverage_scorer",
+    "decision_curve",
     "expected_calibration_error",
+    "gini_coefficient",
+    "ks_statistic",
+    "lift_curve",
     "neg_aurc_scorer",
     "neg_ece_scorer",
     "neg_selective_error_scorer",
+    "paired_differences",
     "reliability_curve",
     "risk_coverage_curve",
     "selective_error",
+    "smooth_calibration_curve",
 ]
 
 

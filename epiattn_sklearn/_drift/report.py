@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,12 @@ from .._estimators.selective import SelectiveClassifier
 from .._estimators.table import TableEstimator, rows_seen
 from .._models.columns import ENCODED_CELLS
 from .._targets import read_weights
-from .._wrappers import layers, reach_table, walk
+from .._validation.estimates import Weights
+from .._wrappers import find_calibrator, layers, reach_table, walk
 from .chance import excess, p_value, stability_index
 from .histograms import of_batch, of_training
 from .impact import impacts
+from .score import Sample, score_drift
 
 #: With no drift, at most this share of reports flags any column.
 _FALSE_ALARMS = 0.02
@@ -27,7 +31,14 @@ _FALSE_ALARMS = 0.02
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1024, 40_000
 
 
-def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFrame:
+def drift_report(
+    model: Any,
+    X: Any,
+    *,
+    sample_weight: Any = None,
+    reference: Any = None,
+    reference_weight: Any = None,
+) -> pd.DataFrame:
     """Compare new rows with a model's training rows, column by column.
 
     It needs no labels and no training rows, since a model keeps their histograms. So
@@ -36,11 +47,18 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
     Parameters
     ----------
     model : estimator
-        A fitted table classifier or regressor, bare or wrapped, as for `explain`.
+        A fitted table classifier or regressor, bare or wrapped, as for `explain`, or
+        inside a `CalibratedClassifierCV`.
     X : array-like of shape (rows, columns)
         Independent rows, as `model` takes them. Earlier steps are applied.
     sample_weight : array-like of shape (rows,), optional
-        Weights like those given to `fit`, such as exposures. Only ratios matter.
+        Weights like those given to `fit`, such as exposures. They are counts if the
+        model has `frequency_weights`; otherwise only their ratios matter.
+    reference : array-like of shape (earlier rows, columns), optional
+        Other rows, such as those on which the model was validated. If given, the
+        predictions for X are compared with those for these rows.
+    reference_weight : array-like of shape (earlier rows,), optional
+        Their weights.
 
     Returns
     -------
@@ -58,13 +76,16 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
           samples. With no drift, at most about one report in fifty flags any column.
 
         For a certified `SelectiveClassifier`, ``attrs`` has the ``coverage`` of these
-        rows and ``bound_in_doubt``.
+        rows and ``bound_in_doubt``. With `reference`, it has ``score_drifted``, which
+        chance makes true at most one time in fifty, ``score_psi``, and ``score_shift``:
+        the change of the mean prediction, or of the second class's mean probability.
+        Of more classes, the last two are the largest over them, with no sign.
 
     Warns
     -----
     UserWarning
-        If a certified bound should no longer be trusted: a column has drifted, or the
-        share of rows answered has changed by more than chance.
+        If a certified bound should no longer be trusted: a column or the score has
+        drifted, or the share of rows answered has changed by more than chance.
 
     Examples
     --------
@@ -76,8 +97,14 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
     >>> report = drift_report(model, X[500:].assign(x1=lambda X: 10 * X["x1"]))
     >>> list(report.index[report["drifted"]])
     ['x1']
+    >>> drift_report(model, X[750:], reference=X[500:750]).attrs["score_drifted"]
+    False
     """
-    estimator, rows = reach_table(model, X)
+    if reference is None and reference_weight is not None:
+        raise ValueError(
+            "reference_weight needs the rows that it weighs, as reference."
+        )
+    estimator, rows = reach_table(model, X, calibrated=True)
     fitted, table = model_of(estimator), read_rows(estimator, rows)
     weight = read_weights(sample_weight, table.n_rows)
     names, rng = fitted.schema.names, np.random.default_rng(0)
@@ -96,7 +123,10 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
             yield values
 
     training = of_training(fitted, _training_rows(estimator))
-    pairs = list(zip(training, of_batch(fitted, chunks(), weight), strict=True))
+    weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
+    n_rows = weights.effective
+    batch = [replace(now, n_rows=n_rows) for now in of_batch(fitted, chunks(), weight)]
+    pairs = list(zip(training, batch, strict=True))
     rules = fitted.schema.to_state()["columns"]
     p_values = [
         p_value(*pair, pooled=rule["pooled"])
@@ -121,6 +151,10 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
     shares = ["gaps", "training_gaps", "unseen", "out_of_range"]
     report[shares] = report[shares].round(12)
 
+    if reference is not None:
+        then = _scores(model, reference, reference_weight, "reference_weight")
+        now = _scores(model, X, weight, "sample_weight")
+        report.attrs |= score_drift(then, now, _FALSE_ALARMS)
     if drifted.any() and sample_weight is None and _was_weighted(estimator):
         warn(
             "The training rows had unequal weights, or many were copies, so rows of "
@@ -131,8 +165,33 @@ def drift_report(model: Any, X: Any, *, sample_weight: Any = None) -> pd.DataFra
     if selective and selective[0].certified_:
         steps = walk(model, X, named=False)
         reaching = next(rows for layer, rows in steps if layer is selective[0])
-        _judge_bound(selective[0], reaching, weight > 0, report)
+        counts = weight if estimator.frequency_weights else weight > 0
+        _judge_bound(selective[0], reaching, counts, report)
     return report
+
+
+def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
+    """Return the predictions, (rows, outputs), of the rows that have weight."""
+    estimator, rows = reach_table(model, X, calibrated=True)
+    calibrator, reached = find_calibrator(model, X)
+    with _quiet():
+        if calibrator is not None:
+            scores = calibrator.predict_proba(reached)
+        else:
+            fitted = model_of(estimator)
+            scores = fitted.predict(fitted.encode(read_rows(estimator, rows)))
+    weight = read_weights(sample_weight, len(scores), argument)
+    scores = scores.reshape(len(scores), -1)[weight > 0]
+    weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
+    return scores[:, 1:] if scores.shape[1] == 2 else scores, weights
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings():
+        # The report says all that these would.
+        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
+        yield
 
 
 def _was_weighted(estimator: TableEstimator) -> bool:
@@ -159,17 +218,17 @@ def _judge_bound(
     model: SelectiveClassifier, X: Any, counts: np.ndarray, report: pd.DataFrame
 ) -> None:
     """Note in the report whether the rows still look like the calibration rows."""
-    with warnings.catch_warnings():
-        # The report says all that these would.
-        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
+    with _quiet():
         withheld = model.predict_with_abstain(X, abstain_label=None, return_mask=True)[
             1
         ]
-    coverage = float(1 - withheld[counts].mean())
+    coverage = float(1 - np.average(withheld, weights=counts))
     score = excess(model.coverage_, model.n_calibration_, coverage, counts.sum())
     signs = []
     if names := list(report.index[report["drifted"]]):
         signs.append(f"{some(names)} {'have' if names[1:] else 'has'} drifted")
+    if report.attrs.get("score_drifted"):
+        signs.append("the score has drifted")
     if 2 * ndtr(-abs(score)) <= _FALSE_ALARMS:
         signs.append(
             f"it answers {coverage:.1%} of these rows, against {model.coverage_:.1%} "

@@ -1,6 +1,7 @@
 """The validation report: one HTML page about a fitted table model."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -14,7 +15,9 @@ from .._inspection.evidence import RelevanceEvidence
 from .._wrappers import find_table
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
-from . import facts, page, scores, words
+from . import bounds, facts, page, words
+from .findings import measure
+from .rivals import read_rivals
 from .rows import read_groupings, read_scored
 
 _MAX_CURVES = 48
@@ -27,10 +30,24 @@ class ModelReport:
     Attributes
     ----------
     summary : list of str
-        The sentences with which the page opens.
+        The sentences with which the page opens, the alerts first.
+    alerts : DataFrame of shape (alerts, 2)
+        All that is wrong beyond chance. Each has a ``message`` and a ``kind``:
+        "bound", "comparison", "calibration" or "balance". With few rows, none may be
+        found although the model is poor, and the summary then says so.
     scores : DataFrame of shape (measures, 4)
         The ``model``'s scores with their intervals, ``low`` and ``high``, beside those
         of the best ``constant``.
+    measures : DataFrame of shape (measures, 3)
+        The ``value``, ``low`` and ``high`` of those that apply: the calibration
+        intercept and slope, Gini, KS, and sensitivity and the like at the threshold.
+    comparison : DataFrame
+        Indexed by the ``name`` of each rival and ``measure``, with the ``difference``,
+        ours less theirs, ``low`` and ``high``.
+    balance : DataFrame
+        As from `metrics.actual_vs_expected`, for every column and grouping, but with
+        intervals that hold together at 97.5%. Three or more classes add the level
+        ``class``. For a quantile, the means are shares of y below the prediction.
     calibration : DataFrame of shape (bins, 5)
         The mean ``prediction``, what was ``observed`` with ``low`` and ``high``, and
         the number of ``rows``.
@@ -50,7 +67,11 @@ class ModelReport:
     """
 
     summary: list[str]
+    alerts: pd.DataFrame
     scores: pd.DataFrame
+    measures: pd.DataFrame
+    comparison: pd.DataFrame
+    balance: pd.DataFrame
     calibration: pd.DataFrame
     groups: pd.DataFrame
     _page: str
@@ -87,18 +108,21 @@ def model_report(
     by: Any = None,
     evidence: RelevanceEvidence | None = None,
     sample_weight: Any = None,
+    compare: Mapping[Any, Any] | None = None,
+    threshold: float | None = None,
 ) -> ModelReport:
     """Describe a fitted model and score it on these rows, as one page for a validator.
 
-    The page has a summary in words, the data, scores beside those of a constant,
-    calibration, the curves of up to 48 columns, constraints, any evidence, the
-    abstention rule, results by group, and versions. Its intervals are at 95%, and take
-    the rows to be independent.
+    The page opens with all that is wrong. It has the data, scores, calibration, actual
+    against expected in every column, the curves of up to 48 columns, results by group,
+    and whatever else applies. Its intervals take the rows to be independent. A
+    calibrated model raises an alert in at most about one report in ten.
 
     Parameters
     ----------
     model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`, or
+        inside a `CalibratedClassifierCV`.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. They should have played no part in `fit`, which
         the report cannot check.
@@ -110,8 +134,16 @@ def model_report(
     evidence : RelevanceEvidence, optional
         The result of `relevance_evidence` for this model.
     sample_weight : array-like of shape (rows,), optional
-        Weights for the scores, calibration and groups, such as exposure. Only their
-        ratios matter, and a row of weight 0 is left out.
+        Weights for all the measures, such as exposure. They are counts if the model
+        has `frequency_weights`; otherwise only their ratios matter. A row of weight 0
+        is left out.
+    compare : dict, optional
+        Rivals by name. Each is a fitted model that takes X, or its predictions for X:
+        numbers, (rows,), or probabilities, (rows, classes), in the order of
+        `classes_`. Of two classes, the second's column is enough.
+    threshold : float, optional
+        For two classes, the probability of the second from which a row is flagged,
+        above 0 and below 1. By default it is that of any threshold classifier.
 
     Returns
     -------
@@ -128,36 +160,43 @@ def model_report(
     >>> model = model.fit(X[:300], y[:300])
     >>> list(model_report(model, X[300:], y[300:], by="sex").scores)
     ['model', 'low', 'high', 'constant']
+    >>> from sklearn.linear_model import LinearRegression
+    >>> rival = LinearRegression().fit(X[:300], y[:300])
+    >>> report = model_report(model, X[300:], y[300:], compare={"linear": rival})
+    >>> list(report.comparison.loc["linear"].index)
+    ['root mean squared error', 'mean absolute error']
     """
-    estimator = find_table(model)
-    scored = read_scored(model, X, y, sample_weight)
+    estimator = find_table(model, calibrated=True)
+    scored = read_scored(model, X, y, sample_weight, threshold)
     groupings = read_groupings(by, X, scored)
     facts.check_evidence(evidence, scored)
-    table, gain = scores.overall(scored)
-    calibration = scored.outcomes.by_bin(scores.n_bins(scored))
-    groups = scores.by_group(scored, groupings)
+    found = measure(X, scored, groupings, read_rivals(compare, X, scored))
     # Of three or more classes, the curves are those of the last.
     output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
     view = Overview(scored.fitted, scored.values, estimator, output, _MAX_CURVES)
-    summary = words.summary(estimator, scored, table, gain, view, evidence)
+    data, opening = facts.data(estimator, scored), words.opening(found.alerts)
+    summary = words.summary(estimator, scored, found, data, evidence)
     text = page.render(
+        opening=opening,
         summary=summary,
         scored=scored,
-        scores=table,
-        calibration=calibration,
-        groups=groups,
+        found=found,
         view=view,
         evidence=evidence,
-        data=facts.data(estimator, scored),
+        data=data,
         constraints=facts.constraints(scored),
-        abstention=words.abstention(scored),
+        abstention=bounds.abstention(scored),
         settings=facts.settings(model),
         versions=facts.versions(),
     )
     return ModelReport(
-        summary=summary,
-        scores=table,
-        calibration=calibration,
-        groups=groups,
+        summary=opening + summary,
+        alerts=found.alerts,
+        scores=found.scores,
+        measures=found.measures,
+        comparison=found.comparison,
+        balance=found.audit.cells,
+        calibration=found.calibration,
+        groups=found.groups,
         _page=text,
     )

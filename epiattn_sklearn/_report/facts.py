@@ -46,7 +46,7 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
         seen, extent = cells[~np.isnan(cells) & ~is_code], "none"
         if levels is not None:
             extent = f"{len(np.unique(seen[seen >= 0])):,} of {len(levels):,} levels"
-            if n_unseen := (seen < 0).sum():
+            if n_unseen := scored.weights[cells < 0].n_rows:
                 extent += f"; an unseen one in {n_unseen:,} of the rows"
         elif len(seen):
             ends = np.full((2, len(schema.names)), np.nan)
@@ -59,7 +59,7 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
                 "name": schema.names[column],
                 "role": " and ".join(k for k, own in parts.items() if column in own),
                 "extent": extent,
-                "gaps": np.isnan(cells).mean(),
+                "gaps": scored.weights.mean(np.isnan(cells)),
                 "training_gaps": fitted.histograms[fitted.grid.starts[column]],
                 "importance": importance[column],
             }
@@ -74,7 +74,11 @@ def constraints(scored: Scored) -> list[dict[str, str]]:
         slots, cells = fitted.grid.code_slots(column), scored.values[:, column]
         codes = [
             f"{cell_text(code, float(code))} "
-            + (f"({(cells == code).mean():.1%})" if mass else "(not seen in training)")
+            + (
+                f"({scored.weights.mean(cells == code):.1%})"
+                if mass
+                else "(not seen in training)"
+            )
             for code, mass in zip(
                 fitted.grid.knots[slots], fitted.histograms[slots], strict=True
             )
@@ -95,10 +99,14 @@ def constraints(scored: Scored) -> list[dict[str, str]]:
 def settings(model: Any) -> list[tuple[str, str]]:
     """Name each wrapper from the outside in, with its plain arguments."""
     lines = []
-    for layer in layers(model):
+    for layer in layers(model, calibrated=True):
+        arguments = layer.get_params(deep=False)
+        for name, loss in ("quantile", "quantile"), ("power", "tweedie"):
+            if arguments.get("loss", loss) != loss:
+                arguments.pop(name, None)
         shown = [
             f"{name}={_short(value)}"
-            for name, value in layer.get_params(deep=False).items()
+            for name, value in arguments.items()
             if name not in ("estimator", "steps") and value is not None
         ]
         steps = [

@@ -13,17 +13,20 @@ import jinja2
 import pandas as pd
 
 from .._inspection.evidence.levels import level_words
+from .._validation.balance import by_surprise
 from ..plotting._overview import Overview
-from ..plotting._quantities import draw_bins
-from . import words
+from . import figures, text
+from .findings import Findings
 from .rows import Scored
 
 #: What neither XML nor UTF-8 can hold.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+#: The table of actual against expected has at most this many lines.
+_BALANCE_LINES = 20
 
 
-def render(*, scored: Scored, view: Overview, **parts: Any) -> str:
+def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> str:
     """Fill the template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__.partition(".")[0], "_report"),
@@ -31,8 +34,8 @@ def render(*, scored: Scored, view: Overview, **parts: Any) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
-        "number": words.number,
-        "percent": words.percent,
+        "number": text.number,
+        "percent": text.percent,
         "count": "{:,}".format,
     }
     curves = [
@@ -43,14 +46,19 @@ def render(*, scored: Scored, view: Overview, **parts: Any) -> str:
         }
         for profile in view.profiles
     ]
-    draw = partial(_draw_calibration, table=parts["calibration"], scored=scored)
+    pictures = {
+        section: [(name, _picture(draw, (4.2, 2.9))) for name, draw in drawings]
+        for section, drawings in figures.by_section(scored, found).items()
+    }
     page = environment.get_template("report.html").render(
         parts,
         scored=scored,
+        found=found,
         curves=curves,
         axis=view.output.label("Effect on").replace(r"\$", "$"),
-        reliability=_picture(draw, (4.2, 3.1)),
-        groupings=_groupings(parts["groups"]),
+        pictures=pictures,
+        balance=_balance(found.audit.cells),
+        groupings=_groupings(found.groups),
         today=dt.date.today().isoformat(),
     )
     return _UNWRITABLE.sub(_REPLACEMENT, page).lstrip()
@@ -73,26 +81,27 @@ def _picture(draw: Callable[..., None], size: tuple[float, float]) -> str:
         (width, height), tall = size, size[1] + 2
         figure = Figure(figsize=(width, tall), layout="constrained")
         draw(ax := figure.subplots())
+        ax.spines[["top", "right"]].set_visible(False)
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
         box = ax.get_position()
         ax.set_position((box.x0, 1.9 / tall, box.width, height / tall))
         ax.set_in_layout(True)
         crop = Bbox.from_extents(0, figure.get_tightbbox().y0 - 0.05, width, tall)
-        text, blank = (
+        svg, blank = (
             io.StringIO(),
             dict.fromkeys(["Creator", "Date", "Format", "Type"]),
         )
-        figure.savefig(text, format="svg", metadata=blank, bbox_inches=crop)
-    content = _UNWRITABLE.sub(_REPLACEMENT, text.getvalue()).encode()
+        figure.savefig(svg, format="svg", metadata=blank, bbox_inches=crop)
+    content = _UNWRITABLE.sub(_REPLACEMENT, svg.getvalue()).encode()
     return f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"
 
 
-def _draw_calibration(ax: Any, table: pd.DataFrame, scored: Scored) -> None:
-    draw_bins(ax, [table])
-    unit = ", in y's units" * (scored.classes is None)
-    ax.set(xlabel=f"Predicted{unit}", ylabel=f"Observed{unit}")
-    ax.spines[["top", "right"]].set_visible(False)
+def _balance(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return the flagged lines or, if there are none, the five nearest to that."""
+    ranked = by_surprise(cells)
+    n_flagged = ranked["flagged"].sum()
+    return ranked.head(min(n_flagged, _BALANCE_LINES) or 5)
 
 
 def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.calibration import CalibratedClassifierCV
 
+from .._checks.arguments import SHARE
 from .._checks.messages import show
 from .._estimators.base import model_of, read_rows
 from .._estimators.selective import SelectiveClassifier
 from .._models.interface import AdditiveModel
 from .._tables.labels import as_objects, find_labels
 from .._tables.table import take_rows
-from .._targets import read_weights
+from .._targets import encode_labels, read_weights
 from .._targets.grouping import names_column, read_grouping
 from .._targets.vectors import read_vector
 from .._validation.calibration import Outcomes
-from .._wrappers import THRESHOLDS, reach_table, walk
+from .._validation.estimates import Weights
+from .._wrappers import THRESHOLDS, find_calibrator, reach_table, walk
 
 _MAX_GROUPS = 50
 
@@ -33,7 +36,9 @@ class Scored:
     kept: np.ndarray
     n_given: int
     values: np.ndarray
-    weight: np.ndarray
+    #: Whether earlier steps changed the columns on their way to the model.
+    is_transformed: bool
+    target_name: str | None
     #: Numbers in y's units, or the position of each class.
     truth: np.ndarray
     answer: np.ndarray
@@ -41,8 +46,12 @@ class Scored:
     #: None for a regressor.
     classes: list[Any] | None = None
     probability: Any = None
-    #: The threshold of the outermost threshold classifier.
+    #: The wrapper whose probabilities those are, if they are not the network's.
+    calibrator: CalibratedClassifierCV | None = None
+    #: The threshold asked for, or else that of the outermost threshold classifier.
     threshold: float | None = None
+    #: The position of the class on whose probability it lies.
+    positive: int = 1
     #: The wrapper with a certified rule, and the rows that it leaves unanswered.
     selective: SelectiveClassifier | None = None
     withheld: Any = None
@@ -56,47 +65,111 @@ class Scored:
         """Whether the model has a log link."""
         return self.fitted.objective.has_log_link
 
+    @property
+    def weights(self) -> Weights:
+        """The weights, read as the model reads them."""
+        return self.outcomes.weights
 
-def read_scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Scored:
+    @property
+    def is_binary(self) -> bool:
+        """Whether there are two classes."""
+        return self.classes is not None and len(self.classes) == 2
+
+    @property
+    def in_shares(self) -> bool:
+        """Whether calibration is about how often something happens."""
+        return self.classes is not None or self.outcomes.quantile is not None
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether the model predicts the mean of a rate or of a positive amount."""
+        return self.in_logs and bool(self.truth.any())
+
+    @property
+    def event(self) -> np.ndarray:
+        """Which rows are of the positive class."""
+        return np.asarray(self.truth == self.positive)
+
+    @property
+    def event_name(self) -> Any:
+        """The positive class."""
+        return self.classes and self.classes[self.positive]
+
+
+def read_scored(
+    model: Any, X: Any, y: Any, sample_weight: Any, threshold: Any
+) -> Scored:
     """Check the rows, and predict them."""
     n_given = X.shape[0] if hasattr(X, "shape") else len(X)
     if n_given < 2:
         raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
-    weight = read_weights(sample_weight, n_given)
+    weight, name = read_weights(sample_weight, n_given), getattr(y, "name", None)
     if len(kept := np.flatnonzero(weight)) < n_given:
         X, y = take_rows(X, kept), read_vector(y, n_given, "y")[kept]
-    estimator, rows = reach_table(model, X)
-    fitted, weight = model_of(estimator), weight[kept] / weight.max()
+    estimator, rows = reach_table(model, X, calibrated=True)
+    fitted = model_of(estimator)
+    if threshold is not None:
+        SHARE.check(threshold, "threshold")
+        if len(getattr(estimator, "classes_", ())) != 2:
+            raise ValueError(
+                "threshold is a probability of the second of two classes, and this "
+                "model does not have two. Omit it."
+            )
+    weights = Weights.of(weight[kept], estimator.frequency_weights)
     values, objective = fitted.encode(read_rows(estimator, rows)), fitted.objective
-    shared = {"fitted": fitted, "kept": kept, "n_given": n_given, "values": values}
-    predicted = fitted.predict(values)
+    shared = {
+        "fitted": fitted,
+        "kept": kept,
+        "n_given": n_given,
+        "values": values,
+        "is_transformed": rows is not X,
+        "target_name": name if isinstance(name, str) else None,
+    }
     if not hasattr(estimator, "classes_"):
         truth, covered = objective.read(y, len(kept), "y"), None
         if hasattr(estimator, "predict_interval"):
             low, high = estimator.predict_interval(rows, 0.9).T
             covered = (low <= truth) & (truth <= high)
+        predicted = fitted.predict(values)
         return Scored(
             **shared,
-            weight=weight,
             truth=truth,
             answer=predicted,
-            outcomes=Outcomes(predicted, truth, weight, objective),
+            outcomes=Outcomes(predicted, truth, weights, objective),
             covered=covered,
         )
 
-    truth, best = objective.encode(y, len(kept), "y"), predicted.argmax(axis=1)
+    calibrator, reached = find_calibrator(model, X)
+    classes = (estimator if calibrator is None else calibrator).classes_
+    predicted = (
+        fitted.predict(values)
+        if calibrator is None
+        else calibrator.predict_proba(reached)
+    )
+    truth, best = encode_labels(y, classes, len(kept), "y"), predicted.argmax(axis=1)
     event = (predicted.max(axis=1), truth == best)
     if predicted.shape[1] == 2:
         event = (predicted[:, 1], truth == 1)
     scored = Scored(
         **shared,
-        weight=weight,
         truth=truth,
         answer=best,
-        outcomes=Outcomes(*event, weight, None),
-        classes=as_objects(estimator.classes_).tolist(),
+        outcomes=Outcomes(*event, weights, None),
+        classes=as_objects(classes).tolist(),
         probability=predicted,
+        calibrator=calibrator,
     )
+    _apply_rules(model, X, scored)
+    if threshold is not None:
+        scored.threshold, scored.positive = float(threshold), 1
+        # A certified bound is about the wrapper's own answers.
+        if scored.selective is None:
+            scored.answer = (predicted[:, 1] >= threshold).astype(int)
+    return scored
+
+
+def _apply_rules(model: Any, X: Any, scored: Scored) -> None:
+    """Take the answers of the wrappers. Those inside a calibrator have no say."""
     for layer, reached in walk(model, X):
         if isinstance(layer, THRESHOLDS) and scored.threshold is None:
             labels = as_objects(layer.predict(reached))
@@ -104,12 +177,18 @@ def read_scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Scored:
             tuned = hasattr(layer, "best_threshold_")
             stated = layer.best_threshold_ if tuned else layer.threshold
             scored.threshold = 0.5 if stated == "auto" else float(stated)
+            if (label := getattr(layer, "pos_label", None)) is not None:
+                (scored.positive,) = find_labels([label], scored.classes)
+            else:
+                # A tuned threshold's class is in its scorer, but shows in its answers.
+                flagged = scored.probability >= scored.threshold
+                misfits = (flagged != (scored.answer[:, None] == [0, 1])).sum(axis=0)
+                scored.positive = int(misfits[1] <= misfits[0])
         elif isinstance(layer, SelectiveClassifier) and scored.selective is None:
             scored.selective, scored.is_overruled = layer, scored.threshold is not None
             _, scored.withheld = layer.predict_with_abstain(
                 reached, abstain_label=None, return_mask=True
             )
-    return scored
 
 
 def read_groupings(by: Any, X: Any, scored: Scored) -> Groupings:

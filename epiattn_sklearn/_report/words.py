@@ -1,6 +1,5 @@
-"""A report's sentences. None claims more than an interval allows."""
+"""A report's summary. No sentence claims more than an interval allows."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,74 +7,51 @@ import pandas as pd
 
 from .._checks.messages import counted
 from .._inspection.evidence import RelevanceEvidence
-from .._tables.labels import find_labels
-from .._validation.calibration import Estimate, share_of
-from ..plotting._overview import Overview
-from ..plotting._scale import number_text
+from .._validation.estimates import Estimate, share_of
+from .alerts import standings
+from .bounds import bounds
+from .findings import Findings
 from .rows import Scored
-from .scores import n_bins
+from .text import between, listed, number, percent
+
+#: One fault shows in every column that is related to it, so only this many are named.
+_NAMED_COLUMNS = 5
 
 
-def number(value: float) -> str:
-    """Write a number with three digits or more, or a dash for none."""
-    return "\N{EN DASH}" if np.isnan(value) else number_text(value, abs(value))
-
-
-def percent(value: float) -> str:
-    """Write a share, so that one above 0 never reads as 0."""
-    if np.isnan(value):
-        return "\N{EN DASH}"
-    return f"{100 * value:.2g}%" if 0 < value < 0.01 else f"{value:.1%}"
-
-
-def _between(estimate: Estimate) -> str:
-    low, high = percent(estimate.low), percent(estimate.high)
-    return f"{percent(estimate.value)} ({low} to {high})"
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def opening(alerts: pd.DataFrame) -> list[str]:
+    """Return the alerts as the summary gives them."""
+    lines = list(alerts["message"])
+    n_more = (alerts["kind"] == "balance").sum() - _NAMED_COLUMNS
+    if n_more < 2:
+        return lines
+    return [*lines[:-n_more], f"It is also off in parts of {n_more:,} more columns."]
 
 
 def summary(
     estimator: Any,
     scored: Scored,
-    scores: pd.DataFrame,
-    gain: Estimate,
-    view: Overview,
+    found: Findings,
+    columns: list[dict[str, Any]],
     evidence: RelevanceEvidence | None,
 ) -> list[str]:
-    """Return the sentences with which the page opens."""
-    fitted, n_rows = scored.fitted, len(scored.truth)
-    names, classes = fitted.schema.names, scored.classes
-    if classes is None:
-        quantile = scored.outcomes.objective and scored.outcomes.objective.quantile
-        aim = f"the {quantile:g} quantile of y" if quantile else "the mean of y"
-    elif len(classes) == 2:
-        aim = f"the probability of class {classes[1]}"
-    else:
-        aim = f"the probabilities of {len(classes):,} classes"
-    weighted = ", weighted" * bool(np.ptp(scored.weight))
-    lines = [
-        f"This {type(estimator).__name__} predicts {aim} from "
-        f"{counted(len(names), 'column')}. It is scored here on "
-        f"{counted(n_rows, 'row')}{weighted}. If any of them took part in its fit, "
-        "the scores flatter it."
-    ]
-    verdict = "These rows cannot tell it from"
-    if gain.low > 0 or gain.high < 0:
-        verdict = "It does better than" if gain.low > 0 else "It does worse than"
-    own = scores.iloc[0]
-    lines.append(
-        f"{verdict} {fitted.objective.constant_name}: its {own.name} is "
-        f"{number(own['model'])}, against {number(own['constant'])}."
-    )
-    lines.append(_calibration(scored))
-    if gain.low > 0:
-        largest = view.profiles[0].size
-        first = [names[p.column] for p in view.profiles[:3] if p.size > largest / 10]
-        are = "effects are those" if len(first) > 1 else "effect is that"
-        lines += [f"Its largest {are} of {_listed(first)}."] * bool(first)
+    """Return the sentences that follow the alerts."""
+    fitted = scored.fitted
+    lines = [_subject(estimator, scored), *_standing(scored, found)]
+    lines += [_calibration(scored, found), *_balance(found)]
+    if scored.threshold is not None:
+        sensitivity, specificity = (
+            between(Estimate(*found.measures.loc[name]))
+            for name in ("sensitivity", "specificity")
+        )
+        lines.append(
+            f"At a threshold of {scored.threshold:.3g} for class {scored.event_name}, "
+            f"its sensitivity is {sensitivity} and its specificity {specificity}."
+        )
+    if found.gain.low > 0:
+        least = columns[0]["importance"] / 10
+        first = [line["name"] for line in columns[:3] if line["importance"] > least]
+        are = "columns are" if len(first) > 1 else "column is"
+        lines += [f"Its most important {are} {listed(first)}."] * bool(first)
     if n_held := sum(map(bool, fitted.roles.directions)):
         lines.append(f"A monotonic constraint holds for {counted(n_held, 'column')}.")
     if evidence is None:
@@ -92,7 +68,7 @@ def summary(
             f"{evidence.fdr:g}."
         )
     lines += _answers(scored)
-    if n_novel := fitted.novel(scored.values).sum():
+    if n_novel := scored.weights[fitted.novel(scored.values)].n_rows:
         lines.append(
             f"In {counted(n_novel, 'row')} it meets something unlike its training "
             "rows: an unseen level, a far number or no value at all."
@@ -100,105 +76,106 @@ def summary(
     return lines
 
 
-def _calibration(scored: Scored) -> str:
-    outcomes, count = scored.outcomes, n_bins(scored)
-    stated, found = outcomes.compare(slice(None))
-    write = number if scored.classes is None else percent
-    # The bins and their total are tested together.
-    level = 1 - 0.05 / (count + 1)
-    bins, total = outcomes.by_bin(count, level), outcomes.compare(slice(None), level)[1]
-    is_off = (bins["prediction"] < bins["low"]) | (bins["prediction"] > bins["high"])
-    verdict = "These rows show no miscalibration beyond chance."
-    if is_off.any():
-        verdict = (
-            f"It is miscalibrated beyond chance in {is_off.sum()} of "
-            f"{counted(len(bins), 'range')} of the prediction."
-        )
-    elif stated < total.low or stated > total.high:
-        verdict = "That is further apart than chance explains."
-    elif np.isnan(total.low):
-        verdict = "The rows are too few to judge its calibration."
-    if scored.classes is not None and len(scored.classes) > 2:
-        return (
-            f"It gives its first choice {write(stated)} on average, and that choice is "
-            f"right in {write(found.value)} of the rows. {verdict}"
-        )
+def _subject(estimator: Any, scored: Scored) -> str:
+    classes, target, weights = scored.classes, scored.target_name, scored.weights
+    if classes is None:
+        quantile = scored.outcomes.quantile
+        aim = f"the {quantile:g} quantile" if quantile else "the mean"
+        aim += f" of {target or 'y'}"
+    elif len(classes) == 2:
+        what = f"that {target} is" if target else "of class"
+        aim = f"the probability {what} {classes[1]}"
+    else:
+        aim = f"the probabilities of {len(classes):,} classes"
+        aim += f" of {target}" if target else ""
+    rows = counted(weights.n_rows, "row")
+    if round(weights.effective) < weights.n_rows:
+        rows += f", whose weights make them worth {weights.effective:,.0f}"
     return (
-        f"It predicts {write(stated)} on average, where {write(found.value)} is "
-        f"observed. {verdict}"
+        f"This {'recalibrated ' * (scored.calibrator is not None)}"
+        f"{type(estimator).__name__} predicts {aim} from "
+        f"{counted(len(scored.fitted.schema.names), 'column')}. It is scored here on "
+        f"{rows}. If any of them took part in its fit, the scores flatter it."
     )
 
 
-def _answers(scored: Scored) -> list[str]:
-    """Say how many rows are answered and how well, and whether a bound is broken."""
-    if scored.covered is not None:
-        held = _between(share_of(scored.covered, scored.weight))
-        return [f"Its 90% intervals hold y in {held} of the rows."]
-    if scored.selective is None:
+def _standing(scored: Scored, found: Findings) -> list[str]:
+    """Place the model beside the constant and the rivals, unless an alert does."""
+    own, lines = found.scores.iloc[0], []
+    verdicts = "These rows cannot tell it from", "It does better than"
+    if not found.gain.high < 0:
+        lines.append(
+            f"{verdicts[bool(found.gain.low > 0)]} "
+            f"{scored.fitted.objective.constant_name}: its {own.name} is "
+            f"{number(own['model'])}, against {number(own['constant'])}."
+        )
+    for name, measure, excess in standings(scored, found.rivals):
+        if not excess.low > 0:
+            change = f"{'higher' if excess.value > 0 else 'lower'} by "
+            change = change + number(abs(excess.value)) if excess.value else "the same"
+            verdict = verdicts[bool(excess.high < 0)]
+            lines.append(f"{verdict} {name}: its {measure} is {change}.")
+    return lines
+
+
+def _calibration(scored: Scored, found: Findings) -> str:
+    stated, observed = scored.outcomes.compare(slice(None))
+    write = number if scored.classes is None else percent
+    line = (
+        f"It predicts {write(stated)} on average, where {write(observed.value)} is "
+        "observed."
+    )
+    if scored.classes is not None and len(scored.classes) > 2:
+        line = (
+            f"It gives its first choice {write(stated)} on average, and that choice is "
+            f"right in {write(observed.value)} of the rows."
+        )
+    intercept, slope = found.line
+    if not np.isnan(slope.value):
+        line += f" Its calibration slope is {between(slope, '{:.2f}'.format)}."
+    if found.alerts["kind"].isin(["calibration", "balance"]).any():
+        return line
+    if not found.audit.is_conclusive:
+        return f"{line} The rows are too few to tell whether it is well calibrated."
+    if slope.excludes(1) or intercept.excludes(0):
+        return (
+            f"{line} The {'slope' if slope.excludes(1) else 'intercept'} hints at a "
+            "small miscalibration, which chance could explain among so many tests."
+        )
+    return f"{line} These rows show no miscalibration beyond chance."
+
+
+def _balance(found: Findings) -> list[str]:
+    cells, n_unsure = found.audit.cells, found.audit.n_unsure
+    if cells.empty or cells["flagged"].any():
         return []
-    if not scored.selective.certified_:
-        return ["Its abstention rule could not be certified, so it answers no row."]
-    answered, weight = ~scored.withheld, scored.weight
-    error = share_of((scored.answer != scored.truth)[answered], weight[answered])
-    line = f"It answers {percent(np.average(answered, weights=weight))} of the rows"
+    line = "No level or range of a column is off beyond chance"
+    if n_unsure:
+        line += (
+            f", but in {n_unsure:,} of {len(cells):,} comparisons the rows are too few "
+            "to rule out a large error"
+        )
+    return [f"{line}."]
+
+
+def _answers(scored: Scored) -> list[str]:
+    """Say how many rows are answered and how well, and what is certified."""
+    weights = scored.weights
+    if scored.covered is not None:
+        held = between(share_of(scored.covered, weights))
+        return [f"Its 90% intervals hold y in {held} of the rows."]
+    if scored.selective is None or not scored.selective.certified_:
+        return []
+    answered = ~scored.withheld
+    error = share_of((scored.answer != scored.truth)[answered], weights[answered])
+    line = f"It answers {percent(weights.mean(answered))} of the rows"
     if answered.any():
-        line += f", and {_between(error)} of the answers are wrong"
-    lines = [f"{line}."]
+        line += f", and {between(error)} of the answers are wrong"
     if scored.is_overruled:
-        lines.append(
-            "A threshold classifier outside SelectiveClassifier changes its answers, "
-            "so its guarantee does not hold."
-        )
-    if broken := [b["what"] for b in _bounds(scored) if b["is_broken"]]:
-        lines.append(f"These rows break the bound on {_listed(broken)}.")
-    return lines
-
-
-def _bounds(scored: Scored) -> list[dict[str, Any]]:
-    """Set each requested bound beside these rows, which it counts once each."""
-    assert scored.selective is not None
-    assert scored.classes is not None
-    error, answered = scored.selective.max_error, ~scored.withheld
-    asked = []
-    if isinstance(error, Mapping):
-        for k, bound in zip(
-            find_labels(error, scored.classes), error.values(), strict=True
-        ):
-            what = f"errors among the answers {scored.classes[k]}"
-            asked.append((what, bound, answered & (scored.answer == k)))
-    elif error is not None:
-        asked.append(("errors among all answers", error, answered))
-    misses = scored.selective.max_miss or {}
-    for k, bound in zip(
-        find_labels(misses, scored.classes), misses.values(), strict=True
-    ):
-        what = f"wrong answers to rows of class {scored.classes[k]}"
-        asked.append((what, bound, scored.truth == k))
-    wrong, lines = answered & (scored.answer != scored.truth), []
-    for what, bound, rows in asked:
-        flags, ones = wrong[rows], np.ones(rows.sum())
-        lines.append(
-            {
-                "what": what,
-                "bound": bound,
-                "rows": len(flags),
-                "found": share_of(flags, ones),
-                "is_broken": share_of(flags, ones, 1 - 0.05 / len(asked)).low > bound,
-            }
-        )
-    return lines
-
-
-def abstention(scored: Scored) -> dict[str, Any] | None:
-    """Describe the certified rule, if there is one."""
-    if (selective := scored.selective) is None:
-        return None
-    return {
-        "certified": selective.certified_,
-        "confidence": selective.confidence_level,
-        "n_calibration": selective.n_calibration_,
-        "thresholds": list(
-            zip(scored.classes or (), selective.thresholds_, strict=True)
-        ),
-        "bounds": _bounds(scored),
-    }
+        return [f"{line}."]
+    promises = [f"{100 * b['bound']:g}% {b['what']}" for b in bounds(scored)]
+    return [
+        f"With {100 * scored.selective.confidence_level:g}% confidence, its rule is "
+        f"certified to give at most {listed(promises)}.",
+        f"{line}.",
+    ]

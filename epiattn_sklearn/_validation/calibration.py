@@ -1,54 +1,16 @@
-"""Predictions beside outcomes: weighted means, shares and quantiles with intervals."""
+"""Predictions beside outcomes, in any rows and in bins of the prediction."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta, t
+from scipy.special import expit, logit
 
-from .._models.support import effective_rows
-from .._objectives.quantities import Quantities
+from .._objectives.quantities import FARTHEST_LOG, Quantities
+from .estimates import Estimate, Weights, binomial, mean_of, share_of
 
-
-class Estimate(NamedTuple):
-    """A figure and the ends of its interval, which are NaN if the rows are too few."""
-
-    value: float
-    low: float
-    high: float
-
-
-_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
-
-
-def share_of(flags: np.ndarray, weight: np.ndarray, level: float = 0.95) -> Estimate:
-    """Return the share of true `flags`, with Clopper and Pearson's interval."""
-    if not len(flags):
-        return _UNKNOWN
-    share = float(np.average(flags, weights=weight))
-    return Estimate(share, *_binomial(share, effective_rows(weight), level))
-
-
-def _binomial(share: float, n_rows: float, level: float) -> tuple[float, float]:
-    hits, misses, tail = share * n_rows, (1 - share) * n_rows, (1 - level) / 2
-    return (
-        float(beta.ppf(tail, hits, misses + 1)) if hits > 0 else 0.0,
-        float(beta.isf(tail, hits + 1, misses)) if misses > 0 else 1.0,
-    )
-
-
-def mean_of(
-    numbers: np.ndarray, weight: np.ndarray, level: float = 0.95, least: float = 0.0
-) -> Estimate:
-    """Return the mean with Student's interval, on an error of `least` or more."""
-    if not len(numbers):
-        return _UNKNOWN
-    share, n_rows = weight / weight.sum(), effective_rows(weight)
-    mean, half = float(share @ numbers), np.nan
-    if n_rows > 1.5:
-        error = np.linalg.norm(share * (numbers - mean)) * (1 - 1 / n_rows) ** -0.5
-        half = t.isf((1 - level) / 2, n_rows - 1) * max(error, least)
-    return Estimate(mean, mean - half, mean + half)
+#: No probability counts as nearer to 0 or 1, which isotonic regression can reach.
+SUREST = 1e-6
 
 
 class Outcomes:
@@ -62,46 +24,76 @@ class Outcomes:
         self,
         predicted: np.ndarray,
         observed: np.ndarray,
-        weight: np.ndarray,
+        weights: Weights,
         objective: Quantities | None,
     ) -> None:
-        self.predicted, self.observed = predicted, observed
-        self.weight, self.objective = weight, objective
-        #: Under a log link, the variance of y over the power of its mean.
-        self.dispersion = 0.0
-        if objective is not None and objective.has_log_link:
-            squares = weight * (observed - predicted) ** 2
-            self.dispersion = squares.sum() / (predicted**objective.power).sum()
+        self.predicted, self.observed = predicted, observed.astype(float)
+        self.weights, self.objective = weights, objective
+        self.in_logs = objective is not None and objective.has_log_link
+        self.quantile = None if objective is None else objective.quantile
+
+    def __getitem__(self, rows: Any) -> "Outcomes":
+        parts = self.predicted[rows], self.observed[rows], self.weights[rows]
+        return Outcomes(*parts, self.objective)
+
+    def link(self, mean: Any) -> Any:
+        """Return log-odds, logs or the numbers themselves."""
+        if self.objective is None:
+            return logit(np.clip(mean, SUREST, 1 - SUREST))
+        return np.log(np.clip(mean, 1e-300, None)) if self.in_logs else mean
+
+    def inverse_link(self, output: np.ndarray) -> np.ndarray:
+        """Undo `link`."""
+        if self.objective is None:
+            return expit(output.clip(-FARTHEST_LOG, FARTHEST_LOG))
+        return np.exp(output.clip(-200, 200)) if self.in_logs else output
+
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        """Return the variance of an outcome with this mean, up to a dispersion."""
+        if self.objective is None:
+            return (mean * (1 - mean)).clip(SUREST * (1 - SUREST))
+        return mean**self.objective.power
 
     def compare(self, rows: Any, level: float = 0.95) -> tuple[float, Estimate]:
         """Return the mean prediction in some rows, and what it should have been."""
-        weight, objective = self.weight[rows], self.objective
-        stated = float(np.average(self.predicted[rows], weights=weight))
-        if objective is None:
-            return stated, share_of(self.observed[rows], weight, level)
+        weights = self.weights[rows]
+        stated = weights.mean(self.predicted[rows])
+        if self.objective is None:
+            return stated, share_of(self.observed[rows], weights, level)
         errors = self.observed[rows] - self.predicted[rows]
-        if objective.quantile is None:
+        if self.in_logs:
             # A few rows with no claim at all would otherwise seem certain.
-            least = (self.dispersion * stated**objective.power / weight.sum()) ** 0.5
-            found = stated + np.array(mean_of(errors, weight, level, least))
-            return stated, Estimate(*(found.clip(0) if objective.power else found))
-        ends = _binomial(objective.quantile, effective_rows(weight), level)
-        places = [objective.quantile, *ends]
-        found = np.quantile(errors, places, weights=weight, method="inverted_cdf")
-        if (
-            max(objective.quantile, 1 - objective.quantile) ** len(errors)
-            > (1 - level) / 2
-        ):
+            squares = self.weights.weight @ (self.observed - self.predicted) ** 2
+            dispersion = squares / (self.weights.count @ self.variance(self.predicted))
+            least = dispersion * stated**self.objective.power / weights.weight.sum()
+            found = stated + np.array(mean_of(errors, weights, level, least**0.5))
+            return stated, Estimate(*found.clip(0))
+        if self.quantile is None:
+            return stated, Estimate(
+                *(stated + np.array(mean_of(errors, weights, level)))
+            )
+        ends = binomial(self.quantile, weights.effective, level)
+        found = weights.quantiles(errors, [self.quantile, *ends])
+        if max(self.quantile, 1 - self.quantile) ** weights.n_rows > (1 - level) / 2:
             found[1:] = np.nan
         return stated, Estimate(*(stated + found))
 
+    def bins(self, n_bins: int) -> np.ndarray:
+        """Return each row's place among bins of equally many rows."""
+        return quantile_bins(self.predicted, self.weights.by_rows(), n_bins)
+
     def by_bin(self, n_bins: int, level: float = 0.95) -> pd.DataFrame:
-        """Do as `compare` in bins of the prediction that hold equally many rows."""
-        edges = np.quantile(self.predicted, np.arange(1, n_bins) / n_bins)
-        bins, lines = edges.searchsorted(self.predicted), []
+        """Do as `compare` in each of the `bins`."""
+        bins, lines = self.bins(n_bins), []
         for each in np.unique(bins):
             stated, found = self.compare(bins == each, level)
-            lines.append((stated, *found, (bins == each).sum()))
+            lines.append((stated, *found, self.weights[bins == each].n_rows))
         return pd.DataFrame(
             lines, columns=["prediction", "observed", "low", "high", "rows"]
         )
+
+
+def quantile_bins(numbers: np.ndarray, weights: Weights, n_bins: int) -> np.ndarray:
+    """Return places among bins of equal weight. Ties share one, and none is empty."""
+    edges = weights.quantiles(numbers, np.arange(1, n_bins + 1) / n_bins)[:-1]
+    return np.unique(edges.searchsorted(numbers), return_inverse=True)[1]

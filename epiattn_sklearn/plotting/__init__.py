@@ -14,14 +14,24 @@ from ._evidence import plot_evidence, plot_pair
 from ._overview import plot_model
 from ._relevance import plot_relevance, plot_relevance_by_group, plot_relevance_spread
 from ._timeline import plot_timeline
+from ._validation import (
+    plot_actual_vs_expected,
+    plot_calibration_curve,
+    plot_decision_curve,
+    plot_lift,
+)
 from ._waterfall import plot_waterfall
 
 __all__ = [
     "Plot",
+    "plot_actual_vs_expected",
+    "plot_calibration_curve",
+    "plot_decision_curve",
     "plot_deletion",
     "plot_drift",
     "plot_effect",
     "plot_evidence",
+    "plot_lift",
     "plot_model",
     "plot_outcomes",
     "plot_pair",

@@ -27,6 +27,7 @@ from ._common import (
     get_axes,
     plain,
     series_style,
+    stack,
 )
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ def plot_risk_coverage(
                 metrics.selective_error(y, answers, withheld),
             )
             rules += ax.plot(*point, "o", color=style["color"], mec="black", zorder=3)
-    data = _stack(curves)
+    data = stack(curves)
     # One early error is a risk of up to 100%, which would flatten all the rest.
     top = data.loc[data["coverage"] >= 0.05, "risk"].max()
     ax.set(xlim=(0, 1.01), ylim=(0, 1.15 * top or 0.01))
@@ -162,7 +163,7 @@ def plot_reliability(
         add_legend(ax, quantities.draw_bins(ax, list(curves.values())), list(curves))
         ax.set_xlabel(f"Predicted, {quantities.UNITS}")
         ax.set_ylabel(f"Observed, {quantities.UNITS}")
-        return finish(ax, _stack(curves))
+        return finish(ax, stack(curves))
     for name, each in models.items():
         proba, classes = each.predict_proba(X), each.classes_
         curve = metrics.reliability_curve(y, proba, labels=classes, n_bins=n_bins)
@@ -187,7 +188,7 @@ def plot_reliability(
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Observed frequency")
     ax.set_xlabel(_probability_label(classes))
     add_legend(ax, handles, labels, loc="best")
-    return finish(ax, _stack(curves))
+    return finish(ax, stack(curves))
 
 
 def plot_outcomes(
@@ -250,7 +251,7 @@ def plot_outcomes(
         ).groupby(codes)
         table = shares.size().to_frame("rows").join(shares.mean())
         tables[name] = table.set_axis(groups).reset_index()
-    data = _stack(tables)
+    data = stack(tables)
     ax = get_axes(ax, size=(6.5, 1.3 + 0.4 * n_bars))
     left, handles = np.zeros(n_bars), []
     colours = {"right": BLUE, "wrong": VERMILION, "withheld": "#D0D0D0"}
@@ -347,13 +348,6 @@ def _by_name(model: Any) -> dict[Any, Any]:
     if not model:
         raise ValueError("model is an empty dict; give at least one fitted classifier.")
     return dict(model)
-
-
-def _stack(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
-    named = [
-        t.assign(model=[name] * len(t))[["model", *t]] for name, t in tables.items()
-    ]
-    return pd.concat(named, ignore_index=True)
 
 
 def _probability_label(classes: np.ndarray) -> str:

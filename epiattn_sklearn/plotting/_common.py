@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -86,14 +87,27 @@ def finish(ax: Axes, data: pd.DataFrame) -> Plot:
     return Plot(ax, ax.figure.figure, data)
 
 
-def plain(value: Any, *, max_length: int | None = None) -> str:
-    """Return a user's value as a label that matplotlib does not read as a formula."""
+def stack(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
+    """Join tables, with their names in a first column, `model`."""
+    named = [
+        t.assign(model=[name] * len(t))[["model", *t]] for name, t in tables.items()
+    ]
+    return pd.concat(named, ignore_index=True)
+
+
+def shorten(value: Any, max_length: int | None) -> str:
+    """Return a value as text of at most this length."""
     text = str(value)
     if max_length is not None and len(text) > max_length:
         # Long names often differ only at the end.
         tail = max_length // 3
         text = f"{text[: max_length - tail - 1]}…{text[len(text) - tail :]}"
-    return text.replace("$", r"\$")
+    return text
+
+
+def plain(value: Any, *, max_length: int | None = None) -> str:
+    """Return a user's value as a label that matplotlib does not read as a formula."""
+    return shorten(value, max_length).replace("$", r"\$")
 
 
 def series_style(index: int) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from .._checks.arguments import COUNT
 from .._estimators.base import model_of
 from .._targets.quantities import read_quantities
 from .._validation.calibration import Outcomes
+from .._validation.estimates import Weights
 from .._wrappers import find_estimator, layers, unwrap
 from ._common import GREY, series_style
 
@@ -74,7 +75,8 @@ def bins_of(model: Any, X: Any, y: Any, n_bins: int) -> pd.DataFrame:
     COUNT.check(n_bins, "n_bins")
     objective, predicted = model_of(find_estimator(model)).objective, model.predict(X)
     truth = objective.read(y, len(predicted), "y")
-    return Outcomes(predicted, truth, np.ones(len(truth)), objective).by_bin(n_bins)
+    weights = Weights.of(np.ones(len(truth)))
+    return Outcomes(predicted, truth, weights, objective).by_bin(n_bins)
 
 
 def draw_bins(ax: Axes, tables: list[pd.DataFrame]) -> list[Any]:

@@ -46,12 +46,10 @@ class Scale(NamedTuple):
         if self.product is not None:
             from matplotlib import ticker
 
+            from ._ticks import FactorLocator
+
             axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
-            low, high = axis.get_view_interval()
-            if high < 4 * low:
-                axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-            elif high < 300 * low:
-                axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axis.set_major_locator(FactorLocator())
             axis.set_major_formatter(ticker.FuncFormatter(lambda v, _: f"{v:,g}"))
             axis.set_minor_locator(ticker.NullLocator())
 

@@ -14,6 +14,7 @@ import epiattn_sklearn as ea
 from epiattn_sklearn import model_report
 from epiattn_sklearn._objectives.quantities import Quantities
 from epiattn_sklearn._validation.calibration import Outcomes
+from epiattn_sklearn._validation.estimates import Weights
 from tests.common import loans, quick
 
 COLUMNS = ["debt", "city"]
@@ -56,7 +57,7 @@ def test_a_useless_model_is_not_called_good(lender):
     summary = " ".join(model_report(model, X, 1 - y).summary)
     assert "does worse than the base rate" in summary
     assert "is miscalibrated" in summary
-    assert "largest effect" not in summary
+    assert "most important" not in summary
     assert "cannot tell it from" in model_report(model, X[:2], y[:2]).summary[1]
 
 
@@ -118,7 +119,7 @@ def test_a_calibrated_models_bins_miss_it_only_by_chance(loss):
             "quantile": stated + rng.exponential(size=600) - np.log(5),
         }[loss]
         objective = None if loss == "classes" else Quantities.of(loss, 0.8, 1)
-        bins = Outcomes(stated, y, weight, objective).by_bin(10)
+        bins = Outcomes(stated, y, Weights.of(weight), objective).by_bin(10)
         missed += list(~bins.eval("low <= prediction <= high"))
     assert np.mean(missed) < 0.08
 

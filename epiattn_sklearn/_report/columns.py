@@ -1,0 +1,49 @@
+"""The levels and ranges in which a report compares actual with expected."""
+
+from typing import Any
+
+import numpy as np
+
+from .._attribution.effects import codes_of
+from .._validation.cells import Cells, cut, cut_frame, of_levels
+from .rows import Groupings, Scored
+
+
+def read_cells(X: Any, scored: Scored, groupings: Groupings) -> dict[str, Cells]:
+    """Cut every column of X, whether or not the model reads it, and every grouping."""
+    is_frame, found = hasattr(X, "columns"), {}
+    # Behind a scaler or an encoder, the user's own columns say more than the model's.
+    if not (is_frame and scored.is_transformed):
+        found = _of_model(scored)
+    if is_frame:
+        kept = np.isin(np.arange(scored.n_given), scored.kept)
+        found |= cut_frame(X, kept, scored.weights, known=found)
+    for name, (codes, groups) in groupings.items():
+        if name not in ("", "true class"):
+            cells = of_levels(codes, groups, scored.weights)
+            if name not in found:
+                found[name] = cells
+            elif not _is_same(cells, found[name]):
+                found[f"{name} (groups)"] = cells
+    return {name: cells for name, cells in found.items() if len(cells.labels) > 1}
+
+
+def _is_same(first: Cells, second: Cells) -> bool:
+    pairs = np.unique(first.codes * len(second.labels) + second.codes)
+    return len(pairs) == len(first.labels) == len(second.labels)
+
+
+def _of_model(scored: Scored) -> dict[str, Cells]:
+    schema, found = scored.fitted.schema, {}
+    shown = schema.decode(scored.values)
+    for column, name in enumerate(schema.names):
+        if (levels := schema.levels[column]) is None:
+            special = codes_of(scored.fitted, column)
+            found[name] = cut(shown[name], scored.weights, special)
+            continue
+        cells = scored.values[:, column]
+        codes = np.where(cells < 0, len(levels), cells)
+        codes = np.nan_to_num(codes, nan=len(levels) + 1).astype(int)
+        groups = [*levels, "an unseen level", np.nan]
+        found[name] = of_levels(codes, groups, scored.weights)
+    return found

@@ -1,0 +1,61 @@
+"""All that a report measures, before any of it is worded or drawn."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from .._validation.audit import Audit, audit
+from .._validation.calibration import Outcomes
+from .._validation.estimates import Estimate
+from .._validation.recalibration import intercept_of, slope_of
+from . import scores
+from .alerts import find_alerts
+from .columns import read_cells
+from .rivals import Rivals, compare_with
+from .rows import Groupings, Scored
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """The frames of a `ModelReport`, and what its sentences need besides."""
+
+    scores: pd.DataFrame
+    #: The constant's loss less the model's.
+    gain: Estimate
+    #: The calibration intercept and slope.
+    line: tuple[Estimate, Estimate]
+    measures: pd.DataFrame
+    calibration: pd.DataFrame
+    audit: Audit
+    groups: pd.DataFrame
+    rivals: Rivals
+    comparison: pd.DataFrame
+    alerts: pd.DataFrame
+
+
+def measure(X: Any, scored: Scored, groupings: Groupings, rivals: Rivals) -> Findings:
+    """Score the rows, and test all that could be wrong."""
+    outcomes, n_bins, by_class = scored.outcomes, scores.n_bins(scored), {}
+    if scored.classes is not None and len(scored.classes) > 2:
+        by_class = {
+            label: Outcomes(p, scored.truth == k, scored.weights, None)
+            for k, (label, p) in enumerate(
+                zip(scored.classes, scored.probability.T, strict=True)
+            )
+        }
+    tests = audit(outcomes, read_cells(X, scored, groupings), n_bins, by_class)
+    table, gain = scores.overall(scored)
+    line = intercept_of(outcomes), slope_of(outcomes)
+    return Findings(
+        scores=table,
+        gain=gain,
+        line=line,
+        measures=scores.measures(scored, *line),
+        calibration=outcomes.by_bin(n_bins),
+        audit=tests,
+        groups=scores.by_group(scored, groupings),
+        rivals=rivals,
+        comparison=compare_with(scored, rivals),
+        alerts=find_alerts(scored, tests, table, gain, rivals),
+    )

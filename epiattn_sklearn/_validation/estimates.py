@@ -1,0 +1,108 @@
+"""Weighted shares and means, with intervals that rest on the effective rows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import beta, norm, t
+
+
+class Estimate(NamedTuple):
+    """A figure and the ends of its interval, which are NaN if the rows are too few."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def normal(cls, value: float, error: float, level: float = 0.95) -> "Estimate":
+        """Return Wald's interval."""
+        half = norm.isf((1 - level) / 2) * error
+        return cls(value, value - half, value + half)
+
+    def excludes(self, value: float) -> bool:
+        """Tell whether the interval is known, and `value` outside it."""
+        return bool(value < self.low or value > self.high)
+
+
+UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Positive weights, and how many independent rows each stands for."""
+
+    weight: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def of(cls, weight: np.ndarray, are_counts: bool = False) -> "Weights":
+        """Read weights as a model with this `frequency_weights` does."""
+        return cls(
+            weight / weight.max(), weight if are_counts else np.ones(len(weight))
+        )
+
+    def __getitem__(self, rows: Any) -> "Weights":
+        return Weights(self.weight[rows], self.count[rows])
+
+    @property
+    def squares(self) -> np.ndarray:
+        """What multiplies each row's variance in that of a weighted sum."""
+        return self.weight**2 / self.count
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that they stand for."""
+        return round(self.count.sum())
+
+    @property
+    def effective(self) -> float:
+        """How many rows of equal weight would measure a share as closely."""
+        return float(self.error(np.ones(len(self.weight))) ** -2)
+
+    def mean(self, numbers: np.ndarray) -> float:
+        """Return the weighted mean."""
+        return float(np.average(numbers, weights=self.weight))
+
+    def error(self, influence: np.ndarray) -> float:
+        """Return the standard error of a statistic with this influence function."""
+        share = self.weight / self.weight.sum()
+        return float(np.linalg.norm(share * influence / np.sqrt(self.count)))
+
+    def quantiles(self, numbers: np.ndarray, places: Any) -> np.ndarray:
+        """Return the numbers below which these shares of the weight lie."""
+        return np.quantile(numbers, places, weights=self.weight, method="inverted_cdf")
+
+    def by_rows(self) -> "Weights":
+        """Return the weights under which every row counts alike."""
+        return Weights(self.count, self.count)
+
+
+def share_of(flags: np.ndarray, weights: Weights, level: float = 0.95) -> Estimate:
+    """Return the share of true `flags`, with Clopper and Pearson's interval."""
+    if not len(flags):
+        return UNKNOWN
+    share = weights.mean(flags)
+    return Estimate(share, *map(float, binomial(share, weights.effective, level)))
+
+
+def binomial(share: Any, n_rows: Any, level: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of Clopper and Pearson's interval, for parts of rows too."""
+    hits, misses, tail = share * n_rows, (1 - share) * n_rows, (1 - level) / 2
+    return (
+        np.where(hits > 0, beta.ppf(tail, hits, misses + 1), 0.0),
+        np.where(misses > 0, beta.isf(tail, hits + 1, misses), 1.0),
+    )
+
+
+def mean_of(
+    numbers: np.ndarray, weights: Weights, level: float = 0.95, least: float = 0.0
+) -> Estimate:
+    """Return the mean with Student's interval, on an error of `least` or more."""
+    if not len(numbers):
+        return UNKNOWN
+    mean, half, n_rows = weights.mean(numbers), np.nan, weights.effective
+    if n_rows > 1.5:
+        error = weights.error(numbers - mean) * (1 - 1 / n_rows) ** -0.5
+        half = t.isf((1 - level) / 2, n_rows - 1) * max(error, least)
+    return Estimate(mean, mean - half, mean + half)
