@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -67,13 +67,13 @@ class ModelReport:
     """
 
     summary: list[str]
-    alerts: pd.DataFrame
     scores: pd.DataFrame
-    measures: pd.DataFrame
-    comparison: pd.DataFrame
-    balance: pd.DataFrame
     calibration: pd.DataFrame
     groups: pd.DataFrame
+    alerts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    measures: pd.DataFrame = field(default_factory=pd.DataFrame)
+    comparison: pd.DataFrame = field(default_factory=pd.DataFrame)
+    balance: pd.DataFrame = field(default_factory=pd.DataFrame)
     _page: str
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:

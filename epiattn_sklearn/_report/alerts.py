@@ -11,7 +11,7 @@ from .._validation.estimates import Estimate
 from .bounds import bounds
 from .rivals import Rivals, compare_with
 from .rows import Scored
-from .text import listed, number, percent
+from .text import apart, listed, number, percent
 
 
 def find_alerts(
@@ -59,15 +59,19 @@ def standings(scored: Scored, rivals: Rivals) -> Iterator[tuple[str, str, Estima
         yield str(name), measure, Estimate(*excess)
 
 
+def against_constant(scored: Scored, scores: pd.DataFrame) -> str:
+    """Name the constant, and give the model's own loss beside its."""
+    own = scores.iloc[0]
+    ours, theirs = apart(own["model"], own["constant"], number)
+    name = scored.fitted.objective.constant_name
+    return f"{name}: its {own.name} is {ours}, against {theirs}"
+
+
 def _of_rivals(
     scored: Scored, scores: pd.DataFrame, gain: Estimate, rivals: Rivals
 ) -> Iterator[str]:
     if gain.high < 0:
-        own = scores.iloc[0]
-        yield (
-            f"It does worse than {scored.fitted.objective.constant_name}: its "
-            f"{own.name} is {number(own['model'])}, against {number(own['constant'])}."
-        )
+        yield f"It does worse than {against_constant(scored, scores)}."
     for name, measure, excess in standings(scored, rivals):
         if excess.low > 0:
             yield (
@@ -109,9 +113,7 @@ def _of_balance(scored: Scored, cells: pd.DataFrame) -> Iterator[str]:
 
 def _contrast(scored: Scored, line: pd.Series, label: str | None = None) -> str:
     write = percent if scored.in_shares else number
-    expected, actual = write(line["expected"]), write(line["actual"])
-    if expected == actual:
-        expected, actual = (f"{line[name]:.6g}" for name in ("expected", "actual"))
+    expected, actual = apart(line["expected"], line["actual"], write)
     if scored.outcomes.quantile is not None:
         return f"y is below the prediction in {actual} of the rows, not {expected}"
     if label is not None:

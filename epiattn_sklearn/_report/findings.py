@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from .._validation.audit import Audit, audit
+from .._validation.balance import by_part
 from .._validation.calibration import Outcomes
 from .._validation.estimates import Estimate
 from .._validation.recalibration import intercept_of, slope_of
@@ -52,7 +53,7 @@ def measure(X: Any, scored: Scored, groupings: Groupings, rivals: Rivals) -> Fin
         gain=gain,
         line=line,
         measures=scores.measures(scored, *line),
-        calibration=outcomes.by_bin(n_bins),
+        calibration=by_part(outcomes, outcomes.bins(n_bins)),
         audit=tests,
         groups=scores.by_group(scored, groupings),
         rivals=rivals,

@@ -23,7 +23,7 @@ from .rows import Scored
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 #: The table of actual against expected has at most this many lines.
-_BALANCE_LINES = 20
+_BALANCE_LINES = 15
 
 
 def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> str:

@@ -1,11 +1,13 @@
 """A report's scores, over all rows and by group."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._objectives import Quantities, Target
+from .._validation.balance import by_part
 from .._validation.comparison import as_frame, row_losses
 from .._validation.estimates import Estimate, mean_of, share_of
 from .._validation.ranking import auc_of, gini, ks_of
@@ -78,12 +80,18 @@ def measures(scored: Scored, intercept: Estimate, slope: Estimate) -> pd.DataFra
 
 def by_group(scored: Scored, groupings: Groupings) -> pd.DataFrame:
     """Return each group's measures, in long form."""
-    lines = [
-        (name, groups[code], measure, scored.weights[codes == code].n_rows, *estimate)
-        for name, (codes, groups) in groupings.items()
-        for code in np.unique(codes)
-        for measure, estimate in _measures(scored, codes == code, name != "true class")
-    ]
+    lines = []
+    for name, (codes, groups) in groupings.items():
+        is_mixed = name != "true class"
+        for code, stated, *observed, n_rows in by_part(
+            scored.outcomes, codes
+        ).itertuples():
+            found: dict[str, Any] = {}
+            # Within one true class, the outcome is known and calibration means nothing.
+            if is_mixed and (scored.classes is None or scored.is_binary):
+                found = {"predicted": (stated, np.nan, np.nan), "observed": observed}
+            found |= _measures(scored, codes == code, is_mixed)
+            lines += [(name, groups[code], k, n_rows, *v) for k, v in found.items()]
     fields = ["by", "group", "measure", "rows", "value", "low", "high"]
     table = pd.DataFrame(lines, columns=fields, dtype=object).set_index(fields[:3])
     return table.astype(float).astype({"rows": int})
@@ -96,11 +104,6 @@ def _measures(
         return share_of(flags[among], scored.weights[among])
 
     classes = scored.classes
-    # Within one true class, the outcome is known and calibration means nothing.
-    if is_mixed and (classes is None or len(classes) == 2):
-        stated, observed = scored.outcomes.compare(rows)
-        yield "predicted", Estimate(stated, np.nan, np.nan)
-        yield "observed", observed
     if classes is None:
         errors = np.abs(scored.truth - scored.answer)[rows]
         yield "mean absolute error", _floored(mean_of(errors, scored.weights[rows]))

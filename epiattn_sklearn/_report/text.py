@@ -20,6 +20,12 @@ def percent(value: float) -> str:
     return f"{100 * value:.2g}%" if 0 < value < 0.01 else f"{value:.1%}"
 
 
+def apart(first: float, second: float, write: Callable[[float], str]) -> list[str]:
+    """Write two figures, with more digits if they would otherwise read the same."""
+    texts = [write(first), write(second)]
+    return texts if texts[0] != texts[1] else [f"{first:,.6g}", f"{second:,.6g}"]
+
+
 def between(estimate: Estimate, write: Callable[[float], str] = percent) -> str:
     """Write a figure and its interval."""
     value, low, high = map(write, estimate)

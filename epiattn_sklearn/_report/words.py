@@ -7,8 +7,9 @@ import pandas as pd
 
 from .._checks.messages import counted
 from .._inspection.evidence import RelevanceEvidence
+from .._validation.balance import by_part
 from .._validation.estimates import Estimate, share_of
-from .alerts import standings
+from .alerts import against_constant, standings
 from .bounds import bounds
 from .findings import Findings
 from .rows import Scored
@@ -101,14 +102,10 @@ def _subject(estimator: Any, scored: Scored) -> str:
 
 def _standing(scored: Scored, found: Findings) -> list[str]:
     """Place the model beside the constant and the rivals, unless an alert does."""
-    own, lines = found.scores.iloc[0], []
-    verdicts = "These rows cannot tell it from", "It does better than"
+    verdicts, lines = ("These rows cannot tell it from", "It does better than"), []
     if not found.gain.high < 0:
-        lines.append(
-            f"{verdicts[bool(found.gain.low > 0)]} "
-            f"{scored.fitted.objective.constant_name}: its {own.name} is "
-            f"{number(own['model'])}, against {number(own['constant'])}."
-        )
+        verdict = verdicts[bool(found.gain.low > 0)]
+        lines.append(f"{verdict} {against_constant(scored, found.scores)}.")
     for name, measure, excess in standings(scored, found.rivals):
         if not excess.low > 0:
             change = f"{'higher' if excess.value > 0 else 'lower'} by "
@@ -119,16 +116,14 @@ def _standing(scored: Scored, found: Findings) -> list[str]:
 
 
 def _calibration(scored: Scored, found: Findings) -> str:
-    stated, observed = scored.outcomes.compare(slice(None))
+    whole = by_part(scored.outcomes, np.zeros_like(scored.kept)).iloc[0]
     write = number if scored.classes is None else percent
-    line = (
-        f"It predicts {write(stated)} on average, where {write(observed.value)} is "
-        "observed."
-    )
+    stated, observed = write(whole["prediction"]), write(whole["observed"])
+    line = f"It predicts {stated} on average, where {observed} is observed."
     if scored.classes is not None and len(scored.classes) > 2:
         line = (
-            f"It gives its first choice {write(stated)} on average, and that choice is "
-            f"right in {write(observed.value)} of the rows."
+            f"It gives its first choice {stated} on average, and that choice is right "
+            f"in {observed} of the rows."
         )
     intercept, slope = found.line
     if not np.isnan(slope.value):

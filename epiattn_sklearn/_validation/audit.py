@@ -50,8 +50,8 @@ def audit(
     if outcomes.objective is not None:
         levels["slope"] = 1 - _SLOPE_OF_NUMBERS
     everything = Cells(np.zeros(len(outcomes.observed), int), ["all rows"])
-    whole, bins = Partitions({"": everything}), outcomes.bins(n_bins)
-    ranges = Partitions({"": Cells(bins, list(map(str, range(bins.max() + 1))))})
+    whole = Partitions.of(everything.codes)
+    ranges = Partitions.of(outcomes.bins(n_bins))
     if by_class:
         parts = Partitions({**columns, "": everything})
         level = 1 - FALSE_ALARMS["cells"] / len(by_class)

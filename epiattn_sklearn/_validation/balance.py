@@ -10,7 +10,7 @@ from scipy.stats import beta, gamma, norm, t
 
 from .calibration import SUREST, Outcomes
 from .cells import Cells
-from .estimates import binomial
+from .estimates import binomial, share_of
 
 #: A cell's own variance counts as much as the pooled one at this many large residuals.
 _POOLED_RESIDUALS = 20.0
@@ -41,6 +41,11 @@ class Partitions:
             names=["column", "value"],
         )
 
+    @classmethod
+    def of(cls, codes: np.ndarray) -> "Partitions":
+        """Return one partition, into the cells 0, 1 and so on."""
+        return cls({"": Cells(codes, list(map(str, range(codes.max() + 1))))})
+
 
 def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame:
     """Return each cell's rows, its expected and actual mean, and the latter's interval.
@@ -68,6 +73,42 @@ def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame
     return table.assign(
         ratio=ratio, flagged=is_off & ~np.isclose(actual, expected, rtol=1e-12, atol=0)
     )
+
+
+def by_part(outcomes: Outcomes, codes: np.ndarray) -> pd.DataFrame:
+    """Return each part's mean prediction, and what it should have been.
+
+    The index holds the distinct `codes`. Each interval stands alone, at 95%.
+    """
+    distinct, codes = np.unique(codes, return_inverse=True)
+    parts = Partitions.of(codes)
+    weights, members = outcomes.weights, parts.members
+    stated = (
+        members @ (weights.weight * outcomes.predicted) / (members @ weights.weight)
+    )
+    each = (outcomes[codes == code] for code in range(len(distinct)))
+    found: Any
+    if outcomes.objective is None:
+        found = [share_of(part.observed, part.weights) for part in each]
+    elif outcomes.quantile is not None:
+        found = stated[:, None] + [_quantile_of_errors(part) for part in each]
+    else:
+        _, *columns = _of_numbers(outcomes, members, np.full(len(distinct), 0.95))
+        found = np.transpose(columns)
+    table = pd.DataFrame(found, distinct)
+    table.columns = ["observed", "low", "high"]
+    table.insert(0, "prediction", stated)
+    return table.assign(rows=(members @ weights.count).round().astype(int))
+
+
+def _quantile_of_errors(outcomes: Outcomes) -> np.ndarray:
+    weights, quantile = outcomes.weights, outcomes.quantile
+    assert quantile is not None
+    places = [quantile, *binomial(quantile, weights.effective, 0.95)]
+    found = weights.quantiles(outcomes.observed - outcomes.predicted, places)
+    if max(quantile, 1 - quantile) ** weights.effective > 0.025:
+        found[1:] = np.nan
+    return found
 
 
 def by_surprise(table: pd.DataFrame) -> pd.DataFrame:

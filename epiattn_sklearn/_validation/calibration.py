@@ -1,13 +1,12 @@
-"""Predictions beside outcomes, in any rows and in bins of the prediction."""
+"""Predictions and outcomes, with the link and the variance of their loss."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import expit, logit
 
 from .._objectives.quantities import FARTHEST_LOG, Quantities
-from .estimates import Estimate, Weights, binomial, mean_of, share_of
+from .estimates import Weights
 
 #: No probability counts as nearer to 0 or 1, which isotonic regression can reach.
 SUREST = 1e-6
@@ -54,43 +53,9 @@ class Outcomes:
             return (mean * (1 - mean)).clip(SUREST * (1 - SUREST))
         return mean**self.objective.power
 
-    def compare(self, rows: Any, level: float = 0.95) -> tuple[float, Estimate]:
-        """Return the mean prediction in some rows, and what it should have been."""
-        weights = self.weights[rows]
-        stated = weights.mean(self.predicted[rows])
-        if self.objective is None:
-            return stated, share_of(self.observed[rows], weights, level)
-        errors = self.observed[rows] - self.predicted[rows]
-        if self.in_logs:
-            # A few rows with no claim at all would otherwise seem certain.
-            squares = self.weights.weight @ (self.observed - self.predicted) ** 2
-            dispersion = squares / (self.weights.count @ self.variance(self.predicted))
-            least = dispersion * stated**self.objective.power / weights.weight.sum()
-            found = stated + np.array(mean_of(errors, weights, level, least**0.5))
-            return stated, Estimate(*found.clip(0))
-        if self.quantile is None:
-            return stated, Estimate(
-                *(stated + np.array(mean_of(errors, weights, level)))
-            )
-        ends = binomial(self.quantile, weights.effective, level)
-        found = weights.quantiles(errors, [self.quantile, *ends])
-        if max(self.quantile, 1 - self.quantile) ** weights.n_rows > (1 - level) / 2:
-            found[1:] = np.nan
-        return stated, Estimate(*(stated + found))
-
     def bins(self, n_bins: int) -> np.ndarray:
         """Return each row's place among bins of equally many rows."""
         return quantile_bins(self.predicted, self.weights.by_rows(), n_bins)
-
-    def by_bin(self, n_bins: int, level: float = 0.95) -> pd.DataFrame:
-        """Do as `compare` in each of the `bins`."""
-        bins, lines = self.bins(n_bins), []
-        for each in np.unique(bins):
-            stated, found = self.compare(bins == each, level)
-            lines.append((stated, *found, self.weights[bins == each].n_rows))
-        return pd.DataFrame(
-            lines, columns=["prediction", "observed", "low", "high", "rows"]
-        )
 
 
 def quantile_bins(numbers: np.ndarray, weights: Weights, n_bins: int) -> np.ndarray:

@@ -8,9 +8,8 @@ from scipy.special import expit, logit
 from scipy.stats import kstwobign
 from sklearn.metrics import roc_curve
 
-from .balance import Partitions, balance
+from .balance import by_part
 from .calibration import Outcomes, quantile_bins
-from .cells import Cells
 from .estimates import UNKNOWN, Estimate, Weights
 
 
@@ -89,19 +88,9 @@ def lift(
         # A rival that is a multiple of ours differs in ratio only by rounding.
         order = order.astype(np.float32)
     bins = quantile_bins(order, weights, n_bins)
-    cells = Partitions({"": Cells(bins, [""] * (bins.max() + 1))})
-    # Each interval stands alone, as in the other figures.
-    cells.shares[:] = 1
-    found, total = balance(outcomes, cells, 0.95), np.bincount(bins, weights.weight)
-    table = pd.DataFrame(
-        {
-            "rows": found["rows"].to_numpy(),
-            "share": total / total.sum(),
-            "prediction": found["expected"].to_numpy(),
-        },
-        pd.RangeIndex(1, len(total) + 1, name="bin"),
-    )
+    table, total = by_part(outcomes, bins), np.bincount(bins, weights.weight)
+    table.insert(0, "share", total / total.sum())
+    table.insert(0, "rows", table.pop("rows"))
     if rival is not None:
-        table["rival"] = np.bincount(bins, weights.weight * rival) / total
-    table[["observed", "low", "high"]] = found[["actual", "low", "high"]].to_numpy()
-    return table
+        table.insert(3, "rival", np.bincount(bins, weights.weight * rival) / total)
+    return table.set_axis(pd.RangeIndex(1, len(total) + 1, name="bin"))

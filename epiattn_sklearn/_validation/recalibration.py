@@ -69,20 +69,25 @@ def smooth_curve(outcomes: Outcomes, level: float = 0.95) -> pd.DataFrame:
     if not varies(outcomes):
         return curve
     output, rows = outcomes.link(outcomes.predicted), outcomes.weights.by_rows()
+    first, last = rows.quantiles(output, [0.01, 0.99])
+    points = np.linspace(first, last, _CURVE_POINTS)
     # Harrell's knots, and fewer where those leave no finite estimate.
     choices = [[0.05, 0.275, 0.5, 0.725, 0.95], [0.1, 0.5, 0.9], [0, 1]]
     for places in choices[int(outcomes.weights.effective < 500) :]:
-        if len(knots := np.unique(rows.quantiles(output, places))) < 2:
+        knots = np.unique(rows.quantiles(output, places))
+        if len(knots) < 2 or not (
+            fit := _regress(outcomes, _spline(output, knots), output)
+        ):
             continue
-        if (fit := _regress(outcomes, _spline(output, knots), output)) is not None:
+        basis = _spline(points, knots)
+        errors, at_rows = fit.errors(basis), _spline(np.r_[first, knots, last], knots)
+        # Between clusters of predictions no row holds a spline, and it can swing far.
+        if errors.max() <= 1.2 * fit.errors(at_rows).max():
             break
     else:
         return curve
-    first, last = rows.quantiles(output, [0.01, 0.99])
-    points = np.linspace(first, last, _CURVE_POINTS)
-    basis = _spline(points, knots)
     middle = points + basis @ fit.coefficients
-    half = norm.isf((1 - level) / 2) * fit.errors(basis)
+    half = norm.isf((1 - level) / 2) * errors
     columns = np.column_stack([points, middle, middle - half, middle + half])
     return pd.DataFrame(outcomes.inverse_link(columns), columns=curve.columns)
 

@@ -11,6 +11,7 @@ from sklearn.base import RegressorMixin
 from .._checks.arguments import COUNT
 from .._estimators.base import model_of
 from .._targets.quantities import read_quantities
+from .._validation.balance import by_part
 from .._validation.calibration import Outcomes
 from .._validation.estimates import Weights
 from .._wrappers import find_estimator, layers, unwrap
@@ -76,11 +77,12 @@ def bins_of(model: Any, X: Any, y: Any, n_bins: int) -> pd.DataFrame:
     objective, predicted = model_of(find_estimator(model)).objective, model.predict(X)
     truth = objective.read(y, len(predicted), "y")
     weights = Weights.of(np.ones(len(truth)))
-    return Outcomes(predicted, truth, weights, objective).by_bin(n_bins)
+    outcomes = Outcomes(predicted, truth, weights, objective)
+    return by_part(outcomes, outcomes.bins(n_bins))
 
 
 def draw_bins(ax: Axes, tables: list[pd.DataFrame]) -> list[Any]:
-    """Draw results of `Outcomes.by_bin` about the diagonal, and return their lines."""
+    """Draw results of `by_part` about the diagonal, and return their lines."""
     handles = []
     for index, table in enumerate(tables):
         style, stated = series_style(index), table["prediction"]

@@ -1,5 +1,7 @@
 """Where a logarithmic axis of factors has its ticks."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import ticker
 
@@ -14,11 +16,11 @@ _ABOVE = np.array([1e6, 1e3, 100, 10, 5, 2, 1.5, 1.2, 1.1, 1.05, 1.02, 1.01])
 class FactorLocator(ticker.Locator):
     """Round numbers, with one on each side of 1 wherever the axis has room for it."""
 
-    def __call__(self) -> list[float]:
+    def __call__(self) -> Any:
         assert self.axis is not None
         return self.tick_values(*self.axis.get_view_interval())
 
-    def tick_values(self, vmin: float, vmax: float) -> list[float]:
+    def tick_values(self, vmin: float, vmax: float) -> Any:
         """Return the ticks between two limits."""
         low, high = sorted((vmin, vmax))
         usual: ticker.Locator = ticker.LogLocator(numticks=7)
@@ -32,7 +34,7 @@ class FactorLocator(ticker.Locator):
             inside = rounds[(rounds >= low) & (rounds <= high)]
             if low < 1 < high and not (side * np.log(ticks) > 1e-9).any():
                 ticks += [v for v in inside[:1] if abs(np.log(v)) >= room]
-        return sorted(ticks)
+        return np.sort(ticks)
 
     def nonsingular(self, v0: float, v1: float) -> tuple[float, float]:
         """Keep the limits positive, as a logarithmic axis needs."""

@@ -26,7 +26,10 @@ def report():
     model = quick(max_iter=6, monotonic_cst={NAME: 1}, special_values=[-8])
     evidence = ea.relevance_evidence(model, X, y, cv=2, random_state=0)
     model = ea.SelectiveClassifier(model, max_error=0.45, random_state=0).fit(X, y)
-    return ea.model_report(model, X, y, by="<u>g", evidence=evidence)
+    rivals = {NAME: np.full(200, 0.5)}
+    return ea.model_report(
+        model, X, y, by="<u>g", evidence=evidence, compare=rivals, threshold=0.3
+    )
 
 
 @pytest.fixture(scope="module")
@@ -52,12 +55,35 @@ def test_the_page_fits_and_keeps_text_as_text(browser, report, tmp_path, width, 
     assert (requests, complaints) == ([path.as_uri()], [])
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert (
-        page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+        page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
     )
     assert page.locator("b, i, u, s, script, link").count() == 0
     text = page.inner_text("body")
     assert all(each in text for each in (NAME, "<i>x</i>", "東京", "By <u>g", "<s>yes"))
     assert page.locator("h2").all_inner_texts()[:2] == ["Summary", "Data"]
+
+
+def test_names_stay_beside_their_figures_on_a_phone(browser, report):
+    page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    page.set_content(report.to_html())
+    table = page.locator(".scroll").last
+    name = table.locator("tbody th").first
+    before = name.bounding_box()
+    assert table.evaluate("box => (box.scrollLeft = 1e4, box.scrollLeft)") > 100
+    assert name.bounding_box()["x"] == pytest.approx(before["x"], abs=1)
+    assert before["width"] < 390 / 2
+
+
+def test_short_tables_stay_whole_in_print(browser, report):
+    page = browser.new_page(viewport={"width": 670, "height": 800}, offline=True)
+    page.emulate_media(media="print")
+    page.set_content(report.to_html())
+    # Columns break as pages do, and a box has a rectangle in each that it reaches.
+    for height in 500, 570, 640, 710:
+        style = f"height: {height}px; columns: 670px auto; column-fill: auto"
+        page.add_style_tag(content=f"body {{ {style} }}")
+        pieces = "[...document.querySelectorAll('table')].map(t => t.getClientRects())"
+        assert set(page.evaluate(f"{pieces}.map(each => each.length)")) == {1}
 
 
 def test_a_notebook_shows_it_in_a_frame_of_its_own(browser, report):

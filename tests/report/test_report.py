@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 import epiattn_sklearn as ea
 from epiattn_sklearn import model_report
 from epiattn_sklearn._objectives.quantities import Quantities
+from epiattn_sklearn._validation.balance import by_part
 from epiattn_sklearn._validation.calibration import Outcomes
 from epiattn_sklearn._validation.estimates import Weights
 from tests.common import loans, quick
@@ -119,7 +120,8 @@ def test_a_calibrated_models_bins_miss_it_only_by_chance(loss):
             "quantile": stated + rng.exponential(size=600) - np.log(5),
         }[loss]
         objective = None if loss == "classes" else Quantities.of(loss, 0.8, 1)
-        bins = Outcomes(stated, y, Weights.of(weight), objective).by_bin(10)
+        outcomes = Outcomes(stated, y, Weights.of(weight), objective)
+        bins = by_part(outcomes, outcomes.bins(10))
         missed += list(~bins.eval("low <= prediction <= high"))
     assert np.mean(missed) < 0.08
 
