@@ -7,8 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .._explanation.shap_format import cell_text
-from .._inspection.evidence.levels import level_words
+from .._inspection.evidence.levels import level_words, value_words
 from .._tables.labels import as_objects
 from .._tables.table import as_table
 from .._targets.grouping import read_grouping
@@ -45,8 +44,7 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
         edges = np.union1d(edges, [*(places[times > 1] - 1), len(distinct) - 1])
         edges = edges[edges >= 0].astype(int)
         codes[is_plain] = edges.searchsorted(ranks)
-        for first, last in zip(np.append(0, edges[:-1] + 1), edges, strict=True):
-            labels.append(_range_words(distinct[first], distinct[last]))
+        labels = _range_words(distinct, np.append(0, edges[:-1] + 1), edges)
     if not is_plain.all():
         others, groups = read_grouping(series[~is_plain], None, (~is_plain).sum())
         codes[~is_plain] = len(labels) + others
@@ -102,9 +100,15 @@ def _places(n_rows: int) -> list[float]:
     return [0.025, *np.arange(1, 10) / 10, 0.975]
 
 
-def _range_words(first: Any, last: Any) -> str:
-    first, last = (v.item() if isinstance(v, np.generic) else v for v in (first, last))
-    ends = [cell_text(0.0, end) for end in (first, last)]
-    if first == last:
-        return ends[0]
-    return " to ".join(map(str, (first, last)) if ends[0] == ends[1] else ends)
+def _range_words(values: pd.Index, firsts: np.ndarray, lasts: np.ndarray) -> list[str]:
+    """Write ranges by their ends' positions, in the digits that tell the ends apart."""
+    ends = np.union1d(firsts, lasts)
+    for digits in range(3, 18):
+        texts = [value_words(value, digits) for value in values[ends].tolist()]
+        if len(set(texts)) == len(texts):
+            break
+    words = dict(zip(ends, texts, strict=True))
+    return [
+        words[first] if first == last else f"{words[first]} to {words[last]}"
+        for first, last in zip(firsts, lasts, strict=True)
+    ]
