@@ -148,5 +148,7 @@ def _regress(outcomes: Outcomes, design: np.ndarray, offset: np.ndarray) -> _Fit
     if is_binary:
         plain = inverse @ gram(weight * score**2) @ inverse
         return _Fit(coefficients, np.stack([inverse, sandwich]), plain)
-    pearson = weight @ (score**2 / curvature) / (weights.count.sum() - n_terms)
-    return _Fit(coefficients, np.stack([pearson * inverse, sandwich]), None)
+    # Pearson's dispersion would be set by one claim on a day's exposure.
+    dispersion = weights.squares @ score**2 / (weight @ curvature)
+    dispersion /= 1 - n_terms / weights.effective
+    return _Fit(coefficients, np.stack([dispersion * inverse, sandwich]), None)

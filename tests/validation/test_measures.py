@@ -54,11 +54,26 @@ def test_intercept_and_slope_are_statsmodels(loss, weighted):
         sandwich = np.linalg.norm(score[:, -1])
         error = (line.loc[name, "high"] - line.loc[name, "low"]) / 2 / 1.959964
         if loss != "log_loss":
-            assert error == pytest.approx(max(fit.bse[-1], sandwich), rel=1e-4)
+            # The dispersion is that of the score's total.
+            scale = np.square(glm.score_factor(fit.params, scale=1)).sum()
+            scale /= glm.hessian_factor(fit.params, scale=1, observed=False).sum()
+            scale /= 1 - len(fit.params) * (weight @ weight) / weight.sum() ** 2
+            assumed = fit.bse[-1] * (scale / fit.scale) ** 0.5
+            assert error == pytest.approx(max(assumed, sandwich), rel=1e-4)
         elif weighted:
             assert error == pytest.approx(sandwich, rel=0.2)
         else:
             assert error == pytest.approx(fit.bse[-1], rel=1e-5)
+
+
+def test_one_claim_on_a_days_exposure_does_not_hide_a_wrong_slope():
+    y, predicted, _ = sample("tweedie")
+    exposure = np.append(1 / 365, np.ones(599))
+    y[0] = 20 / exposure[0]
+    line = metrics.calibration_line(
+        y, predicted, loss="tweedie", sample_weight=exposure
+    )
+    assert line.loc["slope", "high"] < 1
 
 
 @pytest.mark.parametrize("loss", ["log_loss", "poisson"])
