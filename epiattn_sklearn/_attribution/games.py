@@ -99,15 +99,20 @@ def with_context_grouped(
 ) -> np.ndarray:
     """Return (rows, features + 1[, classes]), with the context as the last player.
 
+    An offset counts among the features.
+
     A feature's term depends on that feature and the context alone. It is a game of
     two players, in which each gets the mean of what it adds first and adds second.
     """
-    features = list(fitted.roles.features)
+    offsets = list(fitted.roles.offsets)
+    features = sorted([*fitted.roles.features, *offsets])
     neither = fitted.contributions(background).mean(axis=0)
     passes, results = fitted.crossed_terms(values, background), []
     n_passes = -(-len(values) // fitted.pass_rows)
     for both, feature_alone, context_alone in progress(passes, "SHAP values", n_passes):
-        own = (both - context_alone + feature_alone - neither)[:, features] / 2
+        own = (both - context_alone + feature_alone - neither) / 2
+        own[:, offsets] = (both - neither)[:, offsets]
+        own = own[:, features]
         rest = (both - neither).sum(axis=1) - own.sum(axis=1)
         results.append(np.concatenate([own, rest[:, None]], axis=1))
     return np.concatenate(results)

@@ -198,7 +198,9 @@ def _shapley(
         exact = games.by_column(fitted, values, others)
     elif len(roles.context) == 1 and not roles.features_steer:
         grouped = games.with_context_grouped(fitted, values, others)
-        exact = grouped[:, np.argsort([*roles.features, *roles.context])]
+        exact = grouped[
+            :, np.argsort([*sorted([*roles.features, *roles.offsets]), *roles.context])
+        ]
     else:
         with plain_torch():
             rows = Impacts(fitted, others).estimate(values, chosen)

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from .._networks.grid import Grid
 
-#: A column's bends are the first cosines of its ranks.
-_N_BENDS = 5
+#: A column's bends are its square, and the first cosines of its ranks.
+_N_BENDS = 6
 #: A line is straight within this many standard deviations, and a logarithm beyond.
 _STRAIGHT = 4.0
 
@@ -74,9 +74,11 @@ def terms_of(
         share = mass[knots] / mass[knots].sum()
         line = _line(grid.knots[knots], share)
         yield Term(column, "line", knots, line[:, None])
-        order = np.arange(1, _N_BENDS + 2)
+        order = np.arange(1, _N_BENDS + 1)
         # Under a prior on these alike, the curve is a random walk in the ranks.
         bends = np.cos(np.pi * np.outer(share.cumsum() - share / 2, order)) / order
+        square = line**2 - 1
+        bends = np.c_[bends, 0.3 * square / np.sqrt(share @ square**2).clip(1)]
         bends -= np.outer(line, (share * line) @ bends)
         if (bends := _uncorrelated(bends, share)[:, :_N_BENDS]).size:
             yield Term(column, "bends", knots, bends)

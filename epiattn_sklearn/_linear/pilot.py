@@ -67,6 +67,8 @@ class Pilot:
         #: (slots, outputs) curves that are no longer fitted, and are in the offset.
         self.fixed = np.zeros((reader.shape[1], objective.n_outputs))
         self.offset = target.offset[:, None] + np.zeros(objective.n_outputs)
+        #: Sets of slots, such as rare levels, that `refit` gives a value each.
+        self.singles = [term.rare for term in terms if len(term.rare) > 1]
         self._fit()
 
     def quadratic(self, coefficients: np.ndarray | None = None) -> Quadratic:
@@ -142,6 +144,9 @@ class Pilot:
     def drop(self, columns: np.ndarray) -> None:
         """Give these columns no effect."""
         self._freeze(np.isin(self.columns, columns))
+        self.singles = [
+            t.rare for t in self.terms if len(t.rare) > 1 and t.column not in columns
+        ]
 
     def constrain(self, directions: Sequence[int], mass: np.ndarray) -> None:
         """Take the nearest curves that keep their directions, and refit the others."""
@@ -180,24 +185,25 @@ class Pilot:
         Return the curves, (slots, outputs), and the intercept, (outputs,).
         """
         coefficients, weight = self.coefficients, self.weight * used
-        for _ in range(0 if used.all() else 2):
-            quadratic = self.quadratic(coefficients)
-            coefficients = self._step(weight, quadratic, coefficients, self.solve)
-        table = stack(self.terms, len(self.fixed)) @ coefficients[:-1] + self.fixed
-        outputs = self.offset + self.design @ coefficients
-        for term in self.terms:
-            if len(term.rare) > 1 and self.design[:, self.columns == term.column].any():
-                reader = self.reader[:, term.rare]
-                table[term.rare] += (
-                    found := self._rare_levels(reader, outputs, weight)
-                )
-                outputs = outputs + reader @ found
-        return table, coefficients[-1]
+        table, added = self.fixed.copy(), np.zeros_like(self.offset)
+        for last in (False, True):
+            if not used.all() or added.any():
+                outputs = self.offset + added + self.design @ coefficients
+                quadratic = self.objective.quadratic(outputs, self.target)
+                coefficients = self._step(weight, quadratic, coefficients, self.solve)
+            for slots in () if last else self.singles:
+                reader = self.reader[:, slots]
+                outputs = self.offset + added + self.design @ coefficients
+                table[slots] += (found := self._fit_singles(reader, outputs, weight))
+                added += reader @ found
+        return table + stack(self.terms, len(table)) @ coefficients[:-1], coefficients[
+            -1
+        ]
 
-    def _rare_levels(
+    def _fit_singles(
         self, reader: sparse.csr_array, outputs: np.ndarray, weight: np.ndarray
     ) -> np.ndarray:
-        """Fit levels that have no function of their own to the residuals."""
+        """Fit a value for each of some slots to the residuals."""
         found = np.zeros((reader.shape[1], outputs.shape[1]))
         for step in range(3):
             quadratic = self.objective.quadratic(outputs + reader @ found, self.target)

@@ -360,7 +360,11 @@ class TableModel(ColumnModel, Predictor):
     ) -> None:
         """Give each member its pilot. `tables` is (members, slots, outputs)."""
         state = self.network.state_dict()
-        state["pilot"].copy_(torch.from_numpy(tables).mT)
+        basis, curves = self.network.basis, torch.from_numpy(tables).mT.flatten(0, 1)
+        means = basis.column_sums(curves * basis.mass)
+        curves = curves - basis.spread(means) * (basis.is_knot + basis.is_level)
+        intercepts = intercepts + means.sum(dim=1).reshape(intercepts.shape).numpy()
+        state["pilot"].copy_(curves.unflatten(0, intercepts.shape))
         state["intercept"].copy_(torch.from_numpy(intercepts[..., None]))
         state["additive"].copy_(torch.from_numpy(additive))
 

@@ -51,6 +51,8 @@ def keep_departure(network: TableNetwork, start: TableNetwork, share: float) -> 
     network.scale_pilot_keys(share)
     for weight in network.values.parameters():
         weight.mul_(share)
+    if network.recipe.variant == "ua+":
+        network.logit_scale_weight.mul_(share)
     for name in ("intercept", "pilot"):
         getattr(network, name).lerp_(getattr(start, name), 1 - share)
     # Rounded as it will be saved.

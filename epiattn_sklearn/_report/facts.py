@@ -53,7 +53,11 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
             ends[:, column] = seen.min(), seen.max()
             shown = schema.decode(ends).iloc[:, column].astype(object)
             extent = " to ".join(map(cell_text, ends[:, column], shown))
-        parts = {"feature": roles.features, "context": roles.context}
+        parts = {
+            "feature": roles.features,
+            "context": roles.context,
+            "offset": roles.offsets,
+        }
         lines.append(
             {
                 "name": schema.names[column],

@@ -108,13 +108,19 @@ def screen(
         )
         others = np.flatnonzero(idle)[np.argsort(gains[idle])]
         pilot.drop(others[gains[others].cumsum() < 1])
+    spikes = find_spikes(grid, slot, fraction, scores)
+    for column in np.unique(grid.column_of_slot[spikes]):
+        if not roles.directions[column] and column not in roles.offsets:
+            pilot.singles.append(
+                np.flatnonzero(spikes & (grid.column_of_slot == column))
+            )
     chance = false_discovery_control(paired.clip(0, 1))
     return Screening(
         pilot,
         rows,
         None if kept.all() else np.flatnonzero(kept).tolist(),
         chance * (1 + _FALSE_DISCOVERY_RATE) / (chance + _FALSE_DISCOVERY_RATE),
-        find_spikes(grid, slot, fraction, scores),
+        spikes,
     )
 
 

@@ -106,8 +106,24 @@ class HeldOut(NamedTuple):
         """Yield, a pass at a time, the draws that a model would give on new rows."""
         start = 0
         for values in model.split(self.values):
-            yield model.unseen_draws(values, self.unseen[start : start + len(values)])
+            unseen = self.unseen[start : start + len(values)]
+            yield _as_on_new_rows(model.unseen_draws(values, unseen), unseen)
             start += len(values)
+
+
+def _as_on_new_rows(draws: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    """Take the members' spread from those that saw a row, and keep their mean.
+
+    A member that did not see it lies apart from them by that row's own influence.
+    """
+    n_members, seen = unseen.shape[1], ~unseen.T[:, None]
+    by_draw = draws.reshape(-1, n_members, *draws.shape[1:])
+    means, n_seen = by_draw.mean(axis=0), seen.sum(axis=0)
+    apart = seen * (means - (seen * means).sum(axis=0) / n_seen.clip(1))
+    wanted = means.mean(axis=0) + apart * np.sqrt(
+        (n_members - 1) / (n_seen - 1).clip(1)
+    )
+    return (by_draw + (n_seen > 1) * (wanted - means)).reshape(draws.shape)
 
 
 class Split(NamedTuple):

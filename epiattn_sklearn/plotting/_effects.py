@@ -132,7 +132,7 @@ def plot_effect(
             side.plot(at, heights[is_code], **style | dots)
     ax.set_ylabel(output.label("Contribution to"))
     output.mark(ax.yaxis)
-    if column not in fitted.roles.features:
+    if column not in {*fitted.roles.features, *fitted.roles.offsets}:
         note = "A context column's own term. It also acts through the gates of others."
         ax.set_title(note, loc="left", fontsize=9)
     if by is not None:
