@@ -69,8 +69,14 @@ def _sampled(
     """
     n_columns = len(row)
     starts = np.tile(background, (-(-MIN_ORDERS // len(background)), 1))
-    orders = np.tile(np.arange(n_columns), (len(starts), 1))
-    turns = np.random.default_rng(0).permuted(orders, axis=1)
+    # Latin squares, in which each column takes each turn equally often.
+    rng, square = np.random.default_rng(0), np.arange(n_columns)
+    cycles = (square + square[: len(starts), None]) % n_columns
+    squares = [
+        rng.permutation(square)[cycles][:, rng.permutation(square)]
+        for _ in range(0, len(starts), n_columns)
+    ]
+    turns = np.concatenate(squares)[: len(starts)]
     turns = np.concatenate([turns, n_columns - 1 - turns])
     first = np.concatenate([fitted.output(starts)] * 2)
     starts = np.concatenate([starts, starts])

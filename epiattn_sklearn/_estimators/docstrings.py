@@ -26,25 +26,31 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         Numbers that are codes, such as -8 for "no record". A list serves all numeric
         columns. Each code gets an offset of its own, and stays out of the column's
         curve, its constraint and its range.
+    offset_column : column name or position, optional
+        A numeric column that is added to the output as it is, such as the log of
+        today's tariff. It has a contribution and no gate, and may not be missing.
+        Three or more classes take none.
+    unpenalized_columns : column spec, optional
+        Columns, such as a treatment, that are never screened out and whose lines and
+        levels are not shrunk.
     architecture : {"tuned", "paper"}, default="tuned"
-        "paper" is the published model: one network, linear in each number, with one
-        gate a feature and no direct effect of the context.
+        "tuned" starts from a GLM. "paper" is the published model: one network, linear
+        in each number, with one gate a feature and no direct effect of the context.
     n_estimators : int or "auto", default="auto"
-        Networks in the ensemble. "auto" is 6, or 4 under 1,000 rows, or 1 for
-        "paper". It is 4 from 6 classes, and 3 from 16.
+        Networks in the ensemble. "auto" is 6, falling to 3 with many classes, or 1 for
+        "paper".
     sparsity : float or "auto", default="auto"
         The cost of an open gate. More of it closes more gates, and too much costs
-        accuracy. "auto" is 0.001, or 0.0002 under 20 rows a column, or 0 for "paper".
-        0 also turns off the prior that removes useless effects, and the screening of
-        tables with 80 features or more, so noise may then look relevant.
+        accuracy. "auto" is 0.001 and fades as rows grow, or 0 for "paper". 0 also turns
+        off screening and the other guards on what the network adds to the GLM, so
+        noise may then look relevant.
     dropout : float, default=0.1
         The share of the key network's hidden units that is dropped.
     learning_rate : float, default=0.02
-        Adam's step size. Where "auto" enlarges the batches, or there are several
-        classes, it is up to doubled.
+        Adam's step size. Where "auto" enlarges the batches, it grows with them.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" grows with the root of the number of rows,
-        and is enlarged for a small wide table, or for several classes.
+        and with the number of classes.
     max_iter : int, default=200
         The most epochs.
     early_stopping : bool, default=True

@@ -25,7 +25,8 @@ def find_spikes(
     found = np.zeros(len(grid.knots), dtype=bool)
     # By row: the score, its expected variance and its square.
     sums = np.stack([*scores, scores.score**2], axis=1)
-    half = np.random.default_rng(0).integers(2, size=len(slot))
+    # Not a seed that a user may have drawn the rows with.
+    half = np.random.default_rng(731_904_217).integers(2, size=len(slot))
     for column in np.flatnonzero(grid.numeric).tolist():
         knots = grid.slots_of(column)
         knot, part = slot[:, column] - knots.start, fraction[:, column]

@@ -87,7 +87,7 @@ def test_it_passes_through_results_and_figures(model):
     assert "base" in set(plotting.plot_model(model, X).data["column"])
     plotting.plot_effect(model, X, "base")
     plotting.plot_waterfall(model, X[:1])
-    assert ">offset<" in epi.model_report(model, X, target)._repr_html_()
+    assert "&gt;offset&lt;" in epi.model_report(model, X, target)._repr_html_()
     assert "base" not in epi.gate_drivers(model, X).index
 
 

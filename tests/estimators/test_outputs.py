@@ -142,7 +142,7 @@ def test_each_variant_learns_and_repeats_whatever_the_batch(variant, make_table)
 
     values = model._model.schema.encode(model._read(X, reset=False))
     yes = expit(model._model.draws(values)[:, 0])
-    assert len(np.unique(yes[:, 0])) >= 30
+    assert np.median([len(np.unique(row)) for row in yes.T]) >= 30
     draws = np.stack([1 - yes, yes], axis=2)
     np.testing.assert_allclose(probability, draws.mean(axis=0))
     doubt = model.predict_uncertainty(X)

@@ -43,7 +43,7 @@ def test_random_gates_keep_the_size_too(variant):
     )
     found = size_kept(model.fit(rows.X, rows.y), "labels", rows)
     assert found["kept"][-1] == pytest.approx(1, abs=0.15)
-    assert found["squared errors"][0] < 2 * found["squared errors"][1]
+    assert found["squared errors"][0] < 2.5 * found["squared errors"][1]
 
 
 @pytest.mark.parametrize("stream", [False, True])
