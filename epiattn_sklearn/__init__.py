@@ -29,6 +29,8 @@ from ._inspection.comparison import ShapComparison, compare_with_shap
 from ._inspection.evidence import RelevanceEvidence, relevance_evidence
 from ._inspection.faithfulness import Faithfulness, faithfulness
 from ._inspection.stability import relevance_stability
+from ._intervals.contrast import contrast
+from ._intervals.estimates import confidence_interval, effects
 from ._onnx.export import to_onnx
 from ._persistence import load, save
 from ._report import ModelReport, model_report
@@ -52,9 +54,12 @@ __all__ = [
     "UncertaintyAttentionClassifier",
     "UncertaintyAttentionRegressor",
     "compare_with_shap",
+    "confidence_interval",
     "context_embedding",
+    "contrast",
     "datasets",
     "drift_report",
+    "effects",
     "explain",
     "faithfulness",
     "feature_relevance",

@@ -1,12 +1,10 @@
 import gc
 import os
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.special import expit
@@ -91,13 +89,6 @@ def _hear_ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
@@ -187,6 +178,13 @@ def _arrow(columns):
     return pa.table({k: pa.array(v, from_pandas=True) for k, v in columns.items()})
 
 
+def _polars(columns):
+    # Late, so that the device tests run on a GPU machine that lacks it.
+    import polars
+
+    return polars.from_arrow(_arrow(columns))
+
+
 LIBRARIES = {
     "pandas": pd.DataFrame,
     "object": lambda columns: pd.DataFrame(columns, dtype=object),
@@ -194,7 +192,7 @@ LIBRARIES = {
         {name: pd.array(cells) for name, cells in columns.items()}
     ),
     "arrow": lambda columns: _arrow(columns).to_pandas(types_mapper=pd.ArrowDtype),
-    "polars": lambda columns: pl.from_arrow(_arrow(columns)),
+    "polars": lambda columns: _polars(columns),
 }
 
 

@@ -86,7 +86,7 @@ class NetworkEstimator(BaseEstimator, ABC):
     def _encode(self, data: TrainingData) -> TrainingData:
         """Learn how to read the rows, and return the data with their values."""
 
-    def _choose_columns(self, data: TrainingData, groups: Any) -> TrainingData:
+    def _choose_columns(self, data: TrainingData) -> TrainingData:
         """Return the data with the columns that are worth training on."""
         return data
 
@@ -148,13 +148,13 @@ class NetworkEstimator(BaseEstimator, ABC):
             unfitted = dict(vars(self))
             rows = self._read(X, reset=True)
             data = self._training_data(rows, y, sample_weight, self._learn_target)
-            groups = read_groups(groups, rows.n_rows)
+            data = replace(data, groups=read_groups(groups, rows.n_rows))
             data = self._merge_copies(self._encode(data), holds_out=X_val is None)
-            data = self._choose_columns(data, groups)
+            data = self._choose_columns(data)
             rng, generator = self._randomness()
             model, inputs = self._start(data, generator)
             if X_val is None:
-                split = self._hold_out(model, data, inputs, X, groups, rng)
+                split = self._hold_out(model, data, inputs, X, rng)
             else:
                 split = self._given_split(
                     model, data, inputs, X_val, y_val, sample_weight_val
@@ -228,7 +228,6 @@ class NetworkEstimator(BaseEstimator, ABC):
         data: TrainingData,
         inputs: Inputs,
         X: Any,
-        groups: np.ndarray | None,
         rng: np.random.Generator,
     ) -> Split:
         """Split the training data into rows to train on and rows to stop on."""
@@ -238,7 +237,7 @@ class NetworkEstimator(BaseEstimator, ABC):
         trains, validates = validation_masks(
             model.objective.strata(y),
             weight,
-            groups,
+            data.groups,
             n_members=model.n_members,
             fraction=self.validation_fraction,
             cv=self.cv,

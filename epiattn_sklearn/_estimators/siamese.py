@@ -192,11 +192,10 @@ class SiameseEpiAttentionEncoder(
         data: TrainingData,
         inputs: Inputs,
         X: Any,
-        groups: np.ndarray | None,
         rng: np.random.Generator,
     ) -> Split:
         labels = data.target.values
-        trains, validates = self._sides(X, labels, groups, rng)
+        trains, validates = self._sides(X, labels, data.groups, rng)
         block = contrast_blocks(labels, model.context_levels(inputs))
         rows = couples(inputs, labels, block, trains, rng)
         if validates is None:

@@ -14,6 +14,7 @@ from torch import Generator
 
 from .._checks.messages import some, warn
 from .._explanation import Explanation
+from .._models.covariance import Covariance
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
 from .._models.table import Columns, TableModel
@@ -121,20 +122,17 @@ class TableEstimator(NetworkEstimator):
         )
         return replace(data, values=values, columns=columns)
 
-    def _choose_columns(self, data: TrainingData, groups: Any) -> TrainingData:
+    def _choose_columns(self, data: TrainingData) -> TrainingData:
         if self.architecture != "tuned":
             return data
-        columns, target = data.columns, data.weighted
-        weight = target.weight * (
-            data.n_observed / len(data.values) / target.weight.mean()
-        )
+        columns = data.columns
         found = screen(
             columns.grid,
             columns.inputs,
             columns.roles,
-            target._replace(weight=weight),
+            data.counted,
             data.objective,
-            None if groups is None else groups[data.origin],
+            data.row_groups,
             selects=data.whole and self.sparsity != 0,
         )
         return replace(data, screening=found)
@@ -202,7 +200,7 @@ class TableEstimator(NetworkEstimator):
             seen = 0 if first else self._n_rows_seen
             rng, generator = self._randomness(stream=seen)
             if first:
-                data = self._choose_columns(self._encode(data), None)
+                data = self._choose_columns(self._encode(data))
                 model, inputs = self._start(data, generator)
             else:
                 data = self._encode_chunk(data)
@@ -283,6 +281,11 @@ class TableEstimator(NetworkEstimator):
             importances = share * importances + (1 - share) * self.feature_importances_
         self.feature_importances_ = importances
         self.__dict__.pop("feature_relevance_", None)
+        if data.whole:
+            model = self._model
+            model.covariance = Covariance.learn(
+                model, data.values, data.counted, data.row_groups
+            )
         if self.store_relevance and data.whole:
             self.feature_relevance_ = self._training_relevance(data)
 

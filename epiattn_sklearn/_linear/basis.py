@@ -72,7 +72,7 @@ def terms_of(
     knots = np.r_[grid.slots_of(column)]
     if np.count_nonzero(mass[knots]) > 1:
         share = mass[knots] / mass[knots].sum()
-        line = _line(grid.knots[knots], share)
+        line = line_of(grid.knots[knots], share)
         yield Term(column, "line", knots, line[:, None])
         order = np.arange(1, _N_BENDS + 1)
         # Under a prior on these alike, the curve is a random walk in the ranks.
@@ -113,7 +113,7 @@ def design(reader: sparse.csr_array, terms: Sequence[Term]) -> np.ndarray:
     return found
 
 
-def _line(knots: np.ndarray, share: np.ndarray) -> np.ndarray:
+def line_of(knots: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Return standardised knots, with far ones drawn in lest they set the slope."""
     # Squares of the raw numbers could overflow.
     line = knots / np.abs(knots).max()

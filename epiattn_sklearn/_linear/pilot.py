@@ -16,6 +16,10 @@ from .solver import Curvature, newton_step
 _MAX_STEPS, _UPDATES = 10, 3
 #: A step that moves the outputs by less than this many nats is the last.
 _TOLERANCE = 0.05
+#: The first step may change a variance this many times over.
+_FIRST_REACH = 200.0
+#: One row alone is evidence of at most this many standard errors.
+_MAX_ROW_Z = 4.0
 
 
 class Pilot:
@@ -81,19 +85,31 @@ class Pilot:
         weight = self.target.weight
         dispersion = self.objective.dispersion(quadratic, weight, self.freedom.sum())
         self.weight = weight * weight.mean() / dispersion
-        return Curvature(self.design, self.weight * quadratic.curvature)
+        # A confident error has a large gradient and no curvature, so its z would have
+        # no bound, and would pass for evidence of huge effects.
+        squares = np.square(self.weight[:, None] * quadratic.residual).sum(axis=1)
+        self.by_row = np.maximum(
+            self.weight * quadratic.curvature, squares / _MAX_ROW_Z**2
+        )
+        return Curvature(self.design, self.by_row)
 
     def _fit(self) -> None:
-        for _ in range(_MAX_STEPS):
-            quadratic = self.quadratic()
+        for step in range(_MAX_STEPS):
+            quadratic, earlier = self.quadratic(), self.variance.copy()
             curvature = self._weigh(quadratic)
             if self.shrunk.any():
                 self._update_variances(quadratic, curvature)
+            # Ever shorter moves, since a term that separates the classes would swing.
+            reach = 1 + _FIRST_REACH * 0.5**step
+            self.variance = self.variance.clip(earlier / reach, earlier * reach)
             self.solve, self.freedom = curvature.posterior(self.variance)
             before = self.coefficients
             self.coefficients = self._step(self.weight, quadratic, before, self.solve)
+            self.coefficients = self._step(
+                self.weight, self.quadratic(), self.coefficients, self.solve
+            )
             moves = np.square(self.design @ (self.coefficients - before)).sum(axis=1)
-            if (self.weight * quadratic.curvature) @ moves < 2 * _TOLERANCE:
+            if self.by_row @ moves < 2 * _TOLERANCE:
                 break
 
     def _step(
@@ -108,7 +124,7 @@ class Pilot:
         )
 
     def _update_variances(self, quadratic: Quadratic, curvature: Curvature) -> None:
-        by_row, own = self.weight * quadratic.curvature, self.shrunk
+        by_row, own = self.by_row, self.shrunk
         scores = self.weight[:, None] * quadratic.residual
         pull = self.design.T @ (
             by_row[:, None] * (self.design @ self.coefficients) + scores

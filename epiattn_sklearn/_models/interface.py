@@ -9,6 +9,7 @@ from .._networks.grid import Grid
 from .._objectives import Prediction
 from .._tables import Schema, Table
 from .._tables.roles import Roles
+from .covariance import Covariance
 
 
 class AdditiveModel(Protocol):
@@ -23,6 +24,8 @@ class AdditiveModel(Protocol):
     objective: Prediction
     #: The knots, levels and special values of each column.
     grid: Grid
+    #: None where there are no intervals.
+    covariance: Covariance | None
 
     @property
     def histograms(self) -> np.ndarray:
@@ -31,6 +34,18 @@ class AdditiveModel(Protocol):
     @property
     def intercept(self) -> np.ndarray:
         """The constant term: a scalar, or (classes,)."""
+
+    @property
+    def steers(self) -> np.ndarray:
+        """(used columns,) whether the column can change another's term."""
+
+    @property
+    def screened(self) -> np.ndarray:
+        """(used columns,) whether the column's term is 0 in every row."""
+
+    @property
+    def interacts(self) -> np.ndarray:
+        """(used columns,) from 0 to 1, how surely the column interacts with another."""
 
     def encode(self, data: Table) -> np.ndarray:
         """Return the values of a table."""

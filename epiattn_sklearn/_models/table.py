@@ -18,6 +18,7 @@ from .._tables import Schema
 from .._tables.roles import Roles
 from .base import Predictor
 from .columns import ColumnModel
+from .covariance import Covariance
 from .passes import stack_array, stack_rows
 from .support import Support
 
@@ -54,6 +55,7 @@ class TableModel(ColumnModel, Predictor):
     """
 
     network: TableNetwork
+    covariance: Covariance | None = None
 
     def __init__(
         self,
@@ -77,6 +79,26 @@ class TableModel(ColumnModel, Predictor):
         width = max(recipe.hidden_dim, recipe.n_gates * each_gate)
         row = recipe.n_members * len(self.schema.names) * width
         return int(np.clip(_PASS_ELEMENTS // row, 16, 2048))
+
+    @property
+    def steers(self) -> np.ndarray:
+        """(used columns,) whether the column moves a gate."""
+        found = np.zeros(len(self.schema.names), dtype=bool)
+        found[list(self.roles.context)] = (
+            self.network.attention.hidden_weight.numpy().any(axis=(0, 2, 3))
+        )
+        return found
+
+    @property
+    def screened(self) -> np.ndarray:
+        """(used columns,) whether the column's term is 0 in every row."""
+        held = self.network.tables().values.numpy().any(axis=0)
+        return np.asarray(np.bincount(self.grid.column_of_slot, held) == 0)
+
+    @property
+    def interacts(self) -> np.ndarray:
+        """(used columns,) from 0 to 1, how surely the column interacts with another."""
+        return 1 - self.network.additive.numpy()
 
     def renamed(self, names: list[str]) -> Self:
         """Return a view in which the columns of X have these names."""
@@ -320,6 +342,7 @@ class TableModel(ColumnModel, Predictor):
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
             "support": self.support and self.support.to_state(),
+            "covariance": self.covariance and self.covariance.to_state(),
         }
 
     @classmethod
@@ -331,6 +354,8 @@ class TableModel(ColumnModel, Predictor):
         support = state["support"] and Support(**state["support"])
         schema = Schema.from_state(state["schema"])
         model = cls(schema, grid, network, objective, support)
+        if state.get("covariance"):
+            model.covariance = Covariance(**state["covariance"])
         return model.load_weights(state["weights"])
 
     @classmethod
@@ -373,6 +398,7 @@ class TableModel(ColumnModel, Predictor):
         model = copy.copy(self)
         model.network, model.objective = copy.deepcopy(self.network), objective
         model.network.recipe = replace(self.network.recipe, n_rows=n_rows)
+        model.covariance = None
         return model
 
     def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:

@@ -124,6 +124,26 @@ class Grid:
             )
         return slot, fraction.clip(*self.bounds)
 
+    def locate_in(
+        self, column: int, cells: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Do as `locate` for cells of one column, into two arrays (cells, 1)."""
+        run, codes = (
+            np.r_[self.starts[column] : self.starts[column + 1]],
+            np.r_[self.code_slots(column)],
+        )
+        slots = np.concatenate([[0], run, codes])
+        alone = Grid(
+            np.array([1, 1 + len(run)]),
+            self.numeric[[column]],
+            self.knots[slots],
+            self.extrapolate,
+            0 * codes,
+            [0] * (column in self.offsets),
+        )
+        slot, fraction = alone.locate(cells[:, None])
+        return slots[slot], fraction
+
     def locate_all(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return the results of `locate` in 32 bits, with no large temporary arrays."""
         slot = np.empty(values.shape, dtype=np.int32)

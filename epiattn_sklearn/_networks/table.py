@@ -233,7 +233,8 @@ class TableNetwork(Network):
         scales = departures = self._root_mean_squares(values)
         if base is not None:
             values = values + base
-            scales = self._root_mean_squares(values.detach())
+            if not self.training:  # Only relevance needs them.
+                scales = self._root_mean_squares(values.detach())
         if self.is_fixed is not None:
             is_offset = np.isin(self.grid.column_of_slot, self.roles.offsets)
             line = self.grid.knots * is_offset * self.recipe.offset_scale

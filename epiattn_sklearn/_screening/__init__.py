@@ -31,8 +31,8 @@ _MAX_LEVELS = 100
 _ALL_FUNCTIONS = 600
 #: ... and else lines first: at most this many, or more if the rows are few.
 _MAX_FUNCTIONS, _MAX_PRODUCTS = 2000, 5e9
-#: It reads a random sample of a table with more cells than this.
-_MAX_CELLS = 8_000_000
+#: It reads a random sample of a table with more rows times functions than this.
+_MAX_CELLS = 56_000_000
 
 
 class Screening(NamedTuple):
@@ -63,7 +63,8 @@ def screen(
     n_rows, n_columns = inputs["slot"].shape
     rng, unpenalized = np.random.default_rng(0), roles.unpenalized
     rows = rng.permutation(np.flatnonzero(target.weight))
-    rows = np.sort(rows[: max(2000, _MAX_CELLS // n_columns)])
+    widths = np.diff(grid.starts).clip(max=np.where(grid.numeric, 7, _MAX_LEVELS))
+    rows = np.sort(rows[: max(2000, _MAX_CELLS // widths.sum())])
     slot, fraction, target = (
         inputs["slot"][rows],
         inputs["fraction"][rows],

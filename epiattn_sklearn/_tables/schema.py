@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._checks.messages import counted, some, warn
-from .cells import CellError, CellTypeError, Coded, Value
+from .cells import CellError, CellTypeError, Coded, Value, plain_value
 from .columns import INFINITY, UNSEEN, Column
 from .inference import infer_column
 from .specs import resolve_columns
@@ -249,6 +249,18 @@ class Schema:
         values = np.asarray(values, dtype=float)
         columns = zip(self.names, self._columns, values.T, strict=True)
         return pd.DataFrame({name: rule.decode(v) for name, rule, v in columns})
+
+    def encode_cells(self, column: int, cells: list[Any]) -> np.ndarray:
+        """Do as `encode` for some cells of one used column, with no warning."""
+        values = [None if pd.isna(cell) else plain_value(cell) for cell in cells]
+        with blaming(self.names[column]):
+            return self._columns[column].encode(
+                Coded(np.arange(len(cells)), values), Counter()
+            )
+
+    def decode_column(self, column: int, values: np.ndarray) -> Any:
+        """Do as `decode` for the cells of one used column."""
+        return self._columns[column].decode(values)
 
     def to_state(self) -> dict[str, Any]:
         """Describe the schema in strict JSON types."""

@@ -36,6 +36,8 @@ class TrainingData:
     n_observed: int
     #: False for one chunk of a stream.
     whole: bool
+    #: By position in `source`: codes that are equal among dependent rows.
+    groups: np.ndarray | None = None
     #: From `_encode`: the rows as floats, and for a table how its columns are read.
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
     columns: Any = None
@@ -47,6 +49,19 @@ class TrainingData:
         """The target with each row's weight in the loss, class weights included."""
         y, weight, _ = self.target
         return self.target._replace(weight=weight / weight.max() * self.weighing(y))
+
+    @property
+    def counted(self) -> Target:
+        """The same, with weights that add up to the number of observations."""
+        target = self.weighted
+        return target._replace(
+            weight=target.weight * (self.n_observed / target.weight.sum())
+        )
+
+    @property
+    def row_groups(self) -> np.ndarray | None:
+        """The group of each of `rows`."""
+        return None if self.groups is None else self.groups[self.origin]
 
     @property
     def baseline(self) -> np.ndarray:

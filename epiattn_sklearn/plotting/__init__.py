@@ -8,6 +8,7 @@ from ._abstention import (
 )
 from ._checks import plot_deletion, plot_shap_comparison
 from ._common import Plot
+from ._contrast import plot_contrast
 from ._drift import plot_drift
 from ._effects import plot_effect
 from ._evidence import plot_evidence, plot_pair
@@ -26,6 +27,7 @@ __all__ = [
     "Plot",
     "plot_actual_vs_expected",
     "plot_calibration_curve",
+    "plot_contrast",
     "plot_decision_curve",
     "plot_deletion",
     "plot_drift",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._attribution.effects import codes_of, effect_curve
+from .._attribution.bands import Bands
+from .._attribution.effects import FIGURE_CELLS, codes_of, profiles
 from .._estimators.base import model_of
 from .._explanation.shap_format import cell_text
 from .._tables.lookup import find_columns
@@ -15,14 +16,15 @@ from .._targets.grouping import names_column, read_grouping
 from .._wrappers import find_table, reach_values
 from ._cells import beside, x_axis
 from ._common import GREY, Plot, finish, get_axes, plain, series_style
+from ._overview import NO_BANDS
 from ._relevance import colour_slots, legend_beside
-from ._scale import read_scale
+from ._scale import Scale, read_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-_MAX_CURVES = 8
+_MAX_CURVES, _MAX_LEVELS = 8, 40
 _MARKERS = "osD^vP*X"
 
 
@@ -38,10 +40,11 @@ def plot_effect(
 ) -> Plot:
     """Draw a column's contribution against its value, in each context level.
 
-    A curve is the mean over up to 100 of the group's rows, with the column set to
-    each value in turn. It spans the group's own values short of the extreme 1% at
-    each end, or its 40 commonest levels. Special values stand beside the curve, and
-    gaps are not drawn. `plot_model` adds what the column does through other gates.
+    A curve is the mean over a sample of the group's rows, with the column set to each
+    value in turn. It spans all the group's numbers, or its 40 commonest levels. Special
+    values stand beside the curve, and gaps are not drawn. The band is the 95%
+    confidence interval of `effects` in that group, moved onto the curve. `plot_model`
+    adds what the column does through other gates.
 
     Parameters
     ----------
@@ -65,8 +68,8 @@ def plot_effect(
     Returns
     -------
     plot : Plot
-        Its `data` has `group`, `value` and `contribution`; `is_code` if the column has
-        special values; and `factor` on that scale.
+        Its `data` has `group`, `value`, `contribution` and the interval's `low` and
+        `high`; `is_code` if the column has special values; and `factor` on that scale.
 
     Examples
     --------
@@ -75,7 +78,7 @@ def plot_effect(
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> list(plot_effect(model, X, "petal width (cm)", by=y).data)
-    ['group', 'value', 'contribution']
+    ['group', 'value', 'contribution', 'low', 'high']
     """
     fitted, values = reach_values(model, X)
     estimator, names = find_table(model), fitted.schema.names
@@ -88,10 +91,8 @@ def plot_effect(
     grouping = ["all"] * len(values) if by is None else by
     codes, groups = read_grouping(grouping, X, len(values))
     largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_MAX_CURVES])
-    curves = {
-        k: effect_curve(fitted, values[codes == k], column, output.code)
-        for k in largest
-    }
+    bands = Bands(fitted)
+    curves = {k: _curve(bands, values[codes == k], column, output) for k in largest}
     curves = {k: curve for k, curve in curves.items() if len(curve)}
     if not curves:
         raise ValueError(
@@ -100,7 +101,6 @@ def plot_effect(
         )
     for k, curve in curves.items():
         curve.insert(0, "group", [groups[k]] * len(curve))
-        curve["contribution"] *= output.sign
     data = pd.concat(curves.values(), ignore_index=True)
 
     ax = get_axes(ax, size=(6.0 if by is None else 7.5, 4.2))
@@ -112,7 +112,7 @@ def plot_effect(
     places = x_axis(ax, data["value"][~data["is_code"]], levels)
     ax.set_xlabel(plain(fitted.schema.names[column], max_length=60) + places.unit)
     handles, slots = [], colour_slots(fitted, by, X, groups)
-    for k, curve in curves.items():
+    for turn, (k, curve) in enumerate(curves.items()):
         style, heights = series_style(slots[k]), output.show(curve["contribution"])
         dots: dict[str, Any] = {
             "linestyle": "none",
@@ -124,14 +124,49 @@ def plot_effect(
             own = dots
         elif (~is_code).sum() < 15:
             own = {"marker": "o", "markersize": 4}
-        handles += ax.plot(
-            places.of(curve["value"][~is_code]), heights[~is_code], **style | own
+        # Side by side, so that the groups' intervals do not hide each other.
+        dodge = 0.5 * ((turn + 0.5) / len(curves) - 0.5)
+        x, ends = (
+            places.of(curve["value"][~is_code]),
+            output.show(curve[["low", "high"]]),
         )
-        at = [special.index(code) for code in curve["value"][is_code]]
+        if levels:
+            x = np.add(x, dodge)
+            ax.vlines(
+                x,
+                ends["low"][~is_code],
+                ends["high"][~is_code],
+                colors=style["color"],
+                alpha=0.35,
+                lw=4,
+            )
+        else:
+            ax.fill_between(
+                x,
+                ends["low"][~is_code],
+                ends["high"][~is_code],
+                color=style["color"],
+                alpha=0.15,
+                lw=0,
+            )
+        handles += ax.plot(x, heights[~is_code], **style | own)
+        at = [special.index(code) + dodge for code in curve["value"][is_code]]
         if at:
+            side.vlines(
+                at,
+                ends["low"][is_code],
+                ends["high"][is_code],
+                colors=style["color"],
+                alpha=0.35,
+                lw=4,
+            )
             side.plot(at, heights[is_code], **style | dots)
     ax.set_ylabel(output.label("Contribution to"))
     output.mark(ax.yaxis)
+    key = "Bands: 95% confidence intervals" if fitted.covariance else NO_BANDS
+    ax.text(
+        0.01, 0.99, key, transform=ax.transAxes, va="top", fontsize=7, color="#555555"
+    )
     if column not in {*fitted.roles.features, *fitted.roles.offsets}:
         note = "A context column's own term. It also acts through the gates of others."
         ax.set_title(note, loc="left", fontsize=9)
@@ -144,3 +179,30 @@ def plot_effect(
     if scale == "factor":
         data["factor"] = output.show(data["contribution"])
     return finish(ax, data)
+
+
+def _curve(
+    bands: Bands, values: np.ndarray, column: int, output: Scale
+) -> pd.DataFrame:
+    """Return a column's own term in these rows, with its effect's interval round it."""
+    found = profiles(
+        bands,
+        values,
+        [column],
+        output.code,
+        output.sign,
+        _MAX_LEVELS,
+        FIGURE_CELLS // 8,
+    )
+    if not found:
+        return pd.DataFrame()
+    table = found[0].table
+    ends = (
+        table[["low", "high"]]
+        .sub(table["effect"], axis=0)
+        .add(table["contribution"], axis=0)
+    )
+    curve = pd.DataFrame(
+        {"value": found[0].cells, "contribution": table["contribution"]}
+    ).join(ends)
+    return curve.assign(is_code=table["kind"] == "code")[table["kind"] != "gap"]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._attribution.bands import Bands
 from .._attribution.effects import Profile, profiles
 from .._checks.arguments import integer
 from .._explanation.shap_format import cell_text
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
 _MAX_PANELS = 100
 #: The density takes this share of a panel's height, below the curves.
 _FLOOR = 0.16
+NO_BANDS = "No intervals: they need a new fit, and partial_fit keeps none."
 _KEY = (
     "Dashes: the column's own term.",
-    "Band: the members' range, no confidence interval.",
+    "Band: 95% confidence interval.",
     "Size: standard deviation. Grey: the rows.",
 )
 
@@ -41,20 +43,19 @@ def plot_model(
 ) -> Plot:
     """Draw every column's effect on one shared scale, the largest first.
 
-    An effect is the column's own term plus what it does to the other terms through
-    their gates, as a mean over up to 100 rows with the column set to each value in
-    turn. Where the two differ, a dashed line shows the term alone. The band spans the
-    members of the ensemble: they learned from the same rows, so it is no confidence
-    interval. Grey bars show where the rows lie. The gap and the special values stand
-    beside the curve. A title gives the effect's standard deviation over the rows.
+    The curves and their 95% confidence intervals are those of `effects`, averaged over
+    fewer rows. An effect is the column's own term plus what it does to the other terms
+    through their gates. Where the two differ, a dashed line shows the term alone. Grey
+    bars show where the rows lie. Missing and special values stand beside the curve. A
+    title gives the effect's standard deviation over the rows.
 
     Parameters
     ----------
     model : estimator
         A fitted table estimator, bare or wrapped.
     X : array-like of shape (rows, columns)
-        Rows as `model` takes them. A curve spans their values short of the extreme 1%
-        at each end, or their 20 commonest levels.
+        Rows as `model` takes them. A curve spans all their numbers, or their 20
+        commonest levels.
     label, scale
         As in `plot_effect`.
     max_columns : int, default=24
@@ -67,8 +68,8 @@ def plot_model(
     plot : Plot
         Its `ax` is the first panel. Its `data` has a line for each point: `column`,
         `value`, `kind` ("value", "code" or "gap"), the `share` of rows nearest to it,
-        `contribution`, `effect`, and the members' `low` and `high`. The last four are
-        on the output's scale, whichever is drawn.
+        `contribution`, `effect`, and the interval's `low` and `high`, which are NaN for
+        a model without intervals. The last four are on the output's scale.
 
     Examples
     --------
@@ -104,7 +105,8 @@ def plot_model(
     words += f"\nThe {n_panels} strongest of {n_columns}" * (n_panels < n_columns)
     if ax is None:
         figure.supylabel(words, fontsize=10)
-        figure.supxlabel(("\n" if across < 4 else " ").join(_KEY), fontsize=8)
+        key = _KEY if view.fitted.covariance else (_KEY[0], NO_BANDS, _KEY[2])
+        figure.supxlabel(("\n" if across < 4 else " ").join(key), fontsize=8)
     else:
         panels[0].set_ylabel(words)
     return finish(panels[0], view.data())
@@ -125,9 +127,15 @@ class Overview:
         strength = estimator.feature_importances_[fitted.schema.positions]
         chosen = np.argsort(-strength, kind="stable")[:max_columns]
         self.output = output
-        self.profiles = profiles(self.fitted, values, chosen, output.code, output.sign)
-        heights = [p.table[["low", "high", "contribution"]] for p in self.profiles]
+        self.profiles = profiles(
+            Bands(fitted), values, chosen.tolist(), output.code, output.sign
+        )
+        heights = [
+            _centred(p.table)[["low", "high", "effect", "contribution"]]
+            for p in self.profiles
+        ]
         every = np.concatenate([[0.0], *(h.to_numpy().ravel() for h in heights)])
+        every = every[~np.isnan(every)]
         span = np.ptp(every) or 1.0
         bottom = every.min() - span * (_FLOOR + 0.04) / (1 - _FLOOR)
         self.limits = output.show(np.array([bottom, every.max() + 0.05 * span]))
@@ -152,7 +160,7 @@ class Overview:
 
     def draw(self, ax: Axes, profile: Profile) -> None:
         """Draw one column's panel."""
-        table, show = profile.table, self.output.show
+        table, show = _centred(profile.table), self.output.show
         is_plain = table["kind"] == "value"
         curve, rest, cells = table[is_plain], table[~is_plain], profile.cells[is_plain]
         names = [
@@ -194,6 +202,16 @@ class Overview:
         heights = _FLOOR * points["share"] / tallest
         floor = ax.get_xaxis_transform()
         ax.vlines(x, 0, heights, "#D0D0D0", lw=6, transform=floor, zorder=0)
+
+
+def _centred(table: pd.DataFrame) -> pd.DataFrame:
+    """Measure a column's own term from the same level as its effect."""
+    apart = (
+        (table["contribution"] - table["effect"])
+        @ table["share"]
+        / (table["share"].sum() or 1)
+    )
+    return table.assign(contribution=table["contribution"] - apart)
 
 
 def _density(ax: Axes, x: Any, share: pd.Series, others: pd.Series) -> float:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._attribution.bands import Bands
 from .._attribution.reasons import read_reference
 from .._checks.arguments import COUNT, check_row, one_of
 from .._checks.messages import counted, show
 from .._estimators.base import model_of
 from .._explanation import Explanation, cells_of, given_cells
 from .._explanation.shap_format import cell_text
+from .._intervals.estimates import row_intervals
 from .._tables.lookup import find_columns
 from .._tables.table import take_rows
 from .._wrappers import reach_table
@@ -47,6 +49,9 @@ def plot_waterfall(
 ) -> Plot:
     """Draw how one row's contributions lead to its output, beside their gates.
 
+    A whisker is the 95% confidence interval of a column's effect in this row, drawn
+    round the end of its bar. The title has that of the prediction.
+
     Parameters
     ----------
     model : estimator
@@ -78,9 +83,10 @@ def plot_waterfall(
     -------
     plot : Plot
         Its `data` has each bar's `value` as text, `contribution` and `relevance`, and
-        the running total at its `start` and `end`. For "probability", the contribution
-        and the totals are probabilities. For "factor", the totals are products, and
-        there is a column `factor`.
+        the running total at its `start` and `end`, and the contribution's `low` and
+        `high`. For "probability", the contribution and the totals are probabilities,
+        with no intervals. For "factor", the totals are products, and there is a column
+        `factor`.
 
     Examples
     --------
@@ -89,7 +95,7 @@ def plot_waterfall(
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> list(plot_waterfall(model, X, row=7).data)
-    ['value', 'contribution', 'relevance', 'start', 'end']
+    ['value', 'contribution', 'relevance', 'start', 'end', 'low', 'high']
     """
     COUNT.check(max_columns, "max_columns")
     one_of("output", "probability", "factor").check(scale, "scale")
@@ -142,6 +148,19 @@ def plot_waterfall(
     data = data.assign(
         start=output.show(ends - data["contribution"]), end=output.show(ends)
     )
+    bands, row_values = Bands(model_of(estimator)), cells_of(explanation).values
+    if not as_risk:
+        reach = _reach(
+            bands,
+            row_values,
+            explanation.columns,
+            data.index[: None if len(data) == len(explanation.columns) else -1],
+            output,
+        )
+        data[["low", "high"]] = (
+            reach.reindex(range(len(data))).to_numpy()
+            + data[["contribution"]].to_numpy()
+        )
     if scale == "factor":
         data["factor"] = np.exp(data["contribution"])
 
@@ -152,7 +171,41 @@ def plot_waterfall(
         ax.set_xlabel(f"Probability of class {of_class}")
     else:
         _draw_terms(ax, data, labels, explanation, output)
+    ax.set_title(
+        ax.get_title() + _interval_words(bands, row_values, output), fontsize=10
+    )
     return finish(ax, data.rename_axis("column"))
+
+
+def _reach(
+    bands: Bands, values: np.ndarray, names: list[str], drawn: pd.Index, output: Scale
+) -> pd.DataFrame:
+    """Return how far below and above its contribution each bar's interval reaches."""
+    others, found = bands.means(values), []
+    for column in map(names.index, drawn):
+        band = np.concatenate(bands.of_column(column, values[:, column], None, others))
+        found.append(
+            np.sort(output.sign * band[:, min(output.code, band.shape[1] - 1)])
+        )
+    return pd.DataFrame(found, columns=["low", "high"], dtype=float)
+
+
+def _interval_words(bands: Bands, values: np.ndarray, output: Scale) -> str:
+    if bands.covariance is None:
+        return ""
+    ends = row_intervals(bands, values)[0]
+    if bands.model.objective.classes is None:
+        low, high = (number_text(v, np.abs(ends).max() / 10) for v in ends)
+    else:
+        ends = (
+            ends[output.code]
+            if ends.ndim > 1
+            else ends
+            if output.sign > 0
+            else 1 - ends[::-1]
+        )
+        low, high = (f"{v:.1%}" for v in ends)
+    return f"\n95% confidence interval of the prediction: {low} to {high}"
 
 
 def _readable(names: Any, columns: list[str]) -> dict[str, Any]:
@@ -249,6 +302,10 @@ def _draw_terms(
         title = f"Base {number_text(start, start)}, {result}"
         ax.set_xlabel(f"Running product: {output.product}")
         ax.set_xscale("log")
+    ends = data[["low", "high"]].sub(data["contribution"], axis=0).to_numpy()
+    at = data[["end"]].to_numpy()
+    ends = at + ends if output.product is None else at * np.exp(ends)
+    ax.hlines(np.arange(len(data)) + 0.4, *ends.T, color="#222222", linewidth=1.2)
     _draw_steps(ax, data, labels, texts)
     output.mark(ax.xaxis)
     _draw_gates(ax, data["relevance"].to_numpy())

@@ -36,7 +36,9 @@ SUITES = ("suite", "suite_wide")
 GROUP = "group"
 # The parts of the package that decide what a fitted classifier predicts.
 MODEL_SOURCES = (
+    "_attribution",
     "_estimators",
+    "_intervals",
     "_linear",
     "_models",
     "_networks",

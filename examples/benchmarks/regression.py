@@ -22,14 +22,19 @@ from epiattn_sklearn.datasets import make_context_switch
 
 from . import common
 from .common import Cache, Factory, Split, Table
-from .regression_peers import EBM, CatBoost, HistGradientBoosting
+from .regression_peers import EBM, CatBoost, HistGradientBoosting, Ridge
 
 LEVEL = 0.9
 OURS: dict[str, Factory] = {
     "self": functools.partial(SelfEpiAttentionRegressor, random_state=0),
     "uncertainty": functools.partial(UncertaintyAttentionRegressor, random_state=0),
 }
-MODELS = OURS | {"catboost": CatBoost, "ebm": EBM, "hgb": HistGradientBoosting}
+MODELS = OURS | {
+    "catboost": CatBoost,
+    "ebm": EBM,
+    "hgb": HistGradientBoosting,
+    "ridge": Ridge,
+}
 PARTS = ("tables", "noise", "switch")
 
 

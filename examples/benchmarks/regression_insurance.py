@@ -17,7 +17,7 @@ from sklearn.model_selection import GroupShuffleSplit
 
 from . import common
 from .regression import OURS, read_suite, separate
-from .regression_peers import GLM, HistGradientBoosting
+from .regression_peers import GLM, POWERS, HistGradientBoosting
 
 MODELS = {
     "self": OURS["self"],
@@ -58,13 +58,33 @@ def measure(
     kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "deviance": mean_tweedie_deviance(
-            y[test], predicted[test], sample_weight=weight[test], power=2 - is_count
+            y[test],
+            predicted[test],
+            sample_weight=weight[test],
+            power=POWERS[entry["loss"]],
         ),
         "predicted / observed, training": (weight * predicted)[train].sum()
         / (weight * y)[train].sum(),
         "fit seconds": seconds,
         "peak GB": kilobytes * (1 if sys.platform == "darwin" else 1024) / 1e9,
     }
+
+
+def with_amounts(tables: dict[str, Any]) -> dict[str, Any]:
+    """Name each table's loss, and add each set of policies with its claim amounts."""
+    found = {
+        name: (frame, entry | {"loss": "poisson" if "exposure" in entry else "gamma"})
+        for name, (frame, entry) in tables.items()
+    }
+    for name, (frame, entry) in tables.items():
+        if name == "fremtpl2_freq" and "fremtpl2_sev" in tables:
+            totals = tables["fremtpl2_sev"][0].groupby("IDpol")["ClaimAmount"].sum()
+            frame = frame.assign(ClaimAmount=frame["IDpol"].map(totals).fillna(0))
+        if "exposure" in entry and "ClaimAmount" in frame:
+            drop = sorted({*entry["drop"], entry["target"]} - {"ClaimAmount"})
+            own = entry | {"target": "ClaimAmount", "drop": drop, "loss": "tweedie"}
+            found[f"{name.removesuffix('_freq')}_amounts"] = frame, own
+    return found
 
 
 def alone(*arguments: Any) -> dict[str, float]:
@@ -80,11 +100,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--rows", choices=["test", "validation"], default="test")
     args = parser.parse_args(argv)
     cache = common.start(args)
-    tables = read_suite(args.data, "suite_insurance", args.tables)
+    tables = common.pick(
+        with_amounts(read_suite(args.data, "suite_insurance", None)), args.tables
+    )
     for table, (frame, entry) in tables.items():
-        loss, found = "poisson" if "exposure" in entry else "gamma", {}
+        loss, found = entry["loss"], {}
         key = [common.digest(frame), entry]
         for name, make in common.pick(MODELS, args.models).items():
+            if loss == "tweedie" and name.startswith("hgb"):
+                continue  # It has no such loss.
             model, label = make(loss=loss), f"insurance {name} {table} {args.rows}"
             job = functools.partial(alone, model, frame, entry, args.rows, args.threads)
             found[name] = cache.for_model(label, model, key, job) or {}

@@ -9,13 +9,15 @@ import torch
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import GammaRegressor, PoissonRegressor
+from sklearn.linear_model import RidgeCV, TweedieRegressor
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder
 
 from .common import categorical_columns
-from .peers import HELD_OUT, _as_text, _ordinal
+from .peers import HELD_OUT, _as_text, _encoder, _ordinal
+
+POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 
 class Peer(RegressorMixin, BaseEstimator):
@@ -105,8 +107,18 @@ class HistGradientBoosting(Peer):
         return make_pipeline(encoder, boosting.fit(encoder.fit_transform(X), y, weight))
 
 
+class Ridge(Peer):
+    """Ridge regression on one-hot and standardised columns, tuned by leave-one-out."""
+
+    def _fit(self, X: pd.DataFrame, y: np.ndarray, weight: Any) -> Any:
+        encoder = _encoder(
+            X, OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        )
+        return make_pipeline(encoder, RidgeCV(np.logspace(-2, 4, 13))).fit(X, y)
+
+
 class GLM(Peer):
-    """A Poisson or Gamma regression on quantile bins and one-hot levels."""
+    """A regression under a log link, on quantile bins and one-hot levels."""
 
     def __init__(
         self, *, loss: str = "poisson", n_bins: int = 20, alpha: float = 1e-4
@@ -124,6 +136,7 @@ class GLM(Peer):
             # Quantiles that coincide make one bin.
             warnings.filterwarnings("ignore", "Bins whose width are too small")
             encoded = encoder.fit_transform(X)
-        kind = PoissonRegressor if self.loss == "poisson" else GammaRegressor
-        model = kind(alpha=self.alpha, solver="newton-cholesky")
+        model = TweedieRegressor(
+            power=POWERS[self.loss], alpha=self.alpha, solver="newton-cholesky"
+        )
         return make_pipeline(encoder, model.fit(encoded, y, weight))

@@ -171,16 +171,22 @@ def report(results: pd.DataFrame) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common.parser(__doc__)
+    parser.add_argument("--draws", type=int, default=5, help="of each task")
     add, parts = parser.add_argument, [*TASKS, "seeds"]
     add("--models", nargs="+", choices=MODELS, help="default: all")
     add("--tasks", nargs="+", choices=parts, default=parts, help="default: all")
-    add("--seed", type=int, default=0, help="of the rows; tune on others than 0")
+    add("--seed", type=int, default=0, help="of the first draw; tune from 5 on")
     add("--table", default="bank", help="the table for 'seeds' (default: bank)")
     args = parser.parse_args(argv)
     cache = common.start(args)
     table = common.load_table(args.data, args.table) if "seeds" in args.tasks else None
     if tasks := [task for task in args.tasks if task in TASKS]:
-        report(evaluate(common.pick(MODELS, args.models), tasks, cache, seed=args.seed))
+        models, seeds = (
+            common.pick(MODELS, args.models),
+            range(args.seed, args.seed + args.draws),
+        )
+        draws = [evaluate(models, tasks, cache, seed=seed) for seed in seeds]
+        report(sum(draws[1:], draws[0]) / len(draws))
     if table is not None:
         names = [name for name in args.models or SEED_MODELS if name in OURS]
         common.print_table(

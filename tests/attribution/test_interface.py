@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from epiattn_sklearn._attribution import games
+from epiattn_sklearn._attribution.bands import Bands
 from epiattn_sklearn._attribution.effects import profiles
 from epiattn_sklearn._drift.histograms import of_batch, of_training
 from epiattn_sklearn._drift.impact import impacts
@@ -16,7 +17,7 @@ SLOPES = np.array([2.0, 0.0, -0.1, 0.0, 0.0])
 class Lines:
     """A linear model on the columns of a fitted one."""
 
-    intercept = np.float64(1)
+    intercept, covariance, steers = np.float64(1), None, np.zeros(5, bool)
 
     def __init__(self, other):
         for name in ("schema", "roles", "objective", "grid", "histograms"):
@@ -44,7 +45,7 @@ def test_its_shapley_values_are_its_centred_terms(lines):
 
 def test_its_effects_have_its_slopes(lines):
     model, values = lines
-    largest = profiles(model, values, np.arange(5), 0, 1)[0]
+    largest = profiles(Bands(model), values, range(5), 0, 1)[0]
     assert np.polyfit(largest.cells, largest.table.effect, 1)[0] == pytest.approx(2)
 
 

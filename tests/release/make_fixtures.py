@@ -25,6 +25,8 @@ from epiattn_sklearn import (
     UncertaintyAttentionClassifier,
     UncertaintyAttentionRegressor,
     compare_with_shap,
+    confidence_interval,
+    effects,
     faithfulness,
     load,
     relevance_evidence,
@@ -100,6 +102,9 @@ def fit_cases():
         "chunks": quick(UncertaintyAttentionRegressor)
         .partial_fit(X, X.debt + y)
         .partial_fit(X, X.debt + y),
+        "offset": quick(
+            EpiAttentionRegressor, offset_column="debt", unpenalized_columns="city"
+        ).fit(X, X.debt + y),
         "steps": quick(
             SequenceAttentionClassifier, architecture="paper", hidden_size=2, n_draws=2
         ).fit(as_sequences(X), three[3::4]),
@@ -145,6 +150,16 @@ def any_outputs(model, rows):
         return outputs(model, as_sequences(rows))
     if getattr(model, "n_features_in_", 0) > rows.shape[1]:
         rows = widened(rows)
+    if getattr(getattr(model, "_model", None), "covariance", None):
+        found = outputs_without_intervals(model, rows)
+        found["confidence"] = confidence_interval(model, rows)
+        return found | {
+            "effects": effects(model, rows)[["low", "high"]].to_numpy()[:60]
+        }
+    return outputs_without_intervals(model, rows)
+
+
+def outputs_without_intervals(model, rows):
     if is_regressor(model):
         explanation = model.explain(rows)
         found = {

@@ -22,6 +22,7 @@ from tests.common import (
     loans,
     quick,
 )
+from tests.quantities import REGRESSORS
 
 X, y, _ = loans(100)
 N_STEPS = 4
@@ -147,3 +148,20 @@ def test_on_real_hardware(cls, device, rows, reopen):
     assert_identical(reopen(found), found, rows)
     sweep = rows.iloc[[0] * 50].assign(debt=np.linspace(-3, 3, 50))
     assert np.diff(found.predict_proba(sweep)[:, 1]).min() > -1e-9
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("loss", ["squared_error", "quantile", "tweedie"])
+@pytest.mark.parametrize("cls", REGRESSORS)
+def test_a_screened_regressor_with_an_offset_on_real_hardware(cls, loss, device):
+    train, labels, _ = loans(1000)
+    noise = np.random.default_rng(1).normal(size=(40, 1000))
+    train = train.assign(**{f"noise {i}": column for i, column in enumerate(noise)})
+    train["base"] = train.debt / 10
+    found, expected = (
+        quick(cls, device=name, loss=loss, offset_column="base", max_iter=5)
+        .fit(train, labels + np.exp(train.debt / 2))
+        .predict(train)
+        for name in (device, "cpu")
+    )
+    assert abs(found - expected).mean() < 0.03

@@ -1,0 +1,296 @@
+"""What changing one column does, without shrinkage."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import f, t
+
+from .._attribution.effects import codes_of
+from .._checks.arguments import SHARE
+from .._checks.messages import show, some
+from .._linear.correction import Correction, correct
+from .._linear.shrinkage import FLAT
+from .._models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
+from .._models.interface import AdditiveModel
+from .._objectives import Target
+from .._splits.copies import spell_out
+from .._tables.lookup import find_columns
+from .._tables.table import take_rows
+from .._targets import read_groups, read_weights
+from .._targets.grouping import read_grouping
+from .._targets.vectors import read_vector
+from .._wrappers import find_table, reach_values
+
+_MAX_GROUPS = 50
+#: The design has at most about this many cells.
+_MAX_CELLS = 100_000_000
+
+
+def contrast(
+    model: Any,
+    X: Any,
+    y: Any,
+    column: Any,
+    values: Any,
+    *,
+    by: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    confidence_level: float = 0.95,
+) -> pd.DataFrame:
+    """Estimate what changing a column from one value to another does, unshrunk.
+
+    The model's errors on its training rows are fitted by a GLM, with free terms for the
+    column in each group and weak priors on all the other columns. The result is a cause
+    only if the column was assigned at random, or if the other columns hold all that
+    confounds it and nothing that follows from it.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table regressor, or classifier of two classes, bare or wrapped.
+    X : array-like of shape (rows, columns)
+    y : array-like of shape (rows,)
+        The training rows and their target.
+    column : column name or label
+        The column to change. The others stay as they are.
+    values : pair
+        It changes from ``values[0]`` to ``values[1]``: two levels, or two numbers
+        within the training range.
+    by : column name or label, or array-like of shape (rows,), optional
+        The name of a column of `X`, or each row's group: at most 50 subgroups.
+    sample_weight, groups : array-like of shape (rows,), optional
+        As given to `fit`. Rows that share one of `groups` count as dependent.
+    confidence_level : float, default=0.95
+        Between 0 and 1.
+
+    Returns
+    -------
+    DataFrame of shape (1 + subgroups, 9)
+        Indexed by ``"all"`` and then each subgroup. ``effect``, ``low``, ``high`` and
+        ``p_value`` are for the mean change of the output, such as a log odds ratio.
+        ``difference``, ``difference_low`` and ``difference_high`` are for the mean
+        change of the probability of ``classes_[1]``, or of y. ``p_heterogeneity``, the
+        same in every line, tests whether ``effect`` differs between the subgroups.
+        ``rows`` counts the rows of positive weight.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from epiattn_sklearn import EpiAttentionRegressor, contrast
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> model = EpiAttentionRegressor(context_columns=[], random_state=0).fit(X, y)
+    >>> found = contrast(model, X, y, "bmi", (25, 30), by="sex")
+    >>> found["rows"].tolist(), bool((found["low"] > 0).all())
+    ([442, 235, 207], True)
+    """
+    SHARE.check(confidence_level, "confidence_level")
+    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
+    weight, units = read_weights(sample_weight, n_given), read_groups(groups, n_given)
+    subgroup, names = np.zeros(n_given, dtype=int), pd.Index([], dtype=object)
+    if by is not None:
+        subgroup, names = read_grouping(by, X, n_given)
+    if len(kept := np.flatnonzero(weight)) < n_given:
+        X, y = take_rows(X, kept), read_vector(y, n_given, "y")[kept]
+    fitted, cells = reach_values(model, X)
+    objective = fitted.objective
+    if objective.n_outputs > 1:
+        raise ValueError(
+            f"contrast needs two classes, got {objective.n_outputs}. Fit one class "
+            "against the rest, or read the intervals of effects."
+        )
+    y = objective.encode(y, len(kept), "y")
+    (place,) = find_columns(
+        [column], fitted.schema.names, "column", among="a column of the model"
+    )
+    ends = _read_ends(fitted, place, values)
+    present, subgroup = np.unique(subgroup[kept], return_inverse=True)
+    names = names[present] if by is not None else names
+    _check_subgroups(fitted, cells[:, place], place, ends, subgroup, names)
+
+    rows, weight = np.arange(len(kept)), weight[kept]
+    if find_table(model).frequency_weights and sample_weight is not None:
+        repeats = spell_out(weight, cells.shape[1])
+        rows, weight = rows.repeat(repeats), (weight / repeats).repeat(repeats)
+    else:
+        weight = weight / weight.max()
+        weight /= weight.mean()
+    units = None if units is None else units[kept][rows]
+    target = Target.of(y[rows], weight)
+    found = _estimate(fitted, cells[rows], target, place, ends, subgroup[rows], units)
+    n_units = len(rows) if units is None else len(np.unique(units))
+    frame = _summary(found, max(n_units - 1, 1), confidence_level)
+    frame.insert(0, "rows", [len(kept), *np.bincount(subgroup)])
+    frame = frame[: 1 + len(names)].set_axis(pd.Index(["all", *names], dtype=object))
+    frame.attrs = {
+        "column": fitted.schema.names[place],
+        "values": list(values),
+        "link": objective.link_name,
+        "confidence_level": confidence_level,
+    }
+    return frame
+
+
+def _read_ends(fitted: AdditiveModel, column: int, values: Any) -> np.ndarray:
+    """Return the two values, encoded."""
+    name, grid = fitted.schema.names[column], fitted.grid
+    if column in fitted.roles.offsets:
+        raise ValueError(
+            f"{name!r} is the offset, whose effect is fixed. Name another column."
+        )
+    if np.ndim(values) != 1 or len(values) != 2:
+        raise ValueError(
+            f"values must be a pair, to change from and to, got {show(values)}."
+        )
+    ends = fitted.schema.encode_cells(column, list(values))
+    if (
+        ends[0] == ends[1] >= 0
+        or np.isnan(ends).all()
+        or (grid.numeric[column] and ends[0] == ends[1])
+    ):
+        raise ValueError(f"values must differ, got {show(values)}.")
+    slot, knots = (
+        grid.locate_in(column, ends)[0][:, 0],
+        grid.knots[grid.slots_of(column)],
+    )
+    for value, end, own in zip(values, ends, slot, strict=True):
+        is_number = grid.numeric[column] and grid.starts[column] < own < grid.starts[-1]
+        if is_number and not knots[0] <= end <= knots[-1]:
+            low, high = fitted.schema.decode_column(column, knots[[0, -1]])
+            raise ValueError(
+                f"{name!r} ran from {low} to {high} in fit, so the rows say nothing of "
+                f"{show(value)}. Choose values in that range."
+            )
+        if not is_number and not fitted.histograms[own]:
+            levels = fitted.schema.levels[column]
+            raise ValueError(
+                f"No training row has {show(value)} in {name!r}. Choose a value "
+                "that it had" + (f", among {some(levels)}." if levels else ".")
+            )
+    return ends
+
+
+def _check_subgroups(
+    fitted: AdditiveModel,
+    cells: np.ndarray,
+    column: int,
+    ends: np.ndarray,
+    subgroup: np.ndarray,
+    names: pd.Index,
+) -> None:
+    if len(names) > _MAX_GROUPS:
+        raise ValueError(
+            f"by makes {len(names):,} groups; the limit is {_MAX_GROUPS}. Bin a "
+            "quantity first, for example with pandas.qcut."
+        )
+    grid = fitted.grid
+    is_exact = (
+        ~grid.numeric[column] | np.isnan(ends) | np.isin(ends, codes_of(fitted, column))
+    )
+    for group in range(subgroup.max() + 1):
+        own = cells[subgroup == group]
+        numbers = own[~np.isnan(own) & ~np.isin(own, codes_of(fitted, column))]
+        held = [
+            (own == end).any() or (np.isnan(end) and np.isnan(own).any())
+            for end in ends
+        ]
+        varies = len(np.unique(numbers)) > 1 - is_exact.any()
+        if not np.where(is_exact, held, varies).all():
+            where = f"The group {show(names[group])}" if len(names) else "X"
+            raise ValueError(
+                f"{where} does not have both values of "
+                f"{fitted.schema.names[column]!r}, so nothing in it can be compared. "
+                "Merge it with another group, or drop it."
+            )
+
+
+class _Estimates(NamedTuple):
+    """Mean changes, of all rows and then of each subgroup."""
+
+    #: (2, 1 + subgroups) of the output, and of the prediction.
+    means: np.ndarray
+    #: (2, 2, 1 + subgroups, unknowns) their errors under each of the two covariances.
+    loadings: np.ndarray
+
+
+def _estimate(
+    fitted: AdditiveModel,
+    cells: np.ndarray,
+    target: Target,
+    column: int,
+    ends: np.ndarray,
+    subgroup: np.ndarray,
+    units: np.ndarray | None,
+) -> _Estimates:
+    objective = fitted.objective
+    limit = min(MAX_UNKNOWNS, max(50, _MAX_CELLS // len(cells)))
+    basis = Basis.choose(fitted, cells, limit)
+    functions, member = (
+        basis.functions,
+        subgroup[:, None] == np.arange(subgroup.max() + 1),
+    )
+    changed = [cells.copy() for _ in ends]
+    for rows, end in zip(changed, ends, strict=True):
+        rows[:, column] = end
+    # The column's line and the flags of the two values are free in every subgroup.
+    is_free = (functions.column == column) & ~functions.is_bend
+    at_ends = abs(functions.at(np.array([rows[0] for rows in changed]))).sum(axis=0) > 0
+    free = np.flatnonzero(is_free & (at_ends | ~functions.is_flag))
+
+    def design(rows: np.ndarray) -> np.ndarray:
+        own = np.c_[np.ones(len(rows)), functions.at(rows)[:, free].toarray()]
+        by_group = (own[:, :, None] * member[:, None]).reshape(len(rows), -1)
+        return np.hstack([basis.design(rows), by_group])
+
+    variance = np.append(
+        basis.variances, np.full((1 + len(free)) * member.shape[1], FLAT)
+    )
+    found: Correction = correct(
+        design(cells),
+        variance,
+        raw_outputs(fitted, cells),
+        target,
+        objective,
+        units,
+        15,
+    )
+    shares = np.c_[np.ones(len(cells)), member] * target.weight[:, None]
+    shares = (shares / shares.sum(axis=0)).T
+    sides = []
+    for rows in changed:
+        at = design(rows)
+        raw = raw_outputs(fitted, rows) + at @ found.coefficients
+        output = objective.origin + objective.step * raw[:, 0]
+        mean = objective.predict(raw.T[None], link_first=False).reshape(len(rows), -1)[
+            :, -1
+        ]
+        slope = {"logit": mean * (1 - mean), "log": mean}.get(objective.link_name, 1.0)
+        gradients = objective.step * np.stack([shares @ at, (shares * slope) @ at])
+        sides.append((np.stack([shares @ output, shares @ mean]), gradients))
+    means, gradients = (after - before for before, after in zip(*sides, strict=True))
+    return _Estimates(means, gradients @ found.roots[:, None, :, 0])
+
+
+def _summary(found: _Estimates, freedom: int, level: float) -> pd.DataFrame:
+    effect, difference = found.means
+    errors = np.linalg.norm(found.loadings, axis=-1).max(axis=0)
+    reach = t.ppf(0.5 + level / 2, freedom) * errors
+    p_heterogeneity = np.nan
+    if (n_apart := len(effect) - 2) > 0 and errors[0].all():
+        apart = effect[2:] - effect[1]
+        loadings = found.loadings[:, 0, 2:] - found.loadings[:, 0, 1:2]
+        wald = min(apart @ np.linalg.lstsq(v @ v.T, apart)[0] for v in loadings)
+        p_heterogeneity = f.sf(wald / n_apart, n_apart, freedom)
+    return pd.DataFrame(
+        {
+            "effect": effect,
+            "low": effect - reach[0],
+            "high": effect + reach[0],
+            "p_value": 2 * t.sf(np.abs(effect) / errors[0].clip(1e-300), freedom),
+            "difference": difference,
+            "difference_low": difference - reach[1],
+            "difference_high": difference + reach[1],
+            "p_heterogeneity": p_heterogeneity,
+        }
+    )
