@@ -3,12 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, rel_entr
+from scipy.stats import chi2
 
 from .histograms import Histogram
 
 #: A curve's running sum is compared in about this many places.
 _CUTS = 20
 _PSI_BINS = 10
+#: A level with fewer rows, in training and now together, is only tested alone.
+_LEAST_ROWS = 5
 #: For the PSI, levels with a smaller share of the training rows are pooled.
 _RARE = 0.02
 
@@ -42,8 +45,24 @@ def p_value(then: Histogram, now: Histogram, *, pooled: bool) -> float:
     families = [_of_kinds(then, now, pooled)]
     if then.numbers and now.numbers:
         families.append(_of_numbers(then, now))
-    least = min(2 * len(scores) * ndtr(-np.abs(scores).max()) for scores in families)
-    return min(1.0, len(families) * float(least))
+    p_values = [2 * len(scores) * ndtr(-np.abs(scores).max()) for scores in families]
+    if len(then.shares) > 4:
+        p_values.append(_of_all_levels(then, now))
+    return min(1.0, len(p_values) * float(min(p_values)))
+
+
+def _of_all_levels(then: Histogram, now: Histogram) -> float:
+    """Test the levels together, for many small changes that none shows alone."""
+    counts = np.array([h.shares[2:] * h.n_rows for h in (then, now)])
+    counts = counts[:, counts.sum(axis=0) >= _LEAST_ROWS]
+    if counts.shape[1] < 2 or counts.sum(axis=1).min() < _LEAST_ROWS:
+        return 1.0
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    # Where few rows are expected, Pearson's statistic varies more than a chi-square.
+    variance = 2 * (counts.shape[1] - 1) + (1 / expected.min(axis=0)).sum()
+    scale = variance / (2 * (counts.shape[1] - 1))
+    statistic = (np.square(counts - expected) / expected).sum()
+    return float(chi2.sf(statistic / scale, (counts.shape[1] - 1) / scale))
 
 
 def _of_kinds(then: Histogram, now: Histogram, pooled: bool) -> np.ndarray:

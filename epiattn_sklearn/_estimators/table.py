@@ -102,10 +102,11 @@ class TableEstimator(NetworkEstimator):
         )
         schema = Schema.learn(table, used, self.categorical_features)
         check_roles(schema, roles, data.objective.n_outputs)
-        values = schema.encode(table)
         codes = read_codes(self.special_values, table, schema)
         for column in roles.offsets:
             codes[column] = np.empty(0)
+        schema.codes = {j: own for j, own in enumerate(codes) if len(own)}
+        values = schema.encode(table)
         for column in np.flatnonzero(roles.directions).tolist():
             if schema.kinds[column] == "number":
                 warn_of_codes(schema.names[column], values[:, column], codes[column])

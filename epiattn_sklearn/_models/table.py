@@ -69,6 +69,8 @@ class TableModel(ColumnModel, Predictor):
         self.support = support
         self.schema, self.grid, self.network = schema, grid, network
         self.roles, self.objective = network.roles, objective
+        columns = np.unique(grid.code_columns).tolist()
+        schema.codes = {j: grid.knots[grid.code_slots(j)] for j in columns}
         self.link_first = network.recipe.variant is not None
 
     @property

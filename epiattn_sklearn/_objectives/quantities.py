@@ -54,6 +54,8 @@ class Quantities(Prediction):
     nats: float = 0.5
     #: How much a row tells of the output, up to 1 for as much as a fair label does.
     information: float = 1.0
+    #: Whether a pinball loss was asked for, which at 0.5 is half the absolute error.
+    is_pinball: bool = False
 
     n_outputs = 1
     constant_name = "the best constant"
@@ -63,7 +65,9 @@ class Quantities(Prediction):
         """Return the objective of this loss, not yet scaled."""
         quantiles = {"absolute_error": 0.5, "quantile": float(quantile)}
         powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(power)}
-        return cls(quantiles.get(loss), powers.get(loss, 0.0))
+        return cls(
+            quantiles.get(loss), powers.get(loss, 0.0), is_pinball=loss == "quantile"
+        )
 
     def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         """Return y as numbers that the loss allows."""
@@ -138,7 +142,9 @@ class Quantities(Prediction):
         """What turns `row_losses` into the loss that scikit-learn's metrics give."""
         if self.quantile is None:
             return self.unit ** (1 - self.power) * self.unit
-        return self.unit if self.quantile == 0.5 else self.unit / 2
+        return (
+            self.unit if self.quantile == 0.5 and not self.is_pinball else self.unit / 2
+        )
 
     def unscaled(self) -> Self:
         """Return the objective whose y is the target itself."""

@@ -166,7 +166,8 @@ def _why(layer: Any) -> str:
     if isinstance(layer, TunedThresholdClassifierCV):
         return (
             "it does not tell which class its threshold is for. Wrap its estimator_ "
-            "in FixedThresholdClassifier, with threshold=best_threshold_."
+            "in FixedThresholdClassifier, with threshold=best_threshold_ and the "
+            "pos_label of its scorer."
         )
     if isinstance(layer, (TableEstimator, *_WRAPPERS)):
         return "a subclass may predict in its own way. Fit the class that it extends."

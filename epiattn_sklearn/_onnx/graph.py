@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._models.table import TableModel
 from .._networks.grid import Grid
 from .._networks.table import Parts
 from .._objectives.quantities import FARTHEST_LOG
+from .._tables.spellings import float32_twins
 from ..nn._ambient import plain_torch
 
 if TYPE_CHECKING:
@@ -131,8 +133,8 @@ class _Locator:
         self.depth = int(n_inner.max()).bit_length()
         # A row for each column, with its inner knots from the second place on.
         inner = np.full((len(first), 2**self.depth), np.nan)
-        for column, (start, count) in enumerate(zip(first, n_inner, strict=True)):
-            inner[column, 1 : count + 1] = grid.knots[start + 1 : start + count + 1]
+        for column, (start, size) in enumerate(zip(first, n_inner, strict=True)):
+            inner[column, 1 : size + 1] = grid.knots[start + 1 : start + size + 1]
         origins = np.arange(len(first)) * inner.shape[1]
         self.inner, self.origins = _constant(inner.ravel()), _constant(origins)
         self.first, self.gap = _constant(first - origins), _constant(first - 1)
@@ -142,13 +144,20 @@ class _Locator:
         self.width = _constant(np.diff(grid.knots / 2, append=0))
         self.bounds = [_constant(ends) for ends in grid.bounds]
 
-        codes = [grid.knots[grid.code_slots(j)] for j in range(len(first))]
-        padded = np.full((len(first), max(map(len, codes))), np.nan)
-        for row, own in zip(padded, codes, strict=True):
-            row[: len(own)] = own
-        starts = [[grid.code_slots(j).start] for j in range(len(first))]
-        self.codes = _constant(padded)
-        self.code_slots = _constant(starts + np.arange(padded.shape[1]))
+        # By column, the slot of each code and of what a cast to float32 makes of it.
+        known = []
+        for slots in map(grid.code_slots, range(len(first))):
+            own = dict(zip(grid.knots[slots].tolist(), count(slots.start)))
+            twins = float32_twins(grid.knots[slots]).items()
+            known.append(own | {twin: own[v[0]] for twin, v in twins if len(v) == 1})
+        shape = len(first), max(map(len, known))
+        codes, code_slots = np.full(shape, np.nan), np.zeros(shape, dtype=np.int64)
+        for column, own in enumerate(known):
+            codes[column, : len(own)], code_slots[column, : len(own)] = (
+                [*own],
+                [*own.values()],
+            )
+        self.codes, self.code_slots = _constant(codes), _constant(code_slots)
 
     def match_codes(self, values: Tensor) -> Tensor | None:
         """Do as `Grid.match_codes`, or return None if there are no codes."""

@@ -13,6 +13,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from .. import __version__
+from .._checks.arguments import is_integer
 from .._checks.formats import FORMAT_VERSION
 from .._files import write_whole
 
@@ -42,7 +43,17 @@ def write_bytes(place: Any, content: bytes) -> None:
     """Write to a file object, which stays open, or replace a file whole."""
     if _is_stream(place):
         _check_stream(place, "write")
-        place.write(content)
+        # A raw stream may take only some of the bytes, and says how many.
+        rest = content
+        while rest and is_integer(n_taken := place.write(rest)):
+            if not n_taken:
+                break
+            rest = rest[n_taken:]
+        if rest and (isinstance(place, io.RawIOBase) or is_integer(n_taken)):
+            raise OSError(
+                f"The file took only {len(content) - len(rest):,} of {len(content):,} "
+                "bytes. Make room, or pass a blocking file, and write it again."
+            )
     else:
         write_whole(Path(place), content)
 

@@ -1,8 +1,9 @@
 """What `fit` learns about a table, and the float matrix that it makes of one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .cells import CellError, CellTypeError, Coded, Value, plain_value
 from .columns import INFINITY, UNSEEN, Column
 from .inference import infer_column
 from .specs import resolve_columns
+from .spellings import float32_twins
 from .table import Table
 
 __all__ = ["UNSEEN", "Schema", "categorical_positions"]
@@ -78,7 +80,12 @@ class Schema:
     levels : list of (list or None)
         The sorted levels of each categorical column, and None for the others. The
         list is empty where a column named as categorical held only gaps.
+    codes : dict
+        By used column, its special values. A cell that is one of them, rounded to
+        float32, is read as that value. They are saved with the model, and not here.
     """
+
+    codes: Mapping[int, np.ndarray] = MappingProxyType({})
 
     def __init__(
         self,
@@ -159,6 +166,7 @@ class Schema:
                 out = chunk[at - start : at - start + block.n_rows]
                 self._fill(out, block, is_plain, unseen, ruled_out)
                 self._check_finite(out, at)
+                self._restore_codes(out)
             # Before the last chunk, since a caller need not ask for one more.
             if stop == table.n_rows and any(unseen.values()) and not quiet:
                 warn(self._describe(unseen))
@@ -184,6 +192,17 @@ class Schema:
                 coded = column.kind in ("level", "empty")
                 cells = block.cells(self.positions[i], coded=coded)
                 out[:, i] = column.encode(cells, unseen[i], ruled_out[i])
+
+    def _restore_codes(self, values: np.ndarray) -> None:
+        for i, codes in self.codes.items():
+            for twin, own in float32_twins(codes).items():
+                if (is_twin := values[:, i] == twin).any() and len(own) > 1:
+                    raise ValueError(
+                        f"Column {self.names[i]!r} holds {twin:.9g}, which a cast to "
+                        f"float32 makes of each of the special values {some(own)}. "
+                        "Keep the column in float64."
+                    )
+                values[is_twin, i] = own[0]
 
     def _check_finite(self, values: np.ndarray, first_row: int) -> None:
         infinite = np.isinf(values)

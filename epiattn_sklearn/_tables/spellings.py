@@ -69,3 +69,14 @@ def same_number(one: float, other: float) -> bool:
             )
             for wide, narrow in ((one, other), (other, one))
         )
+
+
+def float32_twins(codes: np.ndarray) -> dict[float, list[float]]:
+    """Return the other numbers that a cast to float32 makes of some, and of which."""
+    twins: dict[float, list[float]] = {}
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = codes.astype(np.float32).tolist()
+    for twin, code in zip(narrow, codes.tolist(), strict=True):
+        if twin and math.isfinite(twin) and twin not in codes:
+            twins.setdefault(twin, []).append(code)
+    return twins

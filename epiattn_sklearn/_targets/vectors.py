@@ -3,7 +3,7 @@
 from numbers import Real
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -175,6 +175,12 @@ def read_vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
             f"{argument} is None. Pass one value a row."
         )
     labels = _as_array(y)
+    if fields := getattr(getattr(y, "dtype", None), "names", None):
+        raise ValueError(
+            f"{argument} is a structured array with the fields {some(fields)}. Pass "
+            "one value a row. For times to an event, fit rates on person-periods, with "
+            "loss='poisson' and the time at risk as sample_weight."
+        )
     if labels.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {argument} must hold labels.")
     if labels.ndim == 2 and labels.shape[1] == 1:

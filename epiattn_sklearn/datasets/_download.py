@@ -122,7 +122,7 @@ def download(file: RemoteFile, progress: bool) -> bytes:
     def get_bounded(url: str, path: str, owner: pooch.Pooch) -> None:
         with _Bounded(path, file) as stream, ExitStack() as replies:
             pooch.HTTPDownloader(
-                progressbar=progress,
+                progressbar=bool(progress),
                 timeout=TIMEOUT_SECONDS,
                 chunk_size=2**16,
                 # pooch leaves the connection open where a reply is not read to its end.

@@ -298,3 +298,11 @@ def test_bad_arguments_are_refused(options, message):
     X, y, _ = loans(100)
     with pytest.raises((ValueError, TypeError), match=message):
         relevance_evidence(**{"model": quick(), "X": X, "y": y} | options)
+
+
+def test_a_backend_that_cannot_yield_results_gives_the_same():
+    X, y, _ = loans(200)
+    expected = relevance_evidence(quick(), X, y, cv=2, random_state=0).columns
+    with joblib.parallel_config(backend="multiprocessing"):
+        found = relevance_evidence(quick(), X, y, cv=2, random_state=0, n_jobs=1)
+    pd.testing.assert_frame_equal(found.columns, expected)

@@ -23,7 +23,7 @@ from epiattn_sklearn._inspection.evidence.scores import ScoreTest
 from epiattn_sklearn._objectives.quantities import Quantities
 from epiattn_sklearn.metrics import coverage_scorer
 from tests.common import quick
-from tests.quantities import doses
+from tests.quantities import REGRESSORS, doses
 
 X, y, _ = doses(600)
 NEW, NEW_Y, _ = doses(150, seed=1)
@@ -161,3 +161,11 @@ def test_what_cannot_serve_a_regressor_says_so():
         explain(wrapped.fit(X, y), NEW)
     with pytest.raises(TypeError, match="needs a classifier"):
         coverage_scorer(wrapped.regressor_, NEW, NEW_Y)
+
+
+@pytest.mark.parametrize(("loss", "factor"), [("quantile", 0.5), ("absolute_error", 1)])
+def test_the_median_is_scored_by_the_loss_that_was_asked_for(loss, factor):
+    X, y, _ = doses(100)
+    model = quick(REGRESSORS[0], loss=loss).fit(X, y)
+    found = faithfulness(model, X, y, max_rows=2).losses["loss"]["model"]
+    assert found == pytest.approx(factor * np.abs(y - model.predict(X)).mean())

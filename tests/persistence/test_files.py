@@ -232,3 +232,26 @@ def test_what_is_no_binary_file_object(content, path, epi):
         load(content)
     with pytest.raises(ValueError, match="file object is truncated"):
         load(io.BytesIO(content[:-1]))
+
+
+@pytest.mark.parametrize("room", [None, 5000])
+def test_a_raw_file_that_takes_some_bytes_gets_all_or_raises(model, room):
+    class Slow(io.RawIOBase):
+        taken = b""
+
+        def writable(self):
+            return True
+
+        def write(self, content):
+            size = min(len(content), 1000) if len(self.taken) != room else 0
+            self.taken += content[:size]
+            return size or None
+
+    whole, slow = io.BytesIO(), Slow()
+    save(model, whole)
+    if room:
+        with pytest.raises(OSError, match="took only 5,000 of"):
+            save(model, slow)
+    else:
+        save(model, slow)
+        assert slow.taken == whole.getvalue()

@@ -111,3 +111,9 @@ def test_weights_are_copied_to_floats(frame):
 def test_bad_weights_are_refused(weights, message):
     with pytest.raises(ValueError, match=message):
         read_weights(weights, 2, "w")
+
+
+def test_events_with_their_times_are_no_labels():
+    y = np.array([(False, 7.0), (True, 2.0)], dtype=[("event", bool), ("time", float)])
+    with pytest.raises(ValueError, match=r"structured array.*'event'.*person-periods"):
+        learn_classes(y, 2)

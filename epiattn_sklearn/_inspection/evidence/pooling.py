@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from scipy.stats import false_discovery_control, norm
 from sklearn.base import is_classifier
 from sklearn.utils.parallel import Parallel, delayed
@@ -116,7 +118,9 @@ def relevance_evidence(
             splits, rng.integers(2**31, size=len(splits)).tolist(), strict=True
         )
     )
-    results = Parallel(n_jobs, return_as="generator")(jobs)
+    # In rounds, for the progress bar: not every backend can yield results as they come.
+    rounds = iter(lambda: list(islice(jobs, effective_n_jobs(n_jobs))), [])
+    results = chain.from_iterable(map(Parallel(n_jobs), rounds))
     folds = list(progress(results, "Folds", len(splits)))
 
     columns, pairs = _columns(folds, fdr), _pairs(folds, fdr)

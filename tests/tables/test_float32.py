@@ -1,0 +1,50 @@
+"""A cast to float32 changes no match."""
+
+import numpy as np
+import pytest
+
+from epiattn_sklearn import drift_report, to_onnx
+from tests.common import loans, quick
+
+X, y, _ = loans(400)
+IS_CODE = np.arange(400) % 5 == 0
+
+
+def coded(code):
+    return X.assign(debt=X.debt.mask(IS_CODE, code)), np.where(IS_CODE, 0, y)
+
+
+@pytest.mark.parametrize("code", [999999999, -999.9])
+@pytest.mark.parametrize("trained_on", ["float64", "float32"])
+def test_a_special_value_is_matched_either_way(code, trained_on, reopen):
+    rows, labels = coded(code)
+    model = quick(special_values=[code]).fit(rows.astype({"debt": trained_on}), labels)
+    narrow, model = rows.astype({"debt": "float32"}), reopen(model)
+    np.testing.assert_allclose(
+        model.predict_proba(narrow), model.predict_proba(rows), atol=1e-5
+    )
+    assert model.predict_proba(narrow)[IS_CODE, 1].mean() < 0.1
+    assert not model.predict_uncertainty(narrow)["novel"].any()
+    assert not drift_report(model, narrow)["drifted"].any()
+
+
+def test_so_it_is_in_an_exported_file():
+    runtime = pytest.importorskip("onnxruntime")
+    rows, labels = coded(-999.9)
+    model = quick(special_values=[-999.9], context_columns=[]).fit(
+        rows[["debt"]], labels
+    )
+    fed = {"debt": rows.debt.to_numpy(np.float32).astype(float)}
+    session = runtime.InferenceSession(to_onnx(model).SerializeToString())
+    np.testing.assert_allclose(
+        session.run(["probabilities"], fed)[0],
+        model.predict_proba(rows[["debt"]]),
+        atol=1e-5,
+    )
+
+
+def test_two_special_values_that_the_cast_makes_one_are_refused():
+    rows, labels = coded(999999999)
+    model = quick(special_values=[999999998, 999999999]).fit(rows, labels)
+    with pytest.raises(ValueError, match=r"'debt'.*Keep the column in float64"):
+        model.predict(rows.astype({"debt": "float32"}))
