@@ -18,6 +18,7 @@ from .._checks.formats import stamp, upgrade
 from .._checks.messages import warn
 from .._models.base import Model, Predictor
 from .._objectives import Prediction, Target
+from .._objectives.quantities import FARTHEST_LOG
 from .._splits.copies import find_copies, looks_counted
 from .._splits.validation import validation_masks
 from .._targets import read_groups, read_weights
@@ -102,7 +103,7 @@ class NetworkEstimator(BaseEstimator, ABC):
         """Settle what depends on y: thresholds of doubt, or the level of a mean."""
 
     def _summarise(self, fit: FitState) -> None:
-        """Set the attributes that describe the columns."""
+        """Set what describes the columns: relevance, importances and the covariance."""
 
     def _measure_errors(self, fit: FitState, held_out: HeldOut | None) -> None:
         """Keep the errors that prediction intervals rest on."""
@@ -188,6 +189,15 @@ class NetworkEstimator(BaseEstimator, ABC):
         objective = self._objective()
         if offset is not None:
             target = target._replace(offset=offset / objective.step)
+            if (
+                objective.link_name != "identity"
+                and np.abs(offset).max() > FARTHEST_LOG
+            ):
+                raise ValueError(
+                    f"offset_column reaches {np.abs(offset).max():.3g}, but it is "
+                    f"added to an output in {objective.unit_name}. Pass the log of an "
+                    "exposure or a tariff, or the logit of a probability."
+                )
         weighing = objective.weigh(target, whole=whole)
         data = TrainingData(
             source, rows, origin, target, objective, weighing, len(origin), whole

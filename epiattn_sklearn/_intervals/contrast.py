@@ -1,28 +1,37 @@
 """What changing one column does, without shrinkage."""
 
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 from scipy.stats import f, t
+from sklearn.pipeline import Pipeline
 
 from .._attribution.effects import codes_of
 from .._checks.arguments import SHARE
-from .._checks.messages import show, some
-from .._linear.correction import Correction, correct
+from .._checks.messages import show, some, warn
+from .._linear.correction import correct
 from .._linear.shrinkage import FLAT
 from .._models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
 from .._models.interface import AdditiveModel
 from .._objectives import Target
 from .._splits.copies import spell_out
 from .._tables.lookup import find_columns
-from .._tables.table import take_rows
+from .._tables.table import as_table, take_rows
 from .._targets import read_groups, read_weights
 from .._targets.grouping import read_grouping
 from .._targets.vectors import read_vector
-from .._wrappers import find_table, reach_values
+from .._wrappers import find_table, layers, reach_values
 
 _MAX_GROUPS = 50
+#: The prior variance of a subgroup's departure. It tells only where one has no events.
+_SUBGROUP_VARIANCE = 9.0
+#: No end of an interval lies more e-folds above its mean.
+_FARTHEST = 50.0
 #: The design has at most about this many cells.
 _MAX_CELLS = 100_000_000
 
@@ -104,7 +113,14 @@ def contrast(
     (place,) = find_columns(
         [column], fitted.schema.names, "column", among="a column of the model"
     )
-    ends = _read_ends(fitted, place, values)
+    ends = _read_ends(
+        fitted, place, values, partial(_through_steps, model, X, column, place)
+    )
+    if units is None and fitted.covariance and fitted.covariance.has_groups:
+        warn(
+            "This model was fitted with groups, and without them these intervals are "
+            "probably too narrow. Pass the same groups."
+        )
     present, subgroup = np.unique(subgroup[kept], return_inverse=True)
     names = names[present] if by is not None else names
     _check_subgroups(fitted, cells[:, place], place, ends, subgroup, names)
@@ -120,7 +136,7 @@ def contrast(
     target = Target.of(y[rows], weight)
     found = _estimate(fitted, cells[rows], target, place, ends, subgroup[rows], units)
     n_units = len(rows) if units is None else len(np.unique(units))
-    frame = _summary(found, max(n_units - 1, 1), confidence_level)
+    frame = _summary(found, max(n_units - 1, 1), confidence_level, objective.link_name)
     frame.insert(0, "rows", [len(kept), *np.bincount(subgroup)])
     frame = frame[: 1 + len(names)].set_axis(pd.Index(["all", *names], dtype=object))
     frame.attrs = {
@@ -132,7 +148,46 @@ def contrast(
     return frame
 
 
-def _read_ends(fitted: AdditiveModel, column: int, values: Any) -> np.ndarray:
+def _through_steps(
+    model: Any, X: Any, column: Any, place: int, values: list[Any]
+) -> np.ndarray | None:
+    """Encode values of a column of X as a Pipeline's earlier steps would, if any do."""
+    names = as_table(X).names
+    has_steps = any(isinstance(v, Pipeline) and len(v) > 1 for v in layers(model))
+    if not has_steps or str(column) not in names:
+        return None
+    rows, at = take_rows(X, [0, 0]), names.index(str(column))
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.copy()
+        rows.isetitem(at, pd.Series(values, rows.index))
+    elif isinstance(rows, np.ndarray):
+        rows = rows.astype(
+            np.result_type(rows, float) if rows.dtype.kind in "biu" else rows.dtype
+        )
+        rows[:, at] = values
+    else:
+        raise TypeError(
+            "To take values through a Pipeline's steps, contrast needs a pandas frame "
+            "or an array. Convert X, or pass pipeline[-1] and the rows that reach it."
+        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
+        cells = reach_values(model, rows)[1]
+    before, after = np.delete(cells, place, axis=1)
+    if not np.array_equal(before, after, equal_nan=True):
+        raise ValueError(
+            f"The Pipeline's steps spread {show(column)} over several columns, so it "
+            "cannot change alone. Let that column pass through them as it is."
+        )
+    return cells[:, place]
+
+
+def _read_ends(
+    fitted: AdditiveModel,
+    column: int,
+    values: Any,
+    through_steps: Callable[[list[Any]], np.ndarray | None],
+) -> np.ndarray:
     """Return the two values, encoded."""
     name, grid = fitted.schema.names[column], fitted.grid
     if column in fitted.roles.offsets:
@@ -143,7 +198,10 @@ def _read_ends(fitted: AdditiveModel, column: int, values: Any) -> np.ndarray:
         raise ValueError(
             f"values must be a pair, to change from and to, got {show(values)}."
         )
-    ends = fitted.schema.encode_cells(column, list(values))
+    stepped = through_steps(list(values))
+    ends = (
+        fitted.schema.encode_cells(column, list(values)) if stepped is None else stepped
+    )
     if (
         ends[0] == ends[1] >= 0
         or np.isnan(ends).all()
@@ -157,10 +215,11 @@ def _read_ends(fitted: AdditiveModel, column: int, values: Any) -> np.ndarray:
     for value, end, own in zip(values, ends, slot, strict=True):
         is_number = grid.numeric[column] and grid.starts[column] < own < grid.starts[-1]
         if is_number and not knots[0] <= end <= knots[-1]:
+            after = "" if stepped is None else ", after the Pipeline's steps"
             low, high = fitted.schema.decode_column(column, knots[[0, -1]])
             raise ValueError(
-                f"{name!r} ran from {low} to {high} in fit, so the rows say nothing of "
-                f"{show(value)}. Choose values in that range."
+                f"{name!r} ran from {low} to {high} in fit{after}, so the rows say "
+                f"nothing of {show(value)}. Choose values in that range."
             )
         if not is_number and not fitted.histograms[own]:
             levels = fitted.schema.levels[column]
@@ -206,11 +265,11 @@ def _check_subgroups(
 
 
 class _Estimates(NamedTuple):
-    """Mean changes, of all rows and then of each subgroup."""
+    """Means at each of the two values, over all rows and then in each subgroup."""
 
-    #: (2, 1 + subgroups) of the output, and of the prediction.
+    #: (2 values, 2, 1 + subgroups) of the output, and of the prediction.
     means: np.ndarray
-    #: (2, 2, 1 + subgroups, unknowns) their errors under each of the two covariances.
+    #: (2 covariances, 2 values, 2, 1 + subgroups, unknowns) their errors.
     loadings: np.ndarray
 
 
@@ -241,14 +300,15 @@ def _estimate(
     def design(rows: np.ndarray) -> np.ndarray:
         own = np.c_[np.ones(len(rows)), functions.at(rows)[:, free].toarray()]
         by_group = (own[:, :, None] * member[:, None]).reshape(len(rows), -1)
-        return np.hstack([basis.design(rows), by_group])
+        return np.hstack([basis.design(rows), own[:, 1:], by_group])
 
-    variance = np.append(
-        basis.variances, np.full((1 + len(free)) * member.shape[1], FLAT)
-    )
-    found: Correction = correct(
+    by_group = np.full((1 + len(free)) * member.shape[1], _SUBGROUP_VARIANCE)
+    variance = np.concatenate([basis.variances, np.full(len(free), FLAT), by_group])
+    held = np.pad(basis.held, [(0, len(variance) - len(basis.held)), (0, 0)])
+    found = correct(
         design(cells),
         variance,
+        held,
         raw_outputs(fitted, cells),
         target,
         objective,
@@ -268,29 +328,56 @@ def _estimate(
         slope = {"logit": mean * (1 - mean), "log": mean}.get(objective.link_name, 1.0)
         gradients = objective.step * np.stack([shares @ at, (shares * slope) @ at])
         sides.append((np.stack([shares @ output, shares @ mean]), gradients))
-    means, gradients = (after - before for before, after in zip(*sides, strict=True))
-    return _Estimates(means, gradients @ found.roots[:, None, :, 0])
+    means, gradients = map(np.array, zip(*sides, strict=True))
+    return _Estimates(means, gradients @ found.roots[:, None, None, :, 0])
 
 
-def _summary(found: _Estimates, freedom: int, level: float) -> pd.DataFrame:
-    effect, difference = found.means
-    errors = np.linalg.norm(found.loadings, axis=-1).max(axis=0)
-    reach = t.ppf(0.5 + level / 2, freedom) * errors
+def _difference_ends(found: _Estimates, quantile: float, link: str) -> np.ndarray:
+    """Return the ends, (2, 1 + subgroups), for the change in the mean prediction.
+
+    Each mean gets an interval on the link's scale, and those are combined as by Zou and
+    Donner. So a value with no events is not taken for a sure one.
+    """
+    means, loadings = found.means[:, 1], found.loadings[:, :, 1]
+    errors = np.linalg.norm(loadings, axis=-1).clip(1e-300)
+    correlation = (loadings[:, 0] * loadings[:, 1]).sum(axis=-1) / errors.prod(
+        axis=1
+    ).clip(1e-300)
+    reach = np.array([-1, 1])[:, None, None, None] * quantile * errors
+    if link == "logit":
+        reach = expit(logit(means) + reach / (means * (1 - means)).clip(1e-300)) - means
+    elif link == "log":
+        reach = means * np.expm1((reach / means).clip(max=_FARTHEST))
+    before, after = np.abs(reach[::-1, :, 0]), np.abs(reach[:, :, 1])
+    squares = before**2 + after**2 - 2 * correlation * before * after
+    return np.asarray(
+        means[1] - means[0] + [[-1], [1]] * np.sqrt(squares.max(axis=1).clip(0))
+    )
+
+
+def _summary(found: _Estimates, freedom: int, level: float, link: str) -> pd.DataFrame:
+    effect, difference = found.means[1] - found.means[0]
+    changes = found.loadings[:, 1, 0] - found.loadings[:, 0, 0]
+    error, quantile = (
+        np.linalg.norm(changes, axis=-1).max(axis=0),
+        t.ppf(0.5 + level / 2, freedom),
+    )
+    low, high = _difference_ends(found, quantile, link)
     p_heterogeneity = np.nan
-    if (n_apart := len(effect) - 2) > 0 and errors[0].all():
+    if (n_apart := len(effect) - 2) > 0 and error.all():
         apart = effect[2:] - effect[1]
-        loadings = found.loadings[:, 0, 2:] - found.loadings[:, 0, 1:2]
+        loadings = changes[:, 2:] - changes[:, 1:2]
         wald = min(apart @ np.linalg.lstsq(v @ v.T, apart)[0] for v in loadings)
         p_heterogeneity = f.sf(wald / n_apart, n_apart, freedom)
     return pd.DataFrame(
         {
             "effect": effect,
-            "low": effect - reach[0],
-            "high": effect + reach[0],
-            "p_value": 2 * t.sf(np.abs(effect) / errors[0].clip(1e-300), freedom),
+            "low": effect - quantile * error,
+            "high": effect + quantile * error,
+            "p_value": 2 * t.sf(np.abs(effect) / error.clip(1e-300), freedom),
             "difference": difference,
-            "difference_low": difference - reach[1],
-            "difference_high": difference + reach[1],
+            "difference_low": low,
+            "difference_high": high,
             "p_heterogeneity": p_heterogeneity,
         }
     )

@@ -12,6 +12,9 @@ from .._networks.grid import Grid
 _N_BENDS = 6
 #: A line is straight within this many standard deviations, and a logarithm beyond.
 _STRAIGHT = 4.0
+#: A term is scaled down below this Gini impurity, that of two even levels. The prior
+#: on a difference between two levels is then the same however rare one of them is.
+_VARIED = 0.5
 
 
 class Term(NamedTuple):
@@ -54,6 +57,18 @@ def terms_of(
     grid: Grid, mass: np.ndarray, column: int, max_levels: int
 ) -> Iterator[Term]:
     """Yield a column's terms. `mass` is each slot's share of the rows."""
+    for term in _standardised_terms(grid, mass, column, max_levels):
+        # Standardised, a term that varies in a few rows would be huge in them.
+        share = mass[term.slots]
+        if term.kind == "flag":
+            share = np.bincount(term.table[:, 0] > 0, share)
+        impurity = 1 - np.square(share / share.sum()).sum()
+        yield term._replace(table=term.table * min(1.0, impurity / _VARIED) ** 0.5)
+
+
+def _standardised_terms(
+    grid: Grid, mass: np.ndarray, column: int, max_levels: int
+) -> Iterator[Term]:
     every = np.r_[grid.starts[column], grid.slots_of(column), grid.code_slots(column)]
     held = every[mass[every] > 0]
     if not grid.numeric[column]:

@@ -31,6 +31,7 @@ class Correction(NamedTuple):
 def correct(
     design: np.ndarray,
     variance: np.ndarray,
+    held: np.ndarray,
     outputs: np.ndarray,
     target: Target,
     objective: Prediction,
@@ -39,10 +40,12 @@ def correct(
 ) -> Correction:
     """Take Newton steps from `outputs`, (rows, outputs), under priors of this variance.
 
-    The target's weights add up to the number of observations.
+    `held`, (functions, outputs), is what the outputs already hold of each function, and
+    the priors are on its sum with the correction. The target's weights add up
+    to the number of observations.
     """
     weight, shape = target.weight, (len(variance), objective.n_outputs)
-    coefficients, freedom = np.zeros(shape), 0.0
+    coefficients, freedom = held, 0.0
     prior = np.diag(1 / variance.repeat(shape[1]))
     quadratic = objective.quadratic(outputs, target)
     at_first = objective.dispersion(quadratic, weight, 0)
@@ -60,7 +63,9 @@ def correct(
             design, scale * weight, quadratic, before, variance, solve, 1
         )
         curvature = quadratic.curvature
-        quadratic = objective.quadratic(outputs + design @ coefficients, target)
+        quadratic = objective.quadratic(
+            outputs + design @ (coefficients - held), target
+        )
         if np.abs(coefficients - before).max() < 1e-4:
             break
 
@@ -95,7 +100,7 @@ def correct(
         [weight @ c[:, k] for k, c in enumerate(_columns(quadratic))]
     )
     roots = np.stack([root, sandwich]).reshape(2, *shape, -1)
-    return Correction(coefficients, roots, scale * information)
+    return Correction(coefficients - held, roots, scale * information)
 
 
 def _columns(quadratic: Quadratic) -> Iterator[np.ndarray]:

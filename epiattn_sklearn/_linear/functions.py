@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._networks.grid import Grid
@@ -120,10 +121,25 @@ class Functions(NamedTuple):
             interpolation(self.grid, *self.grid.locate(values)) @ self.tables
         )
 
-    def variances(self, sizes: np.ndarray) -> np.ndarray:
-        """Return each function's prior variance, from the sizes of the terms."""
-        sd = np.maximum(LINE_SD, sizes[self.column])
+    def variances(self, sizes: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Return each function's prior variance.
+
+        `sizes` has the size of each column's term, and `fitted` that of each function.
+        """
+        sd = np.maximum(LINE_SD, np.maximum(sizes[self.column], fitted))
         return np.asarray(np.where(self.is_bend, sd * BEND_SD / LINE_SD, sd) ** 2)
+
+    def flag_rows(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return copies of a row that between them raise every flag, and which does."""
+        grid, column = self.grid, self.column[self.is_flag]
+        slot = self.tables[:, : len(column)].indices
+        cell = np.where(
+            slot < grid.starts[-1], slot - grid.starts[column] - 1, grid.knots[slot]
+        )
+        place = pd.Series(column).groupby(column).cumcount().to_numpy()
+        rows = np.repeat(row[None], place.max(initial=0) + 1, axis=0)
+        rows[place, column] = np.where(slot == grid.starts[column], np.nan, cell)
+        return rows, place
 
 
 def with_products(singles: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -30,6 +30,29 @@ class Basis(NamedTuple):
     pairs: np.ndarray
     #: (used columns,) the standard deviation of each one's term, in the outputs' unit.
     sizes: np.ndarray
+    #: The prior variance of each function of one column.
+    priors: np.ndarray
+    #: (functions, outputs) the model's own effect of each flag, and else 0.
+    fitted: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        model: "AdditiveModel",
+        functions: Functions,
+        joint: np.ndarray,
+        pairs: np.ndarray,
+        sizes: np.ndarray,
+    ) -> Self:
+        """Set the priors."""
+        rows, place = functions.flag_rows(model.typical_rows(1)[0])
+        terms = model.contributions(rows)[place, functions.column[functions.is_flag]]
+        fitted = np.zeros((len(functions.column), model.objective.n_outputs))
+        fitted[functions.is_flag] = terms.reshape(len(terms), fitted.shape[1]) / (
+            model.objective.step or 1
+        )
+        priors = functions.variances(sizes.astype(float), np.abs(fitted).max(axis=1))
+        return cls(functions, joint, pairs, sizes, priors, fitted)
 
     @classmethod
     def choose(cls, model: "AdditiveModel", values: np.ndarray, limit: int) -> Self:
@@ -40,9 +63,8 @@ class Basis(NamedTuple):
         # Only a column that was screened out counts as idle, however rare the others.
         importance = (sizes + 1e-30) * ((sizes > 0) | ~model.screened)
         functions = Functions.of(model.grid, model.histograms)
-        return cls(
-            functions, *functions.choose(importance, model.interacts, limit), sizes
-        )
+        joint, pairs = functions.choose(importance, model.interacts, limit)
+        return cls.of(model, functions, joint, pairs, sizes)
 
     def design(self, values: np.ndarray) -> np.ndarray:
         """Return the joint functions in these rows, (rows, functions)."""
@@ -53,11 +75,17 @@ class Basis(NamedTuple):
         return with_products(np.concatenate(singles), self.pairs)
 
     @property
+    def held(self) -> np.ndarray:
+        """What the model holds of each function of `design`, (functions, outputs).
+
+        A large effect of a few rows may be chance, so a flag's prior is centred on 0.
+        """
+        return np.pad(self.fitted[self.joint], [(1, len(self.pairs)), (0, 0)])
+
+    @property
     def variances(self) -> np.ndarray:
         """The prior variance of each function of `design`."""
-        return with_pair_variances(
-            self.functions.variances(self.sizes)[self.joint], self.pairs
-        )
+        return with_pair_variances(self.priors[self.joint], self.pairs)
 
 
 class Errors(NamedTuple):
@@ -83,6 +111,7 @@ class Covariance:
     information: np.ndarray
     #: The number of independent rows or groups.
     n_units: int
+    has_groups: bool
 
     @classmethod
     def learn(
@@ -113,6 +142,7 @@ class Covariance:
         found = correct(
             basis.design(values),
             basis.variances,
+            basis.held,
             raw_outputs(model, values),
             target,
             objective,
@@ -120,7 +150,14 @@ class Covariance:
         )
         shift, roots, information = (array.astype(np.float32) for array in found)
         return cls(
-            basis.joint, basis.pairs, basis.sizes, shift, roots, information, n_units
+            basis.joint,
+            basis.pairs,
+            basis.sizes,
+            shift,
+            roots,
+            information,
+            n_units,
+            groups is not None,
         )
 
     def to_state(self) -> dict[str, Any]:
@@ -130,7 +167,7 @@ class Covariance:
     def basis(self, model: "AdditiveModel") -> Basis:
         """Rebuild the functions."""
         functions = Functions.of(model.grid, model.histograms)
-        return Basis(functions, self.joint, self.pairs, self.sizes)
+        return Basis.of(model, functions, self.joint, self.pairs, self.sizes)
 
     def errors(
         self, basis: Basis, design: np.ndarray, singles: sparse.csr_array, step: float
@@ -144,7 +181,7 @@ class Covariance:
         is_apart[self.joint] = 0
         used = np.unique(singles.indices)
         precision = np.outer(functions.mean_square[used], self.information)
-        precision += 1 / functions.variances(self.sizes)[used, None]
+        precision += 1 / basis.priors[used, None]
         apart = singles[:, used].power(2) @ (is_apart[used, None] / precision)
         held = np.flatnonzero(design.any(axis=0))
         roots = self.roots[:, held].reshape(2, len(held), self.roots[0, 0].size)

@@ -28,14 +28,20 @@ def overall(scored: Scored) -> tuple[pd.DataFrame, Estimate]:
     """
     weights, objective = scored.weights, scored.fitted.objective
     weight = weights.weight
+    # An offset was known beforehand, so the constant has it too.
+    offset = scored.values[:, list(scored.fitted.roles.offsets)].sum(axis=1) / (
+        objective.step or 1
+    )
     if isinstance(objective, Quantities):
-        target = objective.scale(scored.truth)
-        best = objective.baseline(Target.of(target, weight), len(target))[0]
-        constant = np.full(len(target), objective.origin + objective.step * best)
-        pair = scored.answer, objective.link(constant)
+        target = Target(objective.scale(scored.truth), weight, offset)
+        best = objective.baseline(target, len(weight))[0] + offset
+        pair = scored.answer, objective.link(objective.origin + objective.step * best)
     else:
         shares = np.bincount(scored.truth, weight, scored.probability.shape[1])
         constant = np.tile(shares / shares.sum(), (len(weight), 1))
+        if offset.any():
+            best = objective.baseline(Target(scored.truth, weight, offset), len(weight))
+            constant = objective.predict(best[None, :, None] + offset, link_first=False)
         pair = scored.probability, constant
     own, plain = (row_losses(p, scored.truth, scored.outcomes.objective) for p in pair)
     lines = {
@@ -47,9 +53,13 @@ def overall(scored: Scored) -> tuple[pd.DataFrame, Estimate]:
     if scored.classes is not None:
         if scored.is_binary:
             area = auc_of(scored.probability[:, 1], scored.truth == 1, weights)
-            lines["AUC"] = (*area, 0.5)
+            plain_area = auc_of(constant[:, 1], scored.truth == 1, weights)[0]
+            lines["AUC"] = (*area, plain_area if offset.any() else 0.5)
         wrong = scored.answer != scored.truth
-        lines["error rate"] = (*share_of(wrong, weights), 1 - constant[0].max())
+        lines["error rate"] = (
+            *share_of(wrong, weights),
+            weights.mean(constant.argmax(axis=1) != scored.truth),
+        )
     first = next(iter(own))
     table = pd.DataFrame(lines, ["model", "low", "high", "constant"]).T
     if first == "squared error":

@@ -119,6 +119,7 @@ def test_an_exported_file():
     [
         ({"offset_column": "zone"}, X, y > 1, "'zone' must hold numbers"),
         ({"offset_column": ["base", "x0"]}, X, y > 1, "must name one column"),
+        ({"offset_column": "base"}, X.assign(base=365), y > 1, "reaches 365.*log"),
         ({"offset_column": "bass"}, X, y > 1, "offset_column.*'bass'"),
         ({"offset_column": "base"}, X, y.clip(0, 2), "needs two classes, got 3"),
         (
@@ -170,3 +171,12 @@ def test_an_unpenalized_column_is_neither_screened_nor_shrunk(name, reopen):
     )
     assert free == pytest.approx(right, rel=0.1)
     assert abs(shrunk) < abs(right) / 2
+
+
+@pytest.mark.parametrize("kind", ["labels", "counts"])
+def test_a_report_gives_the_model_no_credit_for_the_offset(kind):
+    X = policies(n_rows=1500)[0].assign(base=lambda X: 2 * X.base)
+    y = draw(kind, X.base.to_numpy(), np.random.default_rng(1))
+    model = ours("additive", kind, offset_column="base", max_iter=2).fit(X, y)
+    loss = epi.model_report(model, X, y).scores.iloc[0]
+    assert loss["model"] == pytest.approx(loss["constant"], rel=0.01)

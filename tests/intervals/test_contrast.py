@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from epiattn_sklearn import contrast
 from epiattn_sklearn.plotting import plot_contrast
@@ -184,3 +187,55 @@ def test_the_forest_plot(trial):
     )
     with pytest.raises(TypeError, match="frame that contrast returns"):
         plot_contrast(model)
+
+
+def test_a_tiny_subgroup_without_events_spoils_neither_the_whole_nor_itself(trial):
+    model, X, y = trial
+    tiny = X.index.isin(
+        [
+            *X.index[(X.arm == "treated") & (y == 0)][:2],
+            *X.index[(X.arm == "control") & (y == 1)][:20],
+        ]
+    )
+    whole, split = (contrast(model, X, y, "arm", ARMS, by=by) for by in (None, tiny))
+    assert (
+        split["high"]["all"] - split["low"]["all"]
+        < 1.1 * (whole["high"] - whole["low"]).item()
+    )
+    assert split[["difference_low", "difference_high"]].abs().max(axis=None) <= 1
+
+
+def test_a_level_without_claims_is_not_sure_to_have_none():
+    X, rng = normal(2000, 1, 0)
+    X["body"] = np.where(X.index < 5, "caravan", "sedan")
+    y = rng.poisson(0.1, 2000) * (X.index >= 5)
+    found = contrast(
+        ours("additive", "counts", max_iter=2).fit(X, y),
+        X,
+        y,
+        "body",
+        ["sedan", "caravan"],
+    ).iloc[0]
+    assert -0.13 < found["difference_low"] < 0 < found["difference_high"]
+
+
+def test_values_are_in_the_units_of_x_behind_a_scaler(trial):
+    X, y = trial[1][["x0", "x1"]] * 10 + 50, trial[2]
+    bare = ours("additive", "labels", max_iter=2)
+    found, expected = (
+        contrast(model.fit(X, y), X, y, "x0", [45, 60])
+        for model in (make_pipeline(StandardScaler(), clone(bare)), bare)
+    )
+    np.testing.assert_allclose(found, expected, atol=0.01)
+    spread = make_pipeline(PolynomialFeatures(include_bias=False), clone(bare)).fit(
+        X, y
+    )
+    with pytest.raises(ValueError, match="spread 'x0' over several columns"):
+        contrast(spread, X, y, "x0", [45, 60])
+
+
+def test_groups_that_fit_had_are_missed(trial):
+    _, X, y = trial
+    model = ours("additive", "labels", max_iter=1).fit(X, y, groups=X.index // 10)
+    with pytest.warns(UserWarning, match="Pass the same groups"):
+        contrast(model, X, y, "arm", ARMS)

@@ -276,3 +276,25 @@ def test_dates_and_constant_columns():
     assert found["value"]["day"].iloc[-1] == rows.day.max()
     assert found["effect"]["one"] == 0
     assert np.isfinite(found[["low", "high"]]).all(axis=None)
+
+
+@pytest.mark.parametrize("n_missing", [2, 5])
+def test_a_few_missing_cells_make_no_finding(n_missing):
+    lines = []
+    for seed in range(12):
+        X, rng = normal(600, 3, seed)
+        y = 1.5 * X.x0 + X.x1 > rng.logistic(size=600)
+        X.loc[: n_missing - 1, "x2"] = np.nan
+        lines.append(effects(additive("labels").fit(X, y), X).iloc[-1])
+    found = pd.DataFrame(lines)
+    assert found["effect"].abs().mean() < 0.6
+    assert ((found["low"] > 0) | (found["high"] < 0)).sum() <= 1
+
+
+def test_a_few_missing_cells_that_do_matter_are_one():
+    X, rng = normal(600, 3, 0)
+    y = rng.normal(X.x0 + 4 * (X.index < 5))
+    X.loc[:4, "x2"] = np.nan
+    found = effects(additive("normal").fit(X, y), X).iloc[-1]
+    assert 2 < found["low"] < 4 < found["high"]
+    assert found["effect"] > 3
