@@ -399,7 +399,10 @@ class TableModel(ColumnModel, Predictor):
         """Return a copy to train further, whose priors suit `n_rows` in all."""
         model = copy.copy(self)
         model.network, model.objective = copy.deepcopy(self.network), objective
-        model.network.recipe = replace(self.network.recipe, n_rows=n_rows)
+        # Behind the pilot's half-open gate, a curve must move twice as far.
+        recipe = self.network.recipe
+        rate = 2.0 if recipe.has_pilot else 1.0
+        model.network.recipe = replace(recipe, n_rows=n_rows, slope_rate=rate)
         model.covariance = None
         return model
 

@@ -20,6 +20,8 @@ class Recipe:
     #: Whether each curve has a fixed part from a pilot GLM, behind its first gate. The
     #: penalties then apply to the departure from it.
     has_pilot: bool = False
+    #: A factor on the learning rate of the curves' slopes.
+    slope_rate: float = 1.0
     #: What one unit of an offset column adds to the outputs.
     offset_scale: float = 1.0
 

@@ -374,7 +374,7 @@ class TableNetwork(Network):
         recipe = self.recipe
         decays = recipe.tail is None
         settings = {
-            "values.slopes": (1.0, recipe.slope_prior * decays),
+            "values.slopes": (recipe.slope_rate, recipe.slope_prior * decays),
             "values.bends": (0.3, recipe.bend_prior * decays),
             "values.levels": (1.0, recipe.level_prior * decays),
             "embeddings.": (1.0, recipe.embedding_prior),

@@ -126,7 +126,7 @@ def _beside_ridge(X: Any, y: Any, new: Any, y_new: Any, seed: int, score: Any) -
     return {name: score(y_new, m.fit(X, y).predict(new)) for name, m in models.items()}
 
 
-def _halves(X: pd.DataFrame, y: Any, seed: int, score: Any = rmse) -> Found:
+def halves(X: pd.DataFrame, y: Any, seed: int, score: Any = rmse) -> Found:
     half = len(X) // 2
     return _beside_ridge(X[:half], y[:half], X[half:], y[half:], seed, score)
 
@@ -134,16 +134,14 @@ def _halves(X: pd.DataFrame, y: Any, seed: int, score: Any = rmse) -> Found:
 def weak_beside_strong(seed: int) -> Found:
     """Return the RMSE with one slope of 10 and twenty of .5, among 100 columns."""
     X, rng = normal(3000, 100, seed)
-    return _halves(
-        X, rng.normal(10 * X.x0 + X.iloc[:, 1:21].sum(axis=1) / 2, 0.5), seed
-    )
+    return halves(X, rng.normal(10 * X.x0 + X.iloc[:, 1:21].sum(axis=1) / 2, 0.5), seed)
 
 
 def rare_flag(seed: int) -> Found:
     """Return the RMSE where a flag in 5 of 1,500 rows adds 30, among 80 columns."""
     X, rng = normal(3000, 80, seed)
     X["x1"] = (np.arange(3000) % 300 == 0) * 1.0
-    return _halves(X, rng.normal(X.x0 + 30 * X.x1), seed)
+    return halves(X, rng.normal(X.x0 + 30 * X.x1), seed)
 
 
 def one_hot(seed: int) -> Found:
@@ -151,13 +149,13 @@ def one_hot(seed: int) -> Found:
     X, rng = normal(3000, 2, seed)
     level = rng.integers(150, size=3000)
     y = rng.normal(X.x0 + rng.normal(0, 0.7, 150)[level], 0.5)
-    return _halves(X.join(pd.get_dummies(level, "level", dtype=float)), y, seed)
+    return halves(X.join(pd.get_dummies(level, "level", dtype=float)), y, seed)
 
 
 def product(seed: int) -> Found:
     """Return R² where y is the product of two of 120 columns."""
     X, rng = normal(3000, 120, seed)
-    return _halves(X, rng.normal(X.x0 * X.x1, 0.5), seed, r2_score)
+    return halves(X, rng.normal(X.x0 * X.x1, 0.5), seed, r2_score)
 
 
 def ceiling(seed: int) -> Found:
@@ -165,8 +163,8 @@ def ceiling(seed: int) -> Found:
     X, rng = normal(1200, 200, seed)
     y = np.minimum(rng.normal(X.x0 + X.x1, 0.2), -1.1)
     return {
-        "y": _halves(X, y, seed, r2_score)["ours"],
-        "-y": _halves(X, -y, seed, r2_score)["ours"],
+        "y": halves(X, y, seed, r2_score)["ours"],
+        "-y": halves(X, -y, seed, r2_score)["ours"],
     }
 
 

@@ -156,12 +156,21 @@ def test_a_spike_is_tested_after_the_other_columns(confounded):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "case", [cases.weak_beside_strong, cases.rare_flag, cases.one_hot]
-)
+@pytest.mark.parametrize("case", [cases.rare_flag, cases.one_hot])
 def test_a_wide_table_is_no_worse_than_ridge(case):
     found = case(0)
     assert found["ours"] < 1.03 * found["ridge"]
+
+
+@pytest.mark.slow
+def test_weak_columns_stay_beside_a_strong_one():
+    X, rng = cases.normal(3000, 100, 0)
+    # A curve is flat beyond the training range, where a slope of 10 would tell.
+    X = X.clip(X[:1500].min(), X[:1500].max(), axis=1)
+    found = cases.halves(
+        X, rng.normal(10 * X.x0 + X.iloc[:, 1:21].sum(axis=1) / 2, 0.5), 0
+    )
+    assert found["ours"] < found["ridge"]
 
 
 def test_a_product_of_two_among_many_columns():
