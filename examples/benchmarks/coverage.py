@@ -119,12 +119,13 @@ def measure(name: str, rows: Task, new: pd.DataFrame) -> dict[str, Any]:
 def _of_glm(rows: Task, new: pd.DataFrame, points: pd.DataFrame) -> tuple[Any, Any]:
     """Fit lines and levels, which is wrong for the bends and the interaction."""
     X, y, family, groups = rows
-    names = dummies(X).columns
+    known = dummies(X)
+    names, mean, std = known.columns, known.mean(), known.std()
 
     def design(frame: pd.DataFrame) -> np.ndarray:
         coded = pd.get_dummies(frame, dtype=float).reindex(columns=names, fill_value=0)
         return np.c_[
-            np.ones(len(frame)), (coded - dummies(X).mean()) / dummies(X).std()
+            np.ones(len(frame)), (coded - mean) / std
         ]
 
     fitted = glm(family, design(X)[:, 1:], y)
