@@ -124,9 +124,7 @@ def _of_glm(rows: Task, new: pd.DataFrame, points: pd.DataFrame) -> tuple[Any, A
 
     def design(frame: pd.DataFrame) -> np.ndarray:
         coded = pd.get_dummies(frame, dtype=float).reindex(columns=names, fill_value=0)
-        return np.c_[
-            np.ones(len(frame)), (coded - mean) / std
-        ]
+        return np.c_[np.ones(len(frame)), (coded - mean) / std]
 
     fitted = glm(family, design(X)[:, 1:], y)
     if groups is not None:
