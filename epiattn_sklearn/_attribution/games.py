@@ -68,8 +68,8 @@ def _sampled(
     Walking each order backwards as well makes it exact for pairwise interactions.
     """
     n_columns = len(row)
-    starts = np.tile(background, (-(-MIN_ORDERS // len(background)), 1))
-    # Latin squares, in which each column takes each turn equally often.
+    starts = background.repeat(-(-MIN_ORDERS // len(background)), axis=0)
+    # Latin squares, so that one background row's walks give a column different turns.
     rng, square = np.random.default_rng(0), np.arange(n_columns)
     cycles = (square + square[: len(starts), None]) % n_columns
     squares = [
