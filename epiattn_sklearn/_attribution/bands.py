@@ -100,10 +100,8 @@ class Bands:
 
     def _unknown(self, slot: np.ndarray) -> np.ndarray:
         """Return the prior variance of the levels, gaps and codes that no row held."""
-        grid, is_new = self.model.grid, self.model.histograms == 0
-        is_knot = grid.numeric[grid.column_of_slot]
-        is_knot[0] = is_knot[grid.starts[:-1]] = is_knot[grid.starts[-1] :] = False
-        n_new = (is_new & ~is_knot)[slot].sum(axis=1, keepdims=True)
+        is_new = (self.model.histograms == 0) & ~self.model.grid.is_knot
+        n_new = is_new[slot].sum(axis=1, keepdims=True)
         return np.asarray(n_new * (LINE_SD * self.model.objective.step) ** 2)
 
     def _band(

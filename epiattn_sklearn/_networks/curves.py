@@ -31,11 +31,9 @@ class Basis(nn.Module):
     def __init__(self, grid: Grid) -> None:
         super().__init__()
         column = grid.column_of_slot
-        is_knot = grid.numeric[column]
-        is_knot[0] = is_knot[grid.starts[:-1]] = is_knot[grid.starts[-1] :] = False
         self.n_columns = len(grid.numeric)
         self.register_buffer("column", torch.tensor(column), persistent=False)
-        self.register_buffer("is_knot", torch.tensor(is_knot), persistent=False)
+        self.register_buffer("is_knot", torch.tensor(grid.is_knot), persistent=False)
         for name in ("mass", "knot_mass", "width", "is_level", "is_spike"):
             self.register_buffer(name, torch.zeros(len(column)))
         self.register_buffer("trend", torch.zeros(2, len(column)))

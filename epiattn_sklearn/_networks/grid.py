@@ -74,6 +74,13 @@ class Grid:
         return np.concatenate([[0], runs, self.code_columns])
 
     @property
+    def is_knot(self) -> np.ndarray:
+        """Whether each slot is a knot, and no level, gap or code."""
+        found = self.numeric[self.column_of_slot]
+        found[0] = found[self.starts[:-1]] = found[self.starts[-1] :] = False
+        return found
+
+    @property
     def bounds(self) -> np.ndarray:
         """The least and the greatest fraction in each column, (2, columns)."""
         ends = (-FARTHEST, FARTHEST) if self.extrapolate else (0.0, 1.0)
