@@ -237,8 +237,9 @@ class Quantities(Prediction):
         outputs, target = outputs.mean(dim=0).squeeze(1), target.movedim(0, -1)
         if self.quantile is not None:
             # The gradient stays the same, and an outlier cannot pass for noise.
+            # Before torch 2.10, MPS cannot broadcast a tensor to its bounds.
             near = outputs.detach()
-            target = target.clamp(near - _OUTLIER, near + _OUTLIER)
+            target = target.expand_as(near).clamp(near - _OUTLIER, near + _OUTLIER)
         each = self._deviances(outputs, target)
         return (each * weight.T).mean()
 
