@@ -13,11 +13,10 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from ._estimators.additive import AdditiveEstimator, with_names
 from ._estimators.base import NetworkEstimator, model_of, read_rows
 from ._estimators.selective import SelectiveClassifier
 from ._estimators.siamese import SiameseEpiAttentionEncoder
-from ._estimators.table import TableEstimator, with_names
-from ._models.table import TableModel
 from ._tables.table import as_table
 
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
@@ -48,7 +47,7 @@ def walk(
     index = X.index if isinstance(X, pd.DataFrame) else None
     names, stepped = None, False
     for layer in layers(model, calibrated=calibrated):
-        if named and stepped and isinstance(layer, TableEstimator):
+        if named and stepped and isinstance(layer, AdditiveEstimator):
             layer, X = _named(layer, X, names, index)
         yield layer, X
         for _, step in layer.steps[:-1] if isinstance(layer, Pipeline) else ():
@@ -85,7 +84,7 @@ def find_estimator(model: Any, *, calibrated: bool = False) -> Any:
             "it. Pass the classifier inside, calibrated_classifiers_[0].estimator. "
             "model_report and drift_report take the wrapper itself."
         )
-    if not isinstance(found, NetworkEstimator):
+    if not isinstance(found, NetworkEstimator | AdditiveEstimator):
         raise TypeError(
             "Cannot reach an epiattn_sklearn estimator through "
             f"{type(found).__name__}. Pass one bare, or inside Pipeline, a search such "
@@ -103,10 +102,10 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     return estimator, rows
 
 
-def find_table(model: Any, *, calibrated: bool = False) -> TableEstimator:
+def find_table(model: Any, *, calibrated: bool = False) -> Any:
     """Do as `find_estimator`, for the table estimators alone."""
     estimator = find_estimator(model, calibrated=calibrated)
-    if not isinstance(estimator, TableEstimator):
+    if not isinstance(estimator, AdditiveEstimator):
         raise TypeError(
             f"This needs a table classifier or regressor, got "
             f"{type(estimator).__name__}. Its own explain method takes its predictions "
@@ -115,19 +114,27 @@ def find_table(model: Any, *, calibrated: bool = False) -> TableEstimator:
     return estimator
 
 
-def reach_table(
-    model: Any, X: Any, *, calibrated: bool = False
-) -> tuple[TableEstimator, Any]:
+def reach_table(model: Any, X: Any, *, calibrated: bool = False) -> tuple[Any, Any]:
     """Do as `unwrap`, for the table estimators alone."""
     find_table(model, calibrated=calibrated)
     return [*walk(model, X, calibrated=calibrated)][-1]
 
 
-def reach_values(model: Any, X: Any) -> tuple[TableModel, np.ndarray]:
-    """Return the fitted table model inside `model`, and the values it makes of X."""
+def reach_values(model: Any, X: Any) -> tuple[Any, np.ndarray]:
+    """Return the `AdditiveModel` inside `model`, and the values it makes of X."""
     estimator, rows = reach_table(model, X)
     fitted = model_of(estimator)
     return fitted, fitted.encode(read_rows(estimator, rows))
+
+
+def require_gates(model: Any, caller: str) -> None:
+    """Refuse, in the name of `caller`, a model of a table that has no gates."""
+    *_, found = layers(model)
+    if isinstance(found, AdditiveEstimator) and not hasattr(found, "feature_relevance"):
+        raise TypeError(
+            f"{caller} is about a network's gates, and a {type(found).__name__} has "
+            "none. Use explain or effects, or pass the network that it came from."
+        )
 
 
 def is_search(model: Any) -> bool:
@@ -137,8 +144,11 @@ def is_search(model: Any) -> bool:
 
 
 def _named(
-    estimator: TableEstimator, X: Any, names: list[str] | None, index: pd.Index | None
-) -> tuple[TableEstimator, Any]:
+    estimator: AdditiveEstimator,
+    X: Any,
+    names: list[str] | None,
+    index: pd.Index | None,
+) -> tuple[AdditiveEstimator, Any]:
     check_is_fitted(estimator)
     if hasattr(X, "columns") or hasattr(estimator, "feature_names_in_"):
         return estimator, X

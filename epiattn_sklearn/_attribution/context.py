@@ -9,7 +9,7 @@ from .._checks.messages import progress
 from .._estimators.base import model_of
 from .._models.levels import embed_levels
 from .._splits.samples import fixed_sample
-from .._wrappers import find_table, reach_values
+from .._wrappers import find_table, reach_values, require_gates
 
 #: Rows for each context column: fewer in a wide table, as the cost is columns squared.
 _DRIVER_ROWS = (200, 2_000)
@@ -47,6 +47,7 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     >>> gate_drivers(model, task.data).shape
     (2, 16)
     """
+    require_gates(model, "gate_drivers")
     fitted, values = reach_values(model, X)
     context = fitted.roles.context
     n_rows = int(np.clip(_DRIVER_CELLS // values.shape[1] ** 2, *_DRIVER_ROWS))
@@ -98,4 +99,5 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
     >>> context_embedding(model, "g").shape
     (4, 4)
     """
+    require_gates(model, "context_embedding")
     return embed_levels(model_of(find_table(model)), column)

@@ -10,7 +10,7 @@ from .._checks.arguments import SHARE
 from .._models.passes import stack_rows
 from .._models.table import TableModel
 from .._targets.grouping import read_grouping
-from .._wrappers import reach_values
+from .._wrappers import reach_values, require_gates
 from .summaries import mean_interval
 
 _MAX_GROUPS = 1_000
@@ -59,6 +59,7 @@ def relevance_by_group(
     (4, 3)
     """
     SHARE.check(confidence_level, "confidence_level")
+    require_gates(model, "relevance_by_group")
     fitted, values = reach_values(model, X)
     codes, groups = read_grouping(by, X, len(values))
     if len(groups) > _MAX_GROUPS:

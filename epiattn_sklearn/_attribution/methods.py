@@ -9,7 +9,7 @@ from .._abstention.labels import withhold
 from .._checks.messages import warn
 from .._estimators.selective import SelectiveClassifier
 from .._explanation import Explanation
-from .._wrappers import THRESHOLDS, layers, unwrap, walk
+from .._wrappers import THRESHOLDS, layers, require_gates, unwrap, walk
 
 
 def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
@@ -43,6 +43,7 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
     >>> list(feature_relevance(model.fit(X, y), X))
     ['pca0', 'pca1']
     """
+    require_gates(model, "feature_relevance")
     estimator, X = unwrap(model, X)
     return estimator.feature_relevance(X, return_std=return_std)
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._checks.messages import some
 from .._explanation.shap_format import as_shap
-from .._wrappers import find_table, reach_values
+from .._wrappers import find_table, reach_values, require_gates
 from . import games
 from .background import read_background
 
@@ -64,8 +64,10 @@ def shap_values(
     True
     """
     fitted, values = reach_values(model, X)
-    features = set(fitted.feature_names)
-    shared = [name for name in fitted.context_names if name in features]
+    if group_context:
+        require_gates(model, "group_context=True")
+    roles = fitted.roles
+    shared = [fitted.schema.names[j] for j in roles.context if j in roles.features]
     if group_context and shared:
         raise ValueError(
             "group_context=True needs context apart from the features, but here "

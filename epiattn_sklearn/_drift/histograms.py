@@ -12,7 +12,6 @@ import numpy as np
 
 from .._models.interface import AdditiveModel
 from .._models.support import effective_rows
-from .._models.table import TableModel
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,6 @@ def of_training(model: AdditiveModel, n_rows: float) -> list[Histogram]:
     for column in _straight(model):
         knots = model.grid.slots_of(column)
         mean = mass[knots][1] / mass[knots].sum()
-        assert isinstance(model, TableModel), "only the paper's network has lines"
         moments[column] = mean, model.line_slopes[knots][1] ** -2
     return _by_column(model, mass, zeros, zeros, moments, n_rows)
 

@@ -15,7 +15,7 @@ from .._checks.arguments import is_integer
 from .._checks.messages import some, warn
 from .._estimators.base import model_of, read_rows
 from .._estimators.selective import SelectiveClassifier
-from .._estimators.table import TableEstimator, rows_seen
+from .._estimators.table import rows_seen
 from .._models.columns import ENCODED_CELLS
 from .._targets import read_weights
 from .._validation.estimates import Weights
@@ -194,12 +194,12 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-def _was_weighted(estimator: TableEstimator) -> bool:
+def _was_weighted(estimator: Any) -> bool:
     support = model_of(estimator).support
     return bool(support and support.is_weighted and not estimator.frequency_weights)
 
 
-def _training_rows(estimator: TableEstimator) -> float:
+def _training_rows(estimator: Any) -> float:
     """Return how many rows the histograms are worth, or a lower bound."""
     model = model_of(estimator)
     if model.support is not None:

@@ -29,6 +29,7 @@ from .._training.columns import train_model
 from .._training.data import FitState, HeldOut, Split, TrainingData
 from .._training.schedule import plan
 from ..nn._ambient import plain_torch
+from .additive import AdditiveEstimator
 
 #: Held-out rows must be this many to show that a fit is worse than a constant.
 _ROWS_TO_JUDGE = 20
@@ -397,13 +398,13 @@ def _warn_if_useless(model: Predictor, data: TrainingData, held_out: HeldOut) ->
         )
 
 
-def model_of(estimator: NetworkEstimator) -> Any:
+def model_of(estimator: NetworkEstimator | AdditiveEstimator) -> Any:
     """Return an estimator's fitted model. Later layers have no other way to it."""
     check_is_fitted(estimator)
     return estimator._model
 
 
-def read_rows(estimator: NetworkEstimator, X: Any) -> Any:
+def read_rows(estimator: NetworkEstimator | AdditiveEstimator, X: Any) -> Any:
     """Check new rows as a fitted estimator does, and return their data."""
     check_is_fitted(estimator)
     return estimator._read(X, reset=False)

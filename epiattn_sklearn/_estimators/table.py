@@ -13,7 +13,6 @@ from sklearn.utils import Tags
 from torch import Generator
 
 from .._checks.messages import some, warn
-from .._explanation import Explanation
 from .._models.covariance import Covariance
 from .._models.importance import shuffle_effects
 from .._models.passes import stack_rows
@@ -26,7 +25,7 @@ from .._networks.recipe import (
     tuned,
 )
 from .._screening import screen
-from .._tables import Schema, Table, read_table
+from .._tables import Schema, Table
 from .._tables.codes import read_codes, warn_of_codes
 from .._tables.offsets import find_offset, read_offset
 from .._tables.roles import (
@@ -40,6 +39,7 @@ from .._training.batches import Inputs
 from .._training.columns import start_members
 from .._training.data import FitState, Split, TrainingData
 from .._training.schedule import plan_chunk, plan_table
+from .additive import AdditiveEstimator
 from .base import NetworkEstimator
 
 #: The importances shuffle each column of at most this many rows ...
@@ -48,7 +48,7 @@ _IMPORTANCE_ROWS = 512
 _IMPORTANCE_CELLS = 200_000
 
 
-class TableEstimator(NetworkEstimator):
+class TableEstimator(AdditiveEstimator, NetworkEstimator):
     """The methods of a table estimator that do not depend on what y is."""
 
     _model_type = TableModel
@@ -61,13 +61,11 @@ class TableEstimator(NetworkEstimator):
     special_values: Any
     offset_column: Any
     unpenalized_columns: Any
-    frequency_weights: bool
     architecture: str
     n_estimators: int | str
     sparsity: float | str
     dropout: float
     store_relevance: bool
-    feature_importances_: np.ndarray
     #: From the other half, as `_learn_target` but for a chunk of a stream.
     _learn_stream_target: Callable[..., np.ndarray]
 
@@ -79,9 +77,6 @@ class TableEstimator(NetworkEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def _read(self, X: Any, *, reset: bool) -> Table:
-        return read_table(X, self, reset=reset)
 
     def _read_offset(self, rows: Table) -> np.ndarray | None:
         found = find_offset(self.offset_column, rows)
@@ -356,48 +351,6 @@ class TableEstimator(NetworkEstimator):
 
     def _by_feature(self, matrix: np.ndarray, table: Table) -> pd.DataFrame:
         return pd.DataFrame(matrix, table.index, self.feature_columns_, copy=False)
-
-    def explain(self, X: Any) -> Explanation:
-        """Take each prediction apart into one exact term for each column.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
-
-        Returns
-        -------
-        Explanation
-            Contributions, which add up to the output, and relevance.
-        """
-        table, passes = self._passes(X)
-        parts = ({"values": v, **self._model.terms(v)._asdict()} for v in passes)
-        stacked = stack_rows(parts, table.n_rows)
-        values, contributions, relevance, prediction = stacked.values()
-        classes = self._model.objective.classes
-        return Explanation(
-            columns=list(self._model.schema.names),
-            contributions=contributions,
-            intercept=self._model.intercept,
-            probability=None if classes is None else prediction,
-            prediction=prediction if classes is None else None,
-            relevance=self._by_feature(relevance, table),
-            _classes=classes,
-            _in_logs=self._model.objective.has_log_link,
-            _values=values,
-            _schema=self._model.schema,
-            _unseen=self._model.schema.unseen_cells(table, values),
-        )
-
-
-def with_names(estimator: TableEstimator, names: list[str]) -> TableEstimator:
-    """Return a view, with column names, of an estimator fitted on an array."""
-    view = object.__new__(type(estimator))
-    view.__dict__.update(vars(estimator))
-    view.feature_names_in_ = np.array(names, dtype=object)
-    view._model = estimator._model.renamed(names)
-    view._name_roles(view._model)
-    return view
 
 
 def rows_seen(estimator: TableEstimator) -> tuple[int, bool]:

@@ -13,31 +13,12 @@ from .._objectives import Prediction
 from .passes import stack_array
 
 
-class Model(ABC):
-    """The fitted part of an estimator. It predicts on the CPU in float64.
-
-    In float32 a row's result would shift, by about 1e-7, with the rows beside it.
-    *Values* are rows as a float array, checked and encoded.
-    """
-
-    network: Network
+class Reader(ABC):
+    """Turns a user's rows into *values*: a float array, checked and encoded."""
 
     @abstractmethod
     def chunks(self, data: Any) -> Iterator[np.ndarray]:
         """Yield the values of `data`, in pieces small enough for one pass."""
-
-    @abstractmethod
-    def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the network's arguments, rows first."""
-
-    @abstractmethod
-    def to_state(self) -> dict[str, Any]:
-        """Describe the model in plain Python values and NumPy arrays."""
-
-    @classmethod
-    @abstractmethod
-    def from_state(cls, state: dict[str, Any], objective: Any) -> Self:
-        """Undo `to_state`."""
 
     @property
     @abstractmethod
@@ -52,6 +33,28 @@ class Model(ABC):
     def encode(self, data: Any) -> np.ndarray:
         """Return the values of all the rows of `data`."""
         return stack_array(self.chunks(data), data.n_rows)
+
+
+class Model(Reader):
+    """The fitted part of an estimator. It predicts on the CPU in float64.
+
+    In float32 a row's result would shift, by about 1e-7, with the rows beside it.
+    """
+
+    network: Network
+
+    @abstractmethod
+    def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the network's arguments, rows first."""
+
+    @abstractmethod
+    def to_state(self) -> dict[str, Any]:
+        """Describe the model in plain Python values and NumPy arrays."""
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, state: dict[str, Any], objective: Any) -> Self:
+        """Undo `to_state`."""
 
     def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return `inputs` for any number of rows, to train or validate on."""

@@ -1,7 +1,9 @@
 """What the models of a table's columns share."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
@@ -10,37 +12,25 @@ from .._networks.grid import Grid
 from .._tables import Schema, Table
 from .._tables.offsets import check_offset
 from .._tables.roles import Roles
-from .base import Model
+from .base import Model, Reader
+from .support import Support
 
 ENCODED_CELLS = 2**20
 
 
-class ColumnModel(Model):
-    """A model whose values are (rows, used columns), each column with a role."""
+class Tabular(Reader):
+    """Values that are (rows, used columns), and what the training rows' were like."""
 
     schema: Schema
     grid: Grid
     roles: Roles
+    #: None in a model of format 1, which knows only each column's range.
+    support: Support | None = None
 
     @property
-    def feature_names(self) -> list[str]:
-        """The names of the gated columns."""
-        return [self.schema.names[column] for column in self.roles.features]
-
-    @property
-    def context_names(self) -> list[str]:
-        """The names of the columns that steer the gates."""
-        return [self.schema.names[column] for column in self.roles.context]
-
-    @property
+    @abstractmethod
     def histograms(self) -> np.ndarray:
         """The share of its column's training rows that each slot of the grid has."""
-        return self.network.get_buffer("basis.mass").numpy()
-
-    @property
-    def line_slopes(self) -> np.ndarray:
-        """At the last knot of a straight line, its range in standard deviations."""
-        return self.network.get_buffer("basis.trend")[0].numpy()
 
     def chunks(self, data: Table) -> Iterator[np.ndarray]:
         """Yield the values of a table, in pieces small enough for one pass."""
@@ -61,6 +51,64 @@ class ColumnModel(Model):
                     "the step or the query that fills it."
                 )
             yield from self.split(values)
+
+    def renamed(self, names: list[str]) -> Self:
+        """Return a view in which the columns of X have these names."""
+        view = copy.copy(self)
+        view.schema = copy.copy(self.schema)
+        view.schema.names = [names[position] for position in self.schema.positions]
+        return view
+
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Flag the rows with an unseen level, a far number or no value at all."""
+        if self.support is None:
+            return np.asarray(self.grid.outside(values).any(axis=1))
+        odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
+        if (code := self.grid.match_codes(values)).any():
+            odd = np.where(code, self.histograms[code] == 0, odd)
+        return self.support.novel(values, odd)
+
+    def typical_rows(self, n_rows: int) -> np.ndarray:
+        """Make up values in which each column, on its own, is spread as in training.
+
+        They are the same on every call.
+        """
+        rng = np.random.default_rng(0)
+        mass = self.histograms
+        rows = np.empty((n_rows, len(self.schema.names)))
+        for column, start in enumerate(self.grid.starts[:-1]):
+            slots, codes = self.grid.slots_of(column), self.grid.code_slots(column)
+            cells = np.append(self.grid.knots[slots], self.grid.knots[codes])
+            if not self.grid.numeric[column]:
+                cells = np.arange(len(cells), dtype=float)
+            shares = np.cumsum(np.append(mass[start : slots.stop], mass[codes]))
+            places = (rng.permutation(n_rows) + 0.5) / n_rows * shares[-1]
+            rows[:, column] = np.append(np.nan, cells)[shares.searchsorted(places)]
+        return rows
+
+
+class ColumnModel(Tabular, Model):
+    """A network on a table, in which each column has a role."""
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The names of the gated columns."""
+        return [self.schema.names[column] for column in self.roles.features]
+
+    @property
+    def context_names(self) -> list[str]:
+        """The names of the columns that steer the gates."""
+        return [self.schema.names[column] for column in self.roles.context]
+
+    @property
+    def histograms(self) -> np.ndarray:
+        """The share of its column's training rows that each slot of the grid has."""
+        return self.network.get_buffer("basis.mass").numpy()
+
+    @property
+    def line_slopes(self) -> np.ndarray:
+        """At the last knot of a straight line, its range in standard deviations."""
+        return self.network.get_buffer("basis.trend")[0].numpy()
 
     def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Locate each cell on the grid."""

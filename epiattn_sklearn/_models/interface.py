@@ -1,7 +1,7 @@
 """What attribution, drift, figures, reports and exports ask of a fitted model."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -10,6 +10,18 @@ from .._objectives import Prediction
 from .._tables import Schema, Table
 from .._tables.roles import Roles
 from .covariance import Covariance
+from .support import Support
+
+
+class Terms(NamedTuple):
+    """A prediction taken apart."""
+
+    #: (rows, used columns) or (rows, used columns, classes).
+    contributions: np.ndarray
+    #: (rows, gated columns).
+    relevance: np.ndarray
+    #: As the objective predicts: (rows, classes) probabilities, or (rows,) numbers.
+    prediction: np.ndarray
 
 
 class AdditiveModel(Protocol):
@@ -26,6 +38,16 @@ class AdditiveModel(Protocol):
     grid: Grid
     #: None where there are no intervals.
     covariance: Covariance | None
+    #: None in a model of format 1.
+    support: Support | None
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The names of the gated columns, if there are any."""
+
+    @property
+    def line_slopes(self) -> np.ndarray:
+        """At the last knot of a straight line, its range in standard deviations."""
 
     @property
     def histograms(self) -> np.ndarray:
@@ -46,6 +68,15 @@ class AdditiveModel(Protocol):
     @property
     def interacts(self) -> np.ndarray:
         """(used columns,) from 0 to 1, how surely the column interacts with another."""
+
+    def renamed(self, names: list[str]) -> Self:
+        """Return a view in which the columns of X have these names."""
+
+    def chunks(self, data: Table) -> Iterator[np.ndarray]:
+        """Yield the values of a table, in pieces as `split` makes them."""
+
+    def terms(self, values: np.ndarray) -> Terms:
+        """Take one such piece apart."""
 
     def encode(self, data: Table) -> np.ndarray:
         """Return the values of a table."""

@@ -19,6 +19,7 @@ from .._tables.roles import Roles
 from .base import Predictor
 from .columns import ColumnModel
 from .covariance import Covariance
+from .interface import Terms
 from .passes import stack_array, stack_rows
 from .support import Support
 
@@ -35,17 +36,6 @@ class Columns(NamedTuple):
     roles: Roles
     grid: Grid
     inputs: dict[str, np.ndarray]
-
-
-class Terms(NamedTuple):
-    """A prediction taken apart."""
-
-    #: (rows, used columns) or (rows, used columns, classes).
-    contributions: np.ndarray
-    #: (rows, features).
-    relevance: np.ndarray
-    #: As the objective predicts: (rows, classes) probabilities, or (rows,) numbers.
-    prediction: np.ndarray
 
 
 class TableModel(ColumnModel, Predictor):
@@ -65,7 +55,6 @@ class TableModel(ColumnModel, Predictor):
         objective: Prediction,
         support: Support | None,
     ) -> None:
-        #: None in a model of format 1, which knows only each column's range.
         self.support = support
         self.schema, self.grid, self.network = schema, grid, network
         self.roles, self.objective = network.roles, objective
@@ -101,22 +90,6 @@ class TableModel(ColumnModel, Predictor):
     def interacts(self) -> np.ndarray:
         """(used columns,) from 0 to 1, how surely the column interacts with another."""
         return 1 - self.network.additive.numpy()
-
-    def renamed(self, names: list[str]) -> Self:
-        """Return a view in which the columns of X have these names."""
-        view = copy.copy(self)
-        view.schema = copy.copy(self.schema)
-        view.schema.names = [names[position] for position in self.schema.positions]
-        return view
-
-    def novel(self, values: np.ndarray) -> np.ndarray:
-        """Flag the rows with an unseen level, a far number or no value at all."""
-        if self.support is None:
-            return np.asarray(self.grid.outside(values).any(axis=1))
-        odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
-        if (code := self.grid.match_codes(values)).any():
-            odd = np.where(code, self.histograms[code] == 0, odd)
-        return self.support.novel(values, odd)
 
     def _parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
         """Return one pass's parts, and its gates as the layer's `attend` gives them."""
@@ -315,24 +288,6 @@ class TableModel(ColumnModel, Predictor):
             each = self._parts(rows, noisy=False)[0].keys[:, :, :, 0]
             keys.append(each.mean(dim=(0, -1)).flatten().numpy())
         return np.array(keys)
-
-    def typical_rows(self, n_rows: int) -> np.ndarray:
-        """Make up values in which each column, on its own, is spread as in training.
-
-        They are the same on every call.
-        """
-        rng = np.random.default_rng(0)
-        mass = self.histograms
-        rows = np.empty((n_rows, len(self.schema.names)))
-        for column, start in enumerate(self.grid.starts[:-1]):
-            slots, codes = self.grid.slots_of(column), self.grid.code_slots(column)
-            cells = np.append(self.grid.knots[slots], self.grid.knots[codes])
-            if not self.grid.numeric[column]:
-                cells = np.arange(len(cells), dtype=float)
-            shares = np.cumsum(np.append(mass[start : slots.stop], mass[codes]))
-            places = (rng.permutation(n_rows) + 0.5) / n_rows * shares[-1]
-            rows[:, column] = np.append(np.nan, cells)[shares.searchsorted(places)]
-        return rows
 
     def to_state(self) -> dict[str, Any]:
         """Describe the model in plain Python values and NumPy arrays."""

@@ -15,7 +15,7 @@ from .._abstention.outcomes import as_labels, is_wrong, label_and_probability
 from .._attribution.methods import answers as answers_of
 from .._estimators.selective import SelectiveClassifier
 from .._targets.grouping import read_grouping
-from .._wrappers import layers, unwrap
+from .._wrappers import layers, require_gates, unwrap
 from . import _quantities as quantities
 from ._common import (
     BLUE,
@@ -357,5 +357,6 @@ def _probability_label(classes: np.ndarray) -> str:
 
 
 def _uncertainty(model: Any, X: Any) -> pd.DataFrame:
+    require_gates(model, "This measure of doubt")
     classifier, rows = unwrap(model, X)
     return classifier.predict_uncertainty(rows)

@@ -15,7 +15,7 @@ from .._inspection.evidence.levels import level_words
 from .._tables.labels import find_labels
 from .._tables.table import take_rows
 from .._targets.grouping import names_column, read_grouping
-from .._wrappers import find_table, reach_table
+from .._wrappers import find_table, reach_table, require_gates
 from ._common import (
     BLUE,
     PALETTE,
@@ -83,6 +83,7 @@ def plot_relevance(
     (150, 4)
     """
     COUNT.check(max_features, "max_features")
+    require_gates(model, "plot_relevance")
     estimator, reached = reach_table(model, X)
     explanation = estimator.explain(reached)
     relevance = explanation.relevance
@@ -156,6 +157,7 @@ def plot_relevance_spread(
     """
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     COUNT.check(max_features, "max_features")
+    require_gates(model, "plot_relevance_spread")
     classifier, rows = reach_table(model, take_rows(X, [check_row(row, n_rows)]))
     mean, std = classifier.feature_relevance(rows, return_std=True)
     data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})

@@ -308,7 +308,8 @@ def _draw_terms(
     ax.hlines(np.arange(len(data)) + 0.4, *ends.T, color="#222222", linewidth=1.2)
     _draw_steps(ax, data, labels, texts)
     output.mark(ax.xaxis)
-    _draw_gates(ax, data["relevance"].to_numpy())
+    if explanation.relevance.shape[1]:
+        _draw_gates(ax, data["relevance"].to_numpy())
     ax.set_title(title, fontsize=10)
 
 

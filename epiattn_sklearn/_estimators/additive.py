@@ -1,0 +1,84 @@
+"""What every fitted estimator of a table offers, whether or not it is a network."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from .._explanation import Explanation
+from .._models.interface import AdditiveModel
+from .._models.passes import stack_rows
+from .._tables import Table, read_table
+
+
+class AdditiveEstimator:
+    """A mixin for an estimator whose `_model` is an `AdditiveModel`.
+
+    With it, `find_table` reaches the estimator, and so do attribution, intervals,
+    drift, figures and reports. One with gates also has a method `feature_relevance`.
+    """
+
+    _model: AdditiveModel
+    #: Whether weights are counts.
+    frequency_weights: bool
+    #: (columns of X,) shares that add up to 1.
+    feature_importances_: np.ndarray
+
+    def _read(self, X: Any, *, reset: bool) -> Table:
+        return read_table(X, self, reset=reset)
+
+    def _passes(self, X: Any) -> tuple[Table, Iterator[np.ndarray]]:
+        """Return the table of new rows, and their values a pass at a time."""
+        check_is_fitted(self)
+        table = self._read(X, reset=False)
+        return table, self._model.chunks(table)
+
+    def _name_roles(self, model: Any) -> None:
+        """Set the attributes that hold names of columns."""
+
+    def explain(self, X: Any) -> Explanation:
+        """Take each prediction apart into one exact term for each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+
+        Returns
+        -------
+        Explanation
+            Contributions, which add up to the output, and the relevance of any gates.
+        """
+        table, passes = self._passes(X)
+        model = self._model
+        parts = ({"values": v, **model.terms(v)._asdict()} for v in passes)
+        stacked = stack_rows(parts, table.n_rows)
+        values, contributions, relevance, prediction = stacked.values()
+        classes = model.objective.classes
+        return Explanation(
+            columns=list(model.schema.names),
+            contributions=contributions,
+            intercept=model.intercept,
+            probability=None if classes is None else prediction,
+            prediction=prediction if classes is None else None,
+            relevance=pd.DataFrame(
+                relevance, table.index, model.feature_names, copy=False
+            ),
+            _classes=classes,
+            _in_logs=model.objective.has_log_link,
+            _values=values,
+            _schema=model.schema,
+            _unseen=model.schema.unseen_cells(table, values),
+        )
+
+
+def with_names(estimator: AdditiveEstimator, names: list[str]) -> Any:
+    """Return a view, with column names, of an estimator fitted on an array."""
+    view: Any = object.__new__(type(estimator))
+    view.__dict__.update(vars(estimator))
+    view.feature_names_in_ = np.array(names, dtype=object)
+    view._model = estimator._model.renamed(names)  # noqa: SLF001
+    view._name_roles(view._model)  # noqa: SLF001
+    return view
