@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from .._checks.arguments import RULES, SHARE, number, one_of
+from .._checks.messages import warn
 from .._models.passes import stack_array
 from .._objectives.quantities import LOSSES, Quantities
 from .._training.data import FitState, HeldOut
@@ -70,11 +71,24 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
                 np.append(earlier, numbers), np.append(weight.max(), weight)
             )
             self._coding = asdict(objective)
+        elif objective.is_outgrown(objective.scale(numbers)):
+            warn(
+                "y in these rows is on a far larger scale than in the first training "
+                "rows, and the model would take very long to follow. Check y's unit, "
+                "or start again from rows that cover its whole range."
+            )
         return objective.scale(numbers)
 
     def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
         model, data = self._model, fit.data
         self._coding = asdict(data.objective)
+        if (row := data.objective.dominant_row(data.target)) is not None:
+            warn(
+                f"y is {data.objective.decode(data.target.values[row]):.6g} at row "
+                f"position {data.origin[row]}, which is so far from all other rows "
+                "that it can decide the fit. If it is a total or a mistake, remove "
+                "it. If it is real, loss='absolute_error' resists it."
+            )
         if data.objective.has_log_link and data.whole:
             # The mean of logs is below the log of the mean, so totals would fall short.
             means = (

@@ -1,14 +1,18 @@
 """Where the training rows' numbers lay, to tell when a new one is unlike them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from .._networks.grid import Grid
 
 #: A column's numbers fall into at most this many runs.
 _RUNS = 5
 #: Runs lie at least this many typical spans apart.
 _VOID = 5.0
+#: A curve's slope at an end is measured over this share of the rows.
+_END = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,29 @@ class Support:
             return cls(low, high, has_empty_rows)
         is_weighted = bool(np.ptp(weight))
         return cls(low, high, has_empty_rows, effective_rows(weight), is_weighted)
+
+    def narrowed(
+        self, grid: Grid, mass: np.ndarray, curves: np.ndarray, tolerance: float
+    ) -> "Support":
+        """End the stretches where a curve, had it gone on, would be `tolerance` away.
+
+        A model keeps `curves`, (slots, outputs), flat beyond the training rows. That is
+        safe only as far as they had levelled off. `mass` is each slot's share of rows.
+        """
+        low, high = self.low.copy(), self.high.copy()
+        for column in np.flatnonzero(grid.numeric & (np.diff(grid.starts) > 2)):
+            slots = grid.slots_of(column)
+            for way, ends in (1, low), (-1, high):
+                knots, curve, share = (
+                    v[slots][::way] for v in (grid.knots, curves, mass)
+                )
+                inner = max(1, share.cumsum().searchsorted(_END * share.sum()))
+                # A smooth fit leaves a slight slope even where the truth is level.
+                if (rise := np.abs(curve[0] - curve[inner]).max() - tolerance) > 0:
+                    with np.errstate(over="ignore"):
+                        end = knots[0] + (knots[0] - knots[inner]) * (tolerance / rise)
+                    ends[column] = way * np.maximum(way * ends[column], way * end)
+        return replace(self, low=low, high=high)
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Flag the numbers in (..., columns) that lie in no stretch."""

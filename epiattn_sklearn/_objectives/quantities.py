@@ -26,11 +26,17 @@ _STEPS, _ROWS = 10, 200
 FARTHEST_LOG = 30.0
 #: In training, a pinball loss counts no error as larger than this.
 _OUTLIER = 5 * _SPREAD
+#: Adam's steps are too short to follow a target that grows this many times.
+_OUTGROWN = 4.0
+#: Among this many rows, none should have this share of the squares about the median.
+_MANY_ROWS, _DOMINANT = 15, 0.98
 _STRATA = 4
 #: The least `information`.
 _FAINTEST = 0.05
 #: The width of a pinball's rounded corner, in standard deviations of the error.
 _ROUNDED = 0.25
+#: The share of the mean curvature that a Newton step gives a row far from that corner.
+_DAMPING = 0.02
 
 
 @dataclass
@@ -56,6 +62,8 @@ class Quantities(Prediction):
     information: float = 1.0
     #: Whether a pinball loss was asked for, which at 0.5 is half the absolute error.
     is_pinball: bool = False
+    #: Nine in ten of the first targets that were not 0 lay this near to 0.
+    reach: float | None = None
 
     n_outputs = 1
     constant_name = "the best constant"
@@ -168,8 +176,31 @@ class Quantities(Prediction):
             return outputs
         return np.exp(outputs.clip(-FARTHEST_LOG, FARTHEST_LOG))
 
+    def dominant_row(self, target: Target) -> int | None:
+        """Return the row, if any, that pulls a mean further than all the others do."""
+        y, weight = target.values, target.weight / target.weight.max()
+        if self.quantile is not None:
+            return None
+        if self.has_log_link:
+            y, weight = y / np.exp(target.offset), weight * np.exp(target.offset)
+        else:
+            y = y - target.offset
+        pulls = np.square(weight * (y - _quantile(y, 0.5, weight)))
+        is_many = np.count_nonzero(pulls) >= _MANY_ROWS
+        row = int(pulls.argmax())
+        return row if is_many and pulls[row] > _DOMINANT * pulls.sum() else None
+
+    def is_outgrown(self, target: np.ndarray) -> bool:
+        """Tell whether these targets are on a far larger scale than the first ones."""
+        sizes = np.abs(target[target != 0])
+        far = 0 if self.reach is None else (sizes > _OUTGROWN * self.reach).sum()
+        return bool(far > len(sizes) / 2 + 2)
+
     def weigh(self, target: Target, *, whole: bool) -> Weighing:
         """Weigh all values alike, and start the running deviance at a constant's."""
+        if self.reach is None and target.values.any():
+            sizes = np.abs(target.values[target.values != 0])
+            self.reach = float(np.quantile(sizes, 0.9))
         if not self.deviance:
             y, weight = target.values, target.weight / target.weight.max()
             constant = target.offset + self.best_shift(target.offset, y, weight)
@@ -312,20 +343,18 @@ class Quantities(Prediction):
             noise = np.average(errors.clip(0, _OUTLIER), weights=target.weight)
             width = (noise + _EXACT) * len(y) ** (-1 / 3)
             above = expit((outputs - y) / width)
-            # Most rows are far from the corner, so all share the mean curvature.
-            density = (
-                np.average((above * (1 - above))[:, 0], weights=target.weight) / width
-            )
-            residual, curvature = (
-                self.quantile - above,
-                np.full_like(outputs, density + _EXACT),
-            )
+            residual, own = self.quantile - above, above * (1 - above) / width
+            # Most rows are far from the corner, so all expect the mean curvature.
+            density = np.average(own[:, 0], weights=target.weight)
+            curvature = np.full_like(outputs, density + _EXACT)
+            # Steps by that mean would crawl where many other rows tie at the corner.
+            hessian = own + _DAMPING * curvature
         else:
             mean = self.as_target(outputs)
             slope = mean if self.has_log_link else np.ones_like(mean)
             residual = (y - mean) * slope ** (1 - self.power)
-            curvature = slope ** (2 - self.power)
-        return Quadratic(residual, curvature[:, 0], lambda v: curvature * v, loss)
+            hessian = curvature = slope ** (2 - self.power)
+        return Quadratic(residual, curvature[:, 0], lambda v: hessian * v, loss)
 
     def dispersion(
         self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float

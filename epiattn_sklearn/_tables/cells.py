@@ -54,6 +54,7 @@ class Coded:
                 codes, distinct = np.arange(len(cells)), cells
         # NumPy's tolist turns nanosecond dates into integers.
         items = distinct if distinct.dtype.kind in "mM" else distinct.tolist()
+        is_category |= any(isinstance(item, enum.Enum) for item in items)
         return cls(codes, [plain_value(item) for item in items], is_category)
 
     def counts(self) -> np.ndarray:

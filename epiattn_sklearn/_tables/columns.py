@@ -48,6 +48,8 @@ class Column:
         The sorted levels, for the kind 'level'.
     pooled : bool
         Whether values outside `levels` are expected, and count as gaps.
+    order : list of int or None
+        The positions in `levels` as an ordered category has them, for display.
     """
 
     kind: str
@@ -55,6 +57,7 @@ class Column:
     unit: str = ""
     levels: list[Value] | None = None
     pooled: bool = False
+    order: list[int] | None = None
     _codes: dict[Value, float] = field(init=False, repr=False, compare=False)
     _respelled: dict[Value, float] = field(init=False, repr=False, compare=False)
     _fractions: tuple[float, ...] = field(
@@ -196,6 +199,7 @@ class Column:
             "unit": self.unit,
             "levels": levels,
             "pooled": self.pooled,
+            "order": self.order,
         }
 
     @classmethod

@@ -107,6 +107,11 @@ class Schema:
         """Each used column's kind, as `Column` has it."""
         return [column.kind for column in self._columns]
 
+    def display_order(self, column: int) -> list[int]:
+        """Return the positions in a column's `levels`, in the order to show them."""
+        rule = self._columns[column]
+        return rule.order or list(range(len(rule.levels or ())))
+
     @classmethod
     def learn(
         cls, table: Table, used: list[int], categorical_features: Any = "from_dtype"
@@ -131,6 +136,10 @@ class Schema:
             with blaming(table.names[j]):
                 cells = table.cells(j, coded=j in named)
                 column, note = infer_column(cells, named=j in named)
+            if column.levels and (order := table.order(j)):
+                # The levels stay sorted, so that the dtype does not change the fit.
+                rank = {level: place for place, level in enumerate(order)}
+                column.order = np.argsort([rank[v] for v in column.levels]).tolist()
             columns.append(column)
             if note:
                 notes.append(f"Column {table.names[j]!r} {note}")

@@ -72,8 +72,8 @@ def _column(key: Any, X: Any) -> Any:
 
 def _group(cell: Any, is_column: bool) -> Any:
     """Read a cell as `fit` does, but keep the types that make better labels."""
-    keeps_type = isinstance(cell, pd.Interval | pd.Period | enum.Enum)
-    if not keeps_type and (is_column or isinstance(cell, str)):
+    keeps_type = isinstance(cell, pd.Interval | pd.Period)
+    if not keeps_type and (is_column or isinstance(cell, str | enum.Enum)):
         # Any value can name a group, even one that no model could read.
         with suppress(CellError, CellTypeError):
             cell = plain_value(cell)

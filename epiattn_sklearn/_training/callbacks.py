@@ -48,6 +48,19 @@ class Stop(EarlyStopping):
             super().on_train_end(net, **kwargs)
 
 
+class PositiveLosses(Callback):
+    """Report a loss in logs, which has either sign, as the exponential of twice it.
+
+    skorch and torch judge progress relative to the loss, so it must be above 0. Under
+    the squared error, the result is the mean squared error with the penalties.
+    """
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        """Rewrite the epoch's losses."""
+        for key in {"train_loss", "valid_loss"} & set(net.history[-1]):
+            net.history.record(key, math.exp(min(2 * net.history[-1, key], 700)))
+
+
 class EpochBar(Callback):
     """One bar over the epochs, with the latest losses."""
 

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from .._models.table import TableModel
 from .._networks.departure import keep_departure, loosen
 from .._networks.narrowing import Narrowing
-from .._networks.table import TableNetwork
+from .._networks.table import CHANCE, TableNetwork
 from .._objectives import Objective
 from .._screening import Screening
 from .._splits.samples import fixed_sample
@@ -23,6 +23,8 @@ from .trainer import train
 _JUDGING_ROWS, _BATCH_ROWS = 8192, 512
 #: The squared z that held-out rows give by chance, to the best of many epochs.
 _CHANCE_Z2 = 2.0
+#: A row is novel if a trend, had it gone on, would move it by this share of the noise.
+_MISSED = 0.25
 
 
 def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
@@ -33,6 +35,11 @@ def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
             np.array, zip(*map(found.pilot.refit, used.T), strict=True)
         )
         model.start_from(tables, intercepts, found.additive)
+        assert model.support is not None
+        noise = min(CHANCE, found.pilot.by_row.mean() ** -0.5)
+        model.support = model.support.narrowed(
+            model.grid, model.histograms, tables.mean(axis=0), _MISSED * noise
+        )
 
 
 def train_model(network: Any, objective: Objective, fit: FitState) -> int:

@@ -15,10 +15,11 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from .._networks.base import Network, Output
 from .._objectives import Objective
+from .._objectives.quantities import Quantities
 from ..nn._ambient import plain_torch
 from .adoption import adopt, check_monitor, check_patterns, check_thawed, holds
 from .batches import Batches, Rows
-from .callbacks import DivergenceCheck, EpochBar, Stop, diverged
+from .callbacks import DivergenceCheck, EpochBar, PositiveLosses, Stop, diverged
 from .schedule import Schedule
 from .stopping import Stopped, noting_ctrl_c
 
@@ -60,8 +61,6 @@ def train(
     )
     # Ours come first, so that theirs have the last word on the weights.
     callbacks: list[Any] = [DivergenceCheck()]
-    if schedule.verbose:
-        callbacks.append(EpochBar())
     stops = schedule.patience is not None and not holds(theirs, EarlyStopping)
     if stops:
         stop = Stop(
@@ -73,6 +72,10 @@ def train(
             load_best=True,
         )
         callbacks.append(stop)
+    if isinstance(objective, Quantities):
+        callbacks.append(PositiveLosses())
+    if schedule.verbose:
+        callbacks.append(EpochBar())
     pair = _Averaged(network, generator)
     net = _Net(
         pair,

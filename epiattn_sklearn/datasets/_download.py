@@ -86,7 +86,8 @@ def fetch(
         content = _as_published(file, _unpack(file, download(file, progress)))
         if mismatch := _mismatch(file, content):
             raise OSError(f"it is not the published file: {mismatch}")
-    except OSError as error:
+    # pooch raises ValueError for a header that it cannot read.
+    except (OSError, ValueError) as error:
         raise OSError(
             f"Could not download {target.name}: {error}. " + _by_hand(file, target)
         ) from error

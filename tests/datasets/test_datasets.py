@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests += 1
         self.send_response(503 if server.requests <= server.busy_for else server.status)
-        if server.tells_length:
+        for _ in range(server.tells_length):
             self.send_header("Content-Length", str(len(server.body)))
         self.end_headers()
         self.wfile.write(server.body[: server.cut_at])
@@ -170,6 +170,12 @@ def test_offline_message_says_which_file_goes_where(server, cached):
         cached.parent.mkdir()
         cached.write_bytes(TEXT)
         pd.testing.assert_frame_equal(fetch_bank_marketing().frame, FRAME)
+
+
+def test_a_repeated_length_gets_the_usual_advice(server):
+    server.tells_length = 2
+    with pytest.raises(OSError, match=r"Could not download.*To work offline"):
+        fetch_bank_marketing()
 
 
 def test_a_busy_server_is_asked_again(server, monkeypatch):

@@ -1,5 +1,6 @@
 """Input that has a wrong reading close to the right one."""
 
+import enum
 import io
 
 import numpy as np
@@ -8,14 +9,18 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from epiattn_sklearn import SequenceAttentionClassifier, SiameseEpiAttentionEncoder
+from epiattn_sklearn import (
+    SequenceAttentionClassifier,
+    SiameseEpiAttentionEncoder,
+    relevance_by_group,
+)
 from epiattn_sklearn._tables import resolve_columns
 from epiattn_sklearn._tables.roles import read_directions
 from epiattn_sklearn._tables.table import as_table
 from epiattn_sklearn._targets import learn_classes
 from epiattn_sklearn._targets.grouping import read_grouping
 from tests import stays
-from tests.common import CLASSIFIERS, quick
+from tests.common import CLASSIFIERS, loans, quick
 
 ESTIMATORS = [*CLASSIFIERS, SiameseEpiAttentionEncoder]
 
@@ -248,3 +253,17 @@ def test_rare_tails_mark_a_quantity_and_full_classes_do_not():
 def test_the_encoder_takes_any_number_of_identities():
     X, _ = small(2400)
     assert len(trained(SiameseEpiAttentionEncoder, X, np.arange(2400) // 2)(X)) == 2400
+
+
+class Grade(enum.Enum):
+    LOW, MIDDLE, HIGH = 1, 2, 3
+
+
+@pytest.mark.parametrize("n_rows", [12, 200])
+def test_members_of_an_enum_are_levels(n_rows):
+    X, y, _ = loans(n_rows)
+    X = X[["debt"]].assign(grade=[[*Grade, None][i % 4] for i in range(n_rows)])
+    model = quick(early_stopping=False).fit(X, y)
+    assert list(model.context_columns_) == ["grade"]
+    found = relevance_by_group(model, X, by="grade")
+    assert found.index.unique("group")[:3].tolist() == [1, 2, 3]
