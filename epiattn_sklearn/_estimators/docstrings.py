@@ -116,6 +116,7 @@ _OF_CLASSIFIERS = {
     """,
 }
 _OF_REGRESSORS = {"rises": "the prediction", "class_weight": "", "classes": ""}
+_OF_SURVIVAL = _OF_REGRESSORS | {"rises": "the hazard"}
 
 
 def fill_docstring(cls: _Class) -> _Class:
@@ -123,6 +124,7 @@ def fill_docstring(cls: _Class) -> _Class:
     if cls.__doc__:
         parts = {"specs": _SPECS, "parameters": _PARAMETERS, "attributes": _ATTRIBUTES}
         words = _OF_REGRESSORS if "$loss" in cls.__doc__ else _OF_CLASSIFIERS
+        words = _OF_SURVIVAL if cls.__name__.endswith("Survival") else words
         parts = {key: Template(text).substitute(words) for key, text in parts.items()}
         parts["loss"] = _LOSS
         # Python 3.13 strips the indentation of docstrings.

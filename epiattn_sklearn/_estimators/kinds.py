@@ -21,6 +21,18 @@ class EpiGates(TableEstimator):
         return split_or_guess(table, *specs)
 
 
+class TimeGates(TableEstimator):
+    """As `EpiGates`, but follow-up time is context enough where there is no spec."""
+
+    context_columns: Any
+    feature_columns: Any
+
+    def _split(self, table: Table) -> tuple[list[int], list[int]]:
+        if self.context_columns is None and self.feature_columns is None:
+            return list(range(table.n_columns)), []
+        return split_columns(table, self.context_columns, self.feature_columns)
+
+
 class SelfGates(TableEstimator):
     """Each column is gated by all the others."""
 

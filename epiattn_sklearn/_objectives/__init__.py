@@ -2,7 +2,16 @@
 
 from .base import Objective, Prediction, Target
 from .classes import Classes
+from .hazards import Hazards
 from .pairs import Pairs
 from .quantities import Quantities
 
-__all__ = ["Classes", "Objective", "Pairs", "Prediction", "Quantities", "Target"]
+__all__ = [
+    "Classes",
+    "Hazards",
+    "Objective",
+    "Pairs",
+    "Prediction",
+    "Quantities",
+    "Target",
+]

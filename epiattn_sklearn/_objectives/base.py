@@ -95,6 +95,8 @@ class Prediction(Objective):
     information: float = 1.0
     #: What a model that ignores X predicts, in words.
     constant_name: ClassVar[str]
+    #: What a numeric prediction is, in words.
+    prediction_name: ClassVar[str] = "the prediction"
     #: The sorted labels, or None for a numeric target.
     classes: Any = None
 

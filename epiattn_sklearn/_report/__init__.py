@@ -184,6 +184,7 @@ def model_report(
         view=view,
         evidence=evidence,
         data=data,
+        edits=getattr(estimator, "edits_", ()),
         constraints=facts.constraints(scored),
         abstention=bounds.abstention(scored),
         settings=facts.settings(model),

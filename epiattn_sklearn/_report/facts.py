@@ -28,7 +28,9 @@ def check_evidence(evidence: Any, scored: Scored) -> None:
             "evidence must be the result of relevance_evidence(model, X, y), got "
             f"{type(evidence).__name__}."
         )
-    if odd := sorted(set(evidence.columns.index) ^ set(scored.fitted.schema.names)):
+    names = scored.fitted.schema.names
+    offsets = {names[column] for column in scored.fitted.roles.offsets}
+    if odd := sorted((set(evidence.columns.index) ^ set(names)) - offsets):
         raise ValueError(
             f"evidence and the model differ in the columns {some(odd)}. "
             "Pass the result of relevance_evidence for this model."

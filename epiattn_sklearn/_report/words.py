@@ -37,7 +37,7 @@ def summary(
 ) -> list[str]:
     """Return the sentences that follow the alerts."""
     fitted = scored.fitted
-    lines = [_subject(estimator, scored), *_standing(scored, found)]
+    lines = [_subject(estimator, scored), *_edits(estimator), *_standing(scored, found)]
     lines += [_calibration(scored, found), *_balance(found)]
     if scored.threshold is not None:
         sensitivity, specificity = (
@@ -98,6 +98,18 @@ def _subject(estimator: Any, scored: Scored) -> str:
         f"{counted(len(scored.fitted.schema.names), 'column')}. It is scored here on "
         f"{rows}. If any of them took part in its fit, the scores flatter it."
     )
+
+
+def _edits(estimator: Any) -> list[str]:
+    """Say so if a scorecard was changed by hand."""
+    if not len(edits := getattr(estimator, "edits_", pd.DataFrame())):
+        return []
+    terms = list(edits["term"].unique())
+    named = terms[:_NAMED_COLUMNS] + ["others"] * (len(terms) > _NAMED_COLUMNS)
+    return [
+        f"It was edited by hand after its fit, in {counted(len(edits), 'line')} of "
+        f"{listed(named)}, so its curves have no intervals."
+    ]
 
 
 def _standing(scored: Scored, found: Findings) -> list[str]:

@@ -178,8 +178,8 @@ def read_vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
     if fields := getattr(getattr(y, "dtype", None), "names", None):
         raise ValueError(
             f"{argument} is a structured array with the fields {some(fields)}. Pass "
-            "one value a row. For times to an event, fit rates on person-periods, with "
-            "loss='poisson' and the time at risk as sample_weight."
+            "one value a row. For times to an event, use EpiAttentionSurvival or "
+            "SelfEpiAttentionSurvival."
         )
     if labels.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {argument} must hold labels.")

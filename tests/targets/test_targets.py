@@ -115,5 +115,5 @@ def test_bad_weights_are_refused(weights, message):
 
 def test_events_with_their_times_are_no_labels():
     y = np.array([(False, 7.0), (True, 2.0)], dtype=[("event", bool), ("time", float)])
-    with pytest.raises(ValueError, match=r"structured array.*'event'.*person-periods"):
+    with pytest.raises(ValueError, match=r"structured array.*'event'.*Survival"):
         learn_classes(y, 2)

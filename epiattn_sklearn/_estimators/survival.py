@@ -1,0 +1,325 @@
+"""The two estimators of a time to an event."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .._checks.arguments import NON_NEGATIVE
+from .._checks.messages import each_warning_once
+from .._models.hazards import at_time, in_periods, log_factors, of_period, on_clock
+from .._models.table import TableModel
+from .._objectives.concordance import concordance
+from .._objectives.periods import Periods
+from .._tables import read_table
+from .._targets import read_weights
+from .._targets.events import read_events
+from .base import model_of
+from .docstrings import fill_docstring
+from .follow_up import FollowUpEstimator
+from .hazard import HazardAtTime
+from .kinds import SelfGates, TimeGates
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SurvivalFunction:
+    """One subject's chance of having had no event, as a function of time."""
+
+    periods: Periods
+    #: (periods,) the subject's factors on the baseline hazard.
+    factors: np.ndarray
+
+    def __call__(self, time: Any) -> Any:
+        """Return the chance at one time, or at each of several."""
+        parts = self.periods.cumulative(self.periods.read_times(time, "time"))
+        chance = np.exp(-parts @ self.factors)
+        return chance if np.ndim(time) else chance[0]
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The first and the last time that may be asked for."""
+        return 0.0, float(self.periods.ends[-1])
+
+    @property
+    def x(self) -> np.ndarray:
+        """The times between which the hazard is constant."""
+        return np.union1d(0.0, self.periods.ends)
+
+    @property
+    def y(self) -> np.ndarray:
+        """The chances at `x`."""
+        return np.asarray(self(self.x))
+
+    def __repr__(self) -> str:
+        return f"<Survival function of the times from 0 to {self.domain[1]:g}>"
+
+
+class SurvivalEstimator(FollowUpEstimator):
+    """The methods of a fitted survival model."""
+
+    @property
+    def follow_up_(self) -> float:
+        """The longest time in the y of `fit`. No later one may be asked for."""
+        return float(periods_of(self).ends[-1])
+
+    def _values(self, X: Any) -> np.ndarray:
+        return of_period(model_of(self), 0).encode(read_table(X, self, reset=False))
+
+    def _factors(self, X: Any) -> np.ndarray:
+        return np.exp(log_factors(model_of(self), self._values(X)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's risk score, (rows,), which is higher for earlier events.
+
+        It is the log of the row's cumulative hazard over the baseline's, each averaged
+        over the times of the training events. Under proportional hazards, the
+        difference between two scores is a log hazard ratio.
+        """
+        periods = periods_of(self)
+        shares = periods.n_events @ periods.cumulative(periods.ends)
+        return np.asarray(
+            np.log((self._factors(X) * shares).sum(axis=1) / shares.sum())
+        )
+
+    def predict_survival_function(self, X: Any, times: Any = None) -> np.ndarray:
+        """Return the chance that each row has had no event by each time.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+        times : array-like of shape (times,), optional
+            From 0 to `follow_up_`, in the unit of y and in any order.
+
+        Returns
+        -------
+        ndarray of shape (rows, times), or of shape (rows,)
+            Without `times`, a function of time for each row, as scikit-survival's
+            scorers expect.
+        """
+        periods = periods_of(self)
+        if times is None:
+            functions = (SurvivalFunction(periods, row) for row in self._factors(X))
+            return np.fromiter(functions, object)
+        parts = periods.cumulative(periods.read_times(times, "times"))
+        # Not a matrix product, whose rounding depends on the number of rows.
+        return np.asarray(np.exp(-np.einsum("ik,tk->it", self._factors(X), parts)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return Harrell's concordance of `predict`: 0.5 by chance, and 1 at best.
+
+        It is the share of pairs in which the subject with the earlier event has the
+        higher score. A pair weighs as the product of its two `sample_weight`.
+        """
+        risk = self.predict(X)
+        weight = read_weights(sample_weight, len(risk))
+        kept = np.flatnonzero(weight)
+        events = read_events(y, len(risk), "y", kept)
+        found = concordance(events, risk[kept], weight[kept] / weight.max())
+        if np.isnan(found):
+            raise ValueError(
+                "y has no event that another subject outlasts, so no pair can be "
+                "compared. Score more rows, or split them by the event."
+            )
+        return found
+
+    def at(self, time: float) -> HazardAtTime:
+        """Return a fitted view whose output is the log hazard at one time.
+
+        `explain`, `feature_relevance`, `reasons`, `effects` and the figures take it, so
+        an effect is a log hazard ratio among the subjects who are still at risk. Its
+        `predict` gives the hazard.
+
+        Parameters
+        ----------
+        time : float
+            From 0 to `follow_up_`, in the unit of y.
+
+        Returns
+        -------
+        estimator
+            It takes the same X, and cannot be refitted.
+        """
+        periods = periods_of(self)
+        NON_NEGATIVE.check(time, "time")
+        (time,) = periods.read_times(time, "time").tolist()
+        return HazardAtTime.of(self, at_time(self._model, periods, time), time)
+
+    @each_warning_once()
+    def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
+        """Return each feature's relevance in each row, as a mean over the periods.
+
+        The periods hold about equally many events. For one time, ask `at`.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            Rows like those given to `fit`.
+        return_std : bool, default=False
+            Also return the mean of the standard deviations over members.
+
+        Returns
+        -------
+        DataFrame of shape (rows, feature columns), or a pair of them
+            With the index of `X`.
+        """
+        check_is_fitted(self)
+        views = (HazardAtTime.of(self, own, None) for own in self._by_period())
+        found = [view.feature_relevance(X, return_std=True) for view in views]
+        mean, std = (sum(each) / len(found) for each in zip(*found, strict=True))
+        return (mean, std) if return_std else mean
+
+    def explain(self, X: Any) -> Any:
+        """Refuse, since terms may change with time. Call ``at(time).explain(X)``."""
+        return super().explain(X)
+
+
+@fill_docstring
+class EpiAttentionSurvival(SurvivalEstimator, TimeGates):
+    """A model of the time to an event, in which time decides how much a feature counts.
+
+    y is scikit-survival's structured array, or a frame of two columns: whether the
+    event was seen, and the time of the event or of censoring. Follow-up time is always
+    context, and with no spec it is the only one. The hazards stay proportional unless
+    the rows show otherwise. There is no provision for competing risks or late entry.
+
+    Parameters
+    ----------
+    $specs
+    $parameters
+
+    Attributes
+    ----------
+    $attributes
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from epiattn_sklearn import EpiAttentionSurvival
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"dose": rng.normal(size=300), "ward": ["a", "b"] * 150})
+    >>> time = rng.exponential(np.exp(-X.dose))
+    >>> y = pd.DataFrame({"event": time < 2, "time": time.clip(max=2)})
+    >>> model = EpiAttentionSurvival(max_iter=3, random_state=0).fit(X, y)
+    >>> model.predict_survival_function(X[:3], [0.5, 1.0]).shape
+    (3, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        context_columns: Any = None,
+        feature_columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        monotonic_cst: Any = None,
+        special_values: Any = None,
+        offset_column: Any = None,
+        unpenalized_columns: Any = None,
+        architecture: str = "tuned",
+        n_estimators: int | str = "auto",
+        sparsity: float | str = "auto",
+        dropout: float = 0.1,
+        learning_rate: float = 0.02,
+        batch_size: int | str = "auto",
+        max_iter: int = 200,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        cv: Any = None,
+        n_iter_no_change: int | str = "auto",
+        frequency_weights: bool = False,
+        store_relevance: bool = True,
+        device: str = "cpu",
+        callbacks: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+
+@fill_docstring
+class SelfEpiAttentionSurvival(SurvivalEstimator, SelfGates):
+    """A model of the time to an event, with each column gated by time and the others.
+
+    y, and the limits, are as in `EpiAttentionSurvival`.
+
+    Parameters
+    ----------
+    feature_columns : column spec, optional
+        The columns that gate each other; the rest are ignored. A spec is anything
+        that ``ColumnTransformer`` takes. By default, all columns.
+    $parameters
+
+    Attributes
+    ----------
+    $attributes
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from epiattn_sklearn import SelfEpiAttentionSurvival
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"dose": rng.normal(size=300), "ward": ["a", "b"] * 150})
+    >>> time = rng.exponential(np.exp(-X.dose))
+    >>> y = pd.DataFrame({"event": time < 2, "time": time.clip(max=2)})
+    >>> model = SelfEpiAttentionSurvival(max_iter=3, random_state=0).fit(X, y)
+    >>> model.at(1.0).explain(X[:3]).contributions.shape
+    (3, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        feature_columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        monotonic_cst: Any = None,
+        special_values: Any = None,
+        offset_column: Any = None,
+        unpenalized_columns: Any = None,
+        architecture: str = "tuned",
+        n_estimators: int | str = "auto",
+        sparsity: float | str = "auto",
+        dropout: float = 0.1,
+        learning_rate: float = 0.02,
+        batch_size: int | str = "auto",
+        max_iter: int = 200,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        cv: Any = None,
+        n_iter_no_change: int | str = "auto",
+        frequency_weights: bool = False,
+        store_relevance: bool = True,
+        device: str = "cpu",
+        callbacks: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+
+class AtRiskRows(NamedTuple):
+    """Subjects as the person-periods of a table model whose last column is time."""
+
+    model: TableModel
+    values: np.ndarray
+    #: As `Hazards` codes it.
+    target: np.ndarray
+    #: Each row's position among the subjects.
+    subject: np.ndarray
+
+
+def periods_of(estimator: SurvivalEstimator) -> Periods:
+    """Return how a fitted estimator cuts follow-up, and its baseline hazard."""
+    check_is_fitted(estimator)
+    return estimator._periods  # noqa: SLF001
+
+
+def at_risk_rows(estimator: SurvivalEstimator, X: Any, y: Any) -> AtRiskRows:
+    """Return the person-periods of any subjects, for tests of the fitted hazards."""
+    periods, values = periods_of(estimator), estimator._values(X)  # noqa: SLF001
+    exits = periods.exits(read_events(y, len(values)))
+    subject, period, exposure = periods.at_risk(exits)
+    model, times = on_clock(model_of(estimator), periods)
+    return AtRiskRows(
+        model, in_periods(values[subject], times[period]), exposure, subject
+    )

@@ -1,0 +1,100 @@
+"""A time to an event, under the likelihood of a piecewise-constant hazard."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from torch import Tensor
+
+from .base import Quadratic, Target, Weighing
+from .quantities import FARTHEST_LOG, Quantities
+
+#: The curvature of the loss of a fair label, which has an `information` of 1.
+_FAIR = 0.25
+
+
+@dataclass
+class Hazards(Quantities):
+    """A row is one subject in one period, and its output is the log of a hazard.
+
+    The target is the row's exposure, negated if the row ends in the event. The loss is
+    Poisson's with a dispersion of 1, under which the rows of a subject are independent.
+    `unit` is the baseline hazard that an output of 0 stands for.
+    """
+
+    quantile: float | None = None
+    power: float = 1.0
+    is_constant: bool = False
+
+    constant_name = "one survival curve for all"
+    prediction_name = "the hazard"
+
+    def read(self, y: Any, n_rows: int, argument: str) -> NoReturn:
+        """Refuse a y, since no row has an outcome at one moment."""
+        raise TypeError(
+            "The hazard at one time cannot be set against y. Pass the survival model "
+            "itself to model_report, relevance_evidence or contrast."
+        )
+
+    def decode(self, target: np.ndarray) -> NoReturn:
+        """Refuse to let a callback score person-periods as if they were subjects."""
+        raise ValueError(
+            "A scoring callback cannot score a survival model, which trains on periods "
+            "of follow-up. Watch 'valid_loss' instead."
+        )
+
+    def weigh(self, target: Target, *, whole: bool) -> Weighing:
+        """Weigh all rows alike. They tell as much as the events among them."""
+        rate = np.average(target.values < 0, weights=target.weight)
+        self.information = float(np.clip(rate / _FAIR, 1e-3, 1))
+        return Weighing()
+
+    def strata(self, target: np.ndarray) -> np.ndarray:
+        """Return 1 for an event, and else 0."""
+        return (target < 0).astype(int)
+
+    def best_shift(
+        self, outputs: np.ndarray, target: np.ndarray, weight: np.ndarray
+    ) -> float:
+        """Return the log of the events seen over those expected."""
+        return math.log(
+            weight @ (target < 0) / (weight @ (np.abs(target) * np.exp(outputs)))
+        )
+
+    def _deviances(self, outputs: Tensor, target: Tensor) -> Tensor:
+        # The constant of a true deviance would be huge for an event with no exposure.
+        log = outputs.clamp(-FARTHEST_LOG, FARTHEST_LOG)
+        return 2 * (target.abs() * log.exp() - (target < 0) * log)
+
+    def loss(
+        self,
+        outputs: Tensor,
+        target: Tensor,
+        weight: Tensor,
+        likelihood_floor: float = 0.0,
+    ) -> Tensor:
+        """Return the negative log likelihood, in nats a row."""
+        return self._mean_deviance(outputs, target, weight) / 2
+
+    def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Return `loss`, as there is no dispersion to follow."""
+        return self.loss(outputs, target, weight)
+
+    def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
+        """Return the loss near these outputs."""
+        y = target.values[:, None]
+        expected = np.abs(y) * self.as_target(outputs)
+        return Quadratic(
+            (y < 0) - expected,
+            expected[:, 0],
+            lambda v: expected * v,
+            lambda change: self._row_deviances(outputs + change, y)[:, 0] / 2,
+        )
+
+    def dispersion(
+        self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
+    ) -> float:
+        """Return the mean weight of a squared residual, which is 1 without weights."""
+        squares = weight * (np.square(quadratic.residual[:, 0]) + 1e-12)
+        return float(weight @ squares / squares.sum())
