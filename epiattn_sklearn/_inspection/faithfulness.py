@@ -6,28 +6,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import log_expit, log_softmax
-from sklearn.linear_model import LogisticRegression, QuantileRegressor, TweedieRegressor
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
+from scipy.stats import t
+from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from .._attribution import games
 from .._attribution.background import read_background
-from .._attribution.summaries import mean_interval, of_class, places, predicted_codes
+from .._attribution.summaries import of_class, places, predicted_codes
 from .._checks.arguments import COUNT
 from .._checks.messages import progress
 from .._estimators.base import model_of
 from .._explanation import Explanation, cells_of
+from .._linear.shrinkage import FLAT
+from .._linear.solver import Curvature, newton_step
+from .._models.support import effective_rows
 from .._models.table import TableModel
 from .._objectives import Prediction, Target
 from .._objectives.quantities import Quantities
 from .._splits.samples import fixed_sample
 from .._wrappers import reach_table
+from .observations import observations
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
-#: A quantile regression is a linear program, whose time grows fast with the rows.
-_QUANTILE_ROWS = 2_000
+_PROBE_STEPS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -67,7 +69,13 @@ class Faithfulness:
 
 
 def faithfulness(
-    model: Any, X: Any, y: Any, *, background: Any = None, max_rows: int = 200
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    background: Any = None,
+    max_rows: int = 200,
 ) -> Faithfulness:
     """Test the explanations against the model's own behaviour.
 
@@ -76,9 +84,9 @@ def faithfulness(
       contribution, by SHAP value, and at random. Columns that are only context stay.
     - *Does the attention do anything?* Every gate is frozen at its mean over `X`.
     - *Does the attention hold the answer?* A cross-validated linear model of the same
-      loss predicts y from relevance alone, on at most 20,000 rows (2,000 for a median
-      or quantile). If it does well, the gates carry evidence themselves, and a closed
-      gate does not mean that nothing was read.
+      loss predicts y from relevance alone, on at most 20,000 rows. If it does well, the
+      gates carry evidence themselves, and a closed gate does not mean that nothing was
+      read.
 
     Parameters
     ----------
@@ -88,6 +96,10 @@ def faithfulness(
         Held-out rows, as `model` takes them.
     y : array-like of shape (rows,)
         Their targets.
+    sample_weight : array-like of shape (rows,), optional
+        As in ``fit``, such as the exposure of each rate. They are counts if the model
+        has `frequency_weights`; otherwise only their ratios matter, and intervals rest
+        on the effective number of rows. A row of weight 0 is as if absent.
     background : array-like of shape (background rows, columns), optional
         As in `shap_values`.
     max_rows : int, default=200
@@ -112,8 +124,9 @@ def faithfulness(
             curve less random order's, and of each log loss less the model's.
 
         For a regressor, ``loss`` takes the place of ``log_loss``, and ``best constant``
-        that of ``class shares``. It is the model's own loss in y's units, with all rows
-        weighed alike: the squared or absolute error, the pinball loss or the deviance.
+        that of ``class shares``. It is the model's own loss in y's units: the squared or
+        absolute error, the pinball loss or the deviance. Every rival keeps the model's
+        `offset_column`.
 
     Examples
     --------
@@ -129,41 +142,64 @@ def faithfulness(
     COUNT.check(max_rows, "max_rows")
     estimator, rows = reach_table(model, X)
     fitted, reference = model_of(estimator), read_background(model, background)
-    explanation = estimator.explain(rows)
-    target = fitted.objective.encode(y, len(explanation.output), "y")
+    rows, y, weight, *_ = observations(
+        rows, y, sample_weight, are_counts=estimator.frequency_weights
+    )
+    explanation, objective = estimator.explain(rows), fitted.objective
+    weights = np.ones(len(y)) if weight is None else weight / weight.max()
+    target = Target.of(objective.encode(y, len(y), "y"), weights)
+    for column in fitted.roles.offsets:
+        offset = explanation.contributions[:, column] / objective.step
+        target = target._replace(offset=offset)
 
-    curves, areas = _deletion(fitted, explanation, target, reference, max_rows)
-    objective, relevance = fitted.objective, explanation.relevance.to_numpy()
+    chosen = fixed_sample(len(y), max_rows)
+    curves, areas = _deletion(
+        fitted, explanation, target.values, weights, reference, chosen
+    )
+    is_number = isinstance(objective, Quantities)
+    own = explanation.prediction if is_number else explanation.probability
     frozen = fitted.predict_with_mean_gates(cells_of(explanation).values)
-    if isinstance(objective, Quantities):
-        best = objective.baseline(Target.of(target, np.ones(len(target))), len(target))
-        constant = objective.decode(objective.as_target(best)).repeat(len(target))
-        plain = {"best constant": _losses(objective, constant, target)}
-        own = explanation.prediction
-    else:
-        plain = {"class shares": -np.log(np.bincount(target)[target] / len(target))}
-        own = explanation.probability
     losses = {
-        "model": _losses(objective, own, target),
-        "frozen gates": _losses(objective, frozen, target),
-        "relevance alone": _probe(objective, relevance, target),
-    } | plain
+        "model": _losses(objective, own, target.values),
+        "frozen gates": _losses(objective, frozen, target.values),
+        "relevance alone": _probe(objective, explanation.relevance.to_numpy(), target),
+        "best constant" if is_number else "class shares": _constant(objective, target),
+    }
+
     measure = _loss_name(objective)
     differences = {
-        ("deletion area over random", order): areas[order] - areas["random"]
+        ("deletion area over random", order): _mean(
+            areas[order] - areas["random"], weights[chosen]
+        )
         for order in list(areas)[:-1]
     } | {
-        (f"{measure.replace('_', ' ')} over model", name): losses[name]
-        - losses["model"]
+        (f"{measure.replace('_', ' ')} over model", name): _mean(
+            losses[name] - losses["model"], weights
+        )
         for name in list(losses)[1:]
     }
     summary = pd.DataFrame(
-        [mean_interval(v[~np.isnan(v)]) for v in differences.values()],
-        index=pd.MultiIndex.from_tuples(differences, names=["measure", "of"]),
-        dtype=float,
+        list(differences.values()),
+        pd.MultiIndex.from_tuples(differences, names=["measure", "of"]),
+        ["mean", "low", "high"],
     )
-    means = pd.DataFrame(losses).mean().to_frame(measure)
-    return Faithfulness(summary=summary, deletion=curves, losses=means)
+    means = pd.Series({name: _mean(each, weights)[0] for name, each in losses.items()})
+    return Faithfulness(
+        summary=summary, deletion=curves, losses=means.to_frame(measure)
+    )
+
+
+def _mean(numbers: np.ndarray, weight: np.ndarray) -> tuple[float, float, float]:
+    """Return the mean of the known numbers, and the ends of its 95% interval."""
+    numbers, weight = (v[~np.isnan(numbers)] for v in (numbers, weight))
+    if not len(numbers):
+        return np.nan, np.nan, np.nan
+    share, n_rows, half = weight / weight.sum(), effective_rows(weight), np.nan
+    mean = float(share @ numbers)
+    if n_rows > 1.5:
+        error = np.linalg.norm(share * (numbers - mean)) / np.sqrt(1 - 1 / n_rows)
+        half = t.isf(0.025, n_rows - 1) * error
+    return mean, mean - half, mean + half
 
 
 def _loss_name(objective: Prediction) -> str:
@@ -180,11 +216,12 @@ def _deletion(
     fitted: TableModel,
     explanation: Explanation,
     target: np.ndarray,
+    weights: np.ndarray,
     background: np.ndarray,
-    max_rows: int,
+    chosen: np.ndarray,
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """Return the mean curves, and for each order the area under each row's curve."""
-    chosen, features = fixed_sample(len(target), max_rows), list(fitted.roles.features)
+    weights, features = weights[chosen], list(fitted.roles.features)
     values, target = cells_of(explanation).values[chosen], target[chosen]
     predicted = predicted_codes(explanation)[chosen]
     shapley = games.by_column(fitted, values, background)
@@ -221,41 +258,63 @@ def _deletion(
             loss = -log_expit(output * (2 * target[:, None] - 1))
         else:
             loss = -of_class(log_softmax(output, axis=2), target)
-        curve = {"order": order, "deleted": steps} | mean_interval(change)
-        curves.append(pd.DataFrame(curve | {_loss_name(objective): loss.mean(axis=0)}))
-    table = pd.concat(curves, ignore_index=True)
-    return table.rename(columns={"mean": "change"}), areas
+        curves += [
+            (order, step, *_mean(moved, weights), np.average(lost, weights=weights))
+            for step, moved, lost in zip(steps, change.T, loss.T, strict=True)
+        ]
+    names = ["order", "deleted", "change", "low", "high", _loss_name(objective)]
+    return pd.DataFrame(curves, columns=names), areas
 
 
-def _probe(
-    objective: Prediction, relevance: np.ndarray, target: np.ndarray
+def _output_losses(
+    objective: Prediction, outputs: np.ndarray, target: Target
 ) -> np.ndarray:
+    """Return each row's loss at outputs, (rows or 1, outputs), and its offset."""
+    draws = (outputs + target.offset[:, None]).T[None]
+    return _losses(objective, objective.predict(draws, link_first=False), target.values)
+
+
+def _constant(objective: Prediction, target: Target) -> np.ndarray:
+    """Return each row's loss under the best model that reads the offset alone."""
+    y, weight, offset = target
+    if isinstance(objective, Quantities) or (offset.any() and np.ptp(y)):
+        return _output_losses(
+            objective, objective.baseline(target, len(y))[None], target
+        )
+    return np.asarray(-np.log(np.bincount(y, weight)[y] / weight.sum()))
+
+
+def _probe(objective: Prediction, relevance: np.ndarray, target: Target) -> np.ndarray:
     """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
-    is_quantile = isinstance(objective, Quantities) and objective.quantile is not None
-    chosen = fixed_sample(len(target), _QUANTILE_ROWS if is_quantile else _PROBE_ROWS)
-    losses, X, y = np.full(len(target), np.nan), relevance[chosen], target[chosen]
+    losses, chosen = (
+        np.full(len(relevance), np.nan),
+        fixed_sample(len(relevance), _PROBE_ROWS),
+    )
     _, codes, counts = np.unique(
-        objective.strata(y), return_inverse=True, return_counts=True
+        objective.strata(target.values[chosen]), return_inverse=True, return_counts=True
     )
     if len(counts) < 2 or counts.min() < 2:
         return losses
+    scaler = StandardScaler().fit(relevance, sample_weight=target.weight)
+    design = np.c_[scaler.transform(relevance), np.ones(len(relevance))]
     folds = StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0)
-
-    def predict(linear: Any, y: np.ndarray, method: str) -> Any:
-        model = make_pipeline(StandardScaler(), linear)
-        return cross_val_predict(model, X, y, cv=folds.split(X, codes), method=method)
-
-    if not isinstance(objective, Quantities):
-        probability = predict(
-            LogisticRegression(max_iter=2_000), codes, "predict_proba"
-        )
-        losses[chosen] = objective.row_losses(probability, codes)
-        return losses
-    # The penalty of the logistic regression.
-    linear = TweedieRegressor(power=objective.power, alpha=1 / len(y), max_iter=2_000)
-    if is_quantile:
-        linear = QuantileRegressor(quantile=objective.quantile, alpha=1 / len(y))
-    losses[chosen] = _losses(
-        objective, objective.decode(predict(linear, y, "predict")), y
-    )
+    for train, held in ((chosen[a], chosen[b]) for a, b in folds.split(chosen, codes)):
+        outputs = design[held] @ _ridge(objective, design[train], target.take(train))
+        losses[held] = _output_losses(objective, outputs, target.take(held))
     return losses
+
+
+def _ridge(objective: Prediction, design: np.ndarray, target: Target) -> np.ndarray:
+    """Fit a GLM with standard normal priors, but on its last column: the constant."""
+    variance = np.append(np.ones(design.shape[1] - 1), FLAT)
+    coefficients = np.zeros((len(variance), objective.n_outputs))
+    coefficients[-1] = objective.baseline(target, len(design))
+    weight = target.weight / target.weight.mean()
+    for _ in range(_PROBE_STEPS):
+        near = objective.quadratic(
+            target.offset[:, None] + design @ coefficients, target
+        )
+        scaled = weight / objective.dispersion(near, weight, 0)
+        solve = Curvature(design, scaled * near.curvature).posterior(variance)[0]
+        coefficients = newton_step(design, scaled, near, coefficients, variance, solve)
+    return coefficients

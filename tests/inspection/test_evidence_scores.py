@@ -2,31 +2,15 @@
 
 import numpy as np
 import pytest
-import torch
 from scipy.special import expit
 
 from epiattn_sklearn import SelfEpiAttentionClassifier
 from epiattn_sklearn._inspection.evidence.bases import Basis
 from epiattn_sklearn._inspection.evidence.scores import ScoreTest
 from epiattn_sklearn._models.surfaces import tabulate
-from epiattn_sklearn._objectives import Classes
+from epiattn_sklearn._objectives import Classes, Target
 from epiattn_sklearn._wrappers import reach_values
 from tests.common import loans, quick
-
-
-@pytest.mark.parametrize("n_classes", [2, 4])
-def test_derivatives_are_those_of_the_loss(n_classes):
-    objective, target = Classes(np.arange(n_classes)), np.array([1])
-    output = np.random.default_rng(0).normal(size=(1, objective.n_outputs))
-
-    def loss(row):
-        draws = row.view(1, 1, -1, 1)
-        return objective.loss(draws, torch.tensor(target), torch.ones(1, 1))
-
-    residual, curvature = objective.derivatives(output, target)
-    row, functional = torch.tensor(output[0]), torch.autograd.functional
-    np.testing.assert_allclose(residual[0], -functional.jacobian(loss, row))
-    np.testing.assert_allclose(curvature[0], functional.hessian(loss, row))
 
 
 @pytest.mark.parametrize("cls", [None, SelfEpiAttentionClassifier])
@@ -62,8 +46,9 @@ def scores(wrong, *, true_size=0.0, repeats=1):
         curves = [Basis.learn(v, 7, numeric=True).weights(v[rows]) for v in (a, b)]
         part = 0.2 * (a * b)[rows, None]
         output = wrong(truth, a)[rows, None] + part
-        test = ScoreTest(Classes(np.arange(2)), output, y[rows] * 1, curves, rows)
-        found.append(test.z(part))
+        target = Target.of(y[rows] * 1, np.ones(len(rows)))
+        test = ScoreTest(Classes(np.arange(2)), output, target, curves, rows)
+        found.append(test.judge(part).z)
     return np.array(found)
 
 

@@ -20,6 +20,7 @@ from epiattn_sklearn import (
     shap_values,
 )
 from epiattn_sklearn._inspection.evidence.scores import ScoreTest
+from epiattn_sklearn._objectives import Target
 from epiattn_sklearn._objectives.quantities import Quantities
 from epiattn_sklearn.metrics import coverage_scorer
 from tests.common import quick
@@ -133,7 +134,7 @@ def test_evidence_of_a_constant_or_a_bad_target():
 
 @pytest.mark.parametrize("loss", ["squared_error", "quantile", "poisson", "gamma"])
 def test_a_false_part_is_not_borne_out(loss):
-    """The model has learned noise, and thinks its errors half as large as they are."""
+    """The model has learned noise, and its errors are uneven."""
     rng, found = np.random.default_rng(0), []
     for _ in range(100):
         real, false = rng.normal(size=(2, 400, 1)) * [[[0.5]], [[0.2]]]
@@ -145,11 +146,9 @@ def test_a_false_part_is_not_borne_out(loss):
             "gamma": rng.gamma(2, np.exp(mean) / 2),
         }[loss]
         objective = replace(Quantities.of(loss, 0.9, 1.5), is_constant=False)
-        objective.deviance = (
-            objective.row_losses(objective.link(mean), target).mean() / 2
-        )
+        target = Target.of(target, np.ones(400))
         test = ScoreTest(objective, real + false, target, [real], np.arange(400))
-        found.append(test.z(false))
+        found.append(test.judge(false).z)
     assert np.mean(found) < 0.25
     assert np.std(found) < 1.2
 

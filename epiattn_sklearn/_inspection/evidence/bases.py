@@ -7,6 +7,8 @@ import numpy as np
 
 #: A rarer level gets no point.
 _LEVEL_ROWS = 3
+#: Fine curves have one knot for so many distinct values at most.
+VALUES_A_KNOT = 4
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,16 @@ class Basis:
         codes = np.sort(held[order][counts[order] >= _LEVEL_ROWS])
         plain = cls.learn(cells[~is_code], size, numeric=True)
         return replace(plain, special=tuple(special), codes=tuple(codes))
+
+    def refined(self, cells: np.ndarray, size: int) -> Self:
+        """Return a basis that also has the extremes, and about `size` knots in all."""
+        seen = cells[~np.isnan(cells) & ~np.isin(cells, self.special)]
+        # With a knot at each value, a clinic's size would tell all else about it.
+        n_more = min(size - len(self.knots), len(np.unique(seen)) // VALUES_A_KNOT)
+        if not self.numeric or n_more < 2:
+            return self
+        more = np.quantile(seen, np.linspace(0, 1, n_more), method="nearest")
+        return replace(self, knots=np.union1d(self.knots, more))
 
     @property
     def points(self) -> np.ndarray:

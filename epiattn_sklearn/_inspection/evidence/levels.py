@@ -42,7 +42,7 @@ class Levels(NamedTuple):
 
 
 def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
-    """Average the folds' models, with the context set to each level in turn.
+    """Average the folds' amended models, with the context set to each level in turn.
 
     The other columns are the same in all levels, so they add no difference.
     """
@@ -56,7 +56,8 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     points = np.append(basis.knots, basis.codes)
     weights = basis.weights(own.codes)[:, : len(points)]
     covered = weights.any(axis=1)
-    shares = weights.sum(axis=0) / max(covered.sum(), 1)
+    weight = np.concatenate([fold.weight for fold in folds])
+    shares = weight @ weights / (weight @ covered or 1)
 
     levels, rows, curves, effects, comparable = steering.levels(), [], [], [], []
     for _, inside in levels:
@@ -66,23 +67,22 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
         comparable.append(np.sqrt(shares @ np.square(curve).mean(axis=1)))
         reached = weights[inside].any(axis=0)
         curves.append((points[reached], curve[reached]))
-        rows.append((inside.sum(), 1 - known[inside].mean()))
-        effects.append((own.codes[inside & covered], weights[inside & covered] @ curve))
+        rows.append((inside.sum(), np.average(~known[inside], weights=weight[inside])))
+        at = inside & covered
+        effects.append(_Effect(own.codes[at], weights[at] @ curve, weight[at]))
 
     # A special value is neither high nor low, so it has no say in a direction.
-    plain = [_centred(x, e, ~np.isin(x, own.special)) for x, e in effects]
-    effects = [_centred(x, e, slice(None)) for x, e in effects]
-
+    plain = [e.centred(~np.isin(e.cells, own.special)) for e in effects]
     sizes, along = (
-        np.array([np.square(e).sum(0) / max(len(e), 1) for _, e in each])
-        for each in (effects, plain)
+        np.array([e.share @ np.square(e.effect) for e in each])
+        for each in ([e.centred(slice(None)) for e in effects], plain)
     )
     step = folds[0].model.objective.step or 1
-    trends = np.array([_trend(x, e / step) * own.numeric for x, e in plain])
+    trends = np.array([e.trend(step) * own.numeric for e in plain])
     is_clear = (abs(trends) >= _TREND) & (np.sqrt(along) >= _LEAST * step)
     directions = np.where(is_clear, np.sign(trends), 0).astype(int)
     signed = np.sqrt(sizes) * np.where(directions < 0, -1, 1)
-    counts = np.array([len(x) for x, _ in effects]) + 1e-9
+    counts = np.array([e.share.sum() for e in effects]) + 1e-9
     apart = signed - np.average(signed, axis=0, weights=counts)
     output = int((counts @ np.square(apart)).argmax())
 
@@ -110,13 +110,25 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     )
 
 
-def _centred(
-    cells: np.ndarray, effect: np.ndarray, rows: np.ndarray | slice
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the cells of these rows, and their effects less the mean."""
-    cells, effect = cells[rows], effect[rows]
-    varies = len(np.unique(cells)) > 1
-    return cells, effect - effect.mean(axis=0) if varies else 0 * effect
+class _Effect(NamedTuple):
+    """A feature's cells in some rows, its effects (rows, outputs), and the weights."""
+
+    cells: np.ndarray
+    effect: np.ndarray
+    share: np.ndarray
+
+    def centred(self, rows: np.ndarray | slice) -> "_Effect":
+        """Return these rows, with effects less the mean and shares that add up to 1."""
+        cells, effect, share = (array[rows] for array in self)
+        share, varies = share / (share.sum() or 1), len(np.unique(cells)) > 1
+        return _Effect(cells, (effect - share @ effect) * varies, share)
+
+    def trend(self, step: float) -> np.ndarray:
+        """Correlate each output's centred effect with the ranks of the cells."""
+        ranks, effect = pd.Series(self.cells).rank().to_numpy(), self.effect / step
+        ranks = ranks - self.share @ ranks
+        scale = np.sqrt((self.share @ ranks**2) * (self.share @ effect**2))
+        return (self.share * ranks) @ effect / np.where(scale > 1e-9, scale, np.inf)
 
 
 def _curve(
@@ -136,16 +148,16 @@ def _curve(
             blocks = np.repeat([background], len(knots), axis=0)
             blocks[:, :, steering.columns[k]] = np.resize(contexts, len(background))
             blocks[:, :, own.columns[k]] = own.encode(knots, k)[:, None]
-            output = fold.model.output(np.concatenate(blocks), noisy=False)
+            rows, names = np.concatenate(blocks), fold.model.schema.names
+            output = fold.model.output(rows, noisy=False).reshape(len(rows), -1)
+            cells = {
+                names[c.columns[k]]: rows[:, c.columns[k]] for c in (steering, own)
+            }
+            for amendment in fold.amendments:
+                if amendment.bases.keys() == cells.keys():
+                    output = output + amendment.at(cells)
             curves.append(output.reshape(len(knots), -1, n_outputs).mean(axis=1))
     return np.mean(curves, axis=0) if curves else np.zeros((0, n_outputs))
-
-
-def _trend(cells: np.ndarray, effect: np.ndarray) -> np.ndarray:
-    """Correlate each output's centred effect with the ranks of the cells."""
-    ranks = pd.Series(cells).rank().to_numpy() - (len(cells) + 1) / 2
-    scale = np.linalg.norm(ranks) * np.linalg.norm(effect, axis=0)
-    return ranks @ effect / np.where(scale > 1e-9, scale, np.inf)
 
 
 class _Cells:

@@ -18,8 +18,9 @@ from ..._estimators.table import TableEstimator
 from ..._tables.table import as_table
 from ..._targets import learn_classes, read_groups
 from ..._targets.quantities import read_quantities
+from ..observations import observations
 from .fold import Claim, Fold, check_size
-from .refits import make_splits, run_fold, template_of
+from .refits import carried_over, make_splits, run_fold, takes_counts, template_of
 from .result import RelevanceEvidence
 from .sentences import write_findings
 
@@ -32,6 +33,7 @@ def relevance_evidence(
     X: Any,
     y: Any,
     *,
+    sample_weight: Any = None,
     cv: Any = 5,
     groups: Any = None,
     fdr: float = 0.1,
@@ -49,6 +51,9 @@ def relevance_evidence(
       column, on the scale of the output: log-odds for a classifier, and for a
       regressor y's units, or logs under a log link.
 
+    An `offset_column` is taken as known: it is not tested, and the others must add to
+    it.
+
     Parameters
     ----------
     model : estimator
@@ -59,6 +64,10 @@ def relevance_evidence(
         columns times features may be 40,000, which is 200 columns where all steer.
     X, y : array-like of shape (rows, columns), and of shape (rows,)
         All the rows, as `model` takes them, and their targets.
+    sample_weight : array-like of shape (rows,), optional
+        As in ``fit``, such as the exposure of each rate. They are counts if the model
+        has `frequency_weights`; otherwise only their ratios matter. A row of weight 0
+        is as if absent.
     cv : int, splitter or list of splits, default=5
         An integer gives shuffled folds, stratified by any classes. No row may be held
         out twice. Each fold tests on at least 10 rows, and on at most 20,000.
@@ -94,26 +103,34 @@ def relevance_evidence(
     RULES["random_state"].check(random_state, "random_state")
     template, searched = template_of(model)
     table = as_table(X)
-    classes, strata = None, np.zeros(table.n_rows, dtype=int)
+    rows = observations(table.data, y, sample_weight, are_counts=takes_counts(template))
+    y, classes, strata = rows.y, None, np.zeros(len(rows.y), dtype=int)
     if is_classifier(template):
-        classes, strata = learn_classes(y, table.n_rows)
+        classes, strata = learn_classes(y, len(y))
         y = classes[strata]
     else:
-        y = read_quantities(y, table.n_rows)
+        y = read_quantities(y, len(y))
     # Where the model reads every column, its width is known before any fit.
     chosen = getattr(template, "feature_columns", None)
     if isinstance(template, TableEstimator) and chosen is None:
         n_outputs = 1 if classes is None or len(classes) < 3 else len(classes)
         all_steer = not hasattr(template, "context_columns")
         check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
-    groups = read_groups(groups, table.n_rows)
+    if groups is not None:
+        groups = read_groups(
+            np.asarray(read_groups(groups, table.n_rows))[rows.origin], len(y)
+        )
+    rows, cv = (
+        rows._replace(y=y, groups=groups),
+        carried_over(cv, rows.origin, table.n_rows),
+    )
 
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31 - 1)
     rng = np.random.default_rng(random_state)
-    splits = make_splits(cv, table.data, strata, groups, int(rng.integers(2**31)))
+    splits = make_splits(cv, rows.X, strata, groups, int(rng.integers(2**31)))
     jobs = (
-        delayed(run_fold)(template, table.data, np.asarray(y), groups, split, seed)
+        delayed(run_fold)(template, rows, split, seed)
         for split, seed in zip(
             splits, rng.integers(2**31, size=len(splits)).tolist(), strict=True
         )
@@ -124,6 +141,8 @@ def relevance_evidence(
     folds = list(progress(results, "Folds", len(splits)))
 
     columns, pairs = _columns(folds, fdr), _pairs(folds, fdr)
+    found = pairs.loc[pairs["supported"], ["context", "feature"]].to_numpy()
+    folds = [fold.amended_for(map(frozenset, found)) for fold in folds]
     predicts = _p_value([fold.overall for fold in folds], folds) <= fdr / 2
     return RelevanceEvidence(
         columns=columns,
@@ -153,11 +172,23 @@ def _verdicts(
 ) -> dict[str, np.ndarray]:
     """Judge effects from their claims in each fold, by Benjamini and Hochberg."""
     p_values = np.array([_p_value([c.z for c in each], folds) for each in claims])
+    supported = false_discovery_control(p_values) <= fdr
     return {
-        "strength": np.array([np.mean([c.strength for c in e]) for e in claims]),
+        "strength": np.array(list(map(_strength, claims, supported))),
         "p_value": p_values,
-        "supported": false_discovery_control(p_values) <= fdr,
+        "supported": supported,
     }
+
+
+def _strength(claims: list[Claim], is_supported: bool) -> float:
+    """Return an effect's size: in the held-out rows, if those show that it is real.
+
+    A model may have an effect's shape right, and still shrink it to nearly nothing.
+    """
+    if not is_supported:
+        return float(np.mean([c.strength for c in claims]))
+    sizes = [c.strength * c.factor for c in claims if not np.isnan(c.z)]
+    return max(float(np.mean(sizes)), 0.0)
 
 
 def _ranked(frame: pd.DataFrame) -> pd.DataFrame:

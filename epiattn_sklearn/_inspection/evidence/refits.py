@@ -7,18 +7,24 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    PredefinedSplit,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ..._checks.arguments import integer, is_integer
 from ..._checks.messages import counted
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.table import TableEstimator
+from ..._models.table import TableModel
 from ..._splits.routing import fit_keyword, splits_by_group
 from ..._wrappers import THRESHOLDS, reach_values
-from .fold import Fold, examine
+from ..observations import Observations
+from .fold import Fold, Sample, examine
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -56,6 +62,28 @@ def template_of(model: Any) -> tuple[Any, bool]:
         f"{type(model).__name__}. Pass one bare, or inside Pipeline, a search such as "
         "GridSearchCV, FrozenEstimator, SelectiveClassifier or a threshold classifier."
     )
+
+
+def takes_counts(template: Any) -> bool:
+    """Tell whether the estimator in a template has `frequency_weights`."""
+    if isinstance(template, Pipeline):
+        return takes_counts(template.steps[-1][1])
+    if isinstance(template, TableEstimator):
+        return bool(getattr(template, "frequency_weights", False))
+    return takes_counts(template.estimator)
+
+
+def carried_over(cv: Any, origin: np.ndarray, n_rows: int) -> Any:
+    """Turn splits that name rows of X into splits of the observations."""
+    if isinstance(cv, PredefinedSplit):
+        cv = cv.split()
+    if hasattr(cv, "split") or not np.iterable(cv):
+        return cv
+    every = np.arange(n_rows)
+    return [
+        tuple(np.flatnonzero(np.isin(origin, every[side])) for side in split)
+        for split in cv
+    ]
 
 
 def make_splits(
@@ -105,7 +133,7 @@ def make_splits(
     return splits
 
 
-def refit(template: Any, X: Any, y: Any, groups: np.ndarray | None, seed: int) -> Any:
+def refit(template: Any, rows: Observations, seed: int) -> Any:
     """Fit a clone. `seed` fills each ``random_state`` that is None."""
     model = clone(template)
     unseeded = [
@@ -114,38 +142,45 @@ def refit(template: Any, X: Any, y: Any, groups: np.ndarray | None, seed: int) -
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
     model.set_params(**dict.fromkeys(unseeded, seed))
-    keyword = fit_keyword(model, "groups")
+    for_groups, for_weight = (
+        fit_keyword(model, n) for n in ("groups", "sample_weight")
+    )
     if get_config()["enable_metadata_routing"] and not isinstance(
         model, TableEstimator
     ):
         asked = get_routing_for_object(model).consumes("fit", ["groups"])
-        keyword = "groups" if asked else None
+        # Weights that nothing asked for are an error, which scikit-learn explains.
+        for_groups, for_weight = "groups" if asked else None, "sample_weight"
+    given = {for_groups: rows.groups, for_weight: rows.weight}
     return model.fit(
-        X, y, **{keyword: groups} if keyword and groups is not None else {}
+        rows.X, rows.y, **{k: v for k, v in given.items() if k and v is not None}
     )
 
 
-def run_fold(
-    template: Any,
-    X: Any,
-    y: np.ndarray,
-    groups: np.ndarray | None,
-    split: Split,
-    seed: int,
-) -> Fold:
+def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold:
     """Refit on one fold's training rows, and test on its held-out rows."""
-    (train, held), rng = split, np.random.default_rng(seed)
-    own_groups = None if groups is None else groups[train]
-    model = refit(template, _safe_indexing(X, train), y[train], own_groups, seed)
-    train, held = (rng.permutation(rows)[:_MAX_ROWS] for rows in split)
+    model, rng = refit(template, rows.take(split[0]), seed), np.random.default_rng(seed)
+    weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
+    train, held = (rng.permutation(side)[:_MAX_ROWS] for side in split)
+    if np.ptp(weight := weight / weight.max()):
+        # The first few rows are then a sample in proportion to the weights.
+        keys = np.log(weight.clip(1e-300)) + rng.gumbel(size=len(weight))
+        train, held = (side[np.argsort(-keys[side])] for side in (train, held))
+    rows = rows._replace(weight=weight)
+    if rows.groups is None:
+        rows = rows._replace(groups=np.arange(len(weight)))
     with warnings.catch_warnings():
         # A rare level may fall in the held-out rows alone, through no fault of X.
         warnings.filterwarnings("ignore", "X has .* with an unseen level")
         warnings.filterwarnings("ignore", "X has no value at all")
         warnings.filterwarnings("ignore", "Found unknown categories")
-        training = reach_values(model, _safe_indexing(X, train))[1]
-        fitted, values = reach_values(model, _safe_indexing(X, held))
-    target = fitted.objective.encode(y[held], len(held), "y")
-    return examine(
-        fitted, training, values, target, held if groups is None else groups[held]
-    )
+        _, training = _as_sample(model, rows.take(train))
+        fitted, sample = _as_sample(model, rows.take(held))
+    return examine(fitted, training, sample)
+
+
+def _as_sample(model: Any, rows: Observations) -> tuple[TableModel, Sample]:
+    """Return the table model inside `model`, and these rows as it reads them."""
+    fitted, values = reach_values(model, rows.X)
+    y = fitted.objective.encode(rows.y, len(values), "y")
+    return fitted, Sample(values, y, np.asarray(rows.weight), np.asarray(rows.groups))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._checks.messages import counted, show
+from ..._models.support import effective_rows
 from ..._models.table import TableModel
 from ..._tables.lookup import find_columns
 from .fold import Fold
@@ -27,7 +28,8 @@ class RelevanceEvidence:
     ----------
     columns : DataFrame of shape (used columns, 3)
         Indexed by column, the supported first, and then by ``strength``: the standard
-        deviation of the column's effect on the output, in the refitted models.
+        deviation of the column's effect on the output. That is in the refitted models,
+        and scaled to fit the held-out rows if they support it. An offset has no row.
         ``p_value`` is before the correction for many tests, and ``supported`` after.
     pairs : DataFrame of shape (pairs, 5)
         ``context``, ``feature`` and the same three, for what the two do beyond their
@@ -60,7 +62,8 @@ class RelevanceEvidence:
         """Describe a feature's effect in each level or range of a context column.
 
         This describes the refitted models, and tests nothing: levels differ by chance
-        unless `pairs` supports the pair.
+        unless `pairs` supports the pair. If it does, their effects are scaled to fit
+        the held-out rows.
 
         Parameters
         ----------
@@ -72,8 +75,8 @@ class RelevanceEvidence:
         DataFrame of shape (levels, 4)
             Indexed by the 32 commonest levels, or by quartile for a quantity of over
             six values, and then by the context's special values and its gaps.
-            ``rows`` counts the held-out rows, and ``gaps`` is the share of them that
-            lack the feature.
+            ``rows`` counts the held-out rows, and ``gaps`` is the share of their
+            weight that lacks the feature.
             ``strength`` is the standard deviation of the feature's effect over its
             values there. ``direction`` is 1 if the output rises with the feature, -1
             if it falls, and 0 if neither or if the feature is categorical. Special
@@ -86,9 +89,12 @@ class RelevanceEvidence:
         return levels.table
 
     def _caption(self) -> str:
-        n_rows = sum(len(fold.values) for fold in self._folds)
+        weight = np.concatenate([fold.weight for fold in self._folds])
+        rows = counted(len(weight), "held-out row")
+        if (worth := round(effective_rows(weight))) < len(weight):
+            rows += f", whose weights make them worth {worth:,},"
         return (
-            f"Evidence from {counted(n_rows, 'held-out row')} in "
+            f"Evidence from {rows} in "
             f"{counted(len(self._folds), 'fold')}, at a false discovery rate of "
             f"{self.fdr:g}"
         )

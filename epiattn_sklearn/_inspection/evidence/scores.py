@@ -6,49 +6,92 @@ scale, are fitted again on the held-out rows, as ridge corrections. The part the
 only as far as those corrections cannot imitate it.
 """
 
-from itertools import combinations_with_replacement
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..._objectives import Prediction
+from ..._linear.correction import _hessian as hessian
+from ..._linear.solver import newton_step
+from ..._objectives import Prediction, Target
 
 #: A correction at one point of a curve is held back as if by this many rows.
 _PRIOR_ROWS = 5.0
 #: The precision of the prior on the output's scale.
 _SCALE_PRIOR = 1.0
-_STEPS, _HALVINGS = 8, 20
+_STEPS = 8
 #: A smaller information is rounding error.
 _NOTHING = 1e-18
+
+
+class Verdict(NamedTuple):
+    """What the rows say of a part of the output."""
+
+    #: At most standard normal if the truth lacks the part, and NaN if it is nothing.
+    z: float = np.nan
+    #: How many times the part the rows call for.
+    factor: float = 1.0
 
 
 class ScoreTest:
     """The held-out rows of one fold, ready to test parts of their `output`.
 
-    `output` is (rows, outputs). `curves` has a (rows, points) basis for each column.
-    `groups` has a code for each row; rows that share one may be dependent.
+    `output` is (rows, outputs), with the target's offset. Only the ratios of its
+    weights matter. `curves` has a (rows, points) basis for each column. `groups` has a
+    code for each row; rows that share one may be dependent.
     """
 
     def __init__(
         self,
         objective: Prediction,
         output: np.ndarray,
-        target: np.ndarray,
+        target: Target,
         curves: list[np.ndarray],
         groups: np.ndarray,
     ) -> None:
-        self.objective, self.output, self.target = objective, output, target
+        weight = target.weight / target.weight.max()
+        target = target._replace(weight=weight / weight.mean())
+        self.fitted = output - target.offset[:, None]
         self.groups = np.unique(groups, return_inverse=True)[1]
         self.design = np.hstack([np.ones((len(output), 1)), *curves])
         sizes = [1, *(curve.shape[1] for curve in curves)]
-        n_outputs = output.shape[1]
-        #: The column of each unknown, and -1 for the intercept.
-        self.owner = np.repeat(np.arange(-1, len(curves)), n_outputs * np.array(sizes))
-        residual, curvature = objective.derivatives(output, target)
-        typical = max(np.einsum("ikk->", curvature) / output.size, _NOTHING)
-        prior = _PRIOR_ROWS * self._redundancy(residual)
-        self.ridge = typical * np.where(self.owner < 0, 1e-6, prior)
-        self._correct()
+        #: The column of each of the design's functions, and -1 for the intercept.
+        self.owner = np.repeat(np.arange(-1, len(curves)), sizes)
+        self._correct(objective, output, target)
+
+    def _correct(
+        self, objective: Prediction, output: np.ndarray, target: Target
+    ) -> None:
+        """Fit the corrections by Newton's method, and linearise the loss there."""
+        near, n_outputs = objective.quadratic(output, target), output.shape[1]
+        rows = _PRIOR_ROWS * self._redundancy(target.weight[:, None] * near.residual)
+        ridge = (target.weight * near.curvature).mean() * np.where(
+            self.owner < 0, 1e-6, rows
+        )
+        theta, each = np.zeros((len(ridge), n_outputs)), ridge.repeat(n_outputs)
+        for remaining in reversed(range(_STEPS)):
+            inverse = np.linalg.inv(
+                hessian(self.design, target.weight, near) + np.diag(each)
+            )
+            n_fitted = len(each) - np.diag(inverse) @ each
+            dispersion = objective.dispersion(near, target.weight, n_fitted)
+            residual = target.weight[:, None] * near.residual
+            slope = (self.design.T @ residual - ridge[:, None] * theta).ravel()
+            if slope @ inverse @ slope < 0.1 * dispersion or not remaining:
+                break
+            solve = partial(_times, inverse)
+            theta = newton_step(
+                self.design, target.weight, near, theta, 1 / ridge, solve, 1
+            )
+            near = objective.quadratic(output + self.design @ theta, target)
+
+        self.inverse = dispersion * inverse
+        #: (rows, outputs, outputs), in nats.
+        self.curvature = np.stack([near.times(v) for v in np.eye(n_outputs)], axis=1)
+        self.curvature *= target.weight[:, None, None] / dispersion
+        #: The residual at the uncorrected output, by that linearisation.
+        self.residual = residual / dispersion + self._weigh(self.design @ theta)
 
     def _redundancy(self, residual: np.ndarray) -> float:
         """Return how many of these rows tell as much as one independent row."""
@@ -64,65 +107,24 @@ class ScoreTest:
             by_group += np.square(members @ terms).sum()
         return max(1.0, by_group / max(by_row, _NOTHING))
 
-    def _correct(self) -> None:
-        """Fit the corrections by Newton's method, and linearise the loss there."""
-        theta = np.zeros(len(self.ridge))
-        for remaining in reversed(range(_STEPS)):
-            shift = self._spread(theta)
-            residual, self.curvature = self.objective.derivatives(
-                self.output + shift, self.target
-            )
-            self.inverse = np.linalg.inv(self._information())
-            slope = self._gather(residual) - self.ridge * theta
-            step = self.inverse @ slope
-            gain = step @ slope
-            if gain < 0.1 or not remaining:
-                break
-            for _ in range(_HALVINGS):
-                trial = theta + step
-                left = self.objective.derivatives(
-                    self.output + self._spread(trial), self.target
-                )[0]
-                if step @ (self._gather(left) - self.ridge * trial) > -gain / 2:
-                    break
-                step, gain = step / 2, gain / 2
-            theta = trial
-        #: The residual at the uncorrected output, by that linearisation.
-        self.residual = residual + self._weigh(shift)
-
-    def _information(self) -> np.ndarray:
-        size, n_outputs = self.design.shape[1], self.output.shape[1]
-        blocks = np.empty((size, n_outputs, size, n_outputs))
-        for a, b in combinations_with_replacement(range(n_outputs), 2):
-            block = (self.design.T * self.curvature[:, a, b]) @ self.design
-            blocks[:, a, :, b] = blocks[:, b, :, a] = block
-        return blocks.reshape(len(self.ridge), -1) + np.diag(self.ridge)
-
-    def _spread(self, theta: np.ndarray) -> np.ndarray:
-        return self.design @ theta.reshape(-1, self.output.shape[1])
-
-    def _gather(self, by_row: np.ndarray) -> np.ndarray:
-        return (self.design.T @ by_row).ravel()
-
     def _weigh(self, by_row: np.ndarray) -> np.ndarray:
         return np.einsum("ikl,il->ik", self.curvature, by_row)
 
     def _beyond(self, part: np.ndarray, without: int | None) -> np.ndarray:
         """Return what the corrections, bar one column's, cannot imitate of `part`."""
-        theta = self.inverse @ self._gather(self._weigh(part))
+        theta = self.inverse @ (self.design.T @ self._weigh(part)).ravel()
         if without is not None:
-            own = self.owner == without
+            own = self.owner.repeat(part.shape[1]) == without
             held = np.linalg.solve(self.inverse[np.ix_(own, own)], theta[own])
             theta -= self.inverse[:, own] @ held
-        return part - self._spread(theta)
+        return part - self.design @ theta.reshape(-1, part.shape[1])
 
-    def z(self, part: np.ndarray, column: int | None = None) -> float:
-        """Return how far the rows bear out `part`, or NaN if it is nothing.
+    def judge(self, part: np.ndarray, column: int | None = None) -> Verdict:
+        """Return how far the rows bear out `part`, (rows, outputs).
 
-        That is at most standard normal if the truth lacks the part. If it is the whole
-        effect of a `column`, that column's curve is not corrected.
+        If it is the effect of a `column`, that column's curve is not corrected.
         """
-        weighed, rest = self._weigh(part), self.output - part
+        weighed, rest = self._weigh(part), self.fitted - part
         direction, scale = self._beyond(part, column), self._beyond(rest, column)
         share = np.vdot(weighed, scale) / (
             np.vdot(self._weigh(rest), scale) + _SCALE_PRIOR
@@ -130,7 +132,7 @@ class ScoreTest:
         direction -= share * scale
         expected = np.vdot(weighed, direction)
         if not expected > _NOTHING:
-            return np.nan
+            return Verdict()
 
         residual = self.residual + weighed
         level = np.linalg.pinv(self.curvature.sum(axis=0), 1e-9) @ residual.sum(axis=0)
@@ -138,4 +140,11 @@ class ScoreTest:
         sums = np.bincount(self.groups, (direction * residual).sum(axis=1))
         observed = sums @ sums * len(sums) / max(len(sums) - 1, 1)
         # The first is steady on few rows; the second allows for dependent ones.
-        return float(sums.sum() / np.sqrt(max(expected, observed)))
+        z = sums.sum() / np.sqrt(max(expected, observed))
+        # Rows that tell little of the part leave it about as it is.
+        prior = part.var(axis=0).mean()
+        return Verdict(float(z), float((sums.sum() + prior) / (expected + prior)))
+
+
+def _times(matrix: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return (matrix @ table.ravel()).reshape(table.shape)
