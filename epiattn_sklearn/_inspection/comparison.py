@@ -12,7 +12,7 @@ from .._attribution.background import read_background
 from .._attribution.summaries import of_class, places, predicted_codes, spearman
 from .._estimators.base import model_of
 from .._explanation import cells_of
-from .._wrappers import reach_table
+from .._wrappers import reach_table, require_gates
 
 _TOP = 3
 _DISAGREEMENTS = 10
@@ -100,6 +100,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     >>> list(compare_with_shap(model, X[:5], background=X[::5]).summary)
     ['spearman', 'top_overlap', 'sign_agreement', 'global_spearman', 'seconds']
     """
+    require_gates(model, "compare_with_shap")
     estimator, rows = reach_table(model, X)
     fitted, reference = model_of(estimator), read_background(model, background)
     clock = [perf_counter()]

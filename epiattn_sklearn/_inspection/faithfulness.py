@@ -24,7 +24,7 @@ from .._models.table import TableModel
 from .._objectives import Prediction, Target
 from .._objectives.quantities import Quantities
 from .._splits.samples import fixed_sample
-from .._wrappers import reach_table
+from .._wrappers import reach_table, require_gates
 from .observations import observations
 
 _MAX_STEPS = 12
@@ -124,9 +124,9 @@ def faithfulness(
             curve less random order's, and of each log loss less the model's.
 
         For a regressor, ``loss`` takes the place of ``log_loss``, and ``best constant``
-        that of ``class shares``. It is the model's own loss in y's units: the squared or
-        absolute error, the pinball loss or the deviance. Every rival keeps the model's
-        `offset_column`.
+        that of ``class shares``. It is the model's own loss in y's units: the squared
+        or absolute error, the pinball loss or the deviance. Every rival keeps the
+        model's `offset_column`.
 
     Examples
     --------
@@ -139,6 +139,7 @@ def faithfulness(
     >>> list(result.losses.index)
     ['model', 'frozen gates', 'relevance alone', 'class shares']
     """
+    require_gates(model, "faithfulness")
     COUNT.check(max_rows, "max_rows")
     estimator, rows = reach_table(model, X)
     fitted, reference = model_of(estimator), read_background(model, background)

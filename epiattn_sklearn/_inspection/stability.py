@@ -11,7 +11,7 @@ from .._attribution.summaries import pearson
 from .._checks.arguments import integer
 from .._checks.messages import progress
 from .._estimators.table import TableEstimator
-from .._wrappers import find_table, walk
+from .._wrappers import find_table, require_gates, walk
 
 
 def relevance_stability(
@@ -61,6 +61,7 @@ def relevance_stability(
     integer(2).check(n_refits, "n_refits")
     estimator, test = model, X if X_test is None else X_test
     if not isinstance(model, TableEstimator):
+        require_gates(model, "relevance_stability")
         estimator, X = find_table(model), _as_in_fit(model, X)
         test = X if X_test is None else _as_in_fit(model, X_test)
     found = []

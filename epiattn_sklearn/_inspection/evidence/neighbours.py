@@ -33,7 +33,7 @@ class Neighbours:
         fine: Sequence[Basis],
     ) -> None:
         self.values, self.share = values, weight / weight.sum()
-        self.n_rows, self.fine = effective_rows(weight), fine
+        self.n_rows, self.bases = effective_rows(weight), bases
         self.n_values = np.array([len(np.unique(cells)) for cells in values.T])
         ends = np.cumsum([len(basis.points) for basis in fine])
         self.places = np.split(np.arange(ends[-1]), ends[:-1])
@@ -42,12 +42,12 @@ class Neighbours:
         )
         self.design -= self.share @ self.design
         self.covariance = (self.design.T * self.share) @ self.design
-        #: For each column, (fine points, points): its coarse curves as fine ones.
-        self.coarse = [b.weights(f.points) for b, f in zip(bases, fine, strict=True)]
+        # For each column, (fine points, points): its coarse curves as fine ones.
+        coarse = [b.weights(f.points) for b, f in zip(bases, fine, strict=True)]
 
         axes = [
             own @ _whitener(own.T @ self.covariance[np.ix_(at, at)] @ own)
-            for own, at in zip(self.coarse, self.places, strict=True)
+            for own, at in zip(coarse, self.places, strict=True)
         ]
         half = np.vstack(
             [a.T @ self.covariance[at] for a, at in zip(axes, self.places, strict=True)]
@@ -81,12 +81,19 @@ class Neighbours:
             found.append(best)
         return found
 
-    def foretold(self, column: int, others: Sequence[int], n_rows: int) -> np.ndarray:
-        """Predict a column's centred weights from `others`, in the first `n_rows`."""
-        at = np.concatenate([np.empty(0, int), *(self.places[j] for j in others)])
-        cross = self.covariance[np.ix_(at, self.places[column])] @ self.coarse[column]
-        slopes = _solve(self.covariance[np.ix_(at, at)], cross)
-        return np.asarray(self.design[:n_rows, at] @ slopes)
+    def new(self, column: int, among: Iterable[int]) -> np.ndarray:
+        """Return a column's weights, less what its neighbours `among` these tell."""
+        own = self.bases[column].weights(self.values[:, column])
+        return self.beyond(own, self.of(column, among))
+
+    def beyond(self, table: np.ndarray, columns: Iterable[int]) -> np.ndarray:
+        """Take off a table, (rows, any), all that curves in these columns tell."""
+        at = np.concatenate([np.empty(0, int), *(self.places[j] for j in columns)])
+        design = self.design[:, at]
+        slopes = _solve(
+            self.covariance[np.ix_(at, at)], (design.T * self.share) @ table
+        )
+        return np.asarray(table - design @ slopes)
 
 
 def _solve(covariance: np.ndarray, cross: np.ndarray) -> np.ndarray:

@@ -19,10 +19,11 @@ from ..._tables.table import as_table
 from ..._targets import learn_classes, read_groups
 from ..._targets.quantities import read_quantities
 from ..observations import observations
-from .fold import Claim, Fold, check_size
+from .fold import Claim, Fold
 from .refits import carried_over, make_splits, run_fold, takes_counts, template_of
 from .result import RelevanceEvidence
 from .sentences import write_findings
+from .trial import check_size
 
 _JOBS = NONE | Rule("an integer other than 0", lambda v: is_integer(v) and v != 0)
 _ABSENT = Claim(0.0, np.nan)

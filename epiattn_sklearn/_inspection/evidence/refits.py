@@ -22,9 +22,10 @@ from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.table import TableEstimator
 from ..._models.table import TableModel
 from ..._splits.routing import fit_keyword, splits_by_group
-from ..._wrappers import THRESHOLDS, reach_values
+from ..._wrappers import THRESHOLDS, reach_values, require_gates
 from ..observations import Observations
-from .fold import Fold, Sample, examine
+from .fold import Fold
+from .trial import Sample, examine
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -57,6 +58,7 @@ def template_of(model: Any) -> tuple[Any, bool]:
                 "model. Set refit=True, or pass the estimator that it chose."
             )
         return clone(model).set_params(estimator=template_of(model.estimator)[0]), False
+    require_gates(model, "relevance_evidence")
     raise TypeError(
         f"Cannot reach a table estimator of epiattn_sklearn through "
         f"{type(model).__name__}. Pass one bare, or inside Pipeline, a search such as "
