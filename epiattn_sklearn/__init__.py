@@ -24,6 +24,7 @@ from ._estimators.regressors import (
 from ._estimators.selective import SelectiveClassifier
 from ._estimators.sequence import SequenceAttentionClassifier
 from ._estimators.siamese import SiameseEpiAttentionEncoder
+from ._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from ._explanation import Explanation
 from ._inspection.comparison import ShapComparison, compare_with_shap
 from ._inspection.evidence import RelevanceEvidence, relevance_evidence
@@ -39,6 +40,7 @@ from ._sequence_explanation import SequenceExplanation
 __all__ = [
     "EpiAttentionClassifier",
     "EpiAttentionRegressor",
+    "EpiAttentionSurvival",
     "Explanation",
     "Faithfulness",
     "ModelReport",
@@ -46,6 +48,7 @@ __all__ = [
     "SelectiveClassifier",
     "SelfEpiAttentionClassifier",
     "SelfEpiAttentionRegressor",
+    "SelfEpiAttentionSurvival",
     "SequenceAttentionClassifier",
     "SequenceBinner",
     "SequenceExplanation",

@@ -7,6 +7,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from .._objectives.base import Quadratic
 
+_BLOCK_ROWS = 4096
+
 
 class Curvature:
     """The Hessian of the loss, ``design.T @ diag(weight) @ design``.
@@ -16,8 +18,16 @@ class Curvature:
 
     def __init__(self, design: np.ndarray, weight: np.ndarray) -> None:
         self.is_wide = design.shape[1] > len(design)
-        root = design * np.sqrt(weight)[:, None]
-        self.matrix = root if self.is_wide else root.T @ root
+        root = np.sqrt(weight)[:, None]
+        if self.is_wide:
+            self.matrix = design * root
+            return
+        # In blocks, or the weighted copy would double the memory.
+        self.matrix = np.zeros((design.shape[1],) * 2)
+        for start in range(0, len(design), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            block = design[rows] * root[rows]
+            self.matrix += block.T @ block
 
     def posterior(
         self, variance: np.ndarray

@@ -57,9 +57,8 @@ class Support:
         safe only as far as they had levelled off. `mass` is each slot's share of rows.
         """
         low, high = self.low.copy(), self.high.copy()
-        for column in np.flatnonzero(
-            grid.numeric & (np.diff(grid.starts) > 2)
-        ).tolist():
+        is_curved = grid.numeric & (np.diff(grid.starts) > 2)
+        for column in np.flatnonzero(is_curved).tolist():
             slots = grid.slots_of(column)
             for way, ends in (1, low), (-1, high):
                 knots, curve, share = (
