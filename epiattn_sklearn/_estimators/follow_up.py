@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Generator
@@ -16,7 +16,7 @@ from .._models.hazards import (
     with_time,
 )
 from .._models.importance import shuffle_effects
-from .._models.support import Support
+from .._models.support import Support, effective_rows
 from .._models.table import TableModel
 from .._networks.recipe import Recipe
 from .._networks.timing import make_proportional
@@ -115,11 +115,12 @@ class FollowUpEstimator(TableEstimator):
         weight = data.target.weight / np.bincount(data.subject)[data.subject]
         once = replace(data, target=data.target._replace(weight=weight))
         model, inputs = super()._build(once, generator)
-        values = data.subjects.values
-        support = Support.learn(
-            np.where(data.subjects.columns.grid.match_codes(values), np.nan, values),
-            bool(np.isnan(values).all(axis=1).any()),
-            data.subjects.target.weight,
+        weight = data.subjects.target.weight
+        support = replace(
+            cast(Support, model.support),
+            has_empty_rows=bool(np.isnan(data.subjects.values).all(axis=1).any()),
+            n_rows=effective_rows(weight),
+            is_weighted=bool(np.ptp(weight)),
         )
         parts = model.schema, model.grid, model.network, model.objective
         return HazardModel(*parts, support), inputs

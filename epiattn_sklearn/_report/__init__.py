@@ -110,6 +110,7 @@ def model_report(
     sample_weight: Any = None,
     compare: Mapping[Any, Any] | None = None,
     threshold: float | None = None,
+    horizon: float | None = None,
 ) -> ModelReport:
     """Describe a fitted model and score it on these rows, as one page for a validator.
 
@@ -127,7 +128,7 @@ def model_report(
         Rows as `model` takes them. They should have played no part in `fit`, which
         the report cannot check.
     y : array-like of shape (rows,)
-        Their targets.
+        Their targets, or for a survival model their events and times.
     by : column name, list of column names, or array-like of shape (rows,), optional
         What to report errors and coverage by, with at most 50 groups in each grouping.
         A classifier's are always reported by true class too.
@@ -140,10 +141,16 @@ def model_report(
     compare : dict, optional
         Rivals by name. Each is a fitted model that takes X, or its predictions for X:
         numbers, (rows,), or probabilities, (rows, classes), in the order of
-        `classes_`. Of two classes, the second's column is enough.
+        `classes_`. Of two classes, the second's column is enough. A model that was
+        fitted on only some of the named columns gets those. A rival of a survival model
+        is one like scikit-survival's, or its risks of the event by the horizon.
     threshold : float, optional
         For two classes, the probability of the second from which a row is flagged,
-        above 0 and below 1. By default it is that of any threshold classifier.
+        above 0 and below 1. By default it is that of any threshold classifier. For a
+        survival model, it is a risk of the event by the horizon.
+    horizon : float, optional
+        For a survival model, which needs it: the time, in the unit of y, by which the
+        risk of the event is scored. The curves are the hazard ratios at that time.
 
     Returns
     -------
@@ -167,7 +174,7 @@ def model_report(
     ['root mean squared error', 'mean absolute error']
     """
     estimator = find_table(model, calibrated=True)
-    scored = read_scored(model, X, y, sample_weight, threshold)
+    scored = read_scored(model, X, y, sample_weight, threshold, horizon)
     groupings = read_groupings(by, X, scored)
     facts.check_evidence(evidence, scored)
     found = measure(X, scored, groupings, read_rivals(compare, X, scored))

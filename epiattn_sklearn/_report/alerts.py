@@ -64,7 +64,8 @@ def against_constant(scored: Scored, scores: pd.DataFrame) -> str:
     own = scores.iloc[0]
     ours, theirs = apart(own["model"], own["constant"], number)
     name = scored.fitted.objective.constant_name
-    name += " with the offset" * len(scored.fitted.roles.offsets)
+    if scored.fitted.roles.offsets and scored.censored is None:
+        name += " with the offset"
     return f"{name}: its {own.name} is {ours}, against {theirs}"
 
 

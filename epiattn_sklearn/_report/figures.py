@@ -57,7 +57,7 @@ def _calibration(scored: Scored, bins: pd.DataFrame, ax: Any) -> None:
         ax.plot(stated, bins["observed"], "o", color=BLACK, markersize=3, zorder=3)
         plot_calibration_curve({"smooth curve": curve}, ax=ax)
         # The curve's limits must not hide a bin.
-        ax.set_ylim(np.sort([*ax.get_ylim(), *bins["observed"]])[[0, -1]])
+        ax.set_ylim(np.sort([*ax.get_ylim(), *bins["observed"].dropna()])[[0, -1]])
     unit = ", in y's units" * (scored.classes is None)
     ax.set(xlabel=f"Predicted{unit}", ylabel=f"Observed{unit}")
 
@@ -73,7 +73,7 @@ def _decisions(scored: Scored, rivals: dict[Any, np.ndarray], ax: Any) -> None:
         curves[shorten(name, 24) + " " * len(curves)] = theirs[:, scored.positive]
     plot_decision_curve(
         {
-            name: net_benefit(p, scored.event, scored.weights, places)
+            name: net_benefit(p, scored.event, scored.outcomes.known, places)
             for name, p in curves.items()
         },
         ax=ax,

@@ -7,16 +7,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from .._checks.messages import show, some, warn
+from .._checks.messages import counted, show, some, warn
 from .._tables.labels import as_objects, find_labels
-from .._tables.table import take_rows
+from .._tables.table import as_frame, as_table, take_rows
 from .._validation.arrays import read_predictions
-from .._validation.comparison import differences
+from .._validation.censoring import Censored
+from .._validation.comparison import differences, differences_at_horizon
 from .._validation.estimates import mean_of
+from .._validation.ranking import auc_of
 from .._validation.thresholds import benefits
 from .rows import Scored
 
-#: By name, numbers, (rows,), or probabilities in the order of our classes.
+#: By name, numbers, (rows,), or probabilities in the order of our classes. A
+#: survival model's have its risk score as a third column.
 Rivals = dict[Any, np.ndarray]
 
 
@@ -36,6 +39,10 @@ def read_rivals(compare: Any, X: Any, scored: Scored) -> Rivals:
             rows = (
                 X if len(scored.kept) == scored.n_given else take_rows(X, scored.kept)
             )
+            rows = _own_columns(rival, rows, name)
+            if scored.censored is not None:
+                found[key] = _at_horizon(rival, rows, name, scored.censored)
+                continue
             stated = _predict(rival, rows, name, scored.classes)
             found[key] = read_predictions(
                 stated, len(scored.kept), name, n_classes or None
@@ -50,8 +57,50 @@ def read_rivals(compare: Any, X: Any, scored: Scored) -> Rivals:
                 f"{name} holds only 0 and 1, which are read as sure probabilities and "
                 "get a huge log loss. If they are labels, pass predict_proba's result."
             )
-        found[key] = stated[scored.kept]
+        found[key] = stated = stated[scored.kept]
+        if scored.censored is not None:
+            found[key] = stated[:, [0, 1, 1]]
+            if auc_of(stated[:, 1], scored.event, scored.censored.known).high < 0.5:
+                warn(
+                    f"{name} is read as risks of the event, but is higher for those "
+                    "who stay free of it. If it holds chances of survival, pass 1 "
+                    "less them."
+                )
     return found
+
+
+def _own_columns(rival: Any, X: Any, name: str) -> Any:
+    """Return the columns of X on which a rival was fitted, in its order."""
+    table, known = as_table(X), getattr(rival, "feature_names_in_", None)
+    remedy = "Pass its predictions for these rows instead."
+    if known is None or table.labels is None:
+        width = getattr(rival, "n_features_in_", None)
+        if width and width != table.n_columns:
+            raise ValueError(
+                f"{name} was fitted on {counted(width, 'column')}, and X has "
+                f"{table.n_columns:,}. {remedy}"
+            )
+        return X
+    if absent := [str(column) for column in known if column not in table.names]:
+        raise ValueError(
+            f"{name} was fitted on {some(absent)}, which X lacks. {remedy}"
+        )
+    if (known := [str(column) for column in known]) == table.names:
+        return X
+    return as_frame(X)[:, [table.names.index(column) for column in known]].to_native()
+
+
+def _at_horizon(rival: Any, X: Any, name: str, outcomes: Censored) -> np.ndarray:
+    """Return a survival model's chances of no event and of the event, and its score."""
+    predict = getattr(rival, "predict_survival_function", None)
+    if predict is None or not isinstance(curves := predict(X), np.ndarray | list):
+        raise TypeError(
+            f"{name} has no predict_survival_function like scikit-survival's. Pass its "
+            "risk of the event by the horizon for each row instead."
+        )
+    risk = [1 - curve(outcomes.horizon) for curve in curves]
+    chances = read_predictions(risk, len(outcomes.seen), name, 2)
+    return np.column_stack([chances, rival.predict(X)])
 
 
 def _predict(rival: Any, X: Any, name: str, classes: list[Any] | None) -> Any:
@@ -84,15 +133,20 @@ def compare_with(scored: Scored, rivals: Rivals, level: float = 0.95) -> pd.Data
     weights, threshold, lines = scored.weights, scored.threshold, []
     ours = scored.answer if scored.classes is None else scored.probability
     for name, theirs in rivals.items():
-        found = differences(
-            ours, theirs, scored.truth, weights, scored.outcomes.objective, level
-        )
+        if scored.censored is None:
+            found = differences(
+                ours, theirs, scored.truth, weights, scored.outcomes.objective, level
+            )
+        else:
+            found = differences_at_horizon(
+                scored.censored, scored.risk_score, theirs[:, 1], theirs[:, 2], level
+            )
         if threshold is not None and threshold < 1:
             own, other = (
                 benefits(p[:, scored.positive] >= threshold, scored.event, threshold)
                 for p in (ours, theirs)
             )
-            found["net benefit"] = mean_of(own - other, weights, level)
+            found["net benefit"] = mean_of(own - other, scored.outcomes.known, level)
         lines += [(name, measure, *each) for measure, each in found.items()]
     fields = ["name", "measure", "difference", "low", "high"]
     return pd.DataFrame(lines, columns=fields).set_index(fields[:2]).astype(float)

@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 
-from .._checks.arguments import SHARE
+from .._checks.arguments import POSITIVE, SHARE
 from .._checks.messages import show
 from .._estimators.base import model_of, read_rows
 from .._estimators.selective import SelectiveClassifier
+from .._estimators.survival import SurvivalEstimator, periods_of
 from .._models.interface import AdditiveModel
 from .._tables.labels import as_objects, find_labels
 from .._tables.table import take_rows
 from .._targets import encode_labels, read_weights
+from .._targets.events import Events, read_events
 from .._targets.grouping import names_column, read_grouping
 from .._targets.vectors import read_vector
 from .._validation.calibration import Outcomes
+from .._validation.censoring import Censored
 from .._validation.estimates import Weights
 from .._wrappers import THRESHOLDS, find_calibrator, reach_table, walk
 
@@ -59,6 +62,14 @@ class Scored:
     is_overruled: bool = False
     #: Where an uncertain regressor's 90% interval holds y.
     covered: Any = None
+    #: A survival model's risk scores. Its classes are whether the event happens by the
+    #: horizon, and `fitted` is its model at that time.
+    risk_score: Any = None
+
+    @property
+    def censored(self) -> Censored | None:
+        """The outcomes of a survival model."""
+        return self.outcomes if isinstance(self.outcomes, Censored) else None
 
     @property
     def in_logs(self) -> bool:
@@ -83,7 +94,7 @@ class Scored:
     @property
     def is_amount(self) -> bool:
         """Whether the model predicts the mean of a rate or of a positive amount."""
-        return self.in_logs and bool(self.truth.any())
+        return self.in_logs and self.classes is None and bool(self.truth.any())
 
     @property
     def event(self) -> np.ndarray:
@@ -95,9 +106,16 @@ class Scored:
         """The positive class."""
         return self.classes and self.classes[self.positive]
 
+    @property
+    def event_words(self) -> str:
+        """What a probability is of."""
+        if self.censored is None:
+            return f"class {self.event_name}"
+        return f"the event by time {self.censored.horizon:,g}"
+
 
 def read_scored(
-    model: Any, X: Any, y: Any, sample_weight: Any, threshold: Any
+    model: Any, X: Any, y: Any, sample_weight: Any, threshold: Any, horizon: Any
 ) -> Scored:
     """Check the rows, and predict them."""
     n_given = X.shape[0] if hasattr(X, "shape") else len(X)
@@ -105,12 +123,22 @@ def read_scored(
         raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
     weight, name = read_weights(sample_weight, n_given), getattr(y, "name", None)
     if len(kept := np.flatnonzero(weight)) < n_given:
-        X, y = take_rows(X, kept), read_vector(y, n_given, "y")[kept]
+        X = take_rows(X, kept)
     estimator, rows = reach_table(model, X, calibrated=True)
+    survival = estimator if isinstance(estimator, SurvivalEstimator) else None
+    if survival is not None:
+        y = read_events(y, n_given, "y", kept)
+        estimator = survival.at(horizon := _read_horizon(horizon, survival, y))
+    elif horizon is not None:
+        raise ValueError(
+            "horizon is a time of follow-up, and this is no survival model. Omit it."
+        )
+    elif len(kept) < n_given:
+        y = read_vector(y, n_given, "y")[kept]
     fitted = model_of(estimator)
     if threshold is not None:
         SHARE.check(threshold, "threshold")
-        if len(getattr(estimator, "classes_", ())) != 2:
+        if len(getattr(estimator, "classes_", ())) != 2 and survival is None:
             raise ValueError(
                 "threshold is a probability of the second of two classes, and this "
                 "model does not have two. Omit it."
@@ -125,6 +153,18 @@ def read_scored(
         "is_transformed": rows is not X,
         "target_name": name if isinstance(name, str) else None,
     }
+    if survival is not None:
+        risk = 1 - survival.predict_survival_function(rows, [horizon])[:, 0]
+        return Scored(
+            **shared,
+            truth=(y.event & (y.time <= horizon)).astype(int),
+            answer=(risk >= (threshold or 0.5)).astype(int),
+            outcomes=Censored(risk, y, horizon, weights),
+            classes=[False, True],
+            probability=np.column_stack([1 - risk, risk]),
+            threshold=threshold and float(threshold),
+            risk_score=survival.predict(rows),
+        )
     if not hasattr(estimator, "classes_"):
         truth, covered = objective.read(y, len(kept), "y"), None
         if hasattr(estimator, "predict_interval"):
@@ -168,6 +208,23 @@ def read_scored(
     return scored
 
 
+def _read_horizon(horizon: Any, estimator: SurvivalEstimator, y: Events) -> float:
+    """Check that both the model and these rows reach the horizon."""
+    if horizon is None:
+        raise ValueError(
+            "A survival model is scored on its risk of the event by some time. Pass "
+            "that time as horizon, in the unit of y."
+        )
+    POSITIVE.check(horizon, "horizon")
+    periods_of(estimator).read_times(horizon, "horizon")
+    if not ((y.time > horizon) | ((y.time == horizon) & ~y.event)).any():
+        raise ValueError(
+            f"No subject in y is followed past horizon={horizon:g}: the longest time "
+            f"is {y.time.max():g}. Choose an earlier horizon, in the unit of y."
+        )
+    return float(horizon)
+
+
 def _apply_rules(model: Any, X: Any, scored: Scored) -> None:
     """Take the answers of the wrappers. Those inside a calibrator have no say."""
     for layer, reached in walk(model, X):
@@ -194,7 +251,7 @@ def _apply_rules(model: Any, X: Any, scored: Scored) -> None:
 def read_groupings(by: Any, X: Any, scored: Scored) -> Groupings:
     """Return the groupings that the user asked for, after those of every report."""
     found = {"": (np.zeros_like(scored.kept), pd.Index(["all rows"]))}
-    if scored.classes is not None:
+    if scored.classes is not None and scored.censored is None:
         found["true class"] = scored.truth, pd.Index(scored.classes, dtype=object)
     are_names = isinstance(by, list) and len(by) < min(scored.n_given, _MAX_GROUPS)
     for each in () if by is None else by if are_names else [by]:

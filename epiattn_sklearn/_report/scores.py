@@ -8,9 +8,10 @@ import pandas as pd
 
 from .._objectives import Quantities, Target
 from .._validation.balance import by_part
+from .._validation.censoring import Censored
 from .._validation.comparison import as_frame, row_losses
 from .._validation.estimates import Estimate, mean_of, share_of
-from .._validation.ranking import auc_of, gini, ks_of
+from .._validation.ranking import auc_of, gini, harrell, ks_of
 from .._validation.recalibration import slope_of
 from .._validation.thresholds import at_threshold
 from .rows import Groupings, Scored
@@ -26,6 +27,8 @@ def overall(scored: Scored) -> tuple[pd.DataFrame, Estimate]:
 
     The constant is the best one for these very rows, which favours it a little.
     """
+    if scored.censored is not None:
+        return _at_horizon(scored.censored, scored.risk_score)
     weights, objective = scored.weights, scored.fitted.objective
     weight = weights.weight
     # An offset was known beforehand, so the constant has it too.
@@ -67,6 +70,22 @@ def overall(scored: Scored) -> tuple[pd.DataFrame, Estimate]:
     return table.rename_axis("measure"), mean_of(plain[first] - own[first], weights)
 
 
+def _at_horizon(outcomes: Censored, score: np.ndarray) -> tuple[pd.DataFrame, Estimate]:
+    weights, risk = outcomes.weights, outcomes.predicted
+    own, plain = map(outcomes.squared_errors, (risk, outcomes.risk().value))
+    lines = {
+        "Brier score": (*_floored(mean_of(own, weights)), weights.mean(plain)),
+        "AUC": (*auc_of(risk, outcomes.seen, outcomes.known), 0.5),
+        "concordance": (*_concordance(outcomes, score), 0.5),
+    }
+    table = pd.DataFrame(lines, ["model", "low", "high", "constant"]).T
+    return table.rename_axis("measure"), mean_of(plain - own, weights)
+
+
+def _concordance(outcomes: Censored, score: np.ndarray) -> Estimate:
+    return harrell(outcomes.events, score, outcomes.weights).as_share(outcomes.weights)
+
+
 def _floored(estimate: Estimate) -> Estimate:
     return estimate._replace(low=np.maximum(estimate.low, 0))
 
@@ -76,7 +95,7 @@ def measures(scored: Scored, intercept: Estimate, slope: Estimate) -> pd.DataFra
     outcomes, weights, found = scored.outcomes, scored.weights, {}
     if outcomes.quantile is None:
         found = {"calibration intercept": intercept, "calibration slope": slope}
-    if scored.is_binary:
+    if scored.is_binary and scored.censored is None:
         ranked = outcomes.predicted, scored.truth == 1, weights
         found["Gini"] = Estimate(*(2 * np.array(auc_of(*ranked)) - 1))
         found["KS"] = ks_of(*ranked)
@@ -84,7 +103,7 @@ def measures(scored: Scored, intercept: Estimate, slope: Estimate) -> pd.DataFra
         found["Gini"] = gini(scored.answer, scored.truth, weights).estimate(weights)
     if scored.threshold is not None:
         flagged = scored.probability[:, scored.positive] >= scored.threshold
-        found |= at_threshold(flagged, scored.event, weights, scored.threshold)
+        found |= at_threshold(flagged, scored.event, outcomes.known, scored.threshold)
     return as_frame(found)
 
 
@@ -114,6 +133,13 @@ def _measures(
         return share_of(flags[among], scored.weights[among])
 
     classes = scored.classes
+    if scored.censored is not None:
+        yield (
+            "concordance",
+            _concordance(scored.censored[rows], scored.risk_score[rows]),
+        )
+        yield "calibration slope", slope_of(scored.censored[rows])
+        return
     if classes is None:
         errors = np.abs(scored.truth - scored.answer)[rows]
         yield "mean absolute error", _floored(mean_of(errors, scored.weights[rows]))

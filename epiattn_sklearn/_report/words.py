@@ -38,6 +38,7 @@ def summary(
     """Return the sentences that follow the alerts."""
     fitted = scored.fitted
     lines = [_subject(estimator, scored), *_edits(estimator), *_standing(scored, found)]
+    lines += _follow_up(scored, found)
     lines += [_calibration(scored, found), *_balance(found)]
     if scored.threshold is not None:
         sensitivity, specificity = (
@@ -45,7 +46,7 @@ def summary(
             for name in ("sensitivity", "specificity")
         )
         lines.append(
-            f"At a threshold of {scored.threshold:.3g} for class {scored.event_name}, "
+            f"At a threshold of {scored.threshold:.3g} for {scored.event_words}, "
             f"its sensitivity is {sensitivity} and its specificity {specificity}."
         )
     if found.gain.low > 0:
@@ -79,7 +80,9 @@ def summary(
 
 def _subject(estimator: Any, scored: Scored) -> str:
     classes, target, weights = scored.classes, scored.target_name, scored.weights
-    if classes is None:
+    if scored.censored is not None:
+        aim = f"the risk of {scored.event_words}"
+    elif classes is None:
         quantile = scored.outcomes.quantile
         aim = f"the {quantile:g} quantile" if quantile else "the mean"
         aim += f" of {target or 'y'}"
@@ -125,6 +128,21 @@ def _standing(scored: Scored, found: Findings) -> list[str]:
             verdict = verdicts[bool(excess.high < 0)]
             lines.append(f"{verdict} {name}: its {measure} is {change}.")
     return lines
+
+
+def _follow_up(scored: Scored, found: Findings) -> list[str]:
+    """Say how much is known at a survival model's horizon, and how well it ranks."""
+    if (outcomes := scored.censored) is None:
+        return []
+    n_seen, n_lost = (
+        scored.weights[rows].n_rows for rows in (outcomes.seen, outcomes.inverse == 0)
+    )
+    concordance = Estimate(*found.scores.loc["concordance"].iloc[:3])
+    return [
+        f"By the horizon {n_seen:,} had the event and {n_lost:,} were censored, which "
+        "the scores allow for. Its concordance over the whole follow-up is "
+        f"{between(concordance, number)}."
+    ]
 
 
 def _calibration(scored: Scored, found: Findings) -> str:

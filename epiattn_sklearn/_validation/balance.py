@@ -10,6 +10,7 @@ from scipy.stats import beta, gamma, norm, t
 
 from .calibration import SUREST, Outcomes
 from .cells import Cells
+from .censoring import Censored
 from .estimates import binomial, share_of
 
 #: A cell's own variance counts as much as the pooled one at this many large residuals.
@@ -55,7 +56,9 @@ def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame
     """
     weights, members = outcomes.weights, cells.members
     levels = 1 - (1 - level) * cells.shares
-    if outcomes.quantile is not None:
+    if isinstance(outcomes, Censored):
+        found = _of_censored(outcomes, members, levels)
+    elif outcomes.quantile is not None:
         found = _of_quantile(outcomes, members, levels)
     elif outcomes.objective is None:
         found = _of_events(outcomes, members, levels)
@@ -88,7 +91,9 @@ def by_part(outcomes: Outcomes, codes: np.ndarray) -> pd.DataFrame:
     )
     each = (outcomes[codes == code] for code in range(len(distinct)))
     found: Any
-    if outcomes.objective is None:
+    if isinstance(outcomes, Censored):
+        found = [outcomes[codes == code].risk() for code in range(len(distinct))]
+    elif outcomes.objective is None:
         found = [share_of(part.observed, part.weights) for part in each]
     elif outcomes.quantile is not None:
         found = stated[:, None] + [_quantile_of_errors(part) for part in each]
@@ -143,6 +148,19 @@ def _of_events(
     shapes = actual * n_rows + 0.5, (1 - actual) * n_rows + 0.5
     low, high = beta.ppf((1 - levels) / 2, *shapes), beta.isf((1 - levels) / 2, *shapes)
     return expected, actual, np.minimum(low, actual), np.maximum(high, actual)
+
+
+def _of_censored(
+    outcomes: Censored, members: Any, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Use each cell's own Kaplan-Meier curve, as censoring may differ between cells."""
+    by_cell = members.tocsr()
+    cells = (outcomes[rows] for rows in np.split(by_cell.indices, by_cell.indptr[1:-1]))
+    lines = [
+        (cell.weights.mean(cell.predicted), *cell.risk(level))
+        for cell, level in zip(cells, levels, strict=True)
+    ]
+    return tuple(np.transpose(lines))
 
 
 def _of_quantile(

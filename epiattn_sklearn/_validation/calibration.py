@@ -35,6 +35,11 @@ class Outcomes:
         parts = self.predicted[rows], self.observed[rows], self.weights[rows]
         return Outcomes(*parts, self.objective)
 
+    @property
+    def known(self) -> Weights:
+        """The weights of the outcomes, which are 0 for any that is unknown."""
+        return self.weights
+
     def link(self, mean: Any) -> Any:
         """Return log-odds, logs or the numbers themselves."""
         if self.objective is None:

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from .._objectives.quantities import Quantities
+from .censoring import Censored
 from .estimates import UNKNOWN, Estimate, Weights, mean_of
-from .ranking import Statistic, auc, gini
+from .ranking import Statistic, auc, gini, harrell
 
 
 def row_losses(
@@ -60,6 +61,29 @@ def differences(
         if min(ours.min(), theirs.min()) <= 0:
             found["deviance"] = UNKNOWN
     return found
+
+
+def differences_at_horizon(
+    outcomes: Censored,
+    score: np.ndarray,
+    their_risk: np.ndarray,
+    their_score: np.ndarray,
+    level: float = 0.95,
+) -> dict[str, Estimate]:
+    """Do as `differences` for two survival models, given their risks and scores."""
+    weights, known, risks = (
+        outcomes.weights,
+        outcomes.known,
+        (outcomes.predicted, their_risk),
+    )
+    own, other = map(outcomes.squared_errors, risks)
+    areas = [auc(risk, outcomes.seen, known) for risk in risks]
+    orders = [harrell(outcomes.events, each, weights) for each in (score, their_score)]
+    return {
+        "Brier score": mean_of(own - other, weights, level),
+        "AUC": (areas[0] - areas[1]).estimate(known, level),
+        "concordance": (orders[0] - orders[1]).estimate(weights, level),
+    }
 
 
 def _root(squares: np.ndarray, weights: Weights) -> Statistic:

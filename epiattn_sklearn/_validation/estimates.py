@@ -58,6 +58,8 @@ class Weights:
     @property
     def effective(self) -> float:
         """How many rows of equal weight would measure a share as closely."""
+        if not self.weight.any():
+            return 0.0
         return float(self.error(np.ones(len(self.weight))) ** -2)
 
     def mean(self, numbers: np.ndarray) -> float:
@@ -80,7 +82,7 @@ class Weights:
 
 def share_of(flags: np.ndarray, weights: Weights, level: float = 0.95) -> Estimate:
     """Return the share of true `flags`, with Clopper and Pearson's interval."""
-    if not len(flags):
+    if not weights.weight.any():
         return UNKNOWN
     share = weights.mean(flags)
     return Estimate(share, *map(float, binomial(share, weights.effective, level)))

@@ -1,4 +1,4 @@
-"""How well predictions order the outcomes: AUC, KS, Gini and lift."""
+"""How well predictions order the outcomes: AUC, concordance, KS, Gini and lift."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from scipy.special import expit, logit
 from scipy.stats import kstwobign
 from sklearn.metrics import roc_curve
 
+from .._objectives.concordance import concordant_pairs
+from .._targets.events import Events
 from .balance import by_part
 from .calibration import Outcomes, quantile_bins
 from .estimates import UNKNOWN, Estimate, Weights
@@ -26,6 +28,14 @@ class Statistic(NamedTuple):
         """Return it with Wald's interval."""
         return Estimate.normal(self.value, weights.error(self.influence), level)
 
+    def as_share(self, weights: Weights) -> Estimate:
+        """Return it with Wald's interval on the logit scale."""
+        share = self.value
+        if not 1e-12 < share < 1 - 1e-12:
+            return Estimate(share, np.nan, np.nan)
+        error = weights.error(self.influence) / (share * (1 - share))
+        return Estimate(share, *expit(Estimate.normal(logit(share), error)[1:]))
+
 
 def _share_below(score: np.ndarray, mass: np.ndarray) -> np.ndarray:
     """Return the share of `mass` below each row's score, with half of that tied."""
@@ -37,7 +47,7 @@ def _share_below(score: np.ndarray, mass: np.ndarray) -> np.ndarray:
 def auc(score: np.ndarray, event: np.ndarray, weights: Weights) -> Statistic:
     """Return the area under the ROC curve, with DeLong's influence."""
     area, influence = np.nan, np.full(len(score), np.nan)
-    if event.any() and not event.all():
+    if weights.weight[event].any() and weights.weight[~event].any():
         for own, sign in (~event, -1), (event, 1):
             beaten = _share_below(sign * score, weights.weight * ~own)[own]
             area, n_rows = weights[own].mean(beaten), weights[own].effective
@@ -48,11 +58,16 @@ def auc(score: np.ndarray, event: np.ndarray, weights: Weights) -> Statistic:
 
 def auc_of(score: np.ndarray, event: np.ndarray, weights: Weights) -> Estimate:
     """Return the AUC, with DeLong's interval on the logit scale."""
-    area, influence = auc(score, event, weights)
-    if not 1e-12 < area < 1 - 1e-12:
-        return Estimate(area, np.nan, np.nan)
-    error = weights.error(influence) / (area * (1 - area))
-    return Estimate(area, *expit(Estimate.normal(logit(area), error)[1:]))
+    return auc(score, event, weights).as_share(weights)
+
+
+def harrell(events: Events, risk: np.ndarray, weights: Weights) -> Statistic:
+    """Return the concordance, with the influence of a ratio of U-statistics."""
+    concordant, partners = concordant_pairs(events, risk, weights.weight)
+    if not (mean := weights.mean(partners)):
+        return Statistic(np.nan, np.full(len(risk), np.nan))
+    share = weights.mean(concordant) / mean
+    return Statistic(share, 2 * (concordant - share * partners) / mean)
 
 
 def ks_of(score: np.ndarray, event: np.ndarray, weights: Weights) -> Estimate:

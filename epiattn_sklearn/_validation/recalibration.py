@@ -102,10 +102,10 @@ def _spline(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 def _regress(outcomes: Outcomes, design: np.ndarray, offset: np.ndarray) -> _Fit | None:
     """Fit the loss's GLM by Fisher scoring. Return None for no finite estimate."""
-    y, weights = outcomes.observed, outcomes.weights
+    y, weights = outcomes.observed, outcomes.known
     weight, is_binary = weights.weight, outcomes.objective is None
     is_linear, n_terms = not is_binary and not outcomes.in_logs, design.shape[1]
-    if outcomes.quantile is not None or weights.effective <= n_terms + 1:
+    if outcomes.quantile is not None or not weights.effective > n_terms + 1:
         return None
 
     def scores(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

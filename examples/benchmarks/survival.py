@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -53,10 +54,15 @@ class Peer(BaseEstimator):
             (numbers, make_column_selector(dtype_include="number")),
             remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
         )
-        model = CoxPHSurvivalAnalysis(alpha=1.0)
+        ridges = {"alpha": [1.0, 10.0, 100.0]}
+        folds = KFold(3, shuffle=True, random_state=0)
+        model = GridSearchCV(CoxPHSurvivalAnalysis(), ridges, cv=folds)
         if self.kind == "forest":
             model = RandomSurvivalForest(min_samples_leaf=15, random_state=0)
-        self.pipeline_ = make_pipeline(columns, model).fit(X, y)
+        model.fit(columns.fit_transform(X), y)
+        self.pipeline_ = make_pipeline(
+            columns, getattr(model, "best_estimator_", model)
+        )
         return self
 
     def predict(self, X: pd.DataFrame) -> np.ndarray:
