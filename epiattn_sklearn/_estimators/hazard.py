@@ -50,7 +50,7 @@ class HazardAtTime(TableEstimator):
             "survival model itself, with a y of events and times."
         )
 
-    _learn_target = _split = fit
+    _learn_target = _split = set_params = fit
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's hazard, (rows,), in events for each unit of y's time."""

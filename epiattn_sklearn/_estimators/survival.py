@@ -63,11 +63,8 @@ class SurvivalEstimator(FollowUpEstimator):
         """The longest time in the y of `fit`. No later one may be asked for."""
         return float(periods_of(self).ends[-1])
 
-    def _values(self, X: Any) -> np.ndarray:
-        return of_period(model_of(self), 0).encode(read_table(X, self, reset=False))
-
     def _factors(self, X: Any) -> np.ndarray:
-        return np.exp(log_factors(model_of(self), self._values(X)))
+        return np.exp(log_factors(model_of(self), subject_values(self, X)))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's risk score, (rows,), which is higher for earlier events.
@@ -314,9 +311,15 @@ def periods_of(estimator: SurvivalEstimator) -> Periods:
     return estimator._periods  # noqa: SLF001
 
 
+def subject_values(estimator: SurvivalEstimator, X: Any) -> np.ndarray:
+    """Check new rows, and return their values with no column for time."""
+    model = of_period(model_of(estimator), 0)
+    return model.encode(read_table(X, estimator, reset=False))
+
+
 def at_risk_rows(estimator: SurvivalEstimator, X: Any, y: Any) -> AtRiskRows:
     """Return the person-periods of any subjects, for tests of the fitted hazards."""
-    periods, values = periods_of(estimator), estimator._values(X)  # noqa: SLF001
+    periods, values = periods_of(estimator), subject_values(estimator, X)
     exits = periods.exits(read_events(y, len(values)))
     subject, period, exposure = periods.at_risk(exits)
     model, times = on_clock(model_of(estimator), periods)

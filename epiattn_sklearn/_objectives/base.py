@@ -130,6 +130,10 @@ class Prediction(Objective):
         """What `by_row` makes of one unit of output."""
         return 1.0
 
+    def exposures(self, target: np.ndarray) -> np.ndarray:
+        """Return how much each row counts in a mean effect, apart from its weight."""
+        return np.ones(len(target))
+
     def unscaled(self) -> Self:
         """Return the objective that shows outputs as the network gives them."""
         return self
@@ -173,15 +177,4 @@ class Prediction(Objective):
         """Return the variance of the summed, weighted residuals over their curvature.
 
         It allows for unequal weights, and for `n_fitted` degrees of freedom spent.
-        """
-
-    @abstractmethod
-    def derivatives(
-        self, output: np.ndarray, target: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's residual and curvature, at `output` (rows, outputs).
-
-        The output is on the scale of `by_row`. The residual, shaped like it, is the
-        loss's negative gradient, and the curvature, (rows, outputs, outputs), its
-        expected Hessian. Scale the loss so that the second is the first's variance.
         """

@@ -50,6 +50,10 @@ class Hazards(Quantities):
         self.information = float(np.clip(rate / _FAIR, 1e-3, 1))
         return Weighing()
 
+    def exposures(self, target: np.ndarray) -> np.ndarray:
+        """Return the events that the baseline expects in each row."""
+        return np.abs(target)
+
     def strata(self, target: np.ndarray) -> np.ndarray:
         """Return 1 for an event, and else 0."""
         return (target < 0).astype(int)

@@ -14,9 +14,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from ..._checks.arguments import NONE, RULES, SHARE, Rule, is_integer
 from ..._checks.messages import progress
+from ..._estimators.survival import SurvivalEstimator
 from ..._estimators.table import TableEstimator
 from ..._tables.table import as_table
 from ..._targets import learn_classes, read_groups
+from ..._targets.events import read_events
 from ..._targets.quantities import read_quantities
 from ..observations import observations
 from .fold import Claim, Fold
@@ -51,6 +53,8 @@ def relevance_evidence(
     - A *pair* is supported if its joint effect is more than the sum of a curve in each
       column, on the scale of the output: log-odds for a classifier, and for a
       regressor y's units, or logs under a log link.
+    - A survival model has the context ``"time"``, and a supported pair with it is a
+      hazard ratio that changes. Its held-out rows are subjects in each period.
 
     An `offset_column` is taken as known: it is not tested, and the others must add to
     it.
@@ -104,9 +108,15 @@ def relevance_evidence(
     RULES["random_state"].check(random_state, "random_state")
     template, searched = template_of(model)
     table = as_table(X)
+    parts = [template, *template.get_params().values()]
+    is_survival = any(isinstance(part, SurvivalEstimator) for part in parts)
+    given, y = y, np.arange(table.n_rows) if is_survival else y
     rows = observations(table.data, y, sample_weight, are_counts=takes_counts(template))
     y, classes, strata = rows.y, None, np.zeros(len(rows.y), dtype=int)
-    if is_classifier(template):
+    if is_survival:
+        y = read_events(given, table.n_rows, "y", rows.origin).to_records()
+        strata = y["event"].astype(int)
+    elif is_classifier(template):
         classes, strata = learn_classes(y, len(y))
         y = classes[strata]
     else:

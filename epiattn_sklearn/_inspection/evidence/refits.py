@@ -19,10 +19,18 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from ..._checks.arguments import integer, is_integer
 from ..._checks.messages import counted
 from ..._estimators.selective import SelectiveClassifier
+from ..._estimators.survival import SurvivalEstimator, at_risk_rows
 from ..._estimators.table import TableEstimator
+from ..._models.hazards import HazardModel
 from ..._models.table import TableModel
 from ..._splits.routing import fit_keyword, splits_by_group
-from ..._wrappers import THRESHOLDS, reach_values, require_gates
+from ..._wrappers import (
+    THRESHOLDS,
+    find_table,
+    reach_table,
+    reach_values,
+    require_gates,
+)
 from ..observations import Observations
 from .fold import Fold
 from .trial import Sample, examine
@@ -178,11 +186,19 @@ def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold
         warnings.filterwarnings("ignore", "Found unknown categories")
         _, training = _as_sample(model, rows.take(train))
         fitted, sample = _as_sample(model, rows.take(held))
-    return examine(fitted, training, sample)
+    fold = examine(fitted, training, sample)
+    if isinstance(fitted, HazardModel):
+        # Time's own term is part of the baseline, and no finding.
+        fold.columns.pop(fitted.schema.names[-1])
+    return fold
 
 
 def _as_sample(model: Any, rows: Observations) -> tuple[TableModel, Sample]:
     """Return the table model inside `model`, and these rows as it reads them."""
+    weight, groups = np.asarray(rows.weight), np.asarray(rows.groups)
+    if isinstance(find_table(model), SurvivalEstimator):
+        fitted, values, y, subject = at_risk_rows(*reach_table(model, rows.X), rows.y)
+        return fitted, Sample(values, y, weight[subject], groups[subject])
     fitted, values = reach_values(model, rows.X)
     y = fitted.objective.encode(rows.y, len(values), "y")
-    return fitted, Sample(values, y, np.asarray(rows.weight), np.asarray(rows.groups))
+    return fitted, Sample(values, y, weight, groups)
