@@ -6,12 +6,14 @@ and adds the front page and the reference.
 """
 
 import inspect
+import runpy
 import shutil
 from pathlib import Path
 
 import epiattn_sklearn as epi
 
 ROOT = Path(__file__).parents[1]
+LINKS = runpy.run_path(str(ROOT / "docs" / "site" / "links.py"))
 PAGES = [
     "docs/**/*.md",
     "docs/images/*",
@@ -36,6 +38,7 @@ toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_static_path = ["site/style.css"]
 html_css_files = ["style.css"]
+html_search_scorer = str(ROOT / "docs" / "site" / "scorer.js")
 html_show_copyright = html_copy_source = False
 
 
@@ -46,6 +49,12 @@ def methods(cls: type) -> list[str]:
         for name, member in inspect.getmembers(cls, inspect.isfunction)
         if not name.startswith("_") and member.__module__.startswith(epi.__name__)
     ]
+
+
+def keywords(name: str, public: object) -> list[str]:
+    """Return the words in a name and its arguments, so that a search finds each."""
+    arguments = inspect.signature(public).parameters if callable(public) else ()
+    return sorted({word for each in (name, *arguments) for word in each.split("_")})
 
 
 def reference() -> str:
@@ -82,9 +91,14 @@ def gather(app, config) -> None:
     (source / "reference.rst").write_text(reference(), encoding="utf-8")
 
 
-# For site/templates/autosummary/class.rst, which leaves out the many methods that come
-# from scikit-learn and torch.
+# For site/templates. They leave out the many methods of scikit-learn and torch.
 autosummary_context = {
+    "guides": LINKS["guides"](ROOT / "docs"),
+    "keywords": {
+        name: keywords(name, getattr(module, name))
+        for module in LINKS["MODULES"]
+        for name in module.__all__
+    },
     "own_methods": {
         name: methods(getattr(module, name))
         for module in (epi, epi.nn, epi.plotting)
@@ -97,3 +111,4 @@ autosummary_context = {
 def setup(app) -> None:
     """Gather the pages before Sphinx looks for them."""
     app.connect("config-inited", gather)
+    app.connect("doctree-read", LINKS["link_names"])

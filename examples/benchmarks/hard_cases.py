@@ -11,7 +11,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss, mean_tweedie_deviance, r2_score
 from sklearn.metrics import root_mean_squared_error as rmse
 
-from epiattn_sklearn import EpiAttentionClassifier
+from epiattn_sklearn import EpiAttentionClassifier, metrics
 
 from .planted import draw, glm, ours
 
@@ -77,6 +77,50 @@ def rotterdam(data: Path, seed: int) -> Found:
         ),
         "additive": np.exp(change(model, X[:1], "hormon", [0, 1])[0]),
     }
+
+
+def _tariffs(
+    X: pd.DataFrame, amount: Any, years: Any, small: pd.DataFrame, seed: int
+) -> dict[str, np.ndarray]:
+    """Fit a Tweedie tariff, and a GLM of the columns `small`."""
+    model = ours("self", "tweedie", random_state=seed, store_relevance=False)
+    right = glm("tweedie", dummies(small), amount / years, var_weights=years)
+    own = model.fit(X, amount / years, years).predict(X)
+    return {"GLM": right.fittedvalues, "ours": own}
+
+
+def australian_levels(data: Path, seed: int) -> Found:
+    """Count the levels whose claims differ from a tariff by more than chance."""
+    frame = pd.read_csv(data / "insurance/australian_car.csv.gz")
+    X = frame[["VehValue", "VehAge", "VehBody", "Gender", "DrivAge"]]
+    amount, years = frame.ClaimAmount.to_numpy(), frame.Exposure.to_numpy()
+    found, is_youngest = {}, (X.DrivAge == "youngest people").to_numpy()
+    for name, rate in _tariffs(X, amount, years, X, seed).items():
+        table = metrics.actual_vs_expected(
+            amount / years, rate, X, loss="tweedie", sample_weight=years
+        )
+        found[f"{name}, levels off"] = table["flagged"].sum()
+        found[f"{name}, youngest"] = np.average(rate, weights=years * is_youngest)
+    return found
+
+
+def french_young(data: Path, seed: int) -> Found:
+    """Return actual over expected under age 23, and Gini, on 150,000 policies."""
+    frame = pd.read_csv(data / "insurance/fremtpl2_freq.csv.gz")
+    frame = frame.sample(150_000, random_state=seed)
+    claims = pd.read_csv(data / "insurance/fremtpl2_sev.csv.gz").groupby("IDpol")
+    amount = frame.IDpol.map(claims.ClaimAmount.sum()).fillna(0).to_numpy()
+    X, years = frame.iloc[:, 3:], frame.Exposure.to_numpy()
+    small = X[["BonusMalus", "VehAge"]].assign(
+        age=pd.cut(X.DrivAge, [0, 22, 30, 50, 70, 200]), density=np.log(X.Density)
+    )
+    found, is_young = {}, (X.DrivAge < 23).to_numpy()
+    for name, rate in _tariffs(X, amount, years, small, seed).items():
+        found[f"{name}, young"] = (amount @ is_young) / ((rate * years) @ is_young)
+        found[f"{name}, Gini"] = metrics.gini_coefficient(
+            amount / years, rate, sample_weight=years
+        )
+    return found
 
 
 def marker(seed: int) -> Found:
@@ -212,6 +256,8 @@ def one_more_row(seed: int) -> Found:
 REAL: dict[str, Callable[[Path, int], Found]] = {
     "indo_rct": indo_rct,
     "rotterdam": rotterdam,
+    "australian_levels": australian_levels,
+    "french_young": french_young,
 }
 GENERATED: dict[str, Callable[[int], Found]] = {
     "10 rows": lambda seed: few_rows(10, seed),
