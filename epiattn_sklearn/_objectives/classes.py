@@ -197,15 +197,6 @@ class Classes(Prediction):
         squares = weight * (np.square(quadratic.residual).sum(axis=1) + 1e-12)
         return float(weight @ squares / squares.sum())
 
-    def derivatives(
-        self, output: np.ndarray, target: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the label less its probability, and the label's covariance."""
-        kept = slice(-self.n_outputs, None)
-        p = self.predict(output.T[None], link_first=False)[:, kept]
-        residual = np.eye(len(self.classes))[target, kept] - p
-        return residual, p[:, :, None] * (np.eye(self.n_outputs) - p[:, None])
-
 
 class _ByClass(Weighing):
     def __init__(self, factors: np.ndarray) -> None:

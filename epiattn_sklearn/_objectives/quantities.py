@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.special import expit
-from scipy.stats import norm
 from torch import Tensor
 
 from .._targets.quantities import read_quantities
@@ -33,9 +32,7 @@ _MANY_ROWS, _DOMINANT = 15, 0.98
 _STRATA = 4
 #: The least `information`.
 _FAINTEST = 0.05
-#: The width of a pinball's rounded corner, in standard deviations of the error.
-_ROUNDED = 0.25
-#: The share of the mean curvature that a Newton step gives a row far from that corner.
+#: The share of the mean curvature that a row far from a pinball's corner gets.
 _DAMPING = 0.02
 
 
@@ -368,32 +365,6 @@ class Quantities(Prediction):
         return float(
             squares / (weight @ quadratic.curvature) / left + _EXACT * weight.mean()
         )
-
-    def derivatives(
-        self, output: np.ndarray, target: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the score and its variance, with the noise as in training."""
-        step = self.step or 1
-        outputs, target = (output - self.origin) / step, target[:, None]
-        precision = 2 * self.nats / self.deviance
-        if self.quantile is not None:
-            # A pinball has no curvature, so its corner is rounded. `noise` and `peak`
-            # are those of a normal error, and only set the scale.
-            peak = norm.pdf(norm.ppf(self.quantile))
-            noise = self.deviance / 2 / peak
-            precision = peak / noise / (self.quantile * (1 - self.quantile))
-            width = _ROUNDED * noise
-            above = expit((outputs - target) / width)
-            residual = precision * (self.quantile - above)
-            curvature = precision * (above * (1 - above) + _EXACT) / width
-        elif self.has_log_link:
-            mean = np.exp(outputs.clip(-FARTHEST_LOG, FARTHEST_LOG))
-            residual = precision * (target - mean) * mean ** (1 - self.power)
-            curvature = precision * mean ** (2 - self.power)
-        else:
-            residual = precision * (target - outputs)
-            curvature = np.full_like(outputs, precision)
-        return residual / step, curvature[:, :, None] / step**2
 
 
 def _quantile(numbers: np.ndarray, share: float, weight: np.ndarray) -> float:
