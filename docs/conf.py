@@ -104,7 +104,7 @@ autosummary_context = {
         for module in (epi, epi.nn, epi.plotting)
         for name in module.__all__
         if inspect.isclass(getattr(module, name))
-    }
+    },
 }
 
 

@@ -99,7 +99,7 @@ def australian_levels(data: Path, seed: int) -> Found:
         table = metrics.actual_vs_expected(
             amount / years, rate, X, loss="tweedie", sample_weight=years
         )
-        found[f"{name}, levels off"] = table["flagged"].sum()
+        found[f"{name}, levels off"] = int(table["flagged"].sum())
         found[f"{name}, youngest"] = np.average(rate, weights=years * is_youngest)
     return found
 

@@ -6,6 +6,22 @@ autism) have an entry a subject. nilearn's `fetch_abide_pcp` serves these series
 pipeline "cpac", band-pass filtered, without global signal regression, "rois_ho".
 ABIDE (Di Martino et al., 2014) is for non-commercial research only.
 
+The paper states no loss, pairing or layer sizes. It names ABIDE II, but the sites in
+its figure are those of ABIDE I. A row is one region's series, standardised. "Alike" is
+the same diagnosis, or the same subject. Series are padded with gaps to the longest, 316
+steps, or cut to the shortest, 78. The encoder has its default settings. Each seed holds
+out 20% of the subjects, and early stopping splits by subject too. "Without site" has
+one site for every row.
+
+The test of sister sites scales all distances between site embeddings to mean 1, and
+averages them over the seeds. Its p is the share of all sets of three disjoint pairs
+that lie as close as the sisters. Length is controlled for by comparing only with pairs
+of equal median length, or by cutting the series.
+
+Diagnosis uses the 6,105 correlations between regions, in 5 stratified folds of
+subjects. Scaling, and any PCA to 64 components, are fitted inside each fold. Logistic
+regression has C = 0.001, and the encoder batch_size=128 and n_iter_no_change=3.
+
 Finished fits are kept in --cache under their settings, so a stopped command resumes.
 """
 

@@ -6,6 +6,20 @@ photographs. The paper's size is:
 
     --widths 20 50 500 --test-images 50000
 
+As published, there are 1,000 training images, 200 epochs, batches of 100, Adam at 0.001
+cut tenfold twice, weight decay 0.001, one draw a step and 30 to predict.
+
+The rest is our choice. The reduced LeNet has 8 and 32 channels and 256 dense units. A
+background is a grey patch, merged by the brighter pixel. The attention's hidden
+convolutions are as wide as the map, and its last has no ReLU. SA passes on the gradient
+of its probability. Adam's second-moment decay is 0.99. The control drops half of the
+same map's values, and also averages 30 draws.
+
+Calibration errors use 10 equal bins. The one over all classes scores each class against
+the rest, and is about a fifth of the top class's for an overconfident model. Easy and
+hard digits are the tenths with the highest and the lowest probability of the true
+class, and attention is averaged over their ink.
+
 Finished runs are kept in --cache under their settings, so a stopped command resumes.
 """
 

@@ -4,6 +4,24 @@ The data are fetched into physionet2012/ under --data if they are not there. Fin
 fits are kept in --cache under their settings, so a stopped command resumes; empty it
 after a change to the model's code. The parts are mortality beside table models, and
 the paper's experiments with each architecture.
+
+The paper's preprocessing was not released, so these choices are ours. There are 12
+steps of 4 hours, with the mean of each of 41 variables, and networks are 8 wide.
+Defaults were chosen on held-out folds of set A, for mortality, and all variants and
+tasks share them; the paper searched over settings. SA draws each step in or out, and
+each variable's gate as +1 or -1.
+
+Cardiac and recovery are ICUType 2 and 4, which is then no input. Stays of unknown
+length are left out of the short-stay task.
+
+"Noise" adds to a fifth of the binned readings Gaussian noise of twice their variable's
+robust standard deviation. "Missing" keeps 3 in 8 raw readings, the paper's ratio,
+though our wide steps have fewer gaps than its own. Both damage sets A and B, spare age,
+sex, height and unit, and predict mortality.
+
+For "I don't know", stays are answered from the surest on until 70% of all are right. A
+variable has no gate of its own in RETAIN, so the paper's measure of attention to noise
+may differ from our relevance.
 """
 
 import argparse
