@@ -10,6 +10,7 @@ from .._linear.correction import correct
 from .._linear.functions import Functions, with_pair_variances, with_products
 from .._objectives import Target
 from .._splits.samples import fixed_sample
+from .passes import stack_array
 
 if TYPE_CHECKING:
     from .interface import AdditiveModel
@@ -68,11 +69,9 @@ class Basis(NamedTuple):
 
     def design(self, values: np.ndarray) -> np.ndarray:
         """Return the joint functions in these rows, (rows, functions)."""
-        pieces = np.array_split(values, 1 + values.size // 2**19)
-        singles = [
-            self.functions.at(piece)[:, self.joint].toarray() for piece in pieces
-        ]
-        return with_products(np.concatenate(singles), self.pairs)
+        pieces = np.array_split(values, 1 + values.size // 2**17)
+        singles = (self.functions.at(v)[:, self.joint].toarray() for v in pieces)
+        return stack_array((with_products(v, self.pairs) for v in singles), len(values))
 
     @property
     def held(self) -> np.ndarray:

@@ -40,6 +40,8 @@ def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
         model.support = model.support.narrowed(
             model.grid, model.histograms, tables.mean(axis=0), _MISSED * noise
         )
+        # They are the largest arrays of a fit, and nothing reads them again.
+        del found.pilot.design, found.pilot.reader
 
 
 def train_model(network: Any, objective: Objective, fit: FitState) -> int:
