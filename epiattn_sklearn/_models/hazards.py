@@ -81,24 +81,31 @@ def of_period(model: TableModel, period: int) -> TableModel:
     return TableModel(schema, network.grid, network, Hazards(), support)
 
 
+def with_covariance(model: TableModel, n_periods: int, period: int) -> TableModel:
+    """Do as `of_period`, with errors that load on the same unknowns in every period."""
+    view, whole = of_period(model, period), model.covariance
+    assert whole is not None
+    fold = _fold(whole.basis(view), n_periods, period)
+    view.covariance = replace(
+        whole,
+        coefficients=fold @ whole.coefficients,
+        roots=(fold @ whole.roots[:, :, 0])[:, :, None],
+    )
+    return view
+
+
 def at_time(model: TableModel, periods: Periods, time: float) -> TableModel:
     """Return a model whose output is the log hazard at a time."""
-    piece = periods.piece_at(time)
+    piece, events = periods.piece_at(time), periods.n_events
     period, length = periods.period[piece], (periods.ends - periods.starts)[piece]
-    view = of_period(model, period)
+    view = with_covariance(model, periods.n_periods, period)
     view.objective = Hazards(unit=float(periods.baseline[piece] / length))
-    if (whole := model.covariance) is not None:
-        fold = _fold(whole.basis(view), periods.n_periods)[period]
-        roots = np.einsum("fu,kuov->kfov", fold, whole.roots, optimize=True)
-        # The piece's share of its period's baseline has an error of its own.
-        own, events = np.zeros((*roots.shape[:3], 1)), periods.n_events
-        in_all = events[periods.period == period].sum()
-        own[:, 0] = max(1 / events[piece] - 1 / in_all, 0) ** 0.5
-        view.covariance = replace(
-            whole,
-            coefficients=fold @ whole.coefficients,
-            roots=np.concatenate([roots, own], axis=3),
-        )
+    assert view.covariance is not None
+    # The piece's share of its period's baseline has an error of its own.
+    roots = np.pad(view.covariance.roots, [(0, 0)] * 3 + [(0, 1)])
+    variance = 1 / events[piece] - 1 / events[periods.period == period].sum()
+    roots[:, 0, 0, -1] = max(variance, 0) ** 0.5
+    view.covariance = replace(view.covariance, roots=roots)
     return view
 
 
@@ -140,21 +147,15 @@ def _varying(basis: Basis, n_periods: int) -> tuple[np.ndarray, np.ndarray]:
     return places[:room], 2**0.5 * waves
 
 
-def _fold(basis: Basis, n_periods: int) -> np.ndarray:
-    """Return what each unknown adds to each function, (periods, functions, unknowns).
+def _fold(basis: Basis, n_periods: int, period: int) -> np.ndarray:
+    """Return what each unknown adds to each function in one period.
 
     The unknowns are the functions, a level for each period, and the changes.
     """
     places, waves = _varying(basis, n_periods)
-    steady, levels = np.eye(len(basis.variances)), np.eye(n_periods)
-    return np.array(
-        [
-            np.hstack(
-                [steady, steady[:, :1] * level, np.kron(steady[:, places], wave[None])]
-            )
-            for level, wave in zip(levels, waves, strict=True)
-        ]
-    )
+    steady = np.eye(len(basis.variances))
+    level = steady[:, :1] * np.eye(n_periods)[period]
+    return np.hstack([steady, level, np.kron(steady[:, places], waves[[period]])])
 
 
 def learn_covariance(
@@ -166,7 +167,7 @@ def learn_covariance(
 ) -> Covariance:
     """Do as `Covariance.learn` on person-periods, allowing every effect to change.
 
-    Only `at_time` can read the result.
+    Only `with_covariance` can read the result.
     """
     period = values[:, -1].astype(int)
     n_periods, total = period.max() + 1, target.weight.sum()

@@ -16,6 +16,7 @@ from .._validation.comparison import differences, differences_at_horizon
 from .._validation.estimates import mean_of
 from .._validation.ranking import auc_of
 from .._validation.thresholds import benefits
+from .._wrappers import walk
 from .rows import Scored
 
 #: By name, numbers, (rows,), or probabilities in the order of our classes. A
@@ -92,6 +93,8 @@ def _own_columns(rival: Any, X: Any, name: str) -> Any:
 
 def _at_horizon(rival: Any, X: Any, name: str, outcomes: Censored) -> np.ndarray:
     """Return a survival model's chances of no event and of the event, and its score."""
+    # A Pipeline or a search does not pass this method on.
+    *_, (rival, X) = walk(rival, X, named=False)
     predict = getattr(rival, "predict_survival_function", None)
     if predict is None or not isinstance(curves := predict(X), np.ndarray | list):
         raise TypeError(
