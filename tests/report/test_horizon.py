@@ -21,6 +21,8 @@ from tests.common import loans, quick
 
 X, Y = make_cohort("proportional", 500, 1)
 X, Y = X[["marker", "age", "treated"]], Y.assign(time=Y["time"].round(1))
+# scikit-survival refuses an event that is tied with the last censoring.
+Y["event"] &= Y["time"] < 3
 
 
 @pytest.fixture(scope="module")
