@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from .._attribution.effects import codes_of
 from .._checks.arguments import SHARE
 from .._checks.messages import show, some, warn
+from .._estimators.survival import SurvivalEstimator, at_risk_rows, subject_values
 from .._linear.correction import correct
 from .._linear.shrinkage import FLAT
 from .._models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
@@ -23,9 +24,10 @@ from .._splits.copies import spell_out
 from .._tables.lookup import find_columns
 from .._tables.table import as_table, take_rows
 from .._targets import read_groups, read_weights
+from .._targets.events import read_events
 from .._targets.grouping import read_grouping
 from .._targets.vectors import read_vector
-from .._wrappers import find_table, layers, reach_values
+from .._wrappers import find_table, layers, reach_table, reach_values
 
 _MAX_GROUPS = 50
 #: The prior variance of a subgroup's departure. It tells only where one has no events.
@@ -58,7 +60,8 @@ def contrast(
     Parameters
     ----------
     model : estimator
-        A fitted table regressor, or classifier of two classes, bare or wrapped.
+        A fitted table regressor, classifier of two classes or survival model, bare or
+        wrapped.
     X : array-like of shape (rows, columns)
     y : array-like of shape (rows,)
         The training rows and their target.
@@ -82,7 +85,8 @@ def contrast(
         ``difference``, ``difference_low`` and ``difference_high`` are for the mean
         change of the probability of ``classes_[1]``, or of y. ``p_heterogeneity``, the
         same in every line, tests whether ``effect`` differs between the subgroups.
-        ``rows`` counts the rows of positive weight.
+        ``rows`` counts the rows of positive weight. A survival model has no
+        ``difference``, and its ``effect`` is the log hazard ratio over all follow-up.
 
     Examples
     --------
@@ -101,21 +105,21 @@ def contrast(
     if by is not None:
         subgroup, names = read_grouping(by, X, n_given)
     if len(kept := np.flatnonzero(weight)) < n_given:
-        X, y = take_rows(X, kept), read_vector(y, n_given, "y")[kept]
-    fitted, cells = reach_values(model, X)
+        X = take_rows(X, kept)
+    if is_survival := isinstance(find_table(model), SurvivalEstimator):
+        events = read_events(y, n_given, "y", kept).to_records()
+        fitted, cells, y, subject = at_risk_rows(*reach_table(model, X), events)
+    else:
+        y = read_vector(y, n_given, "y")[kept] if len(kept) < n_given else y
+        (fitted, cells), subject = reach_values(model, X), np.arange(len(kept))
     objective = fitted.objective
     if objective.n_outputs > 1:
         raise ValueError(
             f"contrast needs two classes, got {objective.n_outputs}. Fit one class "
             "against the rest, or read the intervals of effects."
         )
-    y = objective.encode(y, len(kept), "y")
-    (place,) = find_columns(
-        [column], fitted.schema.names, "column", among="a column of the model"
-    )
-    ends = _read_ends(
-        fitted, place, values, partial(_through_steps, model, X, column, place)
-    )
+    y = y if is_survival else objective.encode(y, len(kept), "y")
+    place, ends = read_change(fitted, model, X, column, values)
     if units is None and fitted.covariance and fitted.covariance.has_groups:
         warn(
             "This model was fitted with groups, and without them these intervals are "
@@ -123,10 +127,14 @@ def contrast(
         )
     present, subgroup = np.unique(subgroup[kept], return_inverse=True)
     names = names[present] if by is not None else names
+    are_counts = find_table(model).frequency_weights and sample_weight is not None
+    n_rows = np.bincount(subgroup, weight[kept] if are_counts else None)
+    n_rows = np.append(n_rows.sum(), n_rows).round().astype(int)
+    kept, subgroup = kept[subject], subgroup[subject]
     _check_subgroups(fitted, cells[:, place], place, ends, subgroup, names)
 
     rows, weight = np.arange(len(kept)), weight[kept]
-    if find_table(model).frequency_weights and sample_weight is not None:
+    if are_counts:
         repeats = spell_out(weight, cells.shape[1])
         rows, weight = rows.repeat(repeats), (weight / repeats).repeat(repeats)
     else:
@@ -137,15 +145,28 @@ def contrast(
     found = _estimate(fitted, cells[rows], target, place, ends, subgroup[rows], units)
     n_units = len(rows) if units is None else len(np.unique(units))
     frame = _summary(found, max(n_units - 1, 1), confidence_level, objective.link_name)
-    frame.insert(0, "rows", [len(kept), *np.bincount(subgroup)])
+    frame.insert(0, "rows", n_rows)
     frame = frame[: 1 + len(names)].set_axis(pd.Index(["all", *names], dtype=object))
+    if is_survival:
+        frame = frame.drop(columns=frame.filter(like="difference").columns)
     frame.attrs = {
         "column": fitted.schema.names[place],
         "values": list(values),
-        "link": objective.link_name,
+        "link": "hazard" if is_survival else objective.link_name,
         "confidence_level": confidence_level,
     }
     return frame
+
+
+def read_change(
+    fitted: AdditiveModel, model: Any, X: Any, column: Any, values: Any
+) -> tuple[int, np.ndarray]:
+    """Return the place of a column in `fitted`, and the two values, encoded."""
+    n_columns = np.less(fitted.schema.positions, find_table(model).n_features_in_).sum()
+    names = fitted.schema.names[:n_columns]
+    (place,) = find_columns([column], names, "column", among="a column of the model")
+    steps = partial(_through_steps, model, X, column, place)
+    return place, _read_ends(fitted, place, values, steps)
 
 
 def _through_steps(
@@ -172,7 +193,10 @@ def _through_steps(
         )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
-        cells = reach_values(model, rows)[1]
+        if isinstance(find_table(model), SurvivalEstimator):
+            cells = subject_values(*reach_table(model, rows))
+        else:
+            cells = reach_values(model, rows)[1]
     before, after = np.delete(cells, place, axis=1)
     if not np.array_equal(before, after, equal_nan=True):
         raise ValueError(
@@ -315,7 +339,8 @@ def _estimate(
         units,
         15,
     )
-    shares = np.c_[np.ones(len(cells)), member] * target.weight[:, None]
+    size = target.weight * objective.exposures(target.values)
+    shares = np.c_[np.ones(len(cells)), member] * size[:, None]
     shares = (shares / shares.sum(axis=0)).T
     sides = []
     for rows in changed:

@@ -19,8 +19,13 @@ _NAMES = {
         "logit": "Log odds ratio",
         "log": "Log of the factor",
         "identity": "Change in y",
+        "hazard": "Log hazard ratio",
     },
-    "factor": {"logit": "Odds ratio", "log": "Factor on the prediction"},
+    "factor": {
+        "logit": "Odds ratio",
+        "log": "Factor on the prediction",
+        "hazard": "Hazard ratio",
+    },
     "difference": {
         "logit": "Change in probability",
         "log": "Change in y",
@@ -65,6 +70,8 @@ def plot_contrast(
             "plot_contrast takes the frame that contrast returns. Call that first."
         )
     about = result.attrs
+    if (about["link"], scale) == ("hazard", "difference"):
+        raise ValueError("A contrast of hazards has no difference. Use scale='factor'.")
     if about["link"] not in _NAMES[scale]:
         raise ValueError(
             "Effects are factors only for two classes, or under the losses 'poisson', "

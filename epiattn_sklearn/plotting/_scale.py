@@ -66,8 +66,9 @@ def read_scale(
                 f"label={label!r} picks a class, and a regressor has none. Omit it."
             )
         code, sign, name = 0, 1, "the prediction, in y's units"
-        if model_of(estimator).objective.has_log_link:
-            name, product = "the log of the prediction", "the prediction"
+        if (objective := model_of(estimator).objective).has_log_link:
+            product = objective.prediction_name
+            name = f"the log of {product}"
     else:
         code = 1 if len(classes) == 2 else of_many % len(classes)
         code = code if label is None else class_position(label, classes, "label")
