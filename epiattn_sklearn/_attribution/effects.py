@@ -35,11 +35,9 @@ class Points(NamedTuple):
         """Choose every level and code, the gap if any row had one, and some numbers."""
         codes, is_gap = codes_of(fitted, column), np.isnan(cells)
         seen = cells[~is_gap & ~np.isin(cells, codes)]
-        if (levels := fitted.schema.levels[column]) is not None:
-            plain, places = (
-                np.arange(len(levels), dtype=float),
-                seen[seen >= 0].astype(int),
-            )
+        if fitted.schema.levels[column] is not None:
+            plain = np.array(fitted.schema.display_order(column), dtype=float)
+            places = plain.argsort()[seen[seen >= 0].astype(int)]
         else:
             if len(plain := np.unique(seen)) > 2 * _POINTS:
                 even = np.linspace(0, 1, _POINTS)

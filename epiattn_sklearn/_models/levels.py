@@ -23,8 +23,9 @@ def embed_levels(model: ColumnModel, column: Any) -> pd.DataFrame:
         )
     keys = model.level_keys(position, len(levels))
     left, lengths, right = np.linalg.svd(keys - keys.mean(axis=0), full_matrices=False)
+    order = model.schema.display_order(position)
     return pd.DataFrame(
-        svd_flip(left, right)[0] * lengths,
-        pd.Index(levels, name=str(column), tupleize_cols=False),
+        svd_flip(left, right)[0][order] * lengths,
+        pd.Index([levels[k] for k in order], name=str(column), tupleize_cols=False),
         [f"pc{axis + 1}" for axis in range(len(lengths))],
     )

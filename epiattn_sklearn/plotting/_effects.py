@@ -106,7 +106,10 @@ def plot_effect(
     ax = get_axes(ax, size=(6.0 if by is None else 7.5, 4.2))
     ax.axhline(output.show(0.0), color=GREY, linewidth=0.8)
     drawn = set(data["value"])
-    levels = [v for v in fitted.schema.levels[column] or () if v in drawn]
+    known = fitted.schema.levels[column]
+    levels = [
+        known[k] for k in fitted.schema.display_order(column) if known[k] in drawn
+    ]
     special = sorted(set(data.loc[data["is_code"], "value"]))
     side = beside(ax, [cell_text(0, float(code)) for code in special])
     places = x_axis(ax, data["value"][~data["is_code"]], levels)
