@@ -65,6 +65,10 @@ def of_batch(
     grid, share = model.grid, weight / weight.max()
     share, n_slots, start = share / share.sum(), len(grid.knots), 0
     low, high = grid.limits(margin=0)
+    # A cast to float32 moves the ends. Far from 0, as dates are, the range limits that.
+    slack = np.minimum(2**-23 * np.abs([low, high]), high / 1000 - low / 1000)
+    with np.errstate(over="ignore"):
+        low, high = low - slack[0], high + slack[1]
     mass, straight = np.zeros(n_slots + 1), _straight(model)
     unseen, beyond = np.zeros((2, len(low)))
     sums = np.zeros((2, len(straight)))
