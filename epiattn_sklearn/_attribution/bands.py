@@ -10,6 +10,7 @@ from .._linear.basis import interpolation
 from .._linear.functions import LINE_SD, with_products
 from .._models.covariance import Errors
 from .._models.interface import AdditiveModel
+from .._scorecard.model import ScorecardModel
 
 #: Queries are answered in blocks of about this many numbers.
 _BLOCK = 2**21
@@ -72,6 +73,8 @@ class Bands:
         )
         singles = singles - sparse.csr_array(np.ones((len(points), 1))) @ means
         unknown = self._unknown(slot) + variance
+        if isinstance(self.model, ScorecardModel):
+            unknown += self.model.misfit_at(column, points)
         return self._band(queries, singles, unknown, None)
 
     def means(self, values: np.ndarray) -> np.ndarray:
@@ -96,6 +99,8 @@ class Bands:
         # Summed over thousands of columns, weak priors on lines would say nothing.
         singles = singles @ sparse.diags_array(functions.is_flag * 1.0)
         unknown = self._unknown(self.model.grid.locate(values)[0]) + variance
+        if isinstance(self.model, ScorecardModel) and self.model.misfit:
+            unknown += self.model.objective.step**2 * self.model.misfit.total
         return self._band(design, sparse.csr_array(singles), unknown, probability)
 
     def _unknown(self, slot: np.ndarray) -> np.ndarray:

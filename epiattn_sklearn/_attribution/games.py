@@ -14,6 +14,7 @@ from scipy.special import comb
 from .._checks.messages import progress
 from .._models.interface import AdditiveModel
 from .._models.table import TableModel
+from .._scorecard.model import ScorecardModel
 
 #: Up to this many columns, every coalition is evaluated.
 EXACT_COLUMNS = 8
@@ -39,6 +40,8 @@ def by_column(
     fitted: AdditiveModel, values: np.ndarray, background: np.ndarray
 ) -> np.ndarray:
     """Return (rows, columns[, classes]), with each column as one player."""
+    if isinstance(fitted, ScorecardModel):
+        return fitted.shapley(values, background)
     solve = _enumerated if values.shape[1] <= EXACT_COLUMNS else _sampled
     return np.array(
         [solve(fitted, row, background) for row in progress(values, "SHAP values")]

@@ -39,10 +39,11 @@ def reasons(
     """List the columns that push each row towards a class, strongest first.
 
     A column's impact is its Shapley value against the reference rows, so a column that
-    acts through the gates of others gets its due. It is exact for a model with no
-    context, or with one context column that is not a feature, and a close estimate
-    otherwise. A column is left out if it pushes the other way, or so little that its
-    direction is in doubt. A row's reasons repeat, and never depend on the rest of `X`.
+    acts through the gates of others gets its due. It is exact for a scorecard, and for
+    a model with no context or with one context column that is not a feature. Otherwise
+    it is a close estimate. A column is left out if it pushes the other way, or so
+    little that its direction is in doubt. A row's reasons repeat, and never depend on
+    the rest of `X`.
 
     Parameters
     ----------
@@ -192,10 +193,10 @@ def _shapley(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Shapley values, (rows, columns), and how far each may be off."""
     roles = fitted.roles
-    if not roles.context or values.shape[1] == 1:
-        exact = fitted.contributions(values) - fitted.contributions(others).mean(axis=0)
-    elif not isinstance(fitted, TableModel):
+    if not isinstance(fitted, TableModel):
         exact = games.by_column(fitted, values, others)
+    elif not roles.context or values.shape[1] == 1:
+        exact = fitted.contributions(values) - fitted.contributions(others).mean(axis=0)
     elif len(roles.context) == 1 and not roles.features_steer:
         grouped = games.with_context_grouped(fitted, values, others)
         exact = grouped[

@@ -12,6 +12,7 @@ from .._checks.arguments import SHARE
 from .._estimators.table import rows_seen
 from .._models.members import member_terms
 from .._models.passes import stack_array
+from .._scorecard.model import ScorecardModel
 from .._wrappers import find_table, reach_values
 
 #: Effects are means over as many rows as this many cells of passes allow.
@@ -27,7 +28,8 @@ def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFra
 
     The effect is the model's, and so is shrunk. The interval is centred on an estimate
     with that shrinkage undone, and always holds the effect. It is for one value at a
-    time: among many, about ``1 - confidence_level`` miss the truth.
+    time: among many, about ``1 - confidence_level`` miss the truth. A scorecard's
+    interval also allows for what its bins lose, and an edited one's is NaN.
 
     Parameters
     ----------
@@ -108,7 +110,8 @@ def confidence_interval(
     Raises
     ------
     ValueError
-        If the model was trained by `partial_fit`, or saved by release 0.1.
+        If the model was trained by `partial_fit`, or saved by release 0.1, or is an
+        edited scorecard.
 
     Examples
     --------
@@ -120,6 +123,11 @@ def confidence_interval(
     (4, 3, 2)
     """
     bands, values = _read(model, X, confidence_level)
+    if bands.covariance is None:
+        raise ValueError(
+            "confidence_interval has no meaning for an edited scorecard, since no rows "
+            "vouch for an edit. Pass the scorecard as it was fitted."
+        )
     pieces = np.array_split(values, min(len(values), 1 + values.size // 2**16))
     return stack_array((row_intervals(bands, piece) for piece in pieces), len(values))
 
@@ -149,7 +157,7 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
 def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
     SHARE.check(level, "confidence_level")
     fitted, values = reach_values(model, X)
-    if fitted.covariance is None:
+    if fitted.covariance is None and not isinstance(fitted, ScorecardModel):
         cause = "was saved by a release that stored no covariance"
         if rows_seen(find_table(model))[1]:
             cause = "was trained by partial_fit, which keeps no covariance"

@@ -16,13 +16,13 @@ from sklearn.pipeline import Pipeline
 
 from .. import __version__
 from .._checks.messages import some
+from .._estimators.additive import AdditiveEstimator
 from .._estimators.base import model_of
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.spread import spread_of
-from .._estimators.table import TableEstimator
+from .._estimators.survival import SurvivalEstimator
 from .._models.interface import AdditiveModel
 from .._models.spread import Spread
-from .._models.table import TableModel
 from .._persistence.container import KEY, write_bytes
 from .._persistence.models import is_ours
 from .._wrappers import is_search, layers
@@ -63,9 +63,10 @@ def to_onnx(
     -------
     onnx.ModelProto
         Its outputs are ``label`` (rows,) and ``probabilities`` (rows, classes), or a
-        regressor's ``prediction`` (rows,); ``contributions`` and ``relevance``, as
-        `explain` gives them; ``novel`` (rows,); from a `SelectiveClassifier`,
-        ``withheld`` (rows,); and from the uncertain regressor, ``std`` (rows,).
+        regressor's ``prediction`` (rows,); ``contributions`` and a network's
+        ``relevance``, as `explain` gives them; ``novel`` (rows,); from a
+        `SelectiveClassifier`, ``withheld`` (rows,); and from the uncertain regressor,
+        ``std`` (rows,).
 
     Raises
     ------
@@ -115,7 +116,8 @@ def to_onnx(
         graph.give("probabilities", found["prediction"], float, len(classes))
     terms = (len(inputs), *np.shape(fitted.intercept))
     graph.give("contributions", found["contributions"], float, *terms)
-    graph.give("relevance", found["relevance"], float, len(fitted.feature_names))
+    if "relevance" in found:
+        graph.give("relevance", found["relevance"], float, len(fitted.feature_names))
     graph.give("novel", found["novel"], bool)
     if withheld is not None:
         graph.give("withheld", withheld, bool)
@@ -147,7 +149,8 @@ def _exportable_layers(model: Any) -> list[Any]:
         )
     found = []
     for layer in layers(model):
-        is_table = isinstance(layer, TableEstimator) and is_ours(layer)
+        is_table = isinstance(layer, AdditiveEstimator) and is_ours(layer)
+        is_table = is_table and not isinstance(layer, SurvivalEstimator)
         if not (is_table or type(layer) in _WRAPPERS or is_search(layer)):
             raise TypeError(f"Cannot export a {type(layer).__name__}: {_why(layer)}")
         found.append(layer)
@@ -169,7 +172,12 @@ def _why(layer: Any) -> str:
             "in FixedThresholdClassifier, with threshold=best_threshold_ and the "
             "pos_label of its scorer."
         )
-    if isinstance(layer, (TableEstimator, *_WRAPPERS)):
+    if isinstance(layer, SurvivalEstimator):
+        return (
+            "a survival model cannot be exported whole. Export model.at(time), which "
+            "gives the hazard at that time, or use save."
+        )
+    if isinstance(layer, (AdditiveEstimator, *_WRAPPERS)):
         return "a subclass may predict in its own way. Fit the class that it extends."
     return (
         "to_onnx takes this package's table classifiers and regressors, bare or inside "
@@ -225,7 +233,7 @@ def _decide(
 
 def _check_agreement(
     content: bytes,
-    model: TableModel,
+    model: Any,
     spread: Spread | None,
     inputs: list[Feed],
     name: str,
@@ -241,6 +249,8 @@ def _check_agreement(
             fed[feed.name] = np.resize(feed.keys, _TRIAL_ROWS)
             column[:] = np.resize(feed.values, _TRIAL_ROWS)
     expected = model.terms(values)._asdict() | {"novel": model.novel(values) * 1.0}
+    if not model.feature_names:
+        del expected["relevance"]
     if expected["prediction"].ndim == 2:
         expected["probabilities"] = expected.pop("prediction")
     if spread is not None:
@@ -270,7 +280,7 @@ def _describe(
         "inputs": columns,
         "classes": None if classes is None else classes.tolist(),
         "contributions": model.schema.names,
-        "relevance": [model.schema.names[j] for j in model.roles.features],
+        "relevance": model.feature_names,
         "intercept": np.asarray(model.intercept).tolist(),
         "link": model.objective.link_name,
     }

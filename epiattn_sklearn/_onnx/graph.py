@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from .._models.interface import AdditiveModel
 from .._models.spread import REACH, Spread
 from .._models.table import TableModel
 from .._networks.grid import Grid
 from .._networks.table import Parts
 from .._objectives.quantities import FARTHEST_LOG
+from .._scorecard.model import ScorecardModel
 from .._tables.spellings import float32_twins
 from ..nn._ambient import plain_torch
 
@@ -28,11 +30,12 @@ if TYPE_CHECKING:
 OPSET = 18
 #: A sum over at most this many slices is spelled out.
 _SHORT_AXIS = 4
-#: A traced pass gives these, rows first. The last needs a `Spread`.
+#: A traced pass gives these, rows first. A scorecard has no relevance, and the last
+#: needs a `Spread`.
 OUTPUTS = ("prediction", "contributions", "relevance", "novel", "std")
 
 
-def trace(model: TableModel, spread: Spread | None) -> "GraphProto":
+def trace(model: TableModel | ScorecardModel, spread: Spread | None) -> "GraphProto":
     """Return the graph from "values", (rows, used columns), to the `OUTPUTS`."""
     # The rest of the package runs on an older torch, whose exporter fails obscurely.
     if torch.__version__ < "2.9":
@@ -43,8 +46,13 @@ def trace(model: TableModel, spread: Spread | None) -> "GraphProto":
     # A size of 1, or one that a layer shares, could be taken for a constant.
     example = torch.from_numpy(model.typical_rows(997))
     with plain_torch(), _quiet():
+        if isinstance(model, ScorecardModel):
+            module: nn.Module = _ScorecardPass(model)
+            names = [name for name in OUTPUTS[:-1] if name != "relevance"]
+        else:
+            module, names = _Pass(model, spread), [*OUTPUTS[: None if spread else -1]]
         program = torch.export.export(
-            _Pass(model, spread).eval(),
+            module.eval(),
             (example,),
             dynamic_shapes=({0: torch.export.Dim.AUTO},),
             strict=False,
@@ -52,7 +60,7 @@ def trace(model: TableModel, spread: Spread | None) -> "GraphProto":
         exported = torch.onnx.export(
             program,
             input_names=["values"],
-            output_names=OUTPUTS[: None if spread else -1],
+            output_names=names,
             opset_version=OPSET,
             dynamo=True,
             optimize=True,
@@ -186,18 +194,39 @@ def _at(table: Tensor, index: Tensor) -> Tensor:
     return table.gather(0, index.flatten()).view_as(index)
 
 
+class _Novelty:
+    """A model's `novel` on tensors."""
+
+    def __init__(self, model: AdditiveModel, locate: _Locator) -> None:
+        self.locate, self.support = locate, model.support
+        self.is_unused = _constant(model.histograms == 0)
+        if model.support is None:
+            ends = [end[:, None] for end in model.grid.limits()]
+        else:
+            ends = [model.support.low, model.support.high]
+        self.low, self.high = map(_constant, ends)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        each, gaps = values.unsqueeze(2), values.isnan()
+        inside = _count((each >= self.low) & (each <= self.high)) > 0
+        numeric = self.locate.numeric
+        odd = (numeric & ~inside & ~gaps) | (~numeric & (values < 0))
+        if (code := self.locate.match_codes(values)) is not None:
+            unused = _at(self.is_unused.long(), code) > 0
+            odd = (odd & (code == 0)) | (unused & (code > 0))
+        novel = _count(odd) > 0
+        if self.support is None or self.support.has_empty_rows:
+            return novel
+        return novel | (_count(~gaps) == 0)
+
+
 class _TensorModel(TableModel):
     """A table model that keeps to tensors from its values to its outputs."""
 
     def __init__(self, model: TableModel) -> None:
         vars(self).update(vars(model))
         self.locate = _Locator(self.grid)
-        self.is_unused = _constant(self.histograms == 0)
-        if self.support is None:
-            ends = [end[:, None] for end in self.grid.limits()]
-        else:
-            ends = [self.support.low, self.support.high]
-        self.low, self.high = map(_constant, ends)
+        self._novel = _Novelty(model, self.locate)
 
     def outputs(self, values: Any, spread: Spread | None) -> tuple[Tensor, ...]:
         """Return what `terms` and `novel` do, in the order of `OUTPUTS`."""
@@ -229,19 +258,6 @@ class _TensorModel(TableModel):
         variance = variance + logs.exp() * _constant(np.pi / 2 * errors.unit**2)
         return variance.sqrt() * _constant(spread.scale)
 
-    def _novel(self, values: Tensor) -> Tensor:
-        each, gaps = values.unsqueeze(2), values.isnan()
-        inside = _count((each >= self.low) & (each <= self.high)) > 0
-        numeric = self.locate.numeric
-        odd = (numeric & ~inside & ~gaps) | (~numeric & (values < 0))
-        if (code := self.locate.match_codes(values)) is not None:
-            unused = _at(self.is_unused.long(), code) > 0
-            odd = (odd & (code == 0)) | (unused & (code > 0))
-        novel = _count(odd) > 0
-        if self.support is None or self.support.has_empty_rows:
-            return novel
-        return novel | (_count(~gaps) == 0)
-
 
 def _run(
     model: TableModel, located: tuple[Tensor, Tensor]
@@ -269,3 +285,62 @@ class _Pass(nn.Module):
     def forward(self, values: Tensor) -> tuple[Tensor, ...]:
         with _InDoubles(self.uniform_noise):
             return self.model.outputs(values, self.spread)
+
+
+class _ScorecardPass(nn.Module):
+    """Look all the tables up at once. A column's own has a first axis of no width."""
+
+    def __init__(self, model: ScorecardModel) -> None:
+        super().__init__()
+        self.link, self.novel = (
+            model.objective.link_name,
+            _Novelty(model, _Locator(model.grid)),
+        )
+        tables = model.active or model.tables[:1]
+        axes = [table.bins[end] for end in (0, -1) for table in tables]
+        self.columns = _constant([bins.column for bins in axes])
+        edges = np.full((len(axes), max(1, *(len(b.edges) for b in axes))), np.nan)
+        for axis, bins in enumerate(axes):
+            edges[axis, : len(bins.edges)] = bins.edges
+        # Each axis has a run of lines: an unseen level's, and then each level's.
+        pools = [np.r_[b.n_plain, [] if b.pools is None else b.pools] for b in axes]
+        self.edges, self.pools = (
+            _constant(edges),
+            _constant(np.concatenate(pools).astype(int)),
+        )
+        self.first_level = _constant(np.cumsum([1, *map(len, pools[:-1])]))
+        self.has_levels = _constant([bins.pools is not None for bins in axes])
+        self.gap = _constant([bins.n_lines - 1 for bins in axes])
+        self.code_line = _constant(
+            [b.n_plain - model.grid.code_slots(b.column).start for b in axes]
+        )
+        self.width = _constant(
+            [t.effect.shape[-1] * (t.effect.ndim - 1) for t in tables]
+        )
+        self.origins = _constant(np.cumsum([0, *(t.effect.size for t in tables[:-1])]))
+        self.effects = _constant(np.concatenate([t.effect.ravel() for t in tables]))
+        shares = np.zeros((len(tables), len(model.schema.names)))
+        for place, table in enumerate(tables):
+            shares[place, list(table.columns)] = 1 / len(table.bins)
+        self.shares, self.intercept = _constant(shares), _constant(model.intercept)
+        self.is_offset = _constant(np.isin(range(shares.shape[1]), model.roles.offsets))
+
+    def forward(self, values: Tensor) -> tuple[Tensor, ...]:
+        cells = values.index_select(1, self.columns)
+        level = torch.where(self.has_levels & ~cells.isnan(), cells, -1.0).long()
+        lines = torch.where(
+            self.has_levels,
+            _at(self.pools, self.first_level + level),
+            _count(cells.unsqueeze(2) >= self.edges),
+        )
+        if (code := self.novel.locate.match_codes(values)) is not None:
+            code = code.index_select(1, self.columns)
+            lines = torch.where(code > 0, code + self.code_line, lines)
+        lines, n_tables = torch.where(cells.isnan(), self.gap, lines), len(self.width)
+        place = self.origins + lines[:, :n_tables] * self.width + lines[:, n_tables:]
+        terms = _at(self.effects, place) @ self.shares
+        terms = torch.where(self.is_offset, values, terms)
+        output = terms.sum(dim=1) + self.intercept
+        if self.link == "logit":
+            output = torch.stack([torch.zeros_like(output), output], 1).softmax(dim=1)
+        return output.exp() if self.link == "log" else output, terms, self.novel(values)

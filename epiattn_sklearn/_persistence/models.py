@@ -16,9 +16,13 @@ from .._checks.messages import show, warn
 from .._estimators import classifiers, regressors
 from .._estimators.base import model_of
 from .._estimators.binner import SequenceBinner
+from .._estimators.hazard import HazardAtTime
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.siamese import SiameseEpiAttentionEncoder
+from .._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
+from .._scorecard.estimators import ScorecardClassifier, ScorecardRegressor
+from .._tables.cells import plain_value
 from .._wrappers import is_search, layers
 from .values import Decoder, Encoder, UnsupportedValueError, tagged
 
@@ -32,7 +36,12 @@ _ESTIMATORS: dict[str, Any] = {
         regressors.EpiAttentionRegressor,
         regressors.SelfEpiAttentionRegressor,
         regressors.UncertaintyAttentionRegressor,
+        ScorecardClassifier,
+        ScorecardRegressor,
         SelectiveClassifier,
+        SelfEpiAttentionSurvival,
+        EpiAttentionSurvival,
+        HazardAtTime,
         SequenceAttentionClassifier,
         SequenceBinner,
         SiameseEpiAttentionEncoder,
@@ -97,7 +106,7 @@ class ModelEncoder(Encoder):
                     is_frozen = template is trained
                     template, trained = best if is_frozen else clone(best), best
                 inner["estimator_"] = self.encode_model(trained, f"{where}/estimator_")
-            if template is not trained:
+            if template is not trained or trained is None:
                 inner["estimator"] = self._encode_template(
                     template,
                     _without_search(getattr(fitted, "estimator_", None)),
@@ -112,8 +121,12 @@ class ModelEncoder(Encoder):
         return tagged("estimator", parts)
 
     def _encode_template(self, template: Any, fitted: Any, where: str) -> Any:
+        if template is None:
+            return None
         if type(template) is FrozenEstimator:
             return self.encode_model(template, where)
+        if is_search(template) and fitted is not None:
+            template = fitted
         _check_class(template)
         # Whatever the wrapped estimator learned before is unused, so it stays out.
         return self._encode_estimator(clone(template), fitted, where)
@@ -163,7 +176,7 @@ def _check_class(model: Any) -> None:
     if not is_ours(model):
         raise TypeError(
             f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, and a "
-            "search only inside a SelectiveClassifier. Use skops.io.dump, which takes "
+            "search only inside one of them. Use skops.io.dump, which takes "
             "these within a Pipeline or a search, or save our estimator alone, such "
             "as search.best_estimator_."
         )
@@ -197,6 +210,8 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
         state["monotonic_cst"] = np.asarray(constraints)
     if (codes := state.get("special_values")) is not None:
         state["special_values"] = _plain_codes(codes)
+    if state.get("bins"):
+        state["bins"] = _plain_bins(state["bins"])
     try:
         ModelEncoder().encode(state.get("cv"), "cv")
     except UnsupportedValueError:
@@ -212,6 +227,16 @@ def _plain_codes(codes: Any) -> Any:
         return {column: _plain_codes(own) for column, own in codes.items()}
     is_plain = isinstance(codes, list | tuple) or not pd.api.types.is_list_like(codes)
     return codes if is_plain else list(codes)
+
+
+def _plain_bins(bins: Any) -> Any:
+    """Turn a scorecard's edges and pools into lists, and their dates into text."""
+    if isinstance(bins, Mapping):
+        return {column: _plain_bins(own) for column, own in bins.items()}
+    if pd.api.types.is_list_like(bins):
+        return [_plain_bins(each) for each in bins]
+    value = plain_value(bins)
+    return str(value) if isinstance(value, pd.Timestamp | pd.Timedelta) else value
 
 
 def _is_plain(spec: Any) -> bool:
@@ -239,4 +264,5 @@ def _resolved(spec: str, fitted: Any) -> list[str] | list[int]:
             "unpenalized_columns": roles.unpenalized,
         }[spec]
     keys = schema.names if hasattr(fitted, "feature_names_in_") else schema.positions
-    return [keys[column] for column in columns]
+    # A survival model's last column, time, is no column of X.
+    return [keys[j] for j in columns if schema.positions[j] < fitted.n_features_in_]

@@ -1,0 +1,1 @@
+"""A network rewritten as tables of bins."""

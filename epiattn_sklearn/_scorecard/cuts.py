@@ -1,0 +1,125 @@
+"""Where a column may be cut, and which of those cuts keep most of a curve."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from .._tables.cells import from_seconds, to_floats
+from .bins import Bins
+
+#: A column with no more distinct numbers than this may be cut between any two.
+_DISTINCT = 160
+_SHARES = np.r_[0, 0.002, 0.006, np.arange(1, 64) / 64, 0.994, 0.998, 1]
+#: Otherwise this many of its commonest values may still have bins of their own.
+_SINGLES = 24
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_TIME_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us")
+
+
+def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
+    """Return a line for each level, or the round edges from which bins are chosen."""
+    if whole.pools is not None:
+        return replace(whole, pools=np.arange(len(whole.pools)))
+    plain = cells[whole.locate(cells) == 0]
+    distinct, counts = np.unique(plain, return_counts=True)
+    windows = list(pairwise(distinct[:_DISTINCT].tolist()))
+    if len(distinct) > _DISTINCT:
+        windows = []
+        for numbers in (plain, distinct):
+            anchors = np.quantile(numbers, _SHARES, method="inverted_cdf")
+            windows += pairwise(np.unique(anchors).tolist())
+        for at in np.argsort(-counts, kind="stable")[:_SINGLES]:
+            if counts[at] >= max(5, len(plain) / 1000):
+                windows += pairwise(distinct[max(at - 1, 0) : at + 2].tolist())
+    found = [
+        _round_number(*ends, distinct) if kind == "number" else _round_time(*ends, kind)
+        for ends in windows
+    ]
+    # Of the edges that part the rows alike, the roundest is kept.
+    edges = np.array([edge for _, edge in sorted(found)])
+    first = np.unique(distinct.searchsorted(edges), return_index=True)[1]
+    return replace(whole, edges=edges[first])
+
+
+def _round_number(low: float, high: float, held: np.ndarray) -> tuple[int, float]:
+    """Return the roundest number above `low` and up to `high`, after its decimals.
+
+    It is not a `held` value that a cast to float32 would move to the bin below.
+    """
+    if low < 0 <= high:
+        return -999, 0.0
+    least = -math.floor(math.log10(max(-low, high)))
+    for decimals in range(max(least, -300), least + 15):
+        for halves in (1, 2):
+            for near in (low / 2 + high / 2, high, high - 10.0**-decimals / halves):
+                edge = round(near * halves, decimals) / halves
+                if low < edge <= high and not (
+                    abs(edge) < _FLOAT32_MAX
+                    and float(np.float32(edge)) < edge == held[held.searchsorted(edge)]
+                ):
+                    return decimals, edge
+    return 999, high
+
+
+def _round_time(low: float, high: float, kind: str) -> tuple[int, float]:
+    """Do as `_round_number` for seconds, at the start of a year, a month and so on."""
+    moment = from_seconds(np.array([high]), kind)
+    for rank, unit in list(enumerate(_TIME_UNITS))[2 * (kind == "span") :]:
+        edge = float(to_floats(moment.astype(f"{moment.dtype.kind}8[{unit}]"))[0])
+        if low < edge <= high:
+            return rank, edge
+    return 999, high
+
+
+def segment(
+    weight: np.ndarray,
+    total: np.ndarray,
+    limit: int,
+    cost: float,
+    kept: np.ndarray | None = None,
+) -> np.ndarray:
+    """Join neighbouring lines into at most `limit` groups, and return each one's group.
+
+    `weight` and the weighted `total` of a signal are (lines, curves). The groups lose
+    the least of half its sum of squares, at `cost` a group. `kept`, (lines - 1,), marks
+    cuts that must stay.
+    """
+    n_lines = len(weight)
+    weights, totals = (
+        np.concatenate([0 * v[:1], v.cumsum(axis=0)]) for v in (weight, total)
+    )
+    tiny = 1e-12 * weights[-1].sum() + 1e-300
+    # From the line at which a group starts, to that before which it ends.
+    worth = np.square(totals - totals[:, None]) / (
+        np.abs(weights - weights[:, None]) + tiny
+    )
+    worth = worth.sum(axis=2) / 2 - cost
+    start, stop = np.indices(worth.shape)
+    worth[stop <= start] = -np.inf
+    if kept is not None:
+        limit, passed = max(limit, kept.sum() + 1), np.r_[0, kept.cumsum()]
+        worth[passed[start.clip(max=n_lines - 1)] < passed[stop - 1]] = -np.inf
+    best, starts, ends = worth[0], [np.zeros(n_lines + 1, dtype=int)], [worth[0, -1]]
+    for _ in range(1, min(limit, n_lines)):
+        options = best[:, None] + worth
+        best = options.max(axis=0)
+        starts.append(options.argmax(axis=0))
+        ends.append(best[-1])
+    groups, at = np.zeros(n_lines, dtype=int), n_lines
+    for group in reversed(range(int(np.argmax(ends)) + 1)):
+        groups[starts[group][at] : at] = group
+        at = starts[group][at]
+    return groups
+
+
+def evenly(weight: np.ndarray, limit: int, groups: np.ndarray) -> np.ndarray:
+    """Halve the heaviest of some runs of lines, until there are `limit` of them."""
+    groups = groups.copy()
+    for _ in range(groups[-1] + 1, min(limit, len(groups))):
+        sizes = np.where(np.bincount(groups) > 1, np.bincount(groups, weight), -1)
+        own = np.flatnonzero(groups == sizes.argmax())
+        running = weight[own].cumsum()
+        groups[own[np.abs(running[:-1] - running[-1] / 2).argmin() + 1] :] += 1
+    return groups

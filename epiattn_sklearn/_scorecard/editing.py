@@ -1,0 +1,248 @@
+"""From an edited frame back to tables. Whatever is wrong is refused by its line."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._checks.messages import show, some
+from .._tables.lookup import find_columns
+from .bins import Bins, Term, least_steps
+from .frames import PLACES, cells, edits, key_of
+from .model import ScorecardModel
+from .wording import INTERCEPT, Line, Wording, is_blank, read_number, snapped
+
+#: A step against a constraint is rounding if under this share of the largest effect.
+_ROUNDING = 1e-14
+
+
+class Entry(NamedTuple):
+    """A line of the frame."""
+
+    position: int
+    term: str
+    cells: dict[str, Any]
+
+    def error(self, reason: Any) -> ValueError:
+        """Return an error that names the line."""
+        return ValueError(
+            f"The frame's line at position {self.position} (row {self.position + 2} of "
+            f"a spreadsheet, term {show(self.term)}) is refused: {reason}"
+        )
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name the line in any error about its cells."""
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            raise self.error(error) from None
+
+    def effect(self, known: Any) -> float:
+        """Return the line's effect, or the `known` one if it stands for that."""
+        with self.blamed():
+            if math.isinf(number := read_number(self.cells["effect"], "effect")):
+                raise ValueError("its effect is infinite. Give it a finite one.")
+        return snapped(number, np.atleast_1d(known))
+
+
+def edited(model: ScorecardModel, frame: Any) -> ScorecardModel:
+    """Return the model that a frame like `to_frame`'s describes."""
+    wording = Wording(model.schema)
+    names = [wording.term(table.columns) for table in model.tables]
+    offsets = [wording.term((j,)) for j in model.roles.offsets]
+    entries = _by_term(frame, [INTERCEPT, *offsets, *names])
+    for name in (INTERCEPT, *offsets):
+        if len(entries[name]) > 1:
+            raise entries[name][1].error("this term has only one line.")
+    for name in offsets:
+        if entries[name][0].effect(1.0) != 1:
+            raise entries[name][0].error(
+                "an offset is added as it is, so keep it at 1."
+            )
+    (constant,) = entries[INTERCEPT]
+    intercept, tables = constant.effect(model.intercept), []
+    kept = [(constant, intercept)] * bool(intercept == model.intercept)
+    for name, old in zip(names, model.tables, strict=True):
+        table, unchanged = _read_table(wording, old, entries[name])
+        tables.append(table)
+        kept += unchanged
+    _check_derived(kept)
+    found = model.edited(intercept, tables)
+    _check_constraints(wording, found, [entries[name] for name in names])
+    assert found.original is not None
+    return found if len(edits(found)) else found.original
+
+
+def _by_term(frame: Any, names: list[str]) -> dict[str, list[Entry]]:
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(
+            f"edited takes a pandas DataFrame like to_frame's, got {show(frame)}. Read "
+            "a file with pandas.read_csv or pandas.read_excel first."
+        )
+    needed = ["term", *PLACES[0], "effect"]
+    if absent := [name for name in needed if list(frame).count(name) != 1]:
+        raise ValueError(
+            f"The frame needs one column each called {some(absent, 5)}, and has "
+            f"{some(list(frame))}. Keep to_frame's header in the file's first row, and "
+            "read the file with its own separator."
+        )
+    found: dict[str, list[Entry]] = {name: [] for name in names}
+    for position, row in enumerate(frame.itertuples(index=False, name=None)):
+        own = dict(zip(frame.columns, row, strict=True))
+        if all(is_blank(own[name]) for name in needed):
+            continue
+        entry = Entry(position, str(own["term"]).strip(), own)
+        if entry.term not in found:
+            with entry.blamed():
+                find_columns([entry.term], names, "it", among="a term of the scorecard")
+        found[entry.term].append(entry)
+    if absent := [name for name in names if not found[name]]:
+        raise ValueError(
+            f"The frame has no line for {some(absent)}. Pass the whole frame. To take "
+            "a term out, set its effects to 0."
+        )
+    return found
+
+
+def _read_table(
+    wording: Wording, old: Term, entries: list[Entry]
+) -> tuple[Term, list[tuple[Entry, float]]]:
+    """Return a table, and the lines whose cell and effect are as they were."""
+    given: dict[tuple[Line, ...], Entry] = {}
+    for entry in entries:
+        with entry.blamed():
+            places = [[entry.cells.get(name) for name in names] for names in PLACES]
+            if len(old.bins) == 1 and not all(map(is_blank, places[1])):
+                raise ValueError("this term has no second column. Empty those cells.")
+            own = zip(old.bins, places, strict=False)
+            key = key_of(tuple(wording.read(bins, *place) for bins, place in own))
+        if (first := given.setdefault(key, entry)) is not entry:
+            raise entry.error(f"it repeats the cell at position {first.position}.")
+    axes = []
+    for axis, bins in enumerate(old.bins):
+        lines: dict[Line, Entry] = {}
+        for key, entry in given.items():
+            lines.setdefault(key[axis], entry)
+        axes.append(_read_bins(wording, bins, lines))
+    before = {key_of(own): (rows, v) for own, rows, v in cells(wording, old)}
+    shape, unchanged = tuple(len(lines) for _, lines in axes), []
+    table = Term(tuple(bins for bins, _ in axes), np.empty(shape), np.empty(shape))
+    for at, key in zip(np.ndindex(shape), product(*(v for _, v in axes)), strict=True):
+        if key not in given:
+            cell = " & ".join(map(wording.words, old.bins, key))
+            beside = next(e for other, e in given.items() if other[0] == key[0])
+            raise beside.error(f"its table lacks the cell {cell[:200]}. Add that line.")
+        table.rows[at], was = before.get(key, (math.nan, math.nan))
+        table.effect[at] = given[key].effect(was)
+        if table.effect[at] == was:
+            unchanged.append((given[key], was))
+    return (old if len(unchanged) == len(before) == len(given) else table), unchanged
+
+
+def _read_bins(
+    wording: Wording, old: Bins, lines: dict[Line, Entry]
+) -> tuple[Bins, list[Line]]:
+    """Return the bins that some lines make, and those lines in order."""
+    name, last = wording.schema.names[old.column], [*lines.values()][-1]
+    plain = sorted(line for line in lines if line.special is None)
+    if old.pools is None:
+        reached = -math.inf
+        for line in plain:
+            assert line.ends is not None
+            low, high = line.ends
+            if low != reached:
+                fault = "overlaps the one before" if low < reached else "leaves a hole"
+                raise lines[line].error(
+                    f"its bin of {name!r} {fault}. It starts at "
+                    f"{wording.edge(old.column, low)}, where "
+                    f"{wording.edge(old.column, reached)} is due."
+                )
+            reached, last = high, lines[line]
+        if reached != math.inf:
+            raise last.error(
+                f"no bin of {name!r} follows it. The last must end at inf."
+            )
+        bins = replace(old, edges=np.array([v.ends[0] for v in plain[1:] if v.ends]))
+    else:
+        pools, levels = np.full(len(old.pools), -1), wording.schema.levels[old.column]
+        for place, line in enumerate(plain):
+            for level in line.levels:
+                if pools[level] >= 0:
+                    other = lines[plain[pools[level]]].position
+                    raise lines[line].error(
+                        f"its level {show((levels or [])[level])} of {name!r} is also "
+                        f"in the line at position {other}. Keep it in one."
+                    )
+                pools[level] = place
+        if absent := [(levels or [])[k] for k in np.flatnonzero(pools < 0)]:
+            raise last.error(f"its table lacks {some(absent)} of {name!r}. Add them.")
+        bins = replace(old, pools=pools)
+    specials = [Line(special=k) for k in range(len(old.codes) + 1)]
+    if lacking := [wording.words(old, line) for line in specials if line not in lines]:
+        raise last.error(f"its table lacks the line {lacking[0]} of {name!r}. Add it.")
+    return bins, plain + specials
+
+
+def _check_derived(kept: list[tuple[Entry, float]]) -> None:
+    """Refuse a factor or points that were edited in the place of their effect."""
+    for column in ("factor", "points"):
+        found = []
+        for entry, effect in kept:
+            is_scaled = column == "points" and entry.term == INTERCEPT
+            if not is_scaled and not is_blank(cell := entry.cells.get(column)):
+                with entry.blamed():
+                    found.append((entry, effect, read_number(cell, column)))
+        if not found:
+            continue
+        effects, given = np.array([each[1:] for each in found]).T
+        # Either may have been rounded for show.
+        if column == "factor":
+            is_off = np.abs(given - np.exp(effects)) > 0.0051
+        else:
+            ratios = given / np.where(effects, effects, 1)
+            weights = np.abs(effects) + 1e-300
+            slope = np.quantile(ratios, 0.5, weights=weights, method="inverted_cdf")
+            is_off = (
+                np.abs(given - slope * effects) > 1.5 * (not (given % 1).any()) + 0.06
+            )
+        if is_off.any():
+            raise found[is_off.argmax()][0].error(
+                f"its {column} and its effect disagree, and only effects are read. "
+                f"Change the effect, or drop the column {column!r}."
+            )
+
+
+def _check_constraints(
+    wording: Wording, model: ScorecardModel, entries: list[list[Entry]]
+) -> None:
+    assert model.original is not None
+    for column in np.flatnonzero(model.roles.directions).tolist():
+        direction = model.roles.directions[column]
+        own = [k for k, table in enumerate(model.tables) if column in table.columns]
+        tables = [model.tables[k] for k in own]
+        edges, least = least_steps(tables, column, direction)
+        is_broken = least < -_ROUNDING * max(np.abs(t.effect).max() for t in tables)
+        if not is_broken.any():
+            continue
+        edge, beside = edges[is_broken.argmax()], []
+        for k in own:
+            table, fitted = model.tables[k], model.original.tables[k]
+            axis, was = table.columns.index(column), fitted.effect.ravel()
+            for entry in entries[k]:
+                place = map(entry.cells.get, PLACES[axis])
+                if edge in (wording.read(table.bins[axis], *place).ends or ()):
+                    beside.append((entry.effect(was) in was, entry))
+        # Of the lines on either side, an edited one is to blame.
+        raise min(beside, key=lambda each: each[0])[1].error(
+            f"{model.schema.names[column]!r} may only "
+            f"{'rise' if direction > 0 else 'fall'}, but at "
+            f"{wording.edge(column, edge)} some rows would move "
+            f"{-least[is_broken][0]:.3g} the other way"
+            f"{', counting its pairs' * (len(own) > 1)}."
+        )

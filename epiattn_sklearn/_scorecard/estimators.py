@@ -1,0 +1,430 @@
+"""The scorecards as scikit-learn estimators."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._checks.arguments import NONE, RULES, Rule, check_parameters, integer
+from .._checks.formats import stamp, upgrade
+from .._checks.messages import each_warning_once
+from .._estimators.additive import AdditiveEstimator
+from .._estimators.base import model_of, read_rows
+from .._estimators.classification import LabelScoreMixin, NetworkClassifier
+from .._estimators.classifiers import SelfEpiAttentionClassifier
+from .._estimators.regression import NetworkRegressor
+from .._estimators.regressors import SelfEpiAttentionRegressor
+from .._estimators.table import TableEstimator
+from .._models.passes import stack_array
+from .._objectives import Classes, Target
+from .._objectives.quantities import Quantities
+from .._splits import routing
+from .._targets import read_groups, read_labels, read_weights
+from .._targets.vectors import read_vector
+from .._training.data import TrainingData
+from .._wrappers import is_search, layers
+from ..nn._ambient import plain_torch
+from . import editing, frames
+from .building import build
+from .distil import Request
+from .model import ScorecardModel
+from .requests import read_bins, read_pairs
+
+_RULES = {
+    "max_pairs": integer(0),
+    "pairs": NONE | Rule("a list of pairs", lambda v: isinstance(v, list | tuple)),
+    "max_bins": integer(2, 64),
+    "bins": NONE | Rule("a dict by column", lambda v: isinstance(v, Mapping)),
+    "random_state": RULES["random_state"],
+}
+
+_SHARED = """Parameters
+    ----------
+    estimator : estimator, optional
+        A table {kind} of this package, or a search over one. By default it is
+        `SelfEpiAttention{Kind}`. One in a ``FrozenEstimator`` is not fitted
+        again. The scorecard takes over its columns, constraints, special values,
+        offset and loss.
+    max_pairs : int, default=10
+        The most pairs that get a table. A pair that would add little gets none.
+    pairs : list of pairs of columns, optional
+        Exactly these pairs, in place of those that would be chosen.
+    max_bins : int, default=16
+        The most ranges, or pools of levels, in a column's table, from 2 to 64. A pair
+        has at most half as many of each column. Missing values, special values and
+        unseen levels have further lines.
+    bins : dict, optional
+        By column, its edges, as in ``{{"age": [25, 40, 65]}}``, or its pools, as in
+        ``{{"region": [["north", "east"], "west"]}}``. Levels that are not listed share
+        one line.
+    random_state : int, RandomState or Generator, optional
+        Seeds the copies of rows that the tables are fitted on, and an `estimator` that
+        has no seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted network, to compare with. It plays no part in any prediction.
+    fidelity_ : float
+        The share of the variance of the network's output, less any offset, that the
+        tables keep on the training rows. It is NaN once they are edited.
+    edits_ : DataFrame of shape (edited cells, 4)
+        The ``term`` and ``cell``, with the effect ``before`` any edit and ``after``.
+        A new bin has no ``before``.
+    feature_importances_ : ndarray of shape (columns,)
+        Each column's share of how far the output moves when it is shuffled.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (columns,)
+        Their names, if they are all text."""
+
+
+class Scorecard(AdditiveEstimator, BaseEstimator):
+    """What the two scorecards share."""
+
+    _default: ClassVar[type[TableEstimator]]
+    _half: ClassVar[type]
+    _model: ScorecardModel
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        max_pairs: int = 10,
+        pairs: Any = None,
+        max_bins: int = 16,
+        bins: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.max_pairs = max_pairs
+        self.pairs = pairs
+        self.max_bins = max_bins
+        self.bins = bins
+        self.random_state = random_state
+
+    @each_warning_once()
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
+    ) -> Self:
+        """Fit the network, and rewrite it as tables.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            The training rows, raw. With a frozen network, pass those that it saw.
+        y : array-like of shape (rows,)
+            Their targets.
+        sample_weight : array-like of shape (rows,), optional
+            Weights, such as exposure, as the network reads them.
+        groups : array-like of shape (rows,), optional
+            Rows of one group, such as a patient, are not taken to be independent.
+
+        Returns
+        -------
+        self
+            The fitted scorecard. A call that raises leaves it as it was.
+        """
+        check_parameters(self, _RULES)
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState | np.random.Generator):
+            seed = int.from_bytes(seed.bytes(4))
+        outer = self._fit_network(X, y, sample_weight, groups, seed)
+        *_, network = layers(outer)
+        teacher, table = model_of(network), read_rows(network, X)
+        self._check_outputs(teacher.objective.n_outputs)
+        request = Request(
+            int(self.max_pairs),
+            read_pairs(self.pairs, table, teacher),
+            int(self.max_bins),
+            read_bins(self.bins, table, teacher),
+        )
+        with plain_torch():
+            data = _training_data(network, table, y, sample_weight, groups)
+            model = build(network, data, request, np.random.default_rng(seed))
+
+        self.__dict__.pop("feature_names_in_", None)
+        for name in ("n_features_in_", "feature_names_in_", "classes_"):
+            if hasattr(network, name):
+                setattr(self, name, getattr(network, name))
+        self.estimator_ = outer
+        self._frequency_weights = network.frequency_weights
+        self._adopt(model)
+        return self
+
+    def _fit_network(self, X: Any, y: Any, weight: Any, groups: Any, seed: Any) -> Any:
+        outer = inner = self._default() if self.estimator is None else self.estimator
+        while isinstance(inner, FrozenEstimator) or is_search(inner):
+            inner = inner.estimator
+        if not (isinstance(inner, TableEstimator) and isinstance(inner, self._half)):
+            advice = " Put the scorecard itself at the end of the Pipeline."
+            raise TypeError(
+                f"The estimator of a {type(self).__name__} must be a table estimator "
+                f"like {self._default.__name__}, got {type(inner).__name__}."
+                + advice
+                * isinstance(inner, Pipeline)
+            )
+        if isinstance(outer, FrozenEstimator):
+            return outer
+        self._check_target(y, weight)
+        outer = clone(outer)
+        if getattr(outer, "random_state", 0) is None:
+            outer.set_params(random_state=seed)
+        given = {} if weight is None else {"sample_weight": weight}
+        if groups is not None and routing.fit_keyword(outer, "groups"):
+            given["groups"] = groups
+        return outer.fit(X, y, **given)
+
+    def _check_target(self, y: Any, sample_weight: Any) -> None:
+        """Refuse what no scorecard can predict, before the network is trained."""
+
+    def _check_outputs(self, n_outputs: int) -> None:
+        if n_outputs > 1:
+            raise ValueError(
+                f"Only binary classification is supported. y has {n_outputs} classes, "
+                "so fit a scorecard for one class against the rest."
+            )
+
+    def _adopt(self, model: ScorecardModel) -> None:
+        shares = np.zeros(self.n_features_in_)
+        shares[model.schema.positions] = model.importances()
+        self._model, self.feature_importances_ = model, shares / shares.sum()
+        self.fidelity_ = model.fidelity
+
+    @property
+    def frequency_weights(self) -> bool:  # type: ignore[override]
+        """Whether weights are counts, as they were for the network."""
+        return bool(self._frequency_weights)
+
+    @property
+    def edits_(self) -> pd.DataFrame:
+        """The cells that are not as they were fitted."""
+        return frames.edits(model_of(self))
+
+    def _predict(self, X: Any, method: str = "predict") -> np.ndarray:
+        table, passes = self._passes(X)
+        return stack_array(map(getattr(self._model, method), passes), table.n_rows)
+
+    def to_frame(self, *, points: Mapping[str, float] | None = None) -> pd.DataFrame:
+        """Return the whole model, with a line for each cell.
+
+        A row's output is the intercept plus the effect of its one line in each other
+        term, plus any offset.
+
+        Parameters
+        ----------
+        points : dict, optional
+            For a classifier, as in ``{"base": 600, "odds": 50, "pdo": 20}``: a row
+            scores ``base`` points where the odds against ``classes_[1]`` are ``odds``
+            to 1, and ``pdo`` more each time that they double.
+
+        Returns
+        -------
+        DataFrame of shape (cells, 9) or (cells, 10)
+            - ``term``: "intercept", a column's name, or two joined by " & ".
+            - ``lower``, ``upper``: a range that includes its lower edge. The outer ones
+              reach infinity. Dates and time spans are text.
+            - ``level``: a level, a special value, "(missing)", "(unseen)" or
+              "(offset)". Pooled levels are a JSON list. So is any single level, or name
+              in ``term``, that a spreadsheet might change, such as ``["007"]``.
+            - ``lower_2``, ``upper_2``, ``level_2``: the same for a second column.
+            - ``rows``: the training rows in the cell, or NaN if an edit made it.
+            - ``effect``: on the scale of `explain`. An offset's is 1 for each unit.
+            - ``factor``, under a log link, or ``points``: the same on those scales.
+        """
+        return frames.to_frame(model_of(self), points)
+
+    def edited(self, frame: pd.DataFrame) -> Self:
+        """Return a new scorecard with the edges, pools and effects of a frame.
+
+        Its `edits_` and its report say what differs from the fit. It has no confidence
+        intervals, since no rows vouch for an edit. Fitting it again discards the edits.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            As from `to_frame`, perhaps by way of a CSV or Excel file. Lines may be
+            split, joined and reordered. Only ``effect`` gives their size.
+
+        Returns
+        -------
+        scorecard
+            A fitted copy. This one stays as it is.
+
+        Raises
+        ------
+        ValueError
+            Naming the line, if bins overlap or leave a hole, a term or level is
+            unknown, a number is not one, or a monotonic constraint is broken.
+        """
+        model, card = editing.edited(model_of(self), frame), object.__new__(type(self))
+        card.__dict__.update(vars(self))
+        card._adopt(model)
+        return card
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        if isinstance(self.estimator, TableEstimator):
+            tags.target_tags = copy.copy(get_tags(self.estimator).target_tags)
+        tags.target_tags.required = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        if "_model" in state:
+            state["_model"] = self._model.to_state()
+            if not is_classifier(self):
+                state["_coding"] = asdict(self._model.objective)  # type: ignore[call-overload]
+        return stamp(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgrade(state, type(self))
+        if "_model" in state:
+            coding = state.pop("_coding", None)
+            objective = Quantities(**coding) if coding else Classes(state["classes_"])
+            state["_model"] = ScorecardModel.from_state(state["_model"], objective)
+        self.__dict__.update(state)
+
+
+def find_scorecard(model: Any, caller: str) -> Scorecard:
+    """Return the fitted scorecard inside wrappers that change nothing it computes."""
+    *wrappers, card = [*layers(model)] or [None]
+    if not isinstance(card, Scorecard):
+        raise TypeError(
+            f"{caller} takes a ScorecardClassifier or a ScorecardRegressor, got "
+            f"{type(card).__name__}. Pass a network to one of those as its estimator."
+        )
+    for layer in wrappers:
+        if not (isinstance(layer, FrozenEstimator) or is_search(layer)):
+            raise TypeError(
+                f"{caller} would leave out what this {type(layer).__name__} adds. Pass "
+                "the scorecard itself, as in pipeline[-1] or wrapper.estimator_."
+            )
+    check_is_fitted(card)
+    return card
+
+
+def _training_data(
+    network: Any, table: Any, y: Any, sample_weight: Any, groups: Any
+) -> TrainingData:
+    """Return the rows that count, read as the fitted network reads them."""
+    teacher, weight = model_of(network), read_weights(sample_weight, table.n_rows)
+    rows, origin, objective = (
+        table,
+        np.flatnonzero(weight),
+        copy.copy(teacher.objective),
+    )
+    if len(origin) < table.n_rows:
+        rows, y = table.take(origin), read_vector(y, table.n_rows, "y")[origin]
+    target = Target.of(objective.encode(y, len(origin), "y"), weight[origin])
+    weighing = objective.weigh(target, whole=True)
+    data = TrainingData(
+        table, rows, origin, target, objective, weighing, len(origin), True
+    )
+    if network.frequency_weights and sample_weight is not None:
+        data = data.spelled_out()
+    groups = read_groups(groups, table.n_rows)
+    return replace(data, values=teacher.encode(data.rows), groups=groups)
+
+
+class ScorecardClassifier(LabelScoreMixin, Scorecard):
+    """Two classes from tables alone: one of bins for each column, and a few of pairs.
+
+    It fits a network and rewrites it as tables whose effects add up to the log-odds of
+    ``classes_[1]``. They can be read with `to_frame`, changed with `edited`, drawn with
+    `plotting.plot_scorecard` and run in a database with `to_sql`.
+
+    {shared}
+    classes_ : ndarray of shape (2,)
+        The sorted labels.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import ScorecardClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> bins = {"petal width (cm)": [1, 1.75]}
+    >>> card = ScorecardClassifier(max_pairs=0, bins=bins, random_state=0)
+    >>> frame = card.fit(X, y == 2).to_frame().query("term == 'petal width (cm)'")
+    >>> frame["lower"].tolist(), frame["rows"].tolist()
+    ([-inf, 1.0, 1.75, nan], [50, 54, 46, 0])
+    """
+
+    _default, _half = SelfEpiAttentionClassifier, NetworkClassifier
+
+    def _check_target(self, y: Any, sample_weight: Any) -> None:
+        if y is not None and len(labels := read_labels(y)):
+            n_classes = len(
+                pd.unique(labels[read_weights(sample_weight, len(labels)) > 0])
+            )
+            self._check_outputs(n_classes * (n_classes > 2))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, (rows, 2)."""
+        return self._predict(X)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the log probability of each class, (rows, 2)."""
+        return -np.logaddexp(0, self._predict(X, "output")[:, None] * [1, -1])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the more probable class of each row, (rows,)."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class ScorecardRegressor(RegressorMixin, Scorecard):
+    """A number from tables alone: one of bins for each column, and a few of pairs.
+
+    It fits a network and rewrites it as tables whose effects add up to the prediction.
+    Under the losses "poisson", "gamma" and "tweedie" they add up to its log, so the
+    tables are a tariff of factors. It has the methods of `ScorecardClassifier`.
+
+    {shared}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from epiattn_sklearn import ScorecardRegressor, SelfEpiAttentionRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> network = SelfEpiAttentionRegressor(loss="gamma", max_iter=3)
+    >>> card = ScorecardRegressor(network, random_state=0).fit(X[["bmi", "sex"]], y)
+    >>> list(card.to_frame())[-3:]
+    ['rows', 'effect', 'factor']
+    """
+
+    _default, _half = SelfEpiAttentionRegressor, NetworkRegressor
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's prediction, (rows,), in y's units."""
+        return self._predict(X)
+
+
+for _class in (ScorecardClassifier, ScorecardRegressor):
+    _kind = _class.__name__.removeprefix("Scorecard")
+    if _class.__doc__:
+        _text = _SHARED.format(kind=_kind.lower(), Kind=_kind)
+        # Python 3.13 takes the indentation out of docstrings.
+        _text = (
+            _text
+            if "\n    {shared}" in _class.__doc__
+            else _text.replace("\n    ", "\n")
+        )
+        _class.__doc__ = _class.__doc__.replace("{shared}", _text)

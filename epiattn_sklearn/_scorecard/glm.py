@@ -1,0 +1,176 @@
+"""The effects of tables with given bins: a GLM with a coefficient for each cell."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.optimize import nnls
+
+from .._linear.solver import newton_step
+from .._objectives.base import Quadratic
+from .bins import Bins, Term
+from .purity import margins
+
+#: Newton steps end when one gains less than this share of the loss.
+_CONVERGED = 1e-3
+
+
+class TableFit:
+    """Tables on some rows, and the outputs that they give, in the network's unit."""
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        weight: np.ndarray,
+        base: np.ndarray,
+        loss: Callable[[np.ndarray], Quadratic],
+    ) -> None:
+        """Start from the outputs `base`. `weight` turns the loss into nats."""
+        self.values, self.weight, self.loss = values, weight, loss
+        self.output, self.intercept = base.copy(), 0.0
+        #: By their columns: the tables, each row's cell, and the priors' variances.
+        self.terms: dict[tuple[int, ...], Term] = {}
+        self._cells: dict[tuple[int, ...], np.ndarray] = {}
+        self._variances: dict[tuple[int, ...], float] = {}
+
+    def own(self, columns: tuple[int, ...]) -> np.ndarray:
+        """Return one table's effect in each row."""
+        return np.asarray(self.terms[columns].effect.ravel()[self._cells[columns]])
+
+    def working(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's weighted curvature and residual."""
+        near = self.loss(self.output[:, None])
+        return self.weight * near.curvature, self.weight * near.residual[:, 0]
+
+    def put(
+        self, bins: tuple[Bins, ...], variance: float, start: np.ndarray | None = None
+    ) -> None:
+        """Add a table, or cut one anew. It starts at the means of `start` or itself."""
+        shape = tuple(each.n_lines for each in bins)
+        term = Term(bins, np.zeros(shape), np.zeros(shape))
+        cells = np.ravel_multi_index(term.locate(self.values), shape).astype(np.int32)
+        if (key := term.columns) in self.terms:
+            start = self.own(key)
+            self.output -= start
+        if start is not None:
+            weight, total = (
+                np.bincount(cells, v, term.effect.size)
+                for v in (self.weight, self.weight * start)
+            )
+            term.effect.flat[:] = total / weight.clip(1e-300)
+        self.terms[key], self._cells[key], self._variances[key] = term, cells, variance
+        self.output += self.own(key)
+
+    def count(self, counts: np.ndarray) -> None:
+        """Set each cell's rows, from what each of the first rows counts for."""
+        for key, term in self.terms.items():
+            cells = self._cells[key][: len(counts)]
+            term.rows.flat[:] = np.bincount(cells, counts, term.rows.size)
+
+    def solve(
+        self,
+        n_steps: int,
+        directions: Sequence[int] = (),
+        among: Sequence[int] | None = None,
+    ) -> None:
+        """Fit all the tables, or those `among` some columns, together.
+
+        `directions` constrain the columns, and need a `count` first.
+        """
+        keys = [key for key in self.terms if among is None or {*key} <= {*among}]
+        terms = [self.terms[key] for key in keys]
+        sizes = [term.effect.size for term in terms]
+        starts = list(accumulate(sizes, initial=1))
+        cells = np.zeros((len(self.output), len(terms) + 1), dtype=np.int32)
+        for place, key in enumerate(keys):
+            cells[:, place + 1] = self._cells[key] + starts[place]
+        design = sparse.csr_array(
+            (
+                np.ones(cells.size),
+                cells.ravel(),
+                np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32),
+            ),
+            shape=(len(cells), starts[-1]),
+        )
+        found = np.concatenate([[self.intercept], *(t.effect.ravel() for t in terms)])
+        base, curvature = self.output - design @ found, self.working()[0]
+        # Only the priors part a pair from its columns, so they must survive rounding.
+        precision = 1 / np.repeat(
+            [1e6, *(self._variances[key] for key in keys)], [1, *sizes]
+        )
+        precision += 1e-11 * curvature.sum()
+        scaled = sparse.csr_array(
+            (curvature.repeat(cells.shape[1]), design.indices, design.indptr),
+            shape=design.shape,
+        )
+        root = cholesky((design.T @ scaled).toarray() + np.diag(precision), lower=True)
+        for _ in range(n_steps):
+            before, near = self.output, self.loss(self.output[:, None])
+            found = newton_step(
+                design,
+                self.weight,
+                near,
+                found[:, None],
+                1 / precision,
+                lambda v: cho_solve((root, True), v, check_finite=False),
+            )[:, 0]
+            self.output = base + design @ found
+            change = curvature @ np.square(self.output - before)
+            if change <= _CONVERGED * (self.weight @ near.loss(0 * near.residual)):
+                break
+        if len(rising := _rising(terms, starts, directions)):
+            found = _nearest(found, rising, root)
+            self.output = base + design @ found
+        self.intercept = found[0]
+        for term, start in zip(terms, starts, strict=False):
+            term.effect.flat[:] = found[start : start + term.effect.size]
+
+
+def _rising(
+    terms: list[Term], starts: list[int], directions: Sequence[int]
+) -> np.ndarray:
+    """Return the sums of coefficients that constraints hold at 0 or above.
+
+    Each table must follow a constraint on its own. That loses nothing, since a pair can
+    take any step over from its column. So must the column's table once it is pure.
+    """
+    found = [np.empty((0, starts[-1]))]
+    for column in np.flatnonzero(directions).tolist():
+        own = [
+            (t, s) for t, s in zip(terms, starts, strict=False) if column in t.columns
+        ]
+        if not own:
+            continue
+        main = own[0][0]
+        pure = np.zeros((len(main.effect), starts[-1]))
+        for term, start in own:
+            axis, size = term.columns.index(column), term.effect.size
+            bins, place = term.bins[axis], slice(start, start + size)
+            lines = main.bins[0].lines_in(bins)
+            pure[:, place] = margins(term.rows)[axis][lines]
+            cells, rows = (
+                np.moveaxis(v, axis, 0).reshape(bins.n_lines, -1)
+                for v in (np.arange(size).reshape(term.rows.shape), term.rows)
+            )
+            held = np.flatnonzero(rows[: bins.n_plain].any(axis=1))
+            picks = np.eye(size)[cells[held][:, rows.any(axis=0)]]
+            steps = np.diff(picks, axis=0).reshape(-1, size)
+            found.append(np.zeros((len(steps), starts[-1])))
+            found[-1][:, place] = directions[column] * steps
+        if len(own) > 1:
+            held = np.flatnonzero(main.rows[: main.bins[0].n_plain])
+            found.append(directions[column] * np.diff(pure[held], axis=0))
+    return np.concatenate(found)
+
+
+def _nearest(found: np.ndarray, rising: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Return the coefficients of least loss for which ``rising @ them >= 0``.
+
+    `root` is the Hessian's Cholesky factor. The dual is a non-negative least squares.
+    """
+    normals = solve_triangular(root, rising.T, lower=True)
+    normals /= np.linalg.norm(normals, axis=0)
+    forces = nnls(normals, -root.T @ found, maxiter=30 * len(rising))[0]
+    return np.asarray(found + solve_triangular(root.T, normals @ forces))

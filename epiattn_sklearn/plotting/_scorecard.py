@@ -1,0 +1,173 @@
+"""A scorecard's tables: bars for a column, and a heat map for a pair."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._checks.arguments import integer
+from .._estimators.base import model_of
+from .._scorecard.bins import Bins, Term
+from .._scorecard.estimators import find_scorecard
+from .._scorecard.wording import Wording
+from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
+from ._scale import Scale, number_text, read_scale
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_PANELS, _ACROSS = 48, 3
+#: A heat map of more cells than this has no numbers in them.
+_NUMBERED_CELLS = 49
+
+
+def plot_scorecard(
+    card: Any, *, max_terms: int = 12, scale: str = "output", ax: Axes | None = None
+) -> Plot:
+    """Draw a scorecard's strongest tables, the columns' first and then the pairs'.
+
+    The columns share one axis and the pairs one range of colours. A line for missing
+    values or the like is left out if it has no training rows and was not edited.
+
+    Parameters
+    ----------
+    card : ScorecardClassifier or ScorecardRegressor
+        Fitted: bare, or inside a search or a ``FrozenEstimator``.
+    max_terms : int, default=12
+        The most tables, up to 48.
+    scale : {"output", "factor"}, default="output"
+        Effects as they add up, or as factors on the odds or on the prediction.
+    ax : matplotlib Axes, optional
+        A subplot, whose place the panels take; by default a new figure.
+
+    Returns
+    -------
+    plot : Plot
+        Its `data` has the lines of ``card.to_frame()`` for the tables drawn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import ScorecardClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> card = ScorecardClassifier(random_state=0).fit(X, y == 2)
+    >>> plot_scorecard(card, max_terms=2).data["term"].nunique()
+    2
+    """
+    integer(1, _MAX_PANELS).check(max_terms, "max_terms")
+    card = find_scorecard(card, "plot_scorecard")
+    model, output = model_of(card), read_scale(card, None, scale)
+    every, wording = model.active or model.tables[:1], Wording(model.schema)
+    tables = sorted(every, key=_size, reverse=True)[:max_terms]
+    tables.sort(key=lambda table: len(table.bins))
+    edited = set(card.edits_["term"])
+    names = [wording.term(table.columns) for table in tables]
+    lines = [
+        [
+            _shown(wording, table, axis, name in edited)
+            for axis in range(len(table.bins))
+        ]
+        for table, name in zip(tables, names, strict=True)
+    ]
+    across = min(len(tables), _ACROSS)
+    heights = [
+        max(
+            1.6 + 0.17 * len(own[0]) + 0.9 * (len(own) - 1)
+            for own in lines[at : at + across]
+        )
+        for at in range(0, len(tables), across)
+    ]
+    frame = get_axes(ax, size=(0.6 + 4.2 * across, 0.4 + sum(heights)))
+    if (place := frame.get_subplotspec()) is None:
+        raise ValueError(
+            "ax must be a subplot, as from pyplot.subplots, to be divided."
+        )
+    grid = place.subgridspec(len(heights), across, height_ratios=heights)
+    frame.set_visible(False)
+    panels = [frame.figure.add_subplot(grid[at]) for at in range(len(tables))]
+    effects = [
+        t.effect[np.ix_(*map(list, own))] for t, own in zip(tables, lines, strict=True)
+    ]
+    reach = {
+        n: max((np.abs(v).max() for v in effects if v.ndim == n), default=0) or 1.0
+        for n in (1, 2)
+    }
+    for panel, table, name, own, effect in zip(
+        panels, tables, names, lines, effects, strict=True
+    ):
+        columns = [plain(model.schema.names[j], max_length=24) for j in table.columns]
+        (_bars if len(own) == 1 else _heat_map)(panel, effect, reach[len(own)], output)
+        panel.set_yticks(range(len(own[0])), own[0].values())
+        if own[1:]:
+            panel.set_xticks(
+                range(len(own[1])), own[1].values(), rotation=35, ha="right"
+            )
+            panel.set_xlabel(columns[1], fontsize=8)
+        panel.tick_params(labelsize=8)
+        title = " & ".join(columns) + " (edited)" * (name in edited)
+        panel.set_title(title, loc="left", fontsize=9)
+    words = output.label("Effect on")
+    words += f"; the {len(tables)} strongest of {len(every)} tables" * (
+        len(tables) < len(every)
+    )
+    if ax is None:
+        frame.figure.suptitle(words, fontsize=10)
+    else:
+        panels[0].set_xlabel(words, fontsize=8)
+    data = card.to_frame()
+    return finish(panels[0], data[data["term"].isin(names)])
+
+
+def _size(table: Term) -> float:
+    """Return the mean square of the effect. An edited table's cells count alike."""
+    weight = None if np.isnan(table.rows).any() else table.rows
+    return float(np.average(table.effect**2, weights=weight))
+
+
+def _shown(wording: Wording, table: Term, axis: int, is_edited: bool) -> dict[int, str]:
+    """Return the label of each line to draw, by its position."""
+    bins: Bins = table.bins[axis]
+    rows = np.moveaxis(table.rows, axis, 0).reshape(bins.n_lines, -1).sum(axis=1)
+    found: dict[int, str] = {}
+    for at, line in wording.lines(bins):
+        if line.levels:
+            levels: Any = wording.schema.levels[bins.column]
+            n_more = int(np.count_nonzero(bins.pools == at)) - 1
+            label = plain(levels[line.levels[0]], max_length=20)
+            found.setdefault(at, label + f" and {n_more:,} more" * (n_more > 0))
+        elif line.ends or rows[at] != 0 or is_edited:
+            found[at] = plain(wording.words(bins, line), max_length=28)
+    return found
+
+
+def _text(effect: float, reach: float, output: Scale) -> str:
+    return (
+        f"{np.exp(effect):.2f}"
+        if output.product
+        else number_text(effect, max(reach, 1) if reach > 0.1 else reach, "+")
+    )
+
+
+def _bars(ax: Axes, effect: np.ndarray, reach: float, output: Scale) -> None:
+    places, zero = np.arange(len(effect)), output.show(0.0)
+    colours = [VERMILION if each > 0 else BLUE for each in effect]
+    bars = ax.barh(places, output.show(effect) - zero, left=zero, color=colours)
+    ax.bar_label(bars, [_text(v, reach, output) for v in effect], padding=2, fontsize=7)
+    ax.axvline(zero, color=GREY, linewidth=0.8)
+    output.mark(ax.xaxis)
+    ax.set_xlim(output.show(-1.4 * reach), output.show(1.4 * reach))
+    ax.set_ylim(len(effect) - 0.4, -0.6)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _heat_map(ax: Axes, effect: np.ndarray, reach: float, output: Scale) -> None:
+    image = ax.imshow(effect, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    if effect.size <= _NUMBERED_CELLS:
+        for (y, x), each in np.ndenumerate(effect):
+            colour = "white" if abs(each) > 0.6 * reach else "black"
+            text = _text(each, reach, output)
+            ax.text(x, y, text, ha="center", va="center", fontsize=6, color=colour)
+    key = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+    ticks = [-reach, 0, reach]
+    key.set_ticks(ticks, labels=[_text(v, reach, output) for v in ticks], fontsize=7)

@@ -1,0 +1,248 @@
+"""What the tables keep of the network, and what they leave out."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import epiattn_sklearn as ea
+from epiattn_sklearn._scorecard.cuts import segment
+from tests.scorecard.common import AGE, TOWN, TOWNS
+
+
+def normal(n_rows, seed=0, n_columns=4):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, n_columns))).add_prefix("x")
+    return X, rng
+
+
+def pairs_of(card):
+    return [term for term in card.to_frame()["term"].unique() if " & " in term]
+
+
+def small(kind=ea.SelfEpiAttentionClassifier, **options):
+    return kind(**{"n_estimators": 2, "max_iter": 15, "random_state": 0} | options)
+
+
+def test_the_best_cuts_are_those_of_a_full_search():
+    rng = np.random.default_rng(0)
+    weight = rng.exponential(size=(8, 2))
+    total = weight * rng.normal(size=(8, 2))
+
+    def worth(groups):
+        sums = [[np.bincount(groups, c) for c in v.T] for v in (total, weight)]
+        return (np.square(sums[0]) / sums[1]).sum() / 2 - 0.1 * (groups[-1] + 1)
+
+    kept = np.arange(7) == 5
+    every = [
+        np.cumsum([0, *c]) for c in product([0, 1], repeat=7) if c[5] and sum(c) < 4
+    ]
+    assert (
+        segment(weight, total, 4, 0.1, kept).tolist() == max(every, key=worth).tolist()
+    )
+
+
+@pytest.mark.parametrize("link", ["logit", "log", "identity"])
+def test_a_pair_holds_only_what_its_columns_cannot(cards, link):
+    card, X, _ = cards[link]
+    frame = card.to_frame()[1:].query("level != '(offset)'")
+    frame = frame.assign(total=frame["effect"] * frame["rows"] / len(X))
+    bound = 1e-7 * frame["effect"].abs().max()
+    assert frame.groupby("term")["total"].sum().abs().max() < bound
+    pairs = frame[frame["term"].str.contains(" & ")].astype(
+        {"lower": str, "lower_2": str}
+    )
+    for line in (["lower", "level"], ["lower_2", "level_2"]):
+        margins = pairs.groupby(["term", *line], dropna=False)["total"].sum()
+        assert margins.abs().max() < bound
+
+
+def test_fidelity_is_the_share_of_the_networks_variance(cards):
+    card, X, _ = cards["log"]
+    own, theirs = (m.explain(X).output - X["base"] for m in (card, card.estimator_))
+    share = 1 - np.mean((own - theirs) ** 2) / np.var(theirs)
+    assert card.fidelity_ == pytest.approx(share)
+    assert share > 0.9
+    assert card.predict(X).sum() == pytest.approx(cards["log"][2].sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("link", ["logit", "log", "identity"])
+def test_a_constraint_holds_exactly_in_every_row(cards, link):
+    card, X, _ = cards[link]
+    rows = X[:1].merge(pd.Series([*TOWNS, None, "new"], name="_"), how="cross")
+    rows[TOWN] = rows.pop("_")
+    rows = rows.loc[rows.index.repeat(90)].assign(**{AGE: np.tile(np.arange(90.0), 17)})
+    with pytest.warns(UserWarning, match="unseen"):
+        found = (
+            card.predict_proba(rows)[:, 1] if link == "logit" else card.predict(rows)
+        )
+    steps = np.diff(found.reshape(17, 90))
+    assert steps.min() >= 0
+    assert steps.max() > 0
+
+
+@pytest.mark.parametrize("size", [0, 2.5])
+def test_a_pair_of_constrained_columns_is_found_if_it_is_real(size):
+    X, rng = normal(4000)
+    both = (X["x0"] > 0) * (X["x1"] < 0)
+    y = rng.random(4000) < expit((X["x0"] - X["x1"]) / 2 + X["x2"] + size * both - 1)
+    network = small(monotonic_cst={"x0": 1, "x1": -1})
+    card = ea.ScorecardClassifier(network, random_state=0).fit(X, y)
+    assert pairs_of(card)[:1] == ["x0 & x1"] * bool(size)
+    grid = np.linspace(-4, 4, 161)
+    rows = pd.DataFrame(product(grid, grid, [0], [0]), columns=X.columns)
+    risk = card.predict_proba(rows)[:, 1].reshape(161, 161)
+    assert np.diff(risk, axis=0).min() >= 0
+    assert np.diff(risk, axis=1).max() <= 0
+    frame = card.to_frame().query("term == 'x0' and lower < upper")
+    assert frame["effect"].is_monotonic_increasing
+
+    def twist(output):
+        sides = pd.Series(output).groupby([X["x0"] > 0, X["x1"] < 0]).mean()
+        return sides @ [1, -1, -1, 1]
+
+    design = np.c_[np.ones(4000), X, X["x0"] > 0, X["x1"] < 0, both].astype(float)
+    glm = sm.Logit(y.to_numpy(), design).fit(disp=0).params[-1]
+    found = twist(card.explain(X).output) - twist(card.estimator_.explain(X).output)
+    assert found == pytest.approx(glm * bool(size), rel=0.3, abs=1e-1)
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_pair_gets_a_table_only_if_the_network_has_it(size):
+    X, rng = normal(2000)
+    X["x1"] = X["x0"] + X["x1"] / 3
+    y = 2 * X["x0"] + X["x1"] + size * X["x2"] * X["x3"] + rng.normal(size=2000)
+    network = small(ea.SelfEpiAttentionRegressor)
+    card = ea.ScorecardRegressor(network, random_state=0).fit(X, y)
+    assert pairs_of(card) == ["x2 & x3"] * size
+
+
+def test_effects_keep_their_size_beside_a_glm():
+    X, rng = normal(1500)
+    X["flag"] = rng.random(1500) < 0.02
+    X["town"] = rng.choice(["a", "b", *"cdefgh"], 1500, p=[0.48, 0.484, *[0.006] * 6])
+    design = np.c_[X[["x0", "x1", "flag"]], X["town"] == "b", X["town"] == "h"].astype(
+        float
+    )
+    y = design @ [1, 0.12, 1.2, 0.25, 3] + rng.normal(size=1500)
+    card = ea.ScorecardRegressor(random_state=0).fit(X, y)
+    ours, glm = (
+        sm.OLS(v, sm.add_constant(design)).fit().params for v in (card.predict(X), y)
+    )
+    np.testing.assert_allclose(ours[1:] / glm[1:], 1, atol=0.25)
+    frame = card.to_frame()
+    assert frame.query("term in ['x2', 'x3']")["effect"].abs().max() < 0.1
+    levels = frame.query("term == 'town'")["level"].tolist()
+    assert {"a", "b", "h"} < set(levels)
+    assert any(level.startswith("[") for level in levels)
+
+
+def test_intervals_hold_a_smooth_truth_that_coarse_bins_miss():
+    X, rng = normal(3000, n_columns=2)
+    X["arm"] = rng.integers(2, size=3000)
+    y = X["x0"] + X["arm"] / 5 + rng.normal(size=3000)
+    network = small(ea.SelfEpiAttentionRegressor)
+    card = ea.ScorecardRegressor(network, max_bins=4, random_state=0).fit(X, y)
+    found = ea.effects(card, X).set_index("column")
+    curve = found.loc["x0"].query("rows > 50")
+    truth = curve["value"].astype(float) - X["x0"].mean()
+    assert ((curve["low"] < truth) & (truth < curve["high"])).mean() > 0.85
+    assert (curve["high"] - curve["low"]).median() < 1.5
+    # Bins lose nothing of a flag, so its interval is as narrow as a GLM's.
+    arm, error = found.loc["arm"].iloc[1], 1.96 / np.sqrt(3000)
+    assert (arm["high"] - arm["low"]) / 2 == pytest.approx(error, rel=0.25)
+    assert arm["low"] > 0
+    low, high = ea.confidence_interval(card, X).T
+    mean = X["x0"] + X["arm"] / 5
+    assert ((low < mean) & (mean < high)).mean() > 0.9
+    assert np.median(high - low) < 5 * np.std(card.predict(X) - mean)
+
+
+def test_bins_and_pairs_are_as_asked(cards, reopen):
+    card, X, y = cards["logit"]
+    frozen = FrozenEstimator(card.estimator_)
+    bins = {
+        AGE: np.array([5, 30, 50.5]),
+        "joined": [pd.Timestamp("2020-06-01")],
+        "grade": [[1, 5]],
+    }
+    fixed = ea.ScorecardClassifier(frozen, bins=bins, pairs=[("grade", 2)], max_bins=4)
+    frame = fixed.fit(X, y).to_frame().set_index("term")
+    assert pairs_of(fixed) == ['grade & ["007"]']
+    assert frame.loc[AGE, "lower"].dropna().tolist() == [-np.inf, 5, 30, 50.5]
+    # No row is under 5, so that bin copies the next.
+    assert frame.loc[AGE, "effect"].iloc[0] == frame.loc[AGE, "effect"].iloc[1]
+    assert frame.loc["joined", "lower"].dropna().tolist() == [-np.inf, "2020-06-01"]
+    assert frame.loc["grade", "level"].tolist() == [
+        "[1, 5]",
+        "[2]",
+        "(unseen)",
+        "(missing)",
+    ]
+    assert frame.loc['["007"]', "lower"].count() <= 4
+    again = reopen(fixed.set_params(random_state=0).fit(X, y))
+    pd.testing.assert_frame_equal(clone(again).fit(X, y).to_frame(), fixed.to_frame())
+    assert not pairs_of(ea.ScorecardClassifier(frozen, max_pairs=0).fit(X, y))
+    assert pairs_of(ea.ScorecardClassifier(frozen, max_pairs=1).fit(X, y)) == [
+        '["007"] & output'
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_bins": 1}, "'max_bins' parameter"),
+        ({"pairs": ["grade", "joined"]}, "pairs must be a list such as"),
+        ({"pairs": [("grade", "grade")]}, "repeats a column"),
+        ({"pairs": [("grade", "grads")]}, "Did you mean"),
+        ({"pairs": [("grade", "base")]}, "adds as an offset"),
+        ({"bins": {"007": 4}}, "must be a list of edges"),
+        ({"bins": {"007": [1, 0]}}, "rising edges"),
+        ({"bins": {"007": ["low"]}}, "must be a number"),
+        ({"bins": {"grade": [[1, 2], 2]}}, "twice"),
+        ({"estimator": LogisticRegression()}, "got LogisticRegression"),
+        ({"estimator": ea.SelfEpiAttentionClassifier()}, "like SelfEpiAttentionReg"),
+        ({"estimator": make_pipeline(ea.SelfEpiAttentionRegressor())}, "at the end"),
+    ],
+)
+def test_a_wrong_argument_is_named(cards, options, message):
+    card, X, y = cards["log"]
+    card = ea.ScorecardRegressor(FrozenEstimator(card.estimator_)).set_params(**options)
+    with pytest.raises((ValueError, TypeError), match=message):
+        card.fit(X, y)
+    assert not hasattr(card, "n_features_in_")
+
+
+def test_three_classes_are_refused():
+    X, _ = normal(30)
+    with pytest.raises(ValueError, match=r"Only binary .* 3 classes"):
+        ea.ScorecardClassifier().fit(X, np.arange(30) % 3)
+
+
+def test_weights_are_read_as_the_network_reads_them():
+    X, rng = normal(400, n_columns=2)
+    y, counts = X["x0"] + rng.normal(size=400), rng.integers(4, size=400)
+    network = small(ea.SelfEpiAttentionRegressor, frequency_weights=True, max_iter=2)
+    card = ea.ScorecardRegressor(network, random_state=0)
+    weighted = card.fit(X, y, counts).to_frame()
+    rows = X.index.repeat(counts)
+    repeated = clone(card).set_params(estimator=FrozenEstimator(card.estimator_))
+    pd.testing.assert_frame_equal(
+        weighted, repeated.fit(X.loc[rows], y[rows]).to_frame()
+    )
+    assert weighted["rows"][0] == counts.sum()
+
+
+def test_a_quantile_stays_a_quantile():
+    X, rng = normal(1000, n_columns=2)
+    y = 3 * X["x0"] + rng.normal(size=1000) / 3
+    network = small(ea.SelfEpiAttentionRegressor, loss="quantile", quantile=0.9)
+    card = ea.ScorecardRegressor(network, max_bins=4, random_state=0).fit(X, y)
+    assert np.mean(y <= card.predict(X)) == pytest.approx(0.9, abs=0.01)
