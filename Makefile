@@ -44,8 +44,13 @@ test-oldest:
 	$(PYTHON) .ci/oldest.py > .venv-oldest.txt
 	$(MAKE) test MARKS= VENV=.venv-oldest CONSTRAINTS=.venv-oldest.txt
 
+# scikit-survival holds scikit-learn back, so it goes, and its tests skip.
+test-newest: NEWEST := VENV=.venv-newest PYTHON=$(NEWEST_PYTHON) CONSTRAINTS=/dev/null
 test-newest:
-	$(MAKE) test MARKS= VENV=.venv-newest PYTHON=$(NEWEST_PYTHON) CONSTRAINTS=/dev/null
+	$(MAKE) .venv-newest/.test $(NEWEST)
+	.venv-newest/bin/python -m pip uninstall --quiet --yes scikit-survival
+	.venv-newest/bin/python -m pip install --quiet --upgrade scikit-learn
+	$(MAKE) test MARKS= $(NEWEST)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
