@@ -35,6 +35,8 @@ from ._intervals.estimates import confidence_interval, effects
 from ._onnx.export import to_onnx
 from ._persistence import load, save
 from ._report import ModelReport, model_report
+from ._scorecard.estimators import ScorecardClassifier, ScorecardRegressor
+from ._scorecard.sql import to_sql
 from ._sequence_explanation import SequenceExplanation
 
 __all__ = [
@@ -45,6 +47,8 @@ __all__ = [
     "Faithfulness",
     "ModelReport",
     "RelevanceEvidence",
+    "ScorecardClassifier",
+    "ScorecardRegressor",
     "SelectiveClassifier",
     "SelfEpiAttentionClassifier",
     "SelfEpiAttentionRegressor",
@@ -80,4 +84,5 @@ __all__ = [
     "save",
     "shap_values",
     "to_onnx",
+    "to_sql",
 ]

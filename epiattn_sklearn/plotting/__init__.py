@@ -14,6 +14,7 @@ from ._effects import plot_effect
 from ._evidence import plot_evidence, plot_pair
 from ._overview import plot_model
 from ._relevance import plot_relevance, plot_relevance_by_group, plot_relevance_spread
+from ._scorecard import plot_scorecard
 from ._timeline import plot_timeline
 from ._validation import (
     plot_actual_vs_expected,
@@ -42,6 +43,7 @@ __all__ = [
     "plot_relevance_spread",
     "plot_reliability",
     "plot_risk_coverage",
+    "plot_scorecard",
     "plot_shap_comparison",
     "plot_spread",
     "plot_timeline",
