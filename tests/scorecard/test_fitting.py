@@ -104,14 +104,13 @@ def test_a_pair_of_constrained_columns_is_found_if_it_is_real(size):
     frame = card.to_frame().query("term == 'x0' and lower < upper")
     assert frame["effect"].is_monotonic_increasing
 
-    def twist(output):
-        sides = pd.Series(output).groupby([X["x0"] > 0, X["x1"] < 0]).mean()
-        return sides @ [1, -1, -1, 1]
-
+    # The same GLM, which is told where the steps are, on y and on the card's risks.
     design = np.c_[np.ones(4000), X, X["x0"] > 0, X["x1"] < 0, both].astype(float)
-    glm = sm.Logit(y.to_numpy(), design).fit(disp=0).params[-1]
-    found = twist(card.explain(X).output) - twist(card.estimator_.explain(X).output)
-    assert found == pytest.approx(glm * bool(size), rel=0.3, abs=1e-1)
+    glm, found = (
+        sm.GLM(v, design, sm.families.Binomial()).fit().params[-1]
+        for v in (y.to_numpy(float), card.predict_proba(X)[:, 1])
+    )
+    assert found == pytest.approx(glm * bool(size), rel=0.3, abs=0.1)
 
 
 @pytest.mark.parametrize("size", [0, 1])

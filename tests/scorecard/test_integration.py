@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import (
 
 import epiattn_sklearn as ea
 from epiattn_sklearn import plotting
-from tests.estimators.test_sklearn_checks import expected_failures
+from tests.estimators.test_sklearn_checks import REGRESSORS, expected_failures
 from tests.scorecard.common import AGE, TOWN, UNSEEN, answer, awkward, hard_rows
 
 pytestmark = pytest.mark.filterwarnings(UNSEEN)
@@ -33,7 +33,10 @@ CARDS = [
 
 
 @pytest.mark.slow
-@parametrize_with_checks(CARDS, expected_failed_checks=expected_failures)
+@parametrize_with_checks(
+    [ea.ScorecardClassifier(), ea.ScorecardRegressor(REGRESSORS[1])],
+    expected_failed_checks=expected_failures,
+)
 def test_scikit_learn_check(estimator, check):
     check(estimator)
 
