@@ -106,5 +106,5 @@ def _earned_share(
     chance = (
         _CHANCE_Z2 * (len(found.additive) / len(found.kept or found.additive)) ** 0.5
     )
-    doubt = found.additive.min() * chance / max(worth_starting, chance**0.5) ** 2
+    doubt = found.additive.min() * (chance**0.5 / max(worth_starting, chance**0.5)) ** 2
     return float((1 - doubt) * ndtr(worth_finishing + 3))

@@ -44,7 +44,7 @@ def read_suite(
     """Return the named tables of a suite, or all, each whole and with its entry."""
     path = common.data_folder(folder) / f"{suite}.json"
     if not path.is_file():
-        raise SystemExit(f"No {path}; docs/benchmarks/regression.md has its tables.")
+        raise SystemExit(f"No {path}; examples/benchmarks/README.md has it.")
     read = functools.partial(pd.read_csv, keep_default_na=False, na_values=[""])
     entries = common.pick(json.loads(path.read_text("utf-8")), names)
     return {name: (read(path.parent / e["file"]), e) for name, e in entries.items()}
