@@ -72,23 +72,26 @@ def read_rivals(compare: Any, X: Any, scored: Scored) -> Rivals:
 
 def _own_columns(rival: Any, X: Any, name: str) -> Any:
     """Return the columns of X on which a rival was fitted, in its order."""
-    table, known = as_table(X), getattr(rival, "feature_names_in_", None)
+    table, width = as_table(X), getattr(rival, "n_features_in_", None)
+    known = [str(column) for column in getattr(rival, "feature_names_in_", ())]
     remedy = "Pass its predictions for these rows instead."
-    if known is None or table.labels is None:
-        width = getattr(rival, "n_features_in_", None)
+    # LightGBM makes up names for an array, and writes a space as an underscore.
+    if table.labels is None or known == [f"Column_{j}" for j in range(len(known))]:
         if width and width != table.n_columns:
             raise ValueError(
                 f"{name} was fitted on {counted(width, 'column')}, and X has "
                 f"{table.n_columns:,}. {remedy}"
             )
         return X
-    if absent := [str(column) for column in known if column not in table.names]:
+    places = {column: at for at, column in enumerate(table.names)}
+    places = {column.replace(" ", "_"): at for column, at in places.items()} | places
+    if absent := [column for column in known if column not in places]:
         raise ValueError(
             f"{name} was fitted on {some(absent)}, which X lacks. {remedy}"
         )
-    if (known := [str(column) for column in known]) == table.names:
-        return X
-    return as_frame(X)[:, [table.names.index(column) for column in known]].to_native()
+    chosen = [places[column] for column in known]
+    is_whole = chosen == list(range(table.n_columns))
+    return X if is_whole else as_frame(X)[:, chosen].to_native()
 
 
 def _at_horizon(rival: Any, X: Any, name: str, outcomes: Censored) -> np.ndarray:

@@ -192,7 +192,8 @@ def read_vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
         raise ValueError(
             f"{argument} should be a 1d array; got a {type(y).__name__} of "
             f"shape {shape}. Pass one dense column: labels need no one-hot encoding, "
-            "and several targets need an estimator each."
+            "several targets need an estimator each, and an event with its time needs "
+            "the fit of EpiAttentionSurvival."
         )
     if n_rows is not None and len(labels) != n_rows:
         raise ValueError(
