@@ -18,7 +18,12 @@ FUNCTIONS = {
     if "X" in inspect.signature(function).parameters
 }
 #: These take sequences or survival models, and have such tests of their own.
-OTHERS = {"plot_timeline"}
+OTHERS = {
+    "plot_timeline",
+    "plot_survival",
+    "plot_hazard_ratio",
+    "plot_relevance_over_time",
+}
 REQUIRED = {
     "contrast": {"column": "band", "values": [0.1, 0.7], "by": "city"},
     "plot_effect": {"feature": "debt", "by": "band"},

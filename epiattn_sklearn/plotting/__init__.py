@@ -15,6 +15,7 @@ from ._evidence import plot_evidence, plot_pair
 from ._overview import plot_model
 from ._relevance import plot_relevance, plot_relevance_by_group, plot_relevance_spread
 from ._scorecard import plot_scorecard
+from ._survival import plot_hazard_ratio, plot_relevance_over_time, plot_survival
 from ._timeline import plot_timeline
 from ._validation import (
     plot_actual_vs_expected,
@@ -34,18 +35,21 @@ __all__ = [
     "plot_drift",
     "plot_effect",
     "plot_evidence",
+    "plot_hazard_ratio",
     "plot_lift",
     "plot_model",
     "plot_outcomes",
     "plot_pair",
     "plot_relevance",
     "plot_relevance_by_group",
+    "plot_relevance_over_time",
     "plot_relevance_spread",
     "plot_reliability",
     "plot_risk_coverage",
     "plot_scorecard",
     "plot_shap_comparison",
     "plot_spread",
+    "plot_survival",
     "plot_timeline",
     "plot_waterfall",
 ]

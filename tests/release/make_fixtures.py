@@ -17,8 +17,12 @@ from sklearn.base import is_regressor
 
 from epiattn_sklearn import (
     EpiAttentionRegressor,
+    EpiAttentionSurvival,
+    ScorecardClassifier,
+    ScorecardRegressor,
     SelfEpiAttentionClassifier,
     SelfEpiAttentionRegressor,
+    SelfEpiAttentionSurvival,
     SequenceAttentionClassifier,
     SequenceBinner,
     SiameseEpiAttentionEncoder,
@@ -83,6 +87,9 @@ def fit_cases():
     three = y + (X.age > 26).to_numpy()
     towns = "town " + (X.index % 50).astype(str)
     own, unsure = SelfEpiAttentionClassifier, UncertaintyAttentionClassifier
+    card = ScorecardClassifier(quick(own), pairs=[("debt", "city")], random_state=0)
+    tables = card.fit(X, y).to_frame()
+    events = pd.DataFrame({"event": y == 1, "time": X.age - X.debt})
     cases = {
         "classes": quick(own).fit(X, three),
         "draws": quick(unsure, variant="ua+", n_draws=4).fit(X, three),
@@ -108,6 +115,13 @@ def fit_cases():
         "steps": quick(
             SequenceAttentionClassifier, architecture="paper", hidden_size=2, n_draws=2
         ).fit(as_sequences(X), three[3::4]),
+        "edited": card.edited(tables.assign(effect=tables["effect"] / 2)),
+        "tariff": ScorecardRegressor(
+            quick(EpiAttentionRegressor, loss="poisson", offset_column="debt"),
+            random_state=0,
+        ).fit(X, three),
+        "hazards": quick(EpiAttentionSurvival).fit(X, events),
+        "gates": quick(SelfEpiAttentionSurvival).fit(X, events),
     }
     return {f"{type(model).__name__}.{case}": model for case, model in cases.items()}
 
@@ -150,6 +164,19 @@ def any_outputs(model, rows):
         return outputs(model, as_sequences(rows))
     if getattr(model, "n_features_in_", 0) > rows.shape[1]:
         rows = widened(rows)
+    if hasattr(model, "at"):
+        return {
+            "predict": model.predict(rows),
+            "survival": model.predict_survival_function(rows, [22, 28]),
+            "contributions": model.at(25).explain(rows).contributions,
+            "effects": effects(model.at(25), rows)[["low", "high"]].to_numpy()[:60],
+        }
+    if hasattr(model, "edited"):
+        return {
+            "predict": model.predict(rows),
+            "contributions": model.explain(rows).contributions,
+            "tables": model.to_frame()["effect"].to_numpy(),
+        }
     if getattr(getattr(model, "_model", None), "covariance", None):
         found = outputs_without_intervals(model, rows)
         found["confidence"] = confidence_interval(model, rows)
