@@ -77,14 +77,14 @@ def segment(
     weight: np.ndarray,
     total: np.ndarray,
     limit: int,
-    cost: float,
+    cost: float | np.ndarray,
     kept: np.ndarray | None = None,
 ) -> np.ndarray:
     """Join neighbouring lines into at most `limit` groups, and return each one's group.
 
     `weight` and the weighted `total` of a signal are (lines, curves). The groups lose
-    the least of half its sum of squares, at `cost` a group. `kept`, (lines - 1,), marks
-    cuts that must stay.
+    the least of half its sum of squares, at `cost` a group: a number, or by the group's
+    start and stop. `kept`, (lines - 1,), marks cuts that must stay.
     """
     n_lines = len(weight)
     weights, totals = (
@@ -112,6 +112,12 @@ def segment(
         groups[starts[group][at] : at] = group
         at = starts[group][at]
     return groups
+
+
+def digits(edges: np.ndarray) -> np.ndarray:
+    """Count the digits of each edge after its first. A last 5 counts as half."""
+    found = [f"{abs(edge):.8e}"[2:10].rstrip("0") for edge in edges]
+    return np.array([len(text) - text.endswith("5") / 2 for text in found])
 
 
 def evenly(weight: np.ndarray, limit: int, groups: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from .._models.passes import stack_rows
 from .._objectives import Prediction, Target
 from .._objectives.base import Quadratic
 from .bins import Bins, Term
-from .cuts import evenly, finest, segment
+from .cuts import digits, evenly, finest, segment
 from .glm import TableFit
 from .pairs import Pair, PairSearch
 from .purity import purify, rounded
@@ -37,7 +37,11 @@ _SOFTER = 1.5
 #: Weak priors on the cells, in the network's unit.
 _MAIN_VARIANCE, _PAIR_VARIANCE = 100.0, 25.0
 #: The nats that a line must gain: this many, and this many times one row's misfit.
-_LINE_COST, _MISFITS = 0.02, 5.0
+_LINE_COST, _MISFITS = 0.005, 5.0
+#: A range of this many rows must gain twice that, and one of a tenth as many 11 times.
+_FEW_ROWS = 50
+#: Two more digits in an edge must gain as much as a line, plus this share of its curve.
+_DIGIT_COST = 5e-4
 #: The nats that a pair must gain beyond its cells' cost: this many, and as many a row.
 #: A network's chance interactions are mostly below that.
 _PAIR_COST, _PAIR_COST_A_ROW = 2.0, 5e-5
@@ -208,7 +212,15 @@ class Distiller:
             curve = isotonic_regression(direction * total / held, weights=held).x
             total = weight * curve
         kept = np.count_nonzero(np.diff(marks, axis=0), axis=1) > 0
-        return fine.merged(segment(weight[:, None], total[:, None], limit, cost, kept))
+        rows = np.append(0, self._sums(j, self.counts)[0].cumsum())
+        costs = cost * (1 + _FEW_ROWS / (rows - rows[:, None]).clip(1))
+        if self.network.schema.kinds[j] == "number":
+            held = weight.clip(1e-300)
+            worth = ((total**2 / held).sum() - total.sum() ** 2 / held.sum()) / 2
+            costs[1:-1] += (
+                (cost + _DIGIT_COST * worth) / 2 * digits(fine.edges)[:, None]
+            )
+        return fine.merged(segment(weight[:, None], total[:, None], limit, costs, kept))
 
     def _pool(
         self,

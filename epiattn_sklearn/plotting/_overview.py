@@ -85,6 +85,7 @@ def plot_model(
     output = read_scale(estimator, label, scale)
     view = Overview(*reach_values(model, X), estimator, output, max_columns)
     n_panels, n_columns = len(view.profiles), len(view.fitted.schema.names)
+    n_columns -= len(view.fitted.roles.offsets)
     across = min(n_panels, 3 if n_panels in (5, 6, 9) else 4)
     down = -(-n_panels // across)
     frame = get_axes(ax, size=(1 + 3.0 * across, 0.6 + 2.5 * down))
@@ -125,7 +126,9 @@ class Overview:
     ) -> None:
         self.fitted = fitted
         strength = estimator.feature_importances_[fitted.schema.positions]
-        chosen = np.argsort(-strength, kind="stable")[:max_columns]
+        ranked = np.argsort(-strength, kind="stable")
+        # An offset is a known line, which would set the axis of all the learned curves.
+        chosen = ranked[~np.isin(ranked, fitted.roles.offsets)][:max_columns]
         self.output = output
         self.profiles = profiles(
             Bands(fitted), values, chosen.tolist(), output.code, output.sign

@@ -35,7 +35,7 @@ def plot_scorecard(
     card : ScorecardClassifier or ScorecardRegressor
         Fitted: bare, or inside a search or a ``FrozenEstimator``.
     max_terms : int, default=12
-        The most tables, up to 48.
+        The most tables, up to 48. A quarter of the places are kept for pairs.
     scale : {"output", "factor"}, default="output"
         Effects as they add up, or as factors on the odds or on the prediction.
     ax : matplotlib Axes, optional
@@ -59,8 +59,10 @@ def plot_scorecard(
     card = find_scorecard(card, "plot_scorecard")
     model, output = model_of(card), read_scale(card, None, scale)
     every, wording = model.active or model.tables[:1], Wording(model.schema)
-    tables = sorted(every, key=_size, reverse=True)[:max_terms]
-    tables.sort(key=lambda table: len(table.bins))
+    ranked = sorted(every, key=_size, reverse=True)
+    singles, pairs = ([t for t in ranked if len(t.bins) == n] for n in (1, 2))
+    n_pairs = min(len(pairs), max(max_terms // 4, max_terms - len(singles)))
+    tables = singles[: max_terms - n_pairs] + pairs[:n_pairs]
     edited = set(card.edits_["term"])
     names = [wording.term(table.columns) for table in tables]
     lines = [
@@ -108,9 +110,7 @@ def plot_scorecard(
         title = " & ".join(columns) + " (edited)" * (name in edited)
         panel.set_title(title, loc="left", fontsize=9)
     words = output.label("Effect on")
-    words += f"; the {len(tables)} strongest of {len(every)} tables" * (
-        len(tables) < len(every)
-    )
+    words += f"; {len(tables)} of {len(every)} tables" * (len(tables) < len(every))
     if ax is None:
         frame.figure.suptitle(words, fontsize=10)
     else:

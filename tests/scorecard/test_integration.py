@@ -168,6 +168,9 @@ def test_figures(cards):
     bars = plotting.plot_waterfall(card, X, row=3).data
     assert bars["end"].iloc[-1] == pytest.approx(card.explain(X[3:4]).output[0])
     assert len(plotting.plot_effect(card, X[:100], "007", by="output").data)
+    assert "base" not in set(
+        plotting.plot_model(cards["log"][0], X[:60]).data["column"]
+    )
     pyplot.close("all")
 
 
