@@ -99,7 +99,7 @@ def reasons(
             sign[:] = 1 if target == "higher" else -1
 
     values = cells_of(explanation).values
-    by_column = _shapley(fitted, values, others, chosen)
+    by_column = impacts_of(fitted, values, others, chosen)
     impact, doubt = (
         np.column_stack([part[:, columns].sum(axis=1) for columns in pools.values()])
         for part in by_column
@@ -188,7 +188,7 @@ def _read_pools(codes: Any, names: list[str]) -> dict[Any, list[int]]:
     return pools
 
 
-def _shapley(
+def impacts_of(
     fitted: AdditiveModel, values: np.ndarray, others: np.ndarray, chosen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Shapley values, (rows, columns), and how far each may be off."""

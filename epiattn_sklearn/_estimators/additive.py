@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._explanation import Explanation
 from .._models.interface import AdditiveModel
 from .._models.passes import stack_rows
-from .._tables import Table, read_table
+from .._tables import Schema, Table, read_table
+from .._tables.table import as_frame
 
 
 class AdditiveEstimator:
@@ -70,8 +71,33 @@ class AdditiveEstimator:
             _in_logs=model.objective.has_log_link,
             _values=values,
             _schema=model.schema,
-            _unseen=model.schema.unseen_cells(table, values),
+            _unseen=_as_given(model.schema, table, values),
         )
+
+
+def _as_given(
+    schema: Schema, table: Table, values: np.ndarray
+) -> dict[int, dict[int, Any]]:
+    """Return the cells that encoding loses: unseen levels, and dates with a zone."""
+    found = schema.unseen_cells(table, values)
+    for j, (kind, levels) in enumerate(zip(schema.kinds, schema.levels, strict=True)):
+        if kind == "date" or any(isinstance(v, pd.Timestamp) for v in levels or ()):
+            cells = enumerate(_column(table, schema.positions[j]))
+            zoned = {i: pd.Timestamp(v) for i, v in cells if getattr(v, "tzinfo", None)}
+            found[j] = found.get(j, {}) | zoned
+    return found
+
+
+def _column(table: Table, position: int) -> list[Any]:
+    """Return a frame's cells untouched, unless its type of date rules a zone out."""
+    if table.labels is None:
+        return []
+    if table.index is not None:
+        cells = table.data.iloc[:, position]
+        is_naive = isinstance(cells.dtype, np.dtype) and cells.dtype.kind == "M"
+        return [] if is_naive else list(cells.tolist())
+    cells = as_frame(table.data).get_column(table.names[position])
+    return list(cells.to_list()) if getattr(cells.dtype, "time_zone", None) else []
 
 
 def with_names(estimator: AdditiveEstimator, names: list[str]) -> Any:

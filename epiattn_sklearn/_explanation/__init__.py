@@ -73,7 +73,8 @@ class Explanation:
     #: The cells as the model read them, and the schema that turns them back.
     _values: np.ndarray
     _schema: Any
-    #: The levels that the model had not seen, by column and then by row.
+    #: Cells that the schema cannot turn back, by column and then by row: levels that
+    #: the model had not seen, and dates in their own zone.
     _unseen: dict[int, dict[int, Any]] | None = None
     output: np.ndarray = field(init=False)
 
@@ -271,7 +272,7 @@ def cells_of(explanation: Explanation) -> Cells:
 
 
 def given_cells(explanation: Explanation) -> np.ndarray:
-    """Return the cells as objects, with unseen levels as the user wrote them."""
+    """Return the cells as objects, with unseen levels and zones as they were given."""
     shown = cells_of(explanation).shown.to_numpy(dtype=object, copy=True)
     for column, by_row in (explanation._unseen or {}).items():
         shown[list(by_row), column] = list(by_row.values())

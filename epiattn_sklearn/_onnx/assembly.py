@@ -50,7 +50,7 @@ class Graph:
     def _encode(self, feed: Feed) -> str:
         if feed.keys is None or feed.values is None:
             return feed.name
-        return self.add(
+        found = self.add(
             "LabelEncoder",
             feed.name,
             domain=_ML_DOMAIN,
@@ -58,6 +58,10 @@ class Graph:
             values_tensor=numpy_helper.from_array(feed.values),
             default_tensor=numpy_helper.from_array(np.array([feed.otherwise])),
         )
+        if feed.is_text:
+            return found
+        # Not every runtime finds NaN among the keys.
+        return self.add("Where", self.add("IsNaN", feed.name), feed.name, found)
 
     def in_passes(
         self, one_pass: onnx.GraphProto, values: str, pass_rows: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 from importlib.util import find_spec
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 
 from .. import __version__
@@ -25,7 +27,7 @@ from .._models.interface import AdditiveModel
 from .._models.spread import Spread
 from .._persistence.container import KEY, write_bytes
 from .._persistence.models import is_ours
-from .._wrappers import is_search, layers
+from .._wrappers import THRESHOLDS, is_search, layers
 from .feeds import Feed, feeds
 from .graph import trace
 
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
     from .assembly import Graph
 
-_WRAPPERS = (FrozenEstimator, SelectiveClassifier, FixedThresholdClassifier)
+_WRAPPERS = (FrozenEstimator, SelectiveClassifier, *THRESHOLDS)
 _LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _EXTRA = ("onnx", "onnxruntime", "onnxscript")
 #: A file is tried on this many rows, and may be off by this share of an output's size.
@@ -55,7 +57,7 @@ def to_onnx(
     ----------
     model : estimator
         A fitted table classifier or regressor: bare, or inside a search,
-        ``FrozenEstimator``, `SelectiveClassifier` or ``FixedThresholdClassifier``.
+        ``FrozenEstimator``, `SelectiveClassifier` or a threshold classifier.
     path : str, path-like or binary file object, optional
         Where to write the file. It holds training values, as `save`'s does.
 
@@ -166,12 +168,6 @@ def _why(layer: Any) -> str:
             "which may have text and gaps; or export pipeline[-1] and feed it what "
             "the earlier steps put out."
         )
-    if isinstance(layer, TunedThresholdClassifierCV):
-        return (
-            "it does not tell which class its threshold is for. Wrap its estimator_ "
-            "in FixedThresholdClassifier, with threshold=best_threshold_ and the "
-            "pos_label of its scorer."
-        )
     if isinstance(layer, SurvivalEstimator):
         return (
             "a survival model cannot be exported whole. Export model.at(time), which "
@@ -181,7 +177,7 @@ def _why(layer: Any) -> str:
         return "a subclass may predict in its own way. Fit the class that it extends."
     return (
         "to_onnx takes this package's table classifiers and regressors, bare or inside "
-        "a search, FrozenEstimator, SelectiveClassifier or FixedThresholdClassifier."
+        "a search, FrozenEstimator, SelectiveClassifier or a threshold classifier."
     )
 
 
@@ -215,10 +211,8 @@ def _decide(
     """Return the position of each row's label, and whether any rule withholds it."""
     best, withheld = graph.add("ArgMax", probabilities, axis=1, keepdims=0), None
     for wrapper in reversed(wrappers):
-        if isinstance(wrapper, FixedThresholdClassifier):
-            classes, label = wrapper.classes_.tolist(), wrapper.pos_label
-            positive = 1 if label is None else classes.index(label)
-            least = 0.5 if wrapper.threshold == "auto" else float(wrapper.threshold)
+        if isinstance(wrapper, THRESHOLDS):
+            positive, least = _threshold(wrapper)
             score = graph.add("Gather", probabilities, positive, axis=1)
             passes = graph.add("GreaterOrEqual", score, least)
             best = graph.add("Where", passes, positive, 1 - positive)
@@ -229,6 +223,23 @@ def _decide(
             score = graph.add("Squeeze", score, [1])
             withheld = graph.add("Not", graph.add("GreaterOrEqual", score, limit))
     return best, withheld
+
+
+def _threshold(wrapper: Any) -> tuple[int, float]:
+    """Return the position of the class that a threshold is for, and the threshold."""
+    classes = wrapper.classes_.tolist()
+    if isinstance(wrapper, FixedThresholdClassifier):
+        positive = 1 if wrapper.pos_label is None else classes.index(wrapper.pos_label)
+        return positive, 0.5 if wrapper.threshold == "auto" else float(
+            wrapper.threshold
+        )
+    # The class is private to its scorer, but is the answer where every score passes.
+    probe, rows = copy.copy(wrapper), np.zeros((2, 1))
+    probe.estimator_ = DummyClassifier().fit(rows, wrapper.classes_)
+    probe.best_threshold_ = -np.inf
+    return classes.index(probe.predict(rows).tolist()[0]), float(
+        wrapper.best_threshold_
+    )
 
 
 def _check_agreement(

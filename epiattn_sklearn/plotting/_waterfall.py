@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from .._attribution.bands import Bands
-from .._attribution.reasons import read_reference
+from .._attribution.reasons import impacts_of, read_reference
 from .._checks.arguments import COUNT, check_row, one_of
 from .._checks.messages import counted, show
 from .._estimators.base import model_of
@@ -67,10 +68,10 @@ def plot_waterfall(
         How many of the largest contributions to draw. The rest share one bar.
     scale : {"output", "probability", "factor"}, default="output"
         "probability" starts from the base rate, the mean probability of the reference
-        rows, and measures each term from its value in a reference row of that risk. A
-        bar's length depends on the bars above it. Small steps are pooled, and the
-        gates left out. "factor" draws what the prediction is multiplied by under a log
-        link, or the odds for two classes.
+        rows. Its bars are in proportion to the impacts that `reasons` gives against
+        those rows, and a last one has what belongs to no column. Small steps are
+        pooled, and the gates left out. "factor" draws what the prediction is multiplied
+        by under a log link, or the odds for two classes.
     reference : array-like of shape (reference rows, columns), optional
         For "probability": at least 20 rows, by default `X`. Of more than 20,000, a
         fixed sample is used.
@@ -122,7 +123,13 @@ def plot_waterfall(
     if as_risk:
         given = X if reference is None else reference
         others = read_reference(model, given, _REFERENCE_ROWS)
-        start, steps = _risks(model_of(estimator), explanation, others, output.code)
+        start, steps, rest_of_risk = _risks(
+            model_of(estimator),
+            explanation,
+            others,
+            read_reference(model, given),
+            output,
+        )
         data = data.iloc[steps.index].assign(contribution=steps.to_numpy())
         large = np.flatnonzero(steps.abs() >= _SMALL * steps.abs().max())
         max_columns = min(max_columns, large[-1] + 1)
@@ -139,6 +146,8 @@ def plot_waterfall(
         data = _with_bar(data[:max_columns], labels[-1], rest)
     if as_risk:
         assert probability is not None
+        labels.append("averaging over rows" + " and classes" * (len(probability.T) > 2))
+        data = _with_bar(data, labels[-1], rest_of_risk)
         # Random gates average probabilities, which no sum of terms quite gives.
         left = probability[0, output.code] - start - data["contribution"].sum()
         if abs(left) > 1e-9:
@@ -222,40 +231,50 @@ def _with_bar(data: pd.DataFrame, name: str, step: float) -> pd.DataFrame:
 
 
 def _risks(
-    fitted: AdditiveModel, explanation: Explanation, others: np.ndarray, code: int
-) -> tuple[float, pd.Series]:
-    """Return the base rate, and the steps from it by column position, in order."""
+    fitted: AdditiveModel,
+    explanation: Explanation,
+    others: np.ndarray,
+    sample: np.ndarray,
+    output: Scale,
+) -> tuple[float, pd.Series, float]:
+    """Return the base rate, the steps by column position and in order, and the rest.
+
+    The rest is there because a mean probability is not that of the mean output.
+    """
     if len(others) < _LEAST_REFERENCE:
         raise ValueError(
             f"A base rate needs at least {_LEAST_REFERENCE} rows, and there "
             f"{'is' if len(others) == 1 else 'are'} {len(others)}. Pass rows like "
             "those of the population as reference."
         )
-    terms = fitted.contributions(others).reshape(len(others), others.shape[1], -1)
-    outputs = fitted.intercept + terms.sum(axis=1)
 
     def rates(outputs: np.ndarray) -> np.ndarray:
-        return fitted.objective.predict(outputs.T[None], link_first=False)
+        draws = outputs.reshape(len(outputs), -1).T[None]
+        return fitted.objective.predict(draws, link_first=False)[:, output.code]
 
-    base = np.log(rates(outputs).mean(axis=0).clip(1e-300))
-    start = np.diff(base) if len(base) == 2 else base - base.mean()
-    # The mean output is not that of the mean probability. So each term is measured
-    # from its value in a row of average risk, by its regression on the output.
-    away = outputs - outputs.mean(axis=0)
-    shares = (terms * away[:, None]).mean(axis=0) + 1e-12
-    offset = (start - outputs.mean(axis=0)) * shares / shares.sum(axis=0)
-    changes = explanation.contributions.reshape(offset.shape) - terms.mean(0) - offset
-
-    def walk(order: np.ndarray) -> pd.Series:
-        totals = np.vstack([start, changes[order]]).cumsum(axis=0)
-        return pd.Series(np.diff(rates(totals)[:, code]), order)
-
-    rate = float(np.exp(base[code]))
-    alone = rates(start + changes)[:, code] - rate
-    sizes = walk(np.argsort(-np.abs(alone), kind="stable")).abs()
-    # The small steps go last, where they can be pooled.
-    is_small = (sizes < _SMALL * sizes.max()).to_numpy()
-    return rate, walk(sizes.index[np.argsort(is_small, kind="stable")].to_numpy())
+    base, (end,) = rates(fitted.output(others)).mean(), rates(explanation.output)
+    (typical,) = rates(fitted.output(sample).mean(axis=0, keepdims=True))
+    ends = np.clip([typical, end], 1e-15, 1 - 1e-15)
+    # One slope for all the columns keeps their signs and their ranks.
+    (run,), n_outputs = np.diff(logit(ends)), fitted.objective.n_outputs
+    slope = (ends[1] - ends[0]) / run if abs(run) > 1e-6 else ends[0] * (1 - ends[0])
+    # A centred logit moves the log-odds by more than itself, as the others give way.
+    slope *= output.sign if n_outputs == 1 else n_outputs / (n_outputs - 1)
+    values, chosen = cells_of(explanation).values, np.array([output.code])
+    steps = pd.Series(slope * impacts_of(fitted, values, sample, chosen)[0][0])
+    left = list(steps.abs().sort_values(ascending=False, kind="stable").index)
+    order, total, least = [], base, _SMALL * steps.abs().max()
+    while left:
+        # The other direction goes first where a step would leave the probabilities.
+        turns = (
+            j for j in left if steps[j] * steps[left[0]] < 0 and abs(steps[j]) >= least
+        )
+        order.append(
+            left[0] if 0 <= total + steps[left[0]] <= 1 else next(turns, left[0])
+        )
+        left.remove(order[-1])
+        total += steps[order[-1]]
+    return float(base), steps[order], float(end - total)
 
 
 def _draw_risks(ax: Axes, data: pd.DataFrame, labels: list[str], n_rows: int) -> None:

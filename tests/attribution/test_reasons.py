@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 import torch
 from scipy.special import expit
@@ -159,3 +160,15 @@ def test_a_row_that_is_its_own_reference_has_no_reason(wide):
 def test_bad_arguments_are_named(small, epi, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         reasons(epi[2], small[0], **options)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_date_keeps_its_zone(library):
+    days = np.arange(200)
+    start = pd.Timestamp("2024-01-01 00:30", tz="Asia/Tokyo")
+    X = pd.DataFrame({"seen": start + pd.to_timedelta(days, unit="D")})
+    rows = X if library == "pandas" else polars.from_pandas(X)
+    model = quick(ea.SelfEpiAttentionRegressor).fit(rows, days + np.sin(days))
+    given = "2024-07-18 00:30:00+09:00"
+    assert str(reasons(model, rows[-1:])["value"].item()) == given
+    assert str(model.explain(rows)[199].top(1)["value"].item()) == given

@@ -10,10 +10,12 @@ import onnx
 import pandas as pd
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from onnxruntime import InferenceSession
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -236,18 +238,37 @@ def test_an_additive_regressor_of_tiny_numbers_agrees():
     np.testing.assert_allclose(ends, model.predict_interval(rows, 0.9), 0, 1e-16)
 
 
+@pytest.mark.slow
+def test_a_tuned_threshold_and_a_gap_among_numeric_levels_in_the_reference_runtime():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"x": rng.normal(size=300), "grade": rng.choice([1, 2, np.nan], 300)}
+    )
+    y = np.where(X["x"] + 2 * X["grade"].isna() + rng.logistic(size=300) > 2, "a", "b")
+    network = quick(categorical_features=["grade"], n_estimators=1).fit(X, y)
+    # The scorer's class is the first, where a threshold's is by default the second.
+    scoring = make_scorer(f1_score, pos_label="a")
+    tuned = TunedThresholdClassifierCV(
+        network, scoring=scoring, cv="prefit", refit=False
+    )
+    assert (tuned.fit(X, y).predict(X) != network.predict(X)).any()
+    exported, fed = to_onnx(tuned), {name: X[name].to_numpy() for name in X}
+    np.testing.assert_array_equal(score(exported, X)["label"], tuned.predict(X))
+    with np.errstate(all="ignore"):
+        (found,) = ReferenceEvaluator(exported).run(["probabilities"], fed)
+    np.testing.assert_allclose(found, network.predict_proba(X), atol=1e-9)
+
+
 def test_what_cannot_be_exported_is_named(fitted, path):
     class Mine(EpiAttentionClassifier):
         pass
 
     epi, (X, y, _) = fitted["EpiAttentionClassifier"], loans(300)
     linear = FrozenEstimator(LogisticRegression().fit(X[["debt"]], y))
-    tuned = TunedThresholdClassifierCV(epi, cv="prefit", refit=False)
     refused = {
         "Pipeline": FrozenEstimator(make_pipeline(epi)),
         "Mine": Mine(),
         "SequenceAttentionClassifier": SequenceAttentionClassifier(),
-        "TunedThresholdClassifierCV": tuned.fit(X, epi.classes_[y]),
         "LogisticRegression": SelectiveClassifier(linear, max_error=0.9).fit(
             X[["debt"]], y
         ),

@@ -90,6 +90,24 @@ def test_a_waterfall_runs_from_the_base_rate_to_the_probability(small, epi, kind
     pd.testing.assert_frame_equal(alone.data, plot.data)
 
 
+@pytest.mark.parametrize("kind", [2, 3])
+def test_a_waterfall_ranks_the_columns_as_reasons_do(small, epi, kind):
+    X, model = small[0], epi[kind]
+    for row, label in enumerate([*model.classes_] * 2):
+        options = {"scale": "probability", "label": label, "reference": X[:60]}
+        bars = plotting.plot_waterfall(model, X, row=row, **options).data
+        steps = bars["contribution"][bars.index.isin(X.columns)]
+        found = ea.reasons(model, X[row : row + 1], target=label, reference=X[:60], k=5)
+        impacts = found.set_index("reason")["impact"]
+        impacts = impacts[impacts.index.isin(steps.index)]
+        assert (
+            steps.index[steps > 1e-3].tolist()
+            == impacts.index.tolist()[: sum(steps > 1e-3)]
+        )
+        ratios = steps[impacts.index] / impacts
+        np.testing.assert_allclose(ratios, ratios.mean())
+
+
 @pytest.fixture(scope="module")
 def costs(small):
     X = small[0]
