@@ -11,11 +11,11 @@ from torch import Generator
 from .._checks.arguments import COUNT, RULES
 from .._models.passes import stack_rows
 from .._models.sequence import SequenceModel
-from .._networks.retain import PAPER, Design
+from .._networks.retain import PAPER, TUNED, Design
 from .._sequence_explanation import SequenceExplanation
 from .._sequences.arrays import Sequences, read_sequences
 from .._training.batches import Inputs
-from .._training.data import TrainingData
+from .._training.data import FitState, HeldOut, TrainingData
 from .classification import NetworkClassifier
 
 
@@ -128,7 +128,7 @@ default="ua"
         return read_sequences(X, self, reset=reset)
 
     def _design(self) -> Design:
-        design = PAPER if self.architecture == "paper" else Design()
+        design = PAPER if self.architecture == "paper" else TUNED
         if not isinstance(self.n_estimators, str):
             design = replace(design, n_members=int(self.n_estimators))
         return replace(
@@ -155,6 +155,18 @@ default="ua"
             data.values, self._design(), data.objective, generator
         )
         return model, model.inputs(data.values)
+
+    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
+        """Undo what hiding variables in training does to the probabilities."""
+        if self._model.network.design.variable_dropout:
+            if held_out is not None:
+                draws = np.concatenate([*held_out.draws(self._model)], axis=2)
+                self._model.sharpen(draws, held_out.target)
+            rows = fit.data.sample(fit.rng)
+            self._model.match_shares(
+                fit.data.values[rows], fit.data.weighted.take(rows)
+            )
+        super()._calibrate(fit, held_out)
 
     def _terms(
         self, X: Any, *, contributions: bool

@@ -5,12 +5,13 @@ from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import ndtri
-from torch import Generator, Tensor
+from torch import Generator, Tensor, from_numpy
 
 from .._checks.messages import progress
 from .._networks.retain import Design, Pass, Retain
-from .._objectives import Prediction
+from .._objectives import Prediction, Target
 from .._sequences.arrays import Sequences, lengths
 from .base import Predictor
 from .passes import stack_rows
@@ -23,6 +24,10 @@ _FEWEST_ROWS = 64
 _PASS_READINGS = 2**22
 _KNOTS = 65
 _LONGEST_PERIOD = 128
+_SHARE_STEPS = 20
+#: The prior standard deviation of the log of the factor on the logits. It is small,
+#: since the rows that tell it also chose the epoch, and so flatter the model.
+_SHARPNESS_SD = 0.08
 
 
 class SequenceModel(Predictor):
@@ -110,6 +115,48 @@ class SequenceModel(Predictor):
             margin = high / 2 - low / 2
             usual = (values >= low - margin) & (values <= high + margin)
         return np.asarray((~usual & ~np.isnan(values)).any(axis=(1, 2)))
+
+    def sharpen(self, draws: np.ndarray, target: Target) -> None:
+        """Scale the logits as the `draws` of held-out rows call for.
+
+        Dropout, early stopping and averaging each draw them in.
+        """
+        weight = target.weight / target.weight.mean()
+        draws = draws + self._shift(draws, target)
+        # About this point, a change of scale leaves the classes' shares nearly alone.
+        pull = weight * (1 - np.square(self.combine(draws)).sum(axis=1)) + 1e-12
+        centre = np.average(draws.mean(axis=0), axis=1, weights=pull)[:, None]
+
+        def loss(log: float) -> float:
+            moved = centre + np.exp(log) * (draws - centre)
+            losses = self.objective.row_losses(self.combine(moved), target.values)
+            return float(weight @ losses + (log / _SHARPNESS_SD) ** 2 / 2)
+
+        factor = np.exp(minimize_scalar(loss, bounds=(-1, 1)).x)
+        self.network.output_weight.copy_((factor * self.network.output_weight).float())
+
+    def match_shares(self, values: np.ndarray, target: Target) -> None:
+        """Move the intercept until these rows' mean probabilities are their shares.
+
+        Training hides variables, and the noise of that lifts a rare class's mean
+        probability. With nothing hidden, it would be too low.
+        """
+        draws = np.concatenate([self.draws(v) for v in self.split(values)], axis=2)
+        intercept = self.network.intercept
+        # Rounded as it will be saved.
+        intercept.copy_((intercept + from_numpy(self._shift(draws, target))).float())
+
+    def _shift(self, draws: np.ndarray, target: Target) -> np.ndarray:
+        """Return what gives each class its share when added to draws, (outputs, 1)."""
+        weight, shift = target.weight / target.weight.mean(), np.zeros(draws.shape[1])
+        # Half a row more of each class keeps the shift finite where one is absent.
+        wanted = np.bincount(target.values, weight, len(self.objective.classes)) + 0.5
+        for _ in range(_SHARE_STEPS):
+            step = np.log(
+                wanted / (weight @ self.combine(draws + shift[:, None]) + 0.5)
+            )
+            shift += np.diff(step) if len(shift) == 1 else step
+        return shift[:, None]
 
     def terms(
         self, values: np.ndarray, *, contributions: bool

@@ -2,6 +2,9 @@
 
     logit = intercept + sum_t alpha_t * w'(beta_t * v_t),    v_t = sum_k V_k x_tk
 
+A focused design adds w'(g * m), where m embeds the row's last, lowest and highest
+readings, and g = sum_t min(alpha_t, 1 / steps) * beta_t.
+
 Steps arrive latest first and padding last, so the LSTMs read time in reverse and
 never see padding before a real step.
 """
@@ -22,11 +25,13 @@ from .base import Network, Output
 _PASS_ELEMENTS = 2**20
 #: An LSTM's states start small, and gates that read them alone learn few interactions.
 _OVERVIEW_GAIN = 1.5
+#: The penalty on a cue levels off from this size, so that a real one can be sharp.
+_CUE = 0.1
 
 
 @dataclass(frozen=True)
 class Design:
-    """The sizes and penalties of the network. The defaults are "tuned"."""
+    """The sizes and penalties of the network. The defaults are those of format 2."""
 
     variant: str = "ua"
     n_members: int = 4
@@ -37,20 +42,26 @@ class Design:
     #: Whether x_tk also marks a variable's last, lowest and highest readings, and the
     #: gates see the mean of v_t over the whole row.
     overview: bool = True
+    #: Whether a step's own scores and extremes move its attention, and the marks have
+    #: one gate for the whole row. Under a step's gate, a marked reading can stand in
+    #: for attention, which then stays even and credits the wrong cells.
+    focused: bool = False
     #: The gates' first scale, before the softplus.
     first_scale: float = -2.0
     dropout: float = 0.3
     #: The share of a row's variables that a training step hides.
     variable_dropout: float = 0.2
-    #: Both are divided by the number of training rows.
+    #: All are divided by the number of training rows.
     weight_prior: float = 2.0
     variable_prior: float = 4.0
+    cue_prior: float = 12.0
     #: Draws for each member at prediction.
     n_draws: int = 8
     #: The fixed draws cover this many steps, and then repeat.
     period: int = 1
 
 
+TUNED = Design(focused=True)
 PAPER = Design(
     n_members=1,
     rich=False,
@@ -84,6 +95,8 @@ class Pass(NamedTuple):
     beta: Tensor
     #: (draws, members, outputs, rows).
     logits: Tensor
+    #: (draws, members, rows, 1, width) a focused design's gate on the marks.
+    mark_gate: Tensor | None
 
 
 class Retain(Network):
@@ -123,6 +136,9 @@ class Retain(Network):
                 (members, width, width), _OVERVIEW_GAIN * width**-0.5, generator
             )
             self.overview_bias = nn.Parameter(torch.zeros(members, 1, width))
+        if design.focused:
+            # Through an LSTM alone, attention is slow to find a step that stands out.
+            self.cues = nn.Parameter(torch.zeros(4, n_variables, members, 1))
         self.intercept = nn.Parameter(torch.zeros(members, n_outputs, 1))
         if design.variant == "ua+":
             self.scale_weight = nn.Parameter(torch.zeros(members, n_outputs, width))
@@ -198,8 +214,12 @@ class Retain(Network):
         hidden = torch.stack(states).unflatten(0, (-1, 2)).unsqueeze(0)
         del states
         if design.overview:
-            v = v + _embed(x[:, :, 4:], self.embedding[4:])
-            mean = v.sum(dim=2) / length.clamp(min=1)[:, None]
+            if design.focused:
+                total = v.sum(dim=2) + self._marks(x)[:, :, 0]
+            else:
+                v = v + _embed(x[:, :, 4:], self.embedding[4:])
+                total = v.sum(dim=2)
+            mean = total / length.clamp(min=1)[:, None]
             overview = torch.baddbmm(self.overview_bias, mean, self.overview_weight)
             hidden = hidden + _OVERVIEW_GAIN * overview.tanh()[:, None, :, None]
         size = len(x) if self.training else max(1, self.pass_cells // n_steps)
@@ -211,6 +231,10 @@ class Retain(Network):
             yield self._attend(
                 x[rows], v[:, rows], hidden[:, :, :, rows], length[rows], noise
             )
+
+    def _marks(self, x: Tensor) -> Tensor:
+        """Embed the marks of all steps together, (members, rows, 1, width)."""
+        return _embed(x[:, :, 4:].sum(dim=1, keepdim=True), self.embedding[4:])
 
     def _attend(
         self, x: Tensor, v: Tensor, hidden: Tensor, length: Tensor, noise: Noise
@@ -226,6 +250,12 @@ class Retain(Network):
         if noise.gates is not None:
             alpha_noise, beta_noise = noise.gates[..., :1], noise.gates[..., 1:]
         mean, scale = _head(for_alpha, self.alpha_weight, self.alpha_bias)
+        if design.focused:
+            extremes = x[:, :, 6:] / length.clamp(min=1)[:, None, None, None]
+            cued = torch.cat([x[:, :, :2], extremes], dim=2)
+            # Dropout enlarges the scores that it keeps, and cues are learned on those.
+            kept = 1 if self.training else 1 - design.variable_dropout
+            mean = mean + _embed(cued, self.cues / kept)
         # Not minus infinity, which would give NaN in a row with no step at all.
         mean = mean.masked_fill(~real, -1e30)
         alpha = self.alpha_gate(mean, scale, noise=alpha_noise) * real
@@ -234,20 +264,28 @@ class Retain(Network):
         if design.variant == "stochastic":
             beta = 2 * beta - 1
 
-        attended = (beta * v * alpha).sum(dim=3).mT
+        attended, mark_gate = (beta * v * alpha).sum(dim=3), None
+        if design.focused:
+            # The more attention singles out a step, the less the marks count.
+            even = 1 / length.clamp(min=1)[:, None, None].to(alpha)
+            mark_gate = (alpha.minimum(even) * beta).sum(dim=3, keepdim=True) * even
+            attended = attended + (mark_gate * self._marks(x)).squeeze(3)
+        attended = attended.mT
         logits = self.output_weight @ attended + self.intercept
         if noise.logits is not None:
             scale = softplus(self.scale_weight @ attended + self.scale_bias)
             logits = logits + scale * noise.logits
-        return Pass(x, alpha, beta, logits)
+        return Pass(x, alpha, beta, logits, mark_gate)
 
     def contributions(self, done: Pass) -> Tensor:
         """Return the terms, (draws * members, steps, variables, outputs, rows)."""
-        gates = done.alpha * done.beta
+        gates = [done.alpha * done.beta] * len(self.embedding)
+        if done.mark_gate is not None:
+            gates[4:] = [done.mark_gate] * 4
         weights = torch.einsum("ckmw,mow->cmwok", self.embedding, self.output_weight)
         terms = sum(
-            torch.einsum("dmrtw,mwok->dmrtok", gates, weight) * x.unsqueeze(2)
-            for weight, x in zip(weights, done.x.unbind(2), strict=True)
+            torch.einsum("dmrtw,mwok->dmrtok", gate, weight) * x.unsqueeze(2)
+            for gate, weight, x in zip(gates, weights, done.x.unbind(2), strict=True)
         )
         return cast(Tensor, terms).flatten(0, 1).permute(0, 2, 4, 3, 1)
 
@@ -263,12 +301,19 @@ class Retain(Network):
         return (done.alpha * opening).flatten(0, 1).clamp(0, 1)
 
     def prior(self) -> Tensor | float:
-        """Draw the embedding of a variable that does not help towards 0, as a whole."""
+        """Draw the embedding of a variable that does not help towards 0, as a whole.
+
+        So too each of the weights by which a score draws attention.
+        """
         design = self.design
         if not design.variable_prior:
             return 0.0
         sizes = (self.embedding.square().sum(dim=(0, 3)) + 1e-6).sqrt()
-        return design.variable_prior * sizes.sum() / design.n_members
+        total = design.variable_prior * sizes.sum()
+        if design.focused:
+            cues = (self.cues.square() + 1e-6).sqrt()
+            total = total + design.cue_prior * _CUE * (cues / _CUE).log1p().sum()
+        return total / design.n_members
 
     def parameter_groups(
         self, learning_rate: float, n_rows: int

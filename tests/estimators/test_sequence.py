@@ -260,3 +260,33 @@ def test_the_timeline_draws_every_contribution(n_classes, repeats):
     close(plot.data.sum(), by_step[: 6 * (repeats - 1) + LENGTH[2]])
     with pytest.raises(ValueError, match="among 60 rows"):
         plot_timeline(fitted, frames, row=60)
+
+
+def marked_steps(n_rows, seed):
+    """A large x0 marks the step whose x3 decides the label."""
+    rng = np.random.default_rng(seed)
+    rows, when = rng.normal(size=(n_rows, 12, 4)), rng.integers(12, size=n_rows)
+    rows[np.arange(n_rows), when, 0] = 6
+    deciding = rows[np.arange(n_rows), when, 3]
+    return rows, deciding > 0, when
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_largest_contribution_is_at_the_deciding_step(seed):
+    model = epi.SequenceAttentionClassifier(random_state=seed)
+    rows, _, when = marked_steps(300, 9)
+    found = model.fit(*marked_steps(1000, seed)[:2]).explain(rows)
+    step, variable = np.divmod(abs(found.contributions).reshape(300, -1).argmax(1), 4)
+    assert (step == when).all()
+    assert (variable == 3).mean() > 0.9
+    assert (found.step_relevance.argmax(axis=1) == when).all()
+
+
+@pytest.mark.parametrize("shares", [[0.9, 0.1], [0.7, 0.2, 0.1]])
+def test_mean_probabilities_are_the_classes_shares(shares):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(len(shares), 300, p=shares)
+    rows = rng.normal(size=(300, 4, 2)) + labels[:, None, None] / 2
+    found = quick(max_iter=5).fit(rows, labels).predict_proba(rows).mean(axis=0)
+    np.testing.assert_allclose(found, np.bincount(labels) / 300, atol=0.003)
