@@ -8,18 +8,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import false_discovery_control, norm
 from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 import epiattn_sklearn
-from epiattn_sklearn import relevance_evidence
+from epiattn_sklearn import (
+    SelfEpiAttentionClassifier,
+    SelfEpiAttentionRegressor,
+    relevance_evidence,
+)
 
 from . import common
 from .common import Cache, Table
+from .evidence_tasks import (
+    EFFECTS,
+    SHAPES,
+    Known,
+    copy_task,
+    second_effect_task,
+    trial_task,
+)
 from .models import ours
 
 KINDS = ("epi", "self")
 NULLS = ("shuffled", "linear", "curved")
-PARTS = ("null", "power", "heart", "bank")
+PARTS = ("null", "power", "copies", "second", "trial", "heart", "bank")
 NULL_ROWS, POWER_ROWS, N_DECOYS = 400, 2_000, 3
 EARLIER_CONTACT = ("poutcome", "previous", "pdays")
 # The first three are near copies, and the rest correlate with them by up to 0.86.
@@ -97,9 +111,11 @@ def _model(kind: str, context: list[str] | None, **parameters: Any) -> Any:
     return ours(kind, **spec, **parameters)()
 
 
-def _measure(model: Any, X: pd.DataFrame, y: np.ndarray, seed: int) -> dict[str, Any]:
+def _measure(
+    model: Any, X: pd.DataFrame, y: np.ndarray, seed: int, weight: Any = None
+) -> dict[str, Any]:
     started = time.process_time()
-    evidence = relevance_evidence(model, X, y, random_state=seed)
+    evidence = relevance_evidence(model, X, y, sample_weight=weight, random_state=seed)
     seconds = time.process_time() - started
     columns, pairs = evidence.columns, evidence.pairs
     return {
@@ -122,13 +138,19 @@ def _test_version() -> str:
 
 
 def _run(
-    cache: Cache, label: str, model: Any, X: pd.DataFrame, y: np.ndarray, seed: int = 0
+    cache: Cache,
+    label: str,
+    model: Any,
+    X: pd.DataFrame,
+    y: np.ndarray,
+    seed: int = 0,
+    weight: Any = None,
 ) -> Any:
     return cache.for_model(
         f"evidence {label} {seed}",
         model,
         [common.digest(X, y), _test_version()],
-        functools.partial(_measure, model, X, y, seed),
+        functools.partial(_measure, model, X, y, seed, weight),
     )
 
 
@@ -188,6 +210,101 @@ def power(kinds: Sequence[str], n_runs: int, cache: Cache) -> pd.DataFrame:
                 "Found": f"{sum(map(any, hits))} of {len(done)}",
                 "Other pairs reported": sum(h.count(False) for h in hits),
             } | _decoys(done)
+    return _summary(rows)
+
+
+def _run_known(cache: Cache, label: str, task: Known, run: int) -> Any:
+    model = SelfEpiAttentionClassifier()
+    if task.loss != "log_loss":
+        model = SelfEpiAttentionRegressor(loss=task.loss)
+    return _run(cache, f"self {label}", model, task.X, task.y, run, task.weight)
+
+
+def copies(n_runs: int, cache: Cache) -> pd.DataFrame:
+    """Count what Self's evidence supports beside a useless copy of a real column."""
+    rows = {}
+    for shape in SHAPES:
+        counts = []
+        for run in range(n_runs):
+            task = copy_task(shape, run)
+            if found := _run_known(cache, f"copy {shape}", task, run):
+                columns, pairs = (
+                    set(found["columns"]),
+                    [set(p[:2]) for p in found["pairs"]],
+                )
+                counts.append(
+                    {
+                        "Runs": 1,
+                        "Original supported": "x0" in columns,
+                        "Copy supported": "copy" in columns,
+                        "Other useless columns": len(columns - task.columns - {"copy"}),
+                        "True pairs": sum(p in task.pairs for p in pairs),
+                        "False pairs": sum(p not in task.pairs for p in pairs),
+                    }
+                )
+        rows[shape] = pd.DataFrame(counts).sum().to_dict()
+    return _summary(rows)
+
+
+def _glm_supports(task: Known) -> list[str]:
+    """Return the columns that pass Wald's test in the true model, at the same rate."""
+    X, weight = task.X.to_numpy(), 1.0 if task.weight is None else task.weight
+    glm = {
+        "squared_error": LinearRegression(),
+        "log_loss": LogisticRegression(C=1e9),
+        "poisson": PoissonRegressor(alpha=0),
+    }[task.loss].fit(X, task.y, sample_weight=task.weight)
+    if task.loss == "log_loss":
+        precision = glm.predict_proba(X).prod(axis=1)
+    elif task.loss == "poisson":
+        precision = weight * glm.predict(X)
+    else:
+        precision = 1 / np.var(task.y - glm.predict(X), ddof=X.shape[1] + 1)
+    design = np.c_[X, np.ones(len(X))]
+    errors = np.sqrt(np.diag(np.linalg.inv((design.T * precision) @ design)))[:-1]
+    p_values = 2 * norm.sf(np.abs(glm.coef_.ravel()) / errors)
+    return list(task.X.columns[false_discovery_control(p_values) <= 0.1])
+
+
+def second_effects(n_runs: int, cache: Cache) -> pd.DataFrame:
+    """Count the runs that find a correlated column's own effect, beside a GLM."""
+    rows = {}
+    for effect in EFFECTS:
+        counts = []
+        for run in range(n_runs):
+            task = second_effect_task(effect, run)
+            if found := _run_known(cache, f"second {effect}", task, run):
+                glm = _glm_supports(task)
+                counts.append(
+                    {
+                        "Runs": 1,
+                        "Found": "x1" in found["columns"],
+                        "Found by a GLM": "x1" in glm,
+                        "Useless columns": len(set(found["columns"]) - task.columns),
+                        "By a GLM": len(set(glm) - task.columns),
+                        "False pairs": len(found["pairs"]),
+                    }
+                )
+        rows[effect] = pd.DataFrame(counts).sum().to_dict()
+    return _summary(rows)
+
+
+def trials(n_runs: int, cache: Cache) -> pd.DataFrame:
+    """Set the strength of the pair of arm and marker beside the one in the cells."""
+    rows = {}
+    for run in range(n_runs):
+        X, y, *_ = trial_task(run)
+        if found := _run(cache, "epi trial", _model("epi", ["arm"]), X, y, run):
+            shares = pd.Series(y).groupby([X["arm"], X["marker"]]).mean().to_numpy()
+            rows[f"run {run}"] = {
+                "Strength, if supported": next(
+                    (p[2] for p in found["pairs"] if p[1] == "marker"), np.nan
+                ),
+                # In four even cells, it is a quarter of the log ratio of odds ratios.
+                "In the four cells": abs(np.log(shares / (1 - shares)) @ [1, -1, -1, 1])
+                / 4,
+                "Finding": found["findings"][1],
+            }
     return _summary(rows)
 
 
@@ -251,6 +368,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "--null-runs", type=int, default=34, help="of each of three kinds (default: 34)"
     )
     add("--power-runs", type=int, default=10, help="(default: 10)")
+    add("--known-runs", type=int, default=12, help="of each other task (default: 12)")
     args = parser.parse_args(argv)
     cache, kinds = common.start(args), args.models
 
@@ -262,6 +380,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         common.print_table("No context effect", frame)
     if "power" in args.parts:
         common.print_table("A planted switch", power(kinds, args.power_runs, cache))
+    if "copies" in args.parts:
+        common.print_table("A useless copy", copies(args.known_runs, cache), ".0f")
+    if "second" in args.parts:
+        frame = second_effects(args.known_runs, cache)
+        common.print_table("A second effect", frame, ".0f")
+    if "trial" in args.parts:
+        common.print_table("A trial with a marker", trials(args.known_runs, cache))
     if "heart" in args.parts:
         common.print_table("heart_disease", sites(kinds, table("heart_disease"), cache))
     if "bank" in args.parts:
