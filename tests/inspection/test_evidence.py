@@ -306,3 +306,13 @@ def test_a_backend_that_cannot_yield_results_gives_the_same():
     with joblib.parallel_config(backend="multiprocessing"):
         found = relevance_evidence(quick(), X, y, cv=2, random_state=0, n_jobs=1)
     pd.testing.assert_frame_equal(found.columns, expected)
+
+
+def test_a_reversal_of_a_feature_with_two_levels_is_put_in_words():
+    X, rng = wards(1500)
+    X = X[[WARD]].assign(arm=rng.choice(["control", "treated"], len(X)))
+    logit = np.where(X[WARD] == "a", 2, -1) * (X.arm == "treated")
+    model = quick(context_columns=[WARD], max_iter=15, learning_rate=0.05)
+    y = logit > rng.logistic(size=len(X))
+    sentence = relevance_evidence(model, X, y, cv=2, random_state=0).findings[1]
+    assert f"treated raises the chance of class True where {WARD} is a, and" in sentence

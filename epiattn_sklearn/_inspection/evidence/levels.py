@@ -39,6 +39,10 @@ class Levels(NamedTuple):
     along: np.ndarray
     #: Which points of `curves` are special values.
     is_code: np.ndarray
+    #: For a feature of two levels, 1 in each level of the context where the second
+    #: raises the output, -1 where it lowers it, and else 0. None for other features.
+    contrast: np.ndarray | None
+    second: Any
 
 
 def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
@@ -78,9 +82,11 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
         for each in ([e.centred(slice(None)) for e in effects], plain)
     )
     step = folds[0].model.objective.step or 1
-    trends = np.array([e.trend(step) * own.numeric for e in plain])
+    trends = np.array([e.trend(step) for e in plain])
     is_clear = (abs(trends) >= _TREND) & (np.sqrt(along) >= _LEAST * step)
     directions = np.where(is_clear, np.sign(trends), 0).astype(int)
+    is_two = not own.numeric and len(points) == 2
+    directions *= own.numeric or is_two
     signed = np.sqrt(sizes) * np.where(directions < 0, -1, 1)
     counts = np.array([e.share.sum() for e in effects]) + 1e-9
     apart = signed - np.average(signed, axis=0, weights=counts)
@@ -89,7 +95,8 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     labels = [label for label, _ in levels]
     index = pd.Index(labels, dtype=object, name=context, tupleize_cols=False)
     table = pd.DataFrame(rows, index, ["rows", "gaps"]).assign(
-        strength=np.sqrt(sizes.mean(axis=1)), direction=directions[:, output]
+        strength=np.sqrt(sizes.mean(axis=1)),
+        direction=directions[:, output] * own.numeric,
     )
     values = np.concatenate([knots for knots, _ in curves])
     drawn = pd.DataFrame(
@@ -107,6 +114,8 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
         np.array(comparable),
         np.sqrt(along.mean(axis=1)),
         np.isin(values, own.special),
+        directions[:, output] if is_two else None,
+        own.decode(points[1:]).iloc[0] if is_two else None,
     )
 
 

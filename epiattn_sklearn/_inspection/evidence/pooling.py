@@ -128,13 +128,10 @@ def relevance_evidence(
         all_steer = not hasattr(template, "context_columns")
         check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
     if groups is not None:
-        groups = read_groups(
-            np.asarray(read_groups(groups, table.n_rows))[rows.origin], len(y)
-        )
-    rows, cv = (
-        rows._replace(y=y, groups=groups),
-        carried_over(cv, rows.origin, table.n_rows),
-    )
+        codes = np.asarray(read_groups(groups, table.n_rows))
+        groups = np.unique(codes[rows.origin], return_inverse=True)[1]
+    rows = rows._replace(y=y, groups=groups)
+    cv = carried_over(cv, rows.origin, table.n_rows)
 
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31 - 1)

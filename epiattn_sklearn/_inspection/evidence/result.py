@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._checks.messages import counted, show
+from ..._models.hazards import HazardModel
 from ..._models.support import effective_rows
 from ..._models.table import TableModel
 from ..._tables.lookup import find_columns
@@ -90,7 +91,9 @@ class RelevanceEvidence:
 
     def _caption(self) -> str:
         weight = np.concatenate([fold.weight for fold in self._folds])
-        rows = counted(len(weight), "held-out row")
+        has_periods = isinstance(self._folds[0].model, HazardModel)
+        noun = "held-out person-period" if has_periods else "held-out row"
+        rows = counted(len(weight), noun)
         if (worth := round(effective_rows(weight))) < len(weight):
             rows += f", whose weights make them worth {worth:,},"
         return (
@@ -150,7 +153,16 @@ def levels_of(
     evidence: RelevanceEvidence, context: Any, feature: Any
 ) -> tuple[Levels, Any]:
     """Describe a pair, and name the class described if there are three or more."""
-    names = list(evidence.columns.index)
+    # A survival model's time is context, and no column.
+    names = list(
+        dict.fromkeys(
+            [
+                *evidence.columns.index,
+                *evidence.pairs["context"],
+                *evidence.pairs["feature"],
+            ]
+        )
+    )
     among = "a column that the model reads"
     (first,) = find_columns([context], names, "context", among=among)
     (second,) = find_columns([feature], names, "feature", among=among)

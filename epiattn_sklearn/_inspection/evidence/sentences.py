@@ -70,6 +70,10 @@ def _detail(
 ) -> str:
     levels = describe(folds, context, feature)
     table = levels.table.assign(comparable=levels.comparable, along=levels.along)
+    cause, up, down = "higher values", "raise", "lower"
+    if levels.contrast is not None:
+        table["direction"] = levels.contrast
+        cause, up, down = f"its level {level_words(levels.second)}", "raises", "lowers"
     table = table[table["rows"] * (1 - table["gaps"]) >= _LEVEL_ROWS]
     # A feature that does not vary in a level can have no effect there.
     table = table[table["strength"] > 0].sort_values("strength", ascending=False)
@@ -83,12 +87,12 @@ def _detail(
     clear = table[table["along"] >= strongest / 3]
     rising, falling = (clear[clear["direction"] == sign] for sign in (1, -1))
     if len(rising) and len(falling):
-        outcome = "the prediction"
+        outcome = folds[0].model.objective.prediction_name
         if classes is not None:
             label = classes[levels.output if len(classes) > 2 else 1]
             outcome = f"the chance of class {label}"
         return (
-            f": higher values raise {outcome} {where(rising, 0)}, and lower it "
+            f": {cause} {up} {outcome} {where(rising, 0)}, and {down} it "
             f"{where(falling, 0)}"
         )
     # A level's strength also grows with the feature's spread there.

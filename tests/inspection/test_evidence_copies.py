@@ -1,0 +1,86 @@
+"""Useless copies are not supported, real effects are, and at their sizes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from epiattn_sklearn import (
+    EpiAttentionClassifier,
+    SelfEpiAttentionRegressor,
+    relevance_evidence,
+)
+from tests.common import quick
+
+
+def with_copy(seed, noise, n_rows=900):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 2)), columns=["x0", "x1"])
+    return X.assign(copy=X.x0 + noise * rng.normal(size=n_rows)), rng
+
+
+def evidence(X, y, max_iter=3, **options):
+    """Briefly trained, the model has large errors for a copy to take up."""
+    model = quick(SelfEpiAttentionRegressor, n_estimators=1, max_iter=max_iter)
+    return relevance_evidence(model, X, y, cv=2, random_state=0, **options)
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda x: x > 0.3, lambda x: x + np.sin(5 * x)], ids=["step", "waves"]
+)
+def test_a_noisy_copy_is_not_supported_where_y_is_nearly_exact(shape):
+    found = []
+    for seed, noise in enumerate([0.1, 0.2, 0.3, 0.5]):
+        X, rng = with_copy(seed, noise)
+        y = shape(X.x0) + 0.01 * rng.normal(size=len(X))
+        found.append(evidence(X, y).columns.p_value)
+    p_values = pd.DataFrame(found)
+    assert p_values["x0"].max() < 0.01
+    assert p_values["copy"].min() > 0.02
+    assert p_values["copy"].median() > 0.2
+
+
+def test_a_copy_does_not_share_in_its_originals_pair():
+    X, rng = with_copy(0, 0.2)
+    found = evidence(X, X.x0 * X.x1 + 0.05 * rng.normal(size=len(X)), max_iter=30)
+    pairs = found.pairs.query("supported")[["context", "feature"]].to_numpy()
+    assert list(map(set, pairs)) == [{"x0", "x1"}]
+    assert set(found.columns.query("supported").index) == {"x0", "x1"}
+
+
+def test_a_column_in_other_units_is_not_tested():
+    X, _ = with_copy(0, 0)
+    found = evidence(X.assign(copy=np.exp(X.x0 / 2)), 1.0 * (X.x0 > 0.3))
+    assert found.columns.p_value["copy"] == 1
+    assert "together predict" in found.findings[0]
+
+
+def test_a_correlated_columns_own_effect_is_found_at_its_size():
+    X, rng = with_copy(0, 0.5)
+    y = (X.x0 > 0.3) + 0.3 * X["copy"] + rng.normal(size=len(X))
+    slope = np.linalg.lstsq(np.c_[X, X.x0 > 0.3, np.ones(len(X))], y)[0][2]
+    found = evidence(X, y).columns.loc["copy"]
+    assert found.supported
+    assert found.strength == pytest.approx(slope * X["copy"].std(), abs=0.1)
+
+
+def test_columns_of_a_few_dozen_clinics_do_not_hide_each_other():
+    rng = np.random.default_rng(0)
+    clinic = np.arange(60).repeat(20)
+    X = pd.DataFrame(rng.normal(size=(60, 3))[clinic]).add_prefix("x")
+    found = evidence(X, X.x0 + X.x1 + rng.normal(size=len(X)), groups=clinic)
+    assert set(found.columns.query("supported").index) == {"x0", "x1"}
+
+
+def test_the_sizes_in_a_trial_are_those_of_its_cells():
+    # The odds ratio is 0.3 with the marker, and 1 without.
+    rng = np.random.default_rng(2)
+    X = pd.DataFrame(rng.integers(2, size=(1600, 2)), columns=["arm", "marker"])
+    y = np.log(0.3) * X.arm * X.marker > rng.logistic(size=len(X))
+    shares = y.groupby([X.arm, X.marker]).mean()
+    by_arm = np.log(shares / (1 - shares)).unstack().diff(axis=1)[1]
+    model = quick(EpiAttentionClassifier, context_columns=["arm"], max_iter=2)
+    found = relevance_evidence(model, X, y, cv=3, random_state=0)
+    assert found.pairs.supported[0]
+    assert found.pairs.strength[0] == pytest.approx(np.ptp(by_arm) / 4, abs=0.04)
+    sizes = found.by_level("arm", "marker").strength
+    np.testing.assert_allclose(sizes, by_arm.abs() / 2, atol=0.08)
