@@ -49,6 +49,12 @@ REGRESSORS = [
     UncertaintyAttentionRegressor,
 ]
 ALL_NAMES = [*NAMES, *(cls.__name__ for cls in OTHERS + REGRESSORS)]
+CASES_ONLY = [
+    "EpiAttentionSurvival",
+    "ScorecardClassifier",
+    "ScorecardRegressor",
+    "SelfEpiAttentionSurvival",
+]
 
 
 def as_readings(rows):

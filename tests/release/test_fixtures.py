@@ -14,6 +14,7 @@ from epiattn_sklearn import load
 from tests.common import loans
 from tests.release.make_fixtures import (
     ALL_NAMES,
+    CASES_ONLY,
     CURRENT,
     FIXTURES,
     any_outputs,
@@ -21,7 +22,7 @@ from tests.release.make_fixtures import (
 )
 
 # As users write it. skops compares these classes' modules with those in the file.
-TRUSTED = [getattr(epiattn_sklearn, name) for name in ALL_NAMES]
+TRUSTED = [getattr(epiattn_sklearn, name) for name in ALL_NAMES + CASES_ONLY]
 READERS = {
     ".safetensors": load,
     ".pickle": lambda path: pickle.loads(path.read_bytes()),
@@ -44,6 +45,7 @@ def recorded(file):
 def test_the_current_format_has_its_fixtures():
     absent = [name for name in ALL_NAMES if not (CURRENT / f"{name}.pickle").exists()]
     assert not absent, "run python -m tests.release.make_fixtures"
+    assert all(any(CURRENT.glob(f"{name}.*.pickle")) for name in CASES_ONLY)
 
 
 @each_file("*")
