@@ -38,7 +38,7 @@ def build(
         intercept,
         tables,
     )
-    goal, weight = distiller.network_output, data.target.weight
+    goal, weight = distiller.teacher_output, data.target.weight
     weight = weight / weight.max()
     lost = goal - model.output(values)
     goal = goal - values[:, list(network.roles.offsets)].sum(axis=1)

@@ -76,7 +76,7 @@ class Distiller:
         rng: np.random.Generator,
     ) -> None:
         """Take the training rows, each of which stands for its `counts`."""
-        self.network, self.request, self.rng = network, request, rng
+        self.teacher, self.request, self.rng = network, request, rng
         self.objective: Any = network.objective
         self.target, self.counts, schema = target, counts, network.schema
         self.whole = {
@@ -98,7 +98,7 @@ class Distiller:
         values, origin = _with_copies(values, rng)
         self.goal, self.curves, offset = self._ask(values)
         #: On the training rows, in the unit shown.
-        self.network_output = (
+        self.teacher_output = (
             self.objective.origin + self.objective.step * self.goal[self.real]
         )
         near = self.objective.quadratic(self.goal[self.real, None], target)
@@ -115,7 +115,7 @@ class Distiller:
 
     def _ask(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the network's outputs, its terms of `columns`, and the offset."""
-        network, step = self.network, self.objective.step or 1
+        network, step = self.teacher, self.objective.step or 1
         offsets = list(network.roles.offsets)
         found = stack_rows(
             (
@@ -141,7 +141,7 @@ class Distiller:
 
     def run(self) -> tuple[list[Term], float]:
         """Return a table for each column and then the pairs', and the intercept."""
-        fit, directions = self.fit, self.network.roles.directions
+        fit, directions = self.fit, self.teacher.roles.directions
         curvature = fit.weight * self._loss(self.goal[:, None]).curvature
         self.first = {}
         for j, curve in zip(self.columns, self.curves.T, strict=True):
@@ -207,14 +207,14 @@ class Distiller:
         marks = np.column_stack([np.zeros(fine.n_lines), *lines])[: fine.n_plain]
         if fine.pools is not None:
             return fine.merged(self._pool(j, weight, total, cost, marks))
-        if direction := self.network.roles.directions[j]:
+        if direction := self.teacher.roles.directions[j]:
             held = weight.clip(1e-300)
             curve = isotonic_regression(direction * total / held, weights=held).x
             total = weight * curve
         kept = np.count_nonzero(np.diff(marks, axis=0), axis=1) > 0
         rows = np.append(0, self._sums(j, self.counts)[0].cumsum())
         costs = cost * (1 + _FEW_ROWS / (rows - rows[:, None]).clip(1))
-        if self.network.schema.kinds[j] == "number":
+        if self.teacher.schema.kinds[j] == "number":
             held = weight.clip(1e-300)
             worth = ((total**2 / held).sum() - total.sum() ** 2 / held.sum()) / 2
             costs[1:-1] += (
@@ -274,8 +274,8 @@ class Distiller:
 
     def _add_pairs(self) -> int:
         """Add the pairs one by one, and count them."""
-        fit, request, roles = self.fit, self.request, self.network.roles
-        is_chosen, steers = request.pairs is None, self.network.steers
+        fit, request, roles = self.fit, self.request, self.teacher.roles
+        is_chosen, steers = request.pairs is None, self.teacher.steers
         pairs = request.pairs or []
         if is_chosen and request.max_pairs:
             pairs = list(combinations(sorted(self.columns[:_PAIRED_COLUMNS]), 2))
@@ -322,7 +322,7 @@ class Distiller:
         rows = np.tile(fit.values[own], (4, 1, 1))
         rows[1::2, :, pair[0]] = fit.values[others, pair[0]]
         rows[2:, :, pair[1]] = fit.values[others[::-1], pair[1]]
-        outputs = self.network.output(np.concatenate(rows)) / (self.objective.step or 1)
+        outputs = self.teacher.output(np.concatenate(rows)) / (self.objective.step or 1)
         twist = [1, -1, -1, 1] @ outputs.reshape(4, -1)
         return float(np.mean(twist**2) / 2 * fit.working()[0].sum())
 

@@ -225,6 +225,8 @@ class _Query:
             bare = text.copy()
             for space in "\t\n\r\xa0":
                 code = exp.Chr(expressions=[self._number(ord(space))])
+                if is_lite:  # Older releases of sqlglot do not know its name there.
+                    code = exp.Anonymous(this="CHAR", expressions=code.expressions)
                 bare = exp.func("REPLACE", bare, code, exp.Literal.string(""))
             bare = exp.Trim(this=bare)
             return self._case([(bare.neq(exp.Literal.string("")), text)])
