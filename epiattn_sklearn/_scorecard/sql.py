@@ -133,6 +133,10 @@ class _Query:
             lambda a, b: exp.Add(this=a, expression=b),
             map(exp.column, [*added, "base"]),
         )
+        inner = exp.select("*", exp.alias_(output, "total")).from_(
+            inner.subquery("terms", copy=False), copy=False
+        )
+        output = exp.column("total")
         chosen = dict(zip(keep, map(exp.column, kept), strict=True))
         chosen |= zip(
             ours, [output, self._link(output), exp.column("base")], strict=True
@@ -145,7 +149,7 @@ class _Query:
             taken.add(name.lower())
             chosen[name] = exp.column(f"term_{k}")
         outer = exp.select(*(exp.alias_(v, self._name(k)) for k, v in chosen.items()))
-        outer = outer.from_(inner.subquery("terms", copy=False), copy=False)
+        outer = outer.from_(inner.subquery("sums", copy=False), copy=False)
         # The indentation of a pretty query must not reach into a level or a name.
         texts = (node.name for node in outer.find_all(exp.Literal, exp.Identifier))
         is_plain = all(text.isprintable() for text in texts)
@@ -178,16 +182,14 @@ class _Query:
         exp, link, number = self.exp, self.model.objective.link_name, self._number
         if link == "identity":
             return output.copy()
-        power = output.copy() if link == "log" else exp.Neg(this=exp.paren(output))
-        held = exp.Least(this=power, expressions=[number(_FARTHEST)])
-        found = exp.Exp(this=exp.Greatest(this=held, expressions=[number(-_FARTHEST)]))
-        if link == "logit":
-            below = exp.paren(exp.Add(this=number(1), expression=found))
-            found = exp.Div(this=number(1), expression=below, typed=True, safe=True)
-        if not self.model.roles.offsets:
-            return found
-        # Least and greatest would pass over the NULL of a missing offset.
-        return self._case([(exp.paren(output).is_(exp.null()).not_(), found)])
+        # Unlike LEAST and GREATEST, this keeps the NULL of a missing offset.
+        low, high = number(-_FARTHEST), number(_FARTHEST)
+        ends = [(output < low, low.copy()), (output > high, high.copy())]
+        held = self._case(ends, output.copy())
+        if link == "log":
+            return exp.Exp(this=held)
+        below = exp.Add(this=number(1), expression=exp.Exp(this=exp.Neg(this=held)))
+        return exp.Div(this=number(1), expression=exp.paren(below), typed=True)
 
     def _kind(self, column: int) -> str:
         """Return what the column's cells are in the database."""

@@ -88,6 +88,7 @@ def test_a_constraint_holds_exactly_in_every_row(cards, link):
     assert steps.max() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [0, 2.5])
 def test_a_pair_of_constrained_columns_is_found_if_it_is_real(size):
     X, rng = normal(4000)

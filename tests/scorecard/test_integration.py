@@ -88,10 +88,8 @@ def test_saved_files_and_pickles_give_the_same(cards, link, reopen):
         )
 
 
-@pytest.mark.parametrize(
-    "link",
-    ["logit", *(pytest.param(v, marks=pytest.mark.slow) for v in ("log", "identity"))],
-)
+@pytest.mark.slow
+@each_link
 def test_onnx_agrees(cards, link):
     card = model = cards[link][0]
     X = hard_rows(card)
