@@ -7,11 +7,13 @@ import pytest
 from examples import run_notebooks
 from examples.benchmarks import explanations
 from examples.benchmarks.models import ours
+from tests.cohorts import peer
 
 # The fewest figures, and words that a late cell must print.
 EXPECTED = {
     "bank_marketing": (5, "Same answers as in Python: 100.0%"),
     "breast_cancer": (5, "Certified on"),
+    "clinical_study": (6, "risk of the event by time 5"),
     "motor_claims": (3, "premium"),
 }
 
@@ -26,6 +28,8 @@ def printed(notebook):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", run_notebooks.NAMES)
 def test_notebook_runs_at_reduced_size(name, data_dir, monkeypatch):
+    if name == "clinical_study":
+        peer("linear_model")
     monkeypatch.setenv("EPIATTN_DATA", str(data_dir.resolve()))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     text = printed(run_notebooks.run(name, quick=True))
