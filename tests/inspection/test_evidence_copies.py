@@ -84,3 +84,11 @@ def test_the_sizes_in_a_trial_are_those_of_its_cells():
     assert found.pairs.strength[0] == pytest.approx(np.ptp(by_arm) / 4, abs=0.04)
     sizes = found.by_level("arm", "marker").strength
     np.testing.assert_allclose(sizes, by_arm.abs() / 2, atol=0.08)
+
+
+def test_a_column_that_separates_the_classes_is_supported_beside_its_copy():
+    X, _ = with_copy(0, 0.6, 450)
+    model = quick(EpiAttentionClassifier, context_columns=[], max_iter=3)
+    found = relevance_evidence(model, X, X.x0 > 0.3, cv=3, random_state=0).columns
+    assert found.p_value["x0"] < 1e-5
+    assert not found.supported["copy"]

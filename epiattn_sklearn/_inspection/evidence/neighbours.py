@@ -17,6 +17,9 @@ from .bases import VALUES_A_KNOT, Basis
 #: The chance that a column gets a neighbour that tells nothing about it.
 _LEVEL = 0.01
 _MAX_NEIGHBOURS = 12
+#: A column is nearly a copy if one neighbour, or all together, predict this much of it.
+#: Looser ties are left to the held-out corrections, which cost less power.
+_CLOSE, _CLOSE_TOGETHER = 0.5, 0.8
 
 
 class Neighbours:
@@ -82,9 +85,20 @@ class Neighbours:
         return found
 
     def new(self, column: int, among: Iterable[int]) -> np.ndarray:
-        """Return a column's weights, less what its neighbours `among` these tell."""
+        """Return a column's weights, less what close neighbours `among` these tell."""
         own = self.bases[column].weights(self.values[:, column])
-        return self.beyond(own, self.of(column, among))
+        others = self.of(column, among)
+        is_close = self._told(column, others[:1]) > _CLOSE or (
+            self._told(column, others) > _CLOSE_TOGETHER
+        )
+        return self.beyond(own, others if is_close else [])
+
+    def _told(self, column: int, others: list[int]) -> float:
+        """Return the greatest share of a curve's variance that `others` predict."""
+        used, own = np.isin(self.owner, others), self.owner == column
+        cross = self.correlation[np.ix_(used, own)]
+        told = cross.T @ _solve(self.correlation[np.ix_(used, used)], cross)
+        return float(np.linalg.eigvalsh(told).max(initial=0))
 
     def beyond(self, table: np.ndarray, columns: Iterable[int]) -> np.ndarray:
         """Take off a table, (rows, any), all that curves in these columns tell."""

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from ..._linear.correction import _hessian as hessian
 from ..._linear.solver import newton_step
 from ..._objectives import Prediction, Target
+from ..._objectives.base import Quadratic
 
 #: A correction at one point of a curve is held back as if by this many rows.
 _PRIOR_ROWS = 5.0
@@ -86,12 +87,21 @@ class ScoreTest:
             )
             near = objective.quadratic(output + self.design @ theta, target)
 
+        self.objective, self.near = objective, near
+        self.corrected = output + self.design @ theta
+        self.target = target._replace(weight=target.weight / dispersion)
         self.inverse = dispersion * inverse
         #: (rows, outputs, outputs), in nats.
-        self.curvature = np.stack([near.times(v) for v in np.eye(n_outputs)], axis=1)
-        self.curvature *= target.weight[:, None, None] / dispersion
+        self.curvature = self._curvature(near)
         #: The residual at the uncorrected output, by that linearisation.
         self.residual = residual / dispersion + self._weigh(self.design @ theta)
+
+    def _curvature(self, near: Quadratic) -> np.ndarray:
+        """Return each row's expected Hessian, (rows, outputs, outputs)."""
+        axes, each = np.eye(near.residual.shape[1]), near.curvature[:, None, None]
+        if len(axes) > 1:
+            each = np.stack([near.times(axis) for axis in axes], axis=1)
+        return np.asarray(each * self.target.weight[:, None, None])
 
     def _redundancy(self, residual: np.ndarray) -> float:
         """Return how many of these rows tell as much as one independent row."""
@@ -135,15 +145,32 @@ class ScoreTest:
             return Verdict()
 
         residual = self.residual + weighed
-        level = np.linalg.pinv(self.curvature.sum(axis=0), 1e-9) @ residual.sum(axis=0)
-        residual -= self.curvature @ level
-        sums = np.bincount(self.groups, (direction * residual).sum(axis=1))
-        observed = sums @ sums * len(sums) / max(len(sums) - 1, 1)
-        # The first is steady on few rows; the second allows for dependent ones.
-        z = sums.sum() / np.sqrt(max(expected, observed))
+        score, z = self._score(direction, residual, expected)
+        # Where classes are nearly apart, the loss is flat at the fit and steep without
+        # the part, which the linearisation misses. For a small part the two agree.
+        without = self.objective.quadratic(self.corrected - direction, self.target)
+        weight = self.target.weight[:, None]
+        residual += weight * (without.residual - self.near.residual)
+        residual -= self._weigh(direction)
+        change = self._curvature(without) - self.curvature
+        more = np.einsum("ik,ikl,il->", direction, change, direction)
+        z = max(z, self._score(direction, residual, expected + more)[1])
         # Rows that tell little of the part leave it about as it is.
         prior = part.var(axis=0).mean()
-        return Verdict(float(z), float((sums.sum() + prior) / (expected + prior)))
+        return Verdict(z, float((score + prior) / (expected + prior)))
+
+    def _score(
+        self, direction: np.ndarray, residual: np.ndarray, expected: float
+    ) -> tuple[float, float]:
+        """Return the score along `direction`, and its z."""
+        level = np.linalg.pinv(self.curvature.sum(axis=0), 1e-9) @ residual.sum(axis=0)
+        terms = direction * (residual - self.curvature @ level)
+        sums = np.bincount(self.groups, terms.sum(axis=1))
+        observed = sums @ sums * len(sums) / max(len(sums) - 1, 1)
+        # The first is steady on few rows; the second allows for dependent ones.
+        return sums.sum(), float(
+            sums.sum() / max(expected, float(observed), _NOTHING) ** 0.5
+        )
 
 
 def _times(matrix: np.ndarray, table: np.ndarray) -> np.ndarray:
