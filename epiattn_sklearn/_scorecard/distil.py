@@ -30,7 +30,7 @@ MAX_COLUMNS, _PAIRED_COLUMNS = 300, 40
 #: The share of a copy's cells that are swapped, and of all the weight that copies have.
 _SWAPPED, _COPIES = 0.3, 0.5
 #: A row has four copies, or up to forty in a small table, within these limits.
-_LEAST_COPIES, _MOST_COPIES, _COPIED_CELLS = 8000, 60_000, 4_000_000
+_LEAST_COPIES, _MOST_COPIES, _COPIED_CELLS = 8000, 60_000, 3_000_000
 #: Log-odds are divided by this. A network is so sure of most of its training rows that
 #: their probabilities would hardly pin the tables down.
 _SOFTER = 1.5
@@ -49,8 +49,8 @@ _PAIR_COST, _PAIR_COST_A_ROW = 2.0, 5e-5
 _OWN_LINE = 20
 #: Levels are first joined into at most this many runs.
 _LEVEL_RUNS = 200
-#: The network's interaction in a pair is measured on this many rows.
-_PROBED_ROWS = 128
+#: The network's interaction in a pair is measured on this many rows, or fewer if wide.
+_PROBED_ROWS, _PROBED_CELLS = (24, 128), 12_000
 
 
 class Request(NamedTuple):
@@ -317,8 +317,9 @@ class Distiller:
 
         Among related columns, a pair could else gain by mending its columns' steps.
         """
-        fit, chosen = self.fit, self.rng.integers(self.real.stop, size=2 * _PROBED_ROWS)
-        own, others = np.split(chosen, 2)
+        fit = self.fit
+        n_rows = np.clip(_PROBED_CELLS // fit.values.shape[1], *_PROBED_ROWS)
+        own, others = np.split(self.rng.integers(self.real.stop, size=2 * n_rows), 2)
         rows = np.tile(fit.values[own], (4, 1, 1))
         rows[1::2, :, pair[0]] = fit.values[others, pair[0]]
         rows[2:, :, pair[1]] = fit.values[others[::-1], pair[1]]
