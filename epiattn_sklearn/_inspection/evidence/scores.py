@@ -146,18 +146,26 @@ class ScoreTest:
 
         residual = self.residual + weighed
         score, z = self._score(direction, residual, expected)
-        # Where classes are nearly apart, the loss is flat at the fit and steep without
-        # the part, which the linearisation misses. For a small part the two agree.
-        without = self.objective.quadratic(self.corrected - direction, self.target)
-        weight = self.target.weight[:, None]
-        residual += weight * (without.residual - self.near.residual)
-        residual -= self._weigh(direction)
-        change = self._curvature(without) - self.curvature
-        more = np.einsum("ik,ikl,il->", direction, change, direction)
-        z = max(z, self._score(direction, residual, expected + more)[1])
+        if self.objective.classes is not None:
+            z = max(z, self._z_without(direction, residual, expected))
         # Rows that tell little of the part leave it about as it is.
         prior = part.var(axis=0).mean()
         return Verdict(z, float((score + prior) / (expected + prior)))
+
+    def _z_without(
+        self, direction: np.ndarray, residual: np.ndarray, expected: float
+    ) -> float:
+        """Return z under the exact loss without the part, and not the linearised one.
+
+        For a small part the two agree. But where classes are nearly apart, the loss is
+        flat at the fit and steep without the part.
+        """
+        without = self.objective.quadratic(self.corrected - direction, self.target)
+        change = self.target.weight[:, None] * (without.residual - self.near.residual)
+        steeper = self._curvature(without) - self.curvature
+        expected += np.einsum("ik,ikl,il->", direction, steeper, direction)
+        residual = residual + change - self._weigh(direction)
+        return self._score(direction, residual, expected)[1]
 
     def _score(
         self, direction: np.ndarray, residual: np.ndarray, expected: float
