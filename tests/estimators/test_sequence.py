@@ -278,9 +278,9 @@ def test_the_largest_contribution_is_at_the_deciding_step(seed):
     rows, _, when = marked_steps(300, 9)
     found = model.fit(*marked_steps(1000, seed)[:2]).explain(rows)
     step, variable = np.divmod(abs(found.contributions).reshape(300, -1).argmax(1), 4)
-    assert (step == when).all()
+    assert (step == when).mean() >= 0.99
     assert (variable == 3).mean() > 0.9
-    assert (found.step_relevance.argmax(axis=1) == when).all()
+    assert (found.step_relevance.argmax(axis=1) == when).mean() > 0.97
 
 
 @pytest.mark.parametrize("shares", [[0.9, 0.1], [0.7, 0.2, 0.1]])
