@@ -112,7 +112,7 @@ def suite(part: str, args: Any) -> None:
         whole = regression.read_suite(args.data, "suite_regression", None)
         tables = {name: regression.separate(*each) for name, each in whole.items()}
     names = [name for name in tables if name in (args.tables or tables)]
-    found = pd.DataFrame({n: by_table(part, n, tables[n], args) for n in names}).T
+    found = pd.DataFrame([by_table(part, n, tables[n], args) for n in names], names)
     if found.empty:
         return
     found.insert(2, "over Self's", found["scorecard"] / found["self"])
