@@ -67,11 +67,11 @@ def edited(model: ScorecardModel, frame: Any) -> ScorecardModel:
             )
     (constant,) = entries[INTERCEPT]
     intercept, tables = constant.effect(model.intercept), []
-    kept = [(constant, intercept)] * bool(intercept == model.intercept)
+    kept = [(constant, float(model.intercept))]
     for name, old in zip(names, model.tables, strict=True):
-        table, unchanged = _read_table(wording, old, entries[name])
+        table, known = _read_table(wording, old, entries[name])
         tables.append(table)
-        kept += unchanged
+        kept += known
     _check_derived(kept)
     found = model.edited(intercept, tables)
     _check_constraints(wording, found, [entries[name] for name in names])
@@ -113,7 +113,7 @@ def _by_term(frame: Any, names: list[str]) -> dict[str, list[Entry]]:
 def _read_table(
     wording: Wording, old: Term, entries: list[Entry]
 ) -> tuple[Term, list[tuple[Entry, float]]]:
-    """Return a table, and the lines whose cell and effect are as they were."""
+    """Return a table, and the lines whose cell is not new, with its old effect."""
     given: dict[tuple[Line, ...], Entry] = {}
     for entry in entries:
         with entry.blamed():
@@ -131,7 +131,7 @@ def _read_table(
             lines.setdefault(key[axis], entry)
         axes.append(_read_bins(wording, bins, lines))
     before = {key_of(own): (rows, v) for own, rows, v in cells(wording, old)}
-    shape, unchanged = tuple(len(lines) for _, lines in axes), []
+    shape, known = tuple(len(lines) for _, lines in axes), []
     table = Term(tuple(bins for bins, _ in axes), np.empty(shape), np.empty(shape))
     for at, key in zip(np.ndindex(shape), product(*(v for _, v in axes)), strict=True):
         if key not in given:
@@ -140,9 +140,10 @@ def _read_table(
             raise beside.error(f"its table lacks the cell {cell[:200]}. Add that line.")
         table.rows[at], was = before.get(key, (math.nan, math.nan))
         table.effect[at] = given[key].effect(was)
-        if table.effect[at] == was:
-            unchanged.append((given[key], was))
-    return (old if len(unchanged) == len(before) == len(given) else table), unchanged
+        if key in before:
+            known.append((given[key], was))
+    n_same = sum(entry.effect(was) == was for entry, was in known)
+    return (old if n_same == len(before) == len(given) else table), known
 
 
 def _read_bins(
@@ -189,30 +190,51 @@ def _read_bins(
     return bins, plain + specials
 
 
-def _check_derived(kept: list[tuple[Entry, float]]) -> None:
-    """Refuse a factor or points that were edited in the place of their effect."""
+def _decimals(numbers: Any) -> int:
+    """Return how many decimals some numbers have been rounded to, up to 9."""
+    fits = (d for d in range(9) if np.allclose(np.round(numbers, d), numbers, 1e-13, 0))
+    return next(fits, 9)
+
+
+def _check_derived(lines: list[tuple[Entry, float]]) -> None:
+    """Refuse a factor or points that were edited in the place of their effect.
+
+    `lines` have their effects before the edit. Any column may have been rounded.
+    """
+    now = np.array([entry.effect(was) for entry, was in lines])
+    moved = np.abs(now - [was for _, was in lines])
+    is_kept = moved <= 0.51 * 10.0 ** -np.maximum([*map(_decimals, now)], 1)
     for column in ("factor", "points"):
         found = []
-        for entry, effect in kept:
+        for place in np.flatnonzero(is_kept):
+            entry, was = lines[place]
             is_scaled = column == "points" and entry.term == INTERCEPT
             if not is_scaled and not is_blank(cell := entry.cells.get(column)):
                 with entry.blamed():
-                    found.append((entry, effect, read_number(cell, column)))
+                    found.append((entry, was, moved[place], read_number(cell, column)))
         if not found:
             continue
-        effects, given = np.array([each[1:] for each in found]).T
-        # Either may have been rounded for show.
+        effects, slack, given = np.array([each[1:] for each in found]).T
+        allowed = 0.501 * 10.0 ** -_decimals(given) + 1e-9 * np.abs(given)
         if column == "factor":
-            is_off = np.abs(given - np.exp(effects)) > 0.0051
-        else:
-            ratios = given / np.where(effects, effects, 1)
-            weights = np.abs(effects) + 1e-300
-            slope = np.quantile(ratios, 0.5, weights=weights, method="inverted_cdf")
-            is_off = (
-                np.abs(given - slope * effects) > 1.5 * (not (given % 1).any()) + 0.06
+            off = (
+                np.abs(given - np.exp(effects)) - allowed - 2 * slack * np.exp(effects)
             )
-        if is_off.any():
-            raise found[is_off.argmax()][0].error(
+            is_wrong = not (off <= 0).all()
+        else:
+            # Some one falling line must give all the points from their effects.
+            divisors, sizes = np.where(effects, effects, 1), np.abs(effects) + 1e-300
+            ratios = given / divisors
+            slope = np.quantile(ratios, 0.5, weights=sizes, method="inverted_cdf")
+            allowed += slack * abs(slope)
+            off = np.abs(given - slope * effects) - allowed
+            reach, held = allowed / np.abs(divisors), effects != 0
+            low = (ratios - reach)[held].max(initial=-np.inf)
+            high = (ratios + reach)[held].min(initial=np.inf)
+            is_wrong = low > high or (off[~held] > 0).any()
+            is_wrong |= held.any() and not slope < 0
+        if is_wrong:
+            raise found[off.argmax()][0].error(
                 f"its {column} and its effect disagree, and only effects are read. "
                 f"Change the effect, or drop the column {column!r}."
             )

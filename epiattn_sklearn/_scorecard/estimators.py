@@ -310,7 +310,9 @@ def find_scorecard(model: Any, caller: str) -> Scorecard:
         if not (isinstance(layer, FrozenEstimator) or is_search(layer)):
             raise TypeError(
                 f"{caller} would leave out what this {type(layer).__name__} adds. Pass "
-                "the scorecard itself, as in pipeline[-1] or wrapper.estimator_."
+                "the scorecard itself, as in pipeline[-1] or wrapper.estimator_. The "
+                "first takes the columns as the earlier steps put them out, so a table "
+                "must then hold those, and not the raw ones."
             )
     check_is_fitted(card)
     return card

@@ -32,7 +32,8 @@ def to_sql(
     """Write a scorecard as one ``SELECT``, which scores each row of a table.
 
     The table needs the columns that have an effect, under exactly their names, with
-    NULL for a missing value. It needs the ``sql`` extra.
+    NULL for a missing value. In SQLite a date must be ISO text, or the row's output is
+    NULL. It needs the ``sql`` extra.
 
     Parameters
     ----------
@@ -121,14 +122,22 @@ class _Query:
         kept = [f"kept_{k}" for k in range(len(keep))]
         cells = [self._given(name).as_(k) for name, k in zip(keep, kept, strict=True)]
         cells += [exp.alias_(self._read(j), self._cell(j).name) for j in used]
+        dates = [
+            j for j in used if self.dialect == "sqlite" and self._kind(j) == "date"
+        ]
+        if dates:
+            faults = [(self._is_no_date(j), exp.null()) for j in dates]
+            cells.append(exp.alias_(self._case(faults, self._number(0)), "void"))
         source = exp.table_(*reversed([self._name(part) for part in table]), alias="t")
         inner = exp.select(*cells or [exp.alias_(self._number(0), "nothing")])
         inner = inner.from_(source).subquery("cells")
         each = [exp.alias_(term, f"term_{k}") for k, (_, term, _) in enumerate(terms)]
         each.append(exp.alias_(self._double(self._number(model.intercept)), "base"))
+        each += [exp.column("void")] * bool(dates)
         inner = exp.select(*kept, *each, copy=False).from_(inner, copy=False)
 
         added = [f"term_{k}" for k, (*_, counts) in enumerate(terms) if counts]
+        added += ["void"] * bool(dates)
         output = reduce(
             lambda a, b: exp.Add(this=a, expression=b),
             map(exp.column, [*added, "base"]),
@@ -238,6 +247,11 @@ class _Query:
             days = exp.Anonymous(this="JULIANDAY", expressions=[given])
             seconds = exp.paren(days - self._number(_UNIX_JULIAN_DAY)) * _DAY
             return exp.Round(this=seconds, decimals=self._number(3))
+        if kind == "boolean" and is_lite:
+            word = exp.Lower(this=exp.Trim(this=given))
+            spellings = {1: ("1", "1.0", "true"), 0: ("0", "0.0", "false")}
+            known = [(word.isin(*own), self._number(k)) for k, own in spellings.items()]
+            return self._case([*known, (word.neq(exp.Literal.string("")), word.copy())])
         if kind == "boolean":
             return given
         number, levels = self._double(given.copy()), self.model.schema.levels[column]
@@ -253,6 +267,13 @@ class _Query:
                 this=number, expression=self._double(exp.Literal.string("NaN"))
             )
         return number
+
+    def _is_no_date(self, column: int) -> Any:
+        """Test for what SQLite would misread: a number in any unit, or other text."""
+        exp, given = self.exp, self._given(self.model.schema.names[column])
+        is_number = self._double(given.copy()).eq(given)
+        is_filled = exp.Trim(this=given.copy()).neq(exp.Literal.string(""))
+        return is_number.or_(is_filled.and_(self._read(column).is_(exp.null())))
 
     def _spellings(self, column: int, level: Any, kind: str) -> list[Any]:
         """Return what a database may hold for a level."""

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _LEAST_REFERENCE = 20
 #: A step in probability is small below this share of the largest step.
 _SMALL = 0.05
+#: Steps are stretched at most this much to span a row's distance from the base rate.
+_STRETCH = 4
 #: A base rate is a mean over at most this many rows.
 _REFERENCE_ROWS = 20_000
 
@@ -69,7 +71,7 @@ def plot_waterfall(
     scale : {"output", "probability", "factor"}, default="output"
         "probability" starts from the base rate, the mean probability of the reference
         rows. Its bars are in proportion to the impacts that `reasons` gives against
-        those rows, and a last one has what belongs to no column. Small steps are
+        those rows; near the base rate, one may belong to no column. Small steps are
         pooled, and the gates left out. "factor" draws what the prediction is multiplied
         by under a log link, or the odds for two classes.
     reference : array-like of shape (reference rows, columns), optional
@@ -146,13 +148,16 @@ def plot_waterfall(
         data = _with_bar(data[:max_columns], labels[-1], rest)
     if as_risk:
         assert probability is not None
-        labels.append("averaging over rows" + " and classes" * (len(probability.T) > 2))
-        data = _with_bar(data, labels[-1], rest_of_risk)
+        if abs(rest_of_risk) > 1e-9:
+            labels.append("averaging over rows")
+            data = _with_bar(data, labels[-1], rest_of_risk)
         # Random gates average probabilities, which no sum of terms quite gives.
         left = probability[0, output.code] - start - data["contribution"].sum()
         if abs(left) > 1e-9:
             labels.append("averaging over draws")
             data = _with_bar(data, labels[-1], left)
+        order = _within_bounds(start, data["contribution"].tolist())
+        data, labels = data.iloc[order], [labels[k] for k in order]
     ends = start + data["contribution"].cumsum()
     data = data.assign(
         start=output.show(ends - data["contribution"]), end=output.show(ends)
@@ -239,7 +244,8 @@ def _risks(
 ) -> tuple[float, pd.Series, float]:
     """Return the base rate, the steps by column position and in order, and the rest.
 
-    The rest is there because a mean probability is not that of the mean output.
+    A mean probability is not that of the mean output, so near it the impacts may add up
+    the other way. Only then is there a rest.
     """
     if len(others) < _LEAST_REFERENCE:
         raise ValueError(
@@ -262,19 +268,22 @@ def _risks(
     slope *= output.sign if n_outputs == 1 else n_outputs / (n_outputs - 1)
     values, chosen = cells_of(explanation).values, np.array([output.code])
     steps = pd.Series(slope * impacts_of(fitted, values, sample, chosen)[0][0])
-    left = list(steps.abs().sort_values(ascending=False, kind="stable").index)
-    order, total, least = [], base, _SMALL * steps.abs().max()
+    if 0 < (end - base) * steps.sum() <= _STRETCH * steps.sum() ** 2:
+        steps *= (end - base) / steps.sum()
+    steps = steps.sort_values(key=abs, ascending=False, kind="stable")
+    return float(base), steps, float(end - base - steps.sum())
+
+
+def _within_bounds(start: float, steps: list[float]) -> list[int]:
+    """Order steps, with the other direction first where one would pass 0 or 1."""
+    left, order = list(range(len(steps))), []
     while left:
-        # The other direction goes first where a step would leave the probabilities.
-        turns = (
-            j for j in left if steps[j] * steps[left[0]] < 0 and abs(steps[j]) >= least
-        )
-        order.append(
-            left[0] if 0 <= total + steps[left[0]] <= 1 else next(turns, left[0])
-        )
+        turns = (k for k in left if steps[k] * steps[left[0]] < 0)
+        is_inside = -1e-9 <= start + steps[left[0]] <= 1 + 1e-9
+        order.append(left[0] if is_inside else next(turns, left[0]))
         left.remove(order[-1])
-        total += steps[order[-1]]
-    return float(base), steps[order], float(end - total)
+        start += steps[order[-1]]
+    return order
 
 
 def _draw_risks(ax: Axes, data: pd.DataFrame, labels: list[str], n_rows: int) -> None:

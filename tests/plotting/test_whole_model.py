@@ -104,6 +104,9 @@ def test_a_waterfall_ranks_the_columns_as_reasons_do(small, epi, kind):
             steps.index[steps > 1e-3].tolist()
             == impacts.index.tolist()[: sum(steps > 1e-3)]
         )
+        assert bars["end"].between(-1e-9, 1 + 1e-9).all()
+        if abs(bars["end"].iloc[-1] - bars["start"].iloc[0]) > 0.15:
+            assert "averaging over rows" not in bars.index
         ratios = steps[impacts.index] / impacts
         np.testing.assert_allclose(ratios, ratios.mean())
 

@@ -224,3 +224,27 @@ def test_edges_are_round_and_a_cast_to_float32_crosses_none(cards):
     X = cards["identity"][1]
     narrow = X.astype({"007": np.float32, AGE: np.float32})
     np.testing.assert_array_equal(card.predict(narrow), card.predict(X))
+
+
+@pytest.mark.parametrize("decimals", [2, 4, 8])
+def test_rounding_hides_no_edit_of_points_or_factors(cards, decimals):
+    scale = {"base": 600, "odds": 50, "pdo": 20}
+    for link, column, step in [("logit", "points", 1), ("log", "factor", 0.1)]:
+        card = cards[link][0]
+        frame = card.to_frame(points=scale if link == "logit" else None)
+        # Rounding the constrained tables could break their constraint.
+        is_free = ~frame["term"].str.contains(AGE, regex=False)
+        frame.loc[is_free, "effect"] = frame["effect"].round(decimals)
+        frame = frame.round({column: decimals * (link == "log")})
+        assert len(card.edited(frame).edits_)
+        line = lines_of(frame, "007")[1]
+        frame.loc[line, column] += step
+        with pytest.raises(
+            ValueError, match=f"position {line} .*only effects are read"
+        ):
+            card.edited(frame)
+    card = cards["logit"][0]
+    frame = card.to_frame(points=scale)
+    for factor in (-1, 0):
+        with pytest.raises(ValueError, match="only effects are read"):
+            card.edited(frame.assign(points=factor * frame["points"]))

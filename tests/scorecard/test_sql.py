@@ -144,3 +144,16 @@ def test_what_would_be_wrong_is_refused(cards):
         card.fit(X, np.arange(60.0))
     with pytest.raises(ValueError, match="'price' was text in fit"):
         ea.to_sql(card, "t", dialect="sqlite")
+
+
+def test_sqlite_reads_booleans_as_text_and_gives_null_for_other_dates(cards):
+    card, X, _ = cards["logit"]
+    X = X[:40].assign(joined=X["joined"].fillna(pd.Timestamp("2020-01-01")))
+    X.loc[3, "joined"] = pd.NaT
+    dates = X["joined"].dt.strftime("%Y-%m-%d").astype(object)
+    dates[0], dates[1] = 1_600_000_000, "01/02/2020"
+    stored = X.assign(output=X["output"].astype(str).astype(object), joined=dates)
+    with closing(sqlite3.connect(":memory:")) as connection:
+        found = score(("sqlite", connection), card, stored, types={"joined": ""})
+    assert found[["output", "probability"]][:2].isna().all(axis=None)
+    agree(found["probability"][2:], answer(card, X)[2:])
