@@ -168,7 +168,9 @@ def _inner(model: Any) -> Any:
         return model.steps[-1][1]
     if isinstance(model, FixedThresholdClassifier):
         return getattr(model, "estimator_", model.estimator)
-    if isinstance(model, SelectiveClassifier | TunedThresholdClassifierCV):
+    # scikit-survival's scorers wrap a model, and change nothing but its score.
+    is_scorer = type(model).__module__ == "sksurv.metrics"
+    if is_scorer or isinstance(model, SelectiveClassifier | TunedThresholdClassifierCV):
         check_is_fitted(model)
         return model.estimator_
     if is_search(model):

@@ -51,8 +51,10 @@ def integer(least: int, most: float = math.inf) -> Rule:
 
 def number(words: str, test: Callable[[Any], bool]) -> Rule:
     """Allow the numbers that pass `test`."""
+    # NumPy registers a time span as an integer, though its unit would be lost.
+    others = bool, np.timedelta64
     return Rule(
-        words, lambda v: isinstance(v, Real) and not isinstance(v, bool) and test(v)
+        words, lambda v: isinstance(v, Real) and not isinstance(v, others) and test(v)
     )
 
 

@@ -29,6 +29,9 @@ _MAX_GROUPS = 50
 #: By name, each row's group as a code, and the groups.
 Groupings = dict[str, tuple[np.ndarray, pd.Index]]
 
+#: A horizon needs this many subjects on each side.
+_FEWEST_SUBJECTS = 5
+
 
 @dataclass(kw_only=True)
 class Scored:
@@ -155,6 +158,7 @@ def read_scored(
     }
     if survival is not None:
         risk = 1 - survival.predict_survival_function(rows, [horizon])[:, 0]
+        _check_informative(y, risk, horizon, weights)
         return Scored(
             **shared,
             truth=(y.event & (y.time <= horizon)).astype(int),
@@ -206,6 +210,23 @@ def read_scored(
         if scored.selective is None:
             scored.answer = (predicted[:, 1] >= threshold).astype(int)
     return scored
+
+
+def _check_informative(
+    y: Events, risk: np.ndarray, horizon: float, weights: Weights
+) -> None:
+    """Refuse a horizon at which a handful of subjects would decide every verdict."""
+    has_event = y.event & (y.time <= horizon)
+    if weights[(y.time >= horizon) & ~has_event].n_rows < _FEWEST_SUBJECTS:
+        cause = "are followed so long without the event. Choose an earlier horizon"
+    elif max(weights[has_event].n_rows, weights.count @ risk) < _FEWEST_SUBJECTS:
+        cause = "have the event by then, or are expected to. Choose a later horizon"
+    else:
+        return
+    raise ValueError(
+        f"horizon={horizon:g} cannot be scored: fewer than {_FEWEST_SUBJECTS} subjects "
+        f"{cause}, in the unit of y, or pass more rows."
+    )
 
 
 def _read_horizon(horizon: Any, estimator: SurvivalEstimator, y: Events) -> float:

@@ -51,11 +51,14 @@ def read_events(
     if times.dtype == bool or (_are_flags(second) and not _are_flags(first)):
         raise ValueError(f"The fields of {argument} look swapped. {_FORM}.")
     if not _are_flags(first):
+        if len(first) > 2 and len(second) == 2:
+            raise ValueError(f"The fields of {argument} look swapped. {_FORM}.")
+        kinds = " Competing risks are not supported: other kinds count as censoring."
         raise ValueError(
             f"The first field of {argument} must be True or 1 for an event, and False "
-            f"or 0 for censoring, but it holds {some(first.tolist())}. Competing risks "
-            "are not supported: compare the field with the one kind of event that you "
-            "want, as in status == 2. Other kinds then count as censoring."
+            f"or 0 for censoring, but it holds {some(first.tolist())}. Compare it with "
+            "the code of the event that you want, as in status == 2 or "
+            f"status == 'dead'.{kinds * (len(first) > 2)}"
         )
     event = read_quantities(flags, len(flags), f"The event in {argument}") == 1
     time = read_quantities(times, len(times), f"The time in {argument}")

@@ -11,19 +11,26 @@ from .._checks.messages import counted, some
 from .vectors import read_vector
 
 
+def _is_number(value: Any) -> bool:
+    # NumPy registers a time span as an integer, though its unit would be lost.
+    is_span = isinstance(value, np.timedelta64)
+    return isinstance(value, Real | Decimal | np.bool_) and not is_span
+
+
 def read_quantities(y: Any, n_rows: int, argument: str = "y") -> np.ndarray:
     """Check a regressor's target and return it as float64 of shape (n_rows,)."""
     given = read_vector(y, n_rows, argument)
     if given.dtype.kind == "O":
         given = np.where(pd.isna(given), np.nan, given)
-        odd = [v for v in given if not isinstance(v, Real | Decimal | np.bool_)]
+        odd = [v for v in given if not _is_number(v)]
     else:
         odd = [] if given.dtype.kind in "biuf" else list(map(str, given[:4]))
     if odd:
         raise ValueError(
             f"{argument} must hold numbers, but has {some(odd[:3])}. Convert text with "
-            "pandas.to_numeric, and dates or spans to a number of days. For labels, "
-            "use a classifier."
+            "pandas.to_numeric, and dates or spans to a number of days."
+            + " For labels, use a classifier."
+            * (argument == "y")
         )
     numbers = given.astype(float)
     if len(bad := np.flatnonzero(~np.isfinite(numbers))):

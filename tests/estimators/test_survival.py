@@ -143,7 +143,8 @@ def test_every_form_of_y_gives_the_same_model(steady):
         (Y.assign(event=False), "no event"),
         (Y.assign(time=0.0), "Every time in y is 0"),
         (Y.assign(event=Y.index % 3), "Competing risks"),
-        (Y.assign(event=Y["event"] + 1), "status == 2"),
+        (Y.assign(event=Y["event"] + 1), "status == 'dead'.$"),
+        (Y.assign(event=Y["event"] + 1)[["time", "event"]], "swapped"),
         (Y.assign(event=Y["event"].map(str)), "True or 1 for an event"),
         (Y.assign(entry=0), "Late entry"),
         (Y["time"], "1 field"),
@@ -165,7 +166,7 @@ def test_no_time_outside_the_follow_up_is_guessed(steady):
     for ask in steady.at, function, lambda t: curves(steady, X, [1, t]):
         with pytest.raises(ValueError, match="longest follow-up"):
             ask(3.001)
-        for time in -1, np.nan:
+        for time in -1, np.nan, np.timedelta64(2, "Y"):
             with pytest.raises(ValueError, match="time"):
                 ask(time)
 
@@ -200,8 +201,10 @@ def test_scikit_survivals_scorers_work_in_a_search():
         (metrics.as_cumulative_dynamic_auc_scorer(model, times), 0.6, 0.85),
         (metrics.as_integrated_brier_score_scorer(model, times), -0.23, -0.15),
     ):
-        search = GridSearchCV(scorer, {"estimator__dropout": [0.0]}, cv=2, refit=False)
+        search = GridSearchCV(scorer, {"estimator__dropout": [0.0]}, cv=2)
         assert least < search.fit(X, y).best_score_ < most
+    found = ea.contrast(search, X, y, "treated", (False, True))
+    assert found.equals(ea.contrast(model.fit(X, y), X, y, "treated", (False, True)))
 
 
 def test_a_weight_of_0_is_absence_and_counts_are_repeats():

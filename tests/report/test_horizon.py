@@ -117,6 +117,11 @@ def test_bad_arguments(model):
     for horizon, words in (None, "Pass that time"), (0, "above 0"), (9, "follow-up"):
         with pytest.raises(ValueError, match=words):
             model_report(model, X, Y, horizon=horizon)
+    with pytest.raises(ValueError, match=r"cannot be scored.*a later horizon"):
+        model_report(model, X, Y, horizon=1e-4)
+    one_lasts = Y.assign(time=(Y["time"] / 10).mask(Y.index == 0, 2.5))
+    with pytest.raises(ValueError, match=r"cannot be scored.*an earlier horizon"):
+        model_report(model, X, one_lasts, horizon=2)
     with pytest.raises(ValueError, match="No subject in y is followed past"):
         model_report(model, X, Y.assign(time=Y["time"] / 10), horizon=2)
     with pytest.raises(TypeError, match="survival model itself"):
