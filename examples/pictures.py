@@ -32,7 +32,7 @@ def draw_readme(folder: Path, made: dict[str, Any]) -> None:
         "AB;AC", figsize=(10, 3.8), layout="constrained"
     )
     plotting.plot_effect(model, X, "dose", by="ward", ax=axes["A"])
-    axes["A"].get_legend().set_bbox_to_anchor((0, 1))
+    axes["A"].get_legend().set_bbox_to_anchor((0, 0.96))
     figure.get_layout_engine().set(hspace=0.1)
     axes["A"].set_ylabel("Effect on the log-odds of readmission")
     plotting.plot_waterfall(

@@ -118,7 +118,7 @@ def test_bad_arguments(model):
         with pytest.raises(ValueError, match=words):
             model_report(model, X, Y, horizon=horizon)
     with pytest.raises(ValueError, match=r"cannot be scored.*a later horizon"):
-        model_report(model, X, Y, horizon=1e-4)
+        model_report(model, X, Y.assign(time=Y["time"] + 0.1), horizon=1e-4)
     one_lasts = Y.assign(time=(Y["time"] / 10).mask(Y.index == 0, 2.5))
     with pytest.raises(ValueError, match=r"cannot be scored.*an earlier horizon"):
         model_report(model, X, one_lasts, horizon=2)
