@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tests.common import NAMES, fit_each, loans
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 ROOT = Path(__file__).parents[1]
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
 def pytest_collection_finish():
@@ -39,6 +41,17 @@ def data_dir():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder.resolve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        required = os.environ.get("EPIATTN_REQUIRE_BROWSER")
+        (pytest.fail if required else pytest.skip)("chromium is not on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 def _make_table(n_rows, seed=0, n_classes=2):

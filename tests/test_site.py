@@ -44,10 +44,10 @@ def search(page, words):
     [
         ("abstain", "docs/abstention.html"),
         ("monotonic", "docs/production.html"),
-        ("confidence interval", "docs/intervals.html"),
+        ("confidence interval", "reference/epiattn_sklearn.confidence_interval.html"),
     ],
 )
-def test_a_search_finds_the_guide_first(page, words, first):
+def test_a_search_finds_the_right_page_first(page, words, first):
     assert search(page, words)[0] == first
 
 

@@ -1,4 +1,4 @@
-// Sphinx's own weights, but a guide comes before the reference and the measurements.
+// Sphinx's own weights, but the measurements come last, and notebooks after guides.
 var Scorer = {
   objNameMatch: 11,
   objPartialMatch: 6,
@@ -8,6 +8,8 @@ var Scorer = {
   partialTitle: 7,
   term: 5,
   partialTerm: 2,
-  score: ([page, , , , score]) =>
-    /benchmarks|papers|development/.test(page) ? score / 4 : score,
+  score: ([page, , , , score]) => {
+    if (/benchmarks|papers|development/.test(page)) return score / 4;
+    return page.startsWith("examples/") ? score * 0.8 : score;
+  },
 };

@@ -84,7 +84,7 @@ def test_it_passes_through_results_and_figures(model):
     found = epi.reasons(model, FAR[-1:].assign(base=1e5), reference=X[:50]).iloc[0]
     assert (found["reason"], found["impact"]) == ("base", pytest.approx(1e5, rel=1e-3))
     assert epi.drift_report(model, X.assign(base=X.base.abs())).index[0] == "base"
-    assert "base" in set(plotting.plot_model(model, X).data["column"])
+    assert set(plotting.plot_model(model, X).data["column"]) == {*X} - {"base"}
     plotting.plot_effect(model, X, "base")
     plotting.plot_waterfall(model, X[:1])
     assert "&gt;offset&lt;" in epi.model_report(model, X, target)._repr_html_()

@@ -1,21 +1,17 @@
 """The report as a browser shows it."""
 
-import os
-import shutil
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import epiattn_sklearn as ea
 from tests.common import quick
 
 NAME = '</th><b id="own">$a$ & "b" {{ 7 * 7 }}'
 LEVELS = ["<i>x</i>", "東京", "bell\x07", "w" * 80]
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
 @pytest.fixture(scope="module")
@@ -30,15 +26,6 @@ def report():
     return ea.model_report(
         model, X, y, by="<u>g", evidence=evidence, compare=rivals, threshold=0.3
     )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        required = os.environ.get("EPIATTN_REQUIRE_BROWSER")
-        (pytest.fail if required else pytest.skip)("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.mark.parametrize(
