@@ -14,8 +14,9 @@ from .._models.sequence import SequenceModel
 from .._networks.retain import PAPER, TUNED, Design
 from .._sequence_explanation import SequenceExplanation
 from .._sequences.arrays import Sequences, read_sequences
+from .._training import train
 from .._training.batches import Inputs
-from .._training.data import FitState, HeldOut, TrainingData
+from .._training.data import FitState, TrainingData
 from .classification import NetworkClassifier
 
 
@@ -156,17 +157,20 @@ default="ua"
         )
         return model, model.inputs(data.values)
 
-    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
-        """Undo what hiding variables in training does to the probabilities."""
-        if self._model.network.design.variable_dropout:
+    def _train(self, fit: FitState) -> int:
+        model, data, (rows, validation, held_out) = self._model, fit.data, fit.split
+        trained = train(
+            model.network, data.objective, rows, validation, fit.schedule, fit.generator
+        )
+        if model.network.design.variable_dropout and not trained.is_overruled:
+            # Hiding variables in training distorts the probabilities.
             if held_out is not None:
-                draws = np.concatenate([*held_out.draws(self._model)], axis=2)
-                self._model.sharpen(draws, held_out.target)
-            rows = fit.data.sample(fit.rng)
-            self._model.match_shares(
-                fit.data.values[rows], fit.data.weighted.take(rows)
-            )
-        super()._calibrate(fit, held_out)
+                held_out = held_out.sample(fit.rng)
+                draws = np.concatenate([*held_out.draws(model)], axis=2)
+                model.sharpen(draws, held_out.target)
+            sample = data.sample(fit.rng)
+            model.match_shares(data.values[sample], data.weighted.take(sample))
+        return trained.n_epochs
 
     def _terms(
         self, X: Any, *, contributions: bool

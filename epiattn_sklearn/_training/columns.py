@@ -57,7 +57,8 @@ def train_model(network: Any, objective: Objective, fit: FitState) -> int:
             start = copy.deepcopy(network)
             loosen(network, fit.generator)
     trained = train(network, objective, rows, validation, fit.schedule, fit.generator)
-    if found and start and trained.is_ours and network.recipe.effect_prior:
+    is_ours = fit.schedule.patience is not None and not trained.is_overruled
+    if found and start and is_ours and network.recipe.effect_prior:
         share = _earned_share(start, network, objective, validation or rows, found)
         keep_departure(network, start, share)
     if part is not None:

@@ -32,8 +32,8 @@ class Trained(NamedTuple):
     n_epochs: int
     #: Adam's moments and the unaveraged weights, from which a later run can go on.
     progress: dict[str, np.ndarray]
-    #: Whether our own stopping rule chose the weights, and no callback of the user's.
-    is_ours: bool
+    #: Whether a callback of the user's chose the weights, which must then stay.
+    is_overruled: bool
 
 
 @plain_torch()
@@ -112,7 +112,7 @@ def train(
         for _, c in net.callbacks_
         if not isinstance(c, Stop)
     )
-    return Trained(n_epochs, net.progress(), stops and not overruled)
+    return Trained(n_epochs, net.progress(), overruled or holds(theirs, EarlyStopping))
 
 
 class _Averaged(nn.Module):

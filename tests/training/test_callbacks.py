@@ -72,6 +72,8 @@ def test_scores_on_given_rows_are_those_of_the_fitted_model(task):
         model.set_params(sparsity=0)  # Or the last epoch is drawn back to the pilot.
     spy, y = Spy(), np.array(["paid", "lost"])[y]
     scores = [sk.EpochScoring(s) for s in ("roc_auc", "neg_log_loss", accuracy_score)]
+    if isinstance(model, SequenceAttentionClassifier):
+        scores.append(sk.EarlyStopping())  # Or its logits are rescaled after training.
     model.set_params(max_iter=1, callbacks=[*scores, sk.BatchScoring(None), spy])
     model.fit(X[:100], y[:100], X_val=X[100:], y_val=y[100:])
     probability, y = model.predict_proba(X[100:]), y[100:]
