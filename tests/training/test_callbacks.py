@@ -14,7 +14,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score, silhouette_score
 from skorch import callbacks as sk
 
-from epiattn_sklearn import SiameseEpiAttentionEncoder, metrics
+from epiattn_sklearn import (
+    SequenceAttentionClassifier,
+    SiameseEpiAttentionEncoder,
+    metrics,
+)
 from tests.common import CtrlC, loans, quick
 
 X, y, _ = loans(150)
