@@ -1,9 +1,17 @@
 """A cast to float32 changes no match."""
 
+import enum
+
 import numpy as np
+import pandas as pd
 import pytest
 
-from epiattn_sklearn import drift_report, to_onnx
+from epiattn_sklearn import (
+    EpiAttentionSurvival,
+    ScorecardClassifier,
+    drift_report,
+    to_onnx,
+)
 from tests.common import loans, quick
 
 X, y, _ = loans(400)
@@ -48,3 +56,24 @@ def test_two_special_values_that_the_cast_makes_one_are_refused():
     model = quick(special_values=[999999998, 999999999]).fit(rows, labels)
     with pytest.raises(ValueError, match=r"'debt'.*Keep the column in float64"):
         model.predict(rows.astype({"debt": "float32"}))
+
+
+@pytest.mark.parametrize("kind", ["scorecard", "survival"])
+def test_scorecards_and_survival_models_match_special_values_and_enums(kind):
+    grades = list(enum.Enum("Grade", "LOW HIGH"))
+    rows, labels = coded(-999.9)
+    rows = rows[["debt"]].assign(grade=grades * 200)
+    if kind == "scorecard":
+        model = ScorecardClassifier(quick(special_values=[-999.9]), random_state=0)
+        view = model.fit(rows, labels)
+    else:
+        events = pd.DataFrame({"event": labels == 1, "time": X.age})
+        model = quick(EpiAttentionSurvival, special_values=[-999.9])
+        view = model.fit(rows, events).at(25)
+    narrow = rows.astype({"debt": "float32"})
+    np.testing.assert_allclose(
+        view.explain(narrow).output, view.explain(rows).output, atol=1e-4
+    )
+    assert np.ptp(view.explain(narrow[IS_CODE][::2]).output) == 0
+    with pytest.warns(UserWarning, match="unseen level"):
+        view.predict(rows.assign(grade=3))
