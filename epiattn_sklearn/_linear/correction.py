@@ -50,7 +50,7 @@ def correct(
     quadratic = objective.quadratic(outputs, target)
     at_first = objective.dispersion(quadratic, weight, 0)
     for _ in range(n_steps):
-        hessian = _hessian(design, weight, quadratic)
+        hessian = hessian_of(design, weight, quadratic)
         scale = weight.mean() / objective.dispersion(quadratic, weight, freedom)
         inverse = np.linalg.inv(scale * hessian + prior)
         freedom = len(prior) - np.diag(inverse) @ np.diag(prior)
@@ -108,7 +108,7 @@ def _columns(quadratic: Quadratic) -> Iterator[np.ndarray]:
     return map(quadratic.times, np.eye(quadratic.residual.shape[1]))
 
 
-def _hessian(
+def hessian_of(
     design: np.ndarray, weight: np.ndarray, quadratic: Quadratic
 ) -> np.ndarray:
     """Return the Hessian in the coefficients, with the outputs as the faster axis."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from .._linear.correction import correct
+from .._linear.correction import Correction, correct
 from .._linear.functions import Functions, with_pair_variances, with_products
 from .._objectives import Target
 from .._splits.samples import fixed_sample
@@ -147,6 +147,13 @@ class Covariance:
             objective,
             None if groups is None else groups[rows],
         )
+        return cls.of(basis, found, n_units, has_groups=groups is not None)
+
+    @classmethod
+    def of(
+        cls, basis: Basis, found: Correction, n_units: int, *, has_groups: bool
+    ) -> Self:
+        """Keep a correction on this basis, in 32 bits."""
         shift, roots, information = (array.astype(np.float32) for array in found)
         return cls(
             basis.joint,
@@ -156,7 +163,7 @@ class Covariance:
             roots,
             information,
             n_units,
-            groups is not None,
+            has_groups,
         )
 
     def to_state(self) -> dict[str, Any]:

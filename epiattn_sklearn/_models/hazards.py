@@ -195,14 +195,4 @@ def learn_covariance(
         model.objective,
         units[rows],
     )
-    shift, roots, information = (array.astype(np.float32) for array in found)
-    return Covariance(
-        basis.joint,
-        basis.pairs,
-        basis.sizes,
-        shift,
-        roots,
-        information,
-        n_units,
-        groups is not None,
-    )
+    return Covariance.of(basis, found, n_units, has_groups=groups is not None)

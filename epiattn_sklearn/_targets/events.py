@@ -48,11 +48,10 @@ def read_events(
     if kept is not None:
         flags, times = flags[kept], times[kept]
     first, second = (pd.unique(v[~pd.isna(v)]) for v in (flags, times))
-    if times.dtype == bool or (_are_flags(second) and not _are_flags(first)):
+    ends_in_codes = _are_flags(second) or len(first) > len(second) == 2
+    if times.dtype == bool or (ends_in_codes and not _are_flags(first)):
         raise ValueError(f"The fields of {argument} look swapped. {_FORM}.")
     if not _are_flags(first):
-        if len(first) > 2 and len(second) == 2:
-            raise ValueError(f"The fields of {argument} look swapped. {_FORM}.")
         kinds = " Competing risks are not supported: other kinds count as censoring."
         raise ValueError(
             f"The first field of {argument} must be True or 1 for an event, and False "

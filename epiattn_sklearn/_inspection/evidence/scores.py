@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..._linear.correction import _hessian as hessian
+from ..._linear.correction import hessian_of
 from ..._linear.solver import newton_step
 from ..._objectives import Prediction, Target
 from ..._objectives.base import Quadratic
@@ -73,7 +73,7 @@ class ScoreTest:
         theta, each = np.zeros((len(ridge), n_outputs)), ridge.repeat(n_outputs)
         for remaining in reversed(range(_STEPS)):
             inverse = np.linalg.inv(
-                hessian(self.design, target.weight, near) + np.diag(each)
+                hessian_of(self.design, target.weight, near) + np.diag(each)
             )
             n_fitted = len(each) - np.diag(inverse) @ each
             dispersion = objective.dispersion(near, target.weight, n_fitted)
