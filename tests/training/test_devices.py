@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.exceptions import NotFittedError
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from epiattn_sklearn import (
     EpiAttentionClassifier,
+    SelfEpiAttentionSurvival,
     SequenceAttentionClassifier,
     SiameseEpiAttentionEncoder,
     UncertaintyAttentionClassifier,
@@ -165,3 +167,28 @@ def test_a_screened_regressor_with_an_offset_on_real_hardware(cls, loss, device)
         for name in (device, "cpu")
     )
     assert abs(found - expected).mean() < 0.03
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize(
+    ("cls", "method"),
+    [
+        (SelfEpiAttentionSurvival, "predict"),
+        (SequenceAttentionClassifier, "predict_proba"),
+        (SiameseEpiAttentionEncoder, "transform"),
+    ],
+)
+def test_the_other_estimators_on_real_hardware(cls, method, device):
+    train, target, risk = loans(500)
+    rng = np.random.default_rng(1)
+    if cls is SelfEpiAttentionSurvival:
+        days = rng.exponential(1 / risk)
+        target = pd.DataFrame({"event": days < 3, "time": days.clip(max=3)})
+    if cls is SequenceAttentionClassifier:
+        train = rng.normal(size=(500, N_STEPS, 3)) + target[:, None, None]
+    found, expected = (
+        getattr(cls(device=name, max_iter=3, random_state=0).fit(train, target), method)
+        for name in (device, "cpu")
+    )
+    found, expected = np.asarray(found(train)), np.asarray(expected(train))
+    assert abs(found - expected).mean() < 0.1 * expected.std()
