@@ -64,11 +64,16 @@ def test_a_correlated_columns_own_effect_is_found_at_its_size():
 
 
 def test_columns_of_a_few_dozen_clinics_do_not_hide_each_other():
-    rng = np.random.default_rng(0)
-    clinic = np.arange(60).repeat(20)
-    X = pd.DataFrame(rng.normal(size=(60, 3))[clinic]).add_prefix("x")
-    found = evidence(X, X.x0 + X.x1 + rng.normal(size=len(X)), groups=clinic)
-    assert set(found.columns.query("supported").index) == {"x0", "x1"}
+    clinic, found = np.arange(60).repeat(20), []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.normal(size=(60, 3))[clinic]).add_prefix("x")
+        y = X.x0 + X.x1 + rng.normal(size=len(X))
+        found.append(evidence(X, y, groups=clinic).columns)
+    supported = pd.DataFrame([columns.supported for columns in found])
+    assert supported[["x0", "x1"]].all(axis=None)
+    # At its stated rate, the useless column is supported in one run of ten.
+    assert supported.x2.sum() <= 1
 
 
 def test_the_sizes_in_a_trial_are_those_of_its_cells():
