@@ -158,7 +158,7 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(
                 f"estimator must have predict_proba, and {self.estimator!r} has none. "
-                "Wrap it in CalibratedClassifierCV."
+                "If it is a classifier, wrap it in CalibratedClassifierCV."
             )
         labels = read_labels(y)
         if not len(labels):

@@ -83,8 +83,8 @@ class Quantities(Prediction):
             raise ValueError(
                 f"Under this loss {argument} must be {allowed}, but {len(bad):,} of "
                 f"its values are not, first {numbers[bad[0]]:g} at position {bad[0]}. "
-                "Correct those rows, or choose another loss: 'tweedie' allows zeros, "
-                "and 'squared_error' any number."
+                "Correct those rows, or choose another loss: 'tweedie' with a power "
+                "under 2 allows zeros, and 'squared_error' any number."
             )
         return numbers
 

@@ -177,8 +177,8 @@ def _check_class(model: Any) -> None:
         raise TypeError(
             f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, and a "
             "search only inside one of them. Use skops.io.dump, which takes "
-            "these within a Pipeline or a search, or save our estimator alone, such "
-            "as search.best_estimator_."
+            "these within a Pipeline, a search or a threshold classifier. Of a search, "
+            "you can also save search.best_estimator_."
         )
 
 

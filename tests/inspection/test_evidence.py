@@ -187,6 +187,16 @@ def test_random_labels_give_no_evidence():
     evidence = run(X, rng.random(len(X)) < 0.3, UncertaintyAttentionClassifier)
     assert len(evidence.findings) == 2
     assert all("There is no evidence" in sentence for sentence in evidence.findings)
+    assert "untested" not in evidence.findings[1]
+
+
+def test_findings_tell_an_untested_pair_from_one_without_evidence():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(-1, 1, (1000, 3)), columns=["a", "b", "c"])
+    y = 3 * (X.a + X.b + X.a * X.b) > rng.logistic(size=len(X))
+    model = quick(SelfEpiAttentionClassifier, monotonic_cst={"a": 1, "b": 1})
+    evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
+    assert "among 2 pairs. That leaves untested 1 other pair" in evidence.findings[1]
 
 
 def test_constant_and_empty_columns_have_no_effect():

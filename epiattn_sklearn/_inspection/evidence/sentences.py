@@ -1,6 +1,7 @@
 """The findings, in words."""
 
 from collections.abc import Sequence
+from math import comb
 
 import numpy as np
 import pandas as pd
@@ -33,11 +34,7 @@ def write_findings(
         detail = _detail(folds, context, feature, classes) if rank < _DETAILED else ""
         found.append(f"The effect of {feature} depends on {context}{detail}.")
     if not len(supported):
-        among = f"among {counted(len(pairs), 'pair')}"
-        found.append(
-            "There is no evidence that any context changes a feature's effect, "
-            f"{among if len(pairs) else 'as the model has no such pair'}."
-        )
+        found.append(_on_no_pair(columns, pairs))
     if searched:
         found.append(
             "The search was not repeated: each fold refitted its best estimator. If it "
@@ -63,6 +60,18 @@ def _on_columns(columns: pd.DataFrame, *, predicts: bool) -> str:
         f"There is evidence for {len(names):,} of {counted(len(columns), 'column')}"
         f"{', strongest first' * (len(names) > 1)}: {words}."
     )
+
+
+def _on_no_pair(columns: pd.DataFrame, pairs: pd.DataFrame) -> str:
+    start = "There is no evidence that any context changes a feature's effect"
+    if not len(pairs):
+        return f"{start}, as the model has no such pair."
+    sentence = f"{start}, among {counted(len(pairs), 'pair')}."
+    names = {*columns.index, *pairs["context"], *pairs["feature"]}
+    if untested := comb(len(names), 2) - len(pairs):
+        others = counted(untested, "other pair")
+        sentence += f" That leaves untested {others}, which the model cannot form."
+    return sentence
 
 
 def _detail(
