@@ -4,18 +4,14 @@
 __version__ = "0.3.0"
 
 from . import datasets, metrics, nn, plotting
-from ._attribution.context import context_embedding, gate_drivers
-from ._attribution.groups import relevance_by_group
-from ._attribution.methods import explain, feature_relevance, predict_with_abstain
-from ._attribution.reasons import reasons
-from ._attribution.shapley import shap_values
-from ._drift import drift_report
+from ._base import migrations as _migrations
 from ._estimators.binner import SequenceBinner
 from ._estimators.classifiers import (
     EpiAttentionClassifier,
     SelfEpiAttentionClassifier,
     UncertaintyAttentionClassifier,
 )
+from ._estimators.explanation import Explanation
 from ._estimators.regressors import (
     EpiAttentionRegressor,
     SelfEpiAttentionRegressor,
@@ -23,21 +19,28 @@ from ._estimators.regressors import (
 )
 from ._estimators.selective import SelectiveClassifier
 from ._estimators.sequence import SequenceAttentionClassifier
+from ._estimators.sequence_explanation import SequenceExplanation
 from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
-from ._explanation import Explanation
-from ._inspection.comparison import ShapComparison, compare_with_shap
-from ._inspection.evidence import RelevanceEvidence, relevance_evidence
-from ._inspection.faithfulness import Faithfulness, faithfulness
-from ._inspection.stability import relevance_stability
-from ._intervals.contrast import contrast
-from ._intervals.estimates import confidence_interval, effects
-from ._onnx.export import to_onnx
-from ._persistence import load, save
+from ._explain.comparison import ShapComparison, compare_with_shap
+from ._explain.context import context_embedding, gate_drivers
+from ._explain.contrast import contrast
+from ._explain.drift import drift_report
+from ._explain.evidence import RelevanceEvidence, relevance_evidence
+from ._explain.faithfulness import Faithfulness, faithfulness
+from ._explain.groups import relevance_by_group
+from ._explain.intervals import confidence_interval, effects
+from ._explain.methods import explain, feature_relevance, predict_with_abstain
+from ._explain.reasons import reasons
+from ._explain.shapley import shap_values
+from ._explain.stability import relevance_stability
+from ._io.onnx.export import to_onnx
+from ._io.saving import load, save
+from ._io.sql import to_sql
 from ._report import ModelReport, model_report
 from ._scorecard.estimators import ScorecardClassifier, ScorecardRegressor
-from ._scorecard.sql import to_sql
-from ._sequence_explanation import SequenceExplanation
+
+_migrations.register_old_paths(__name__)
 
 __all__ = [
     "EpiAttentionClassifier",

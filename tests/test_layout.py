@@ -48,8 +48,8 @@ def test_a_layer_imports_only_those_before_it(layer):
 
 def test_tensors_stay_behind_the_fitted_models():
     users = {x for x in ORDER if any(n.split(".")[0] == "torch" for n in used_by(x))}
-    allowed = {"nn", "_objectives", "_networks", "_models", "_training", "_estimators"}
-    assert users <= allowed | {"_attribution", "_onnx"}
+    allowed = {"nn", "_glm", "_network", "_estimators"}
+    assert users <= allowed | {"_explain", "_io"}
     later = ORDER[ORDER.index("_estimators") + 1 :]
     readers = {
         path.relative_to(ROOT / PACKAGE).as_posix()
@@ -58,7 +58,7 @@ def test_tensors_stay_behind_the_fitted_models():
         and ("torch" in imports(path) or ".network" in path.read_text(encoding="utf-8"))
     }
     # The two that run the network in a way of their own.
-    assert readers == {"_attribution/impacts.py", "_onnx/graph.py"}
+    assert readers == {"_explain/impacts.py", "_io/onnx/graph.py"}
 
 
 def test_an_example_with_a_private_import_is_explained():

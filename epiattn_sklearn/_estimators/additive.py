@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from .._explanation import Explanation
-from .._models.interface import AdditiveModel
-from .._models.passes import stack_rows
-from .._tables import Schema, Table, read_table
-from .._tables.table import as_frame
+from .._base.batches import stack_rows
+from .._data.tables import Schema, Table, read_table
+from .._data.tables.table import as_frame
+from .._network.models.interface import AdditiveModel
+from .explanation import Explanation
 
 
 class AdditiveEstimator:

@@ -13,21 +13,20 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator
 
-from .._checks.arguments import RULES, Rule, check_parameters, is_integer
-from .._checks.formats import stamp, upgrade
-from .._checks.messages import warn
-from .._models.base import Model, Predictor
-from .._objectives import Prediction, Target
-from .._objectives.quantities import FARTHEST_LOG
-from .._splits.copies import find_copies, looks_counted
-from .._splits.validation import validation_masks
-from .._targets import read_groups, read_weights
-from .._targets.vectors import read_vector
-from .._training import OwnRows, Rows, Schedule, resolve_device
-from .._training.batches import Inputs
-from .._training.columns import train_model
-from .._training.data import FitState, HeldOut, Split, TrainingData
-from .._training.schedule import plan
+from .._base.arguments import RULES, Rule, check_parameters, is_integer
+from .._base.copies import find_copies, looks_counted
+from .._base.messages import warn
+from .._base.migrations import stamp, upgrade
+from .._base.splits import validation_masks
+from .._data.vectors import read_groups, read_vector, read_weights
+from .._glm.objectives import Prediction, Target
+from .._glm.objectives.quantities import FARTHEST_LOG
+from .._network.models.base import Model, Predictor
+from .._network.training import OwnRows, Rows, Schedule, resolve_device
+from .._network.training.batches import Inputs
+from .._network.training.columns import train_model
+from .._network.training.data import FitState, HeldOut, Split, TrainingData
+from .._network.training.schedule import plan
 from ..nn._ambient import plain_torch
 from .additive import AdditiveEstimator
 

@@ -8,13 +8,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks.arguments import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
-from .._checks.formats import stamp, upgrade
-from .._checks.messages import counted, some, warn
-from .._sequences.arrays import check_size, labelled
-from .._sequences.readings import Readings, require
-from .._tables.cells import plain_value
-from .._tables.columns import Column
+from .._base.arguments import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
+from .._base.messages import counted, some, warn
+from .._base.migrations import stamp, upgrade
+from .._data.readings import Readings, require
+from .._data.sequences import check_size, labelled
+from .._data.tables.cells import plain_value
+from .._data.tables.columns import Column
 
 _AUTO_STEPS = 24
 _RULES = {

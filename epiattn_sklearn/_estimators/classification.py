@@ -8,12 +8,12 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from sklearn.base import ClassifierMixin
 
-from .._abstention.labels import withhold
-from .._abstention.uncertainty import CRITERIA, doubt_frame, doubt_limit, measure_doubt
-from .._models.passes import stack_array, stack_rows
-from .._objectives import Classes
-from .._targets import learn_classes, read_labels, read_weights
-from .._training.data import FitState, HeldOut
+from .._base.batches import stack_array, stack_rows
+from .._data.vectors import learn_classes, read_labels, read_weights
+from .._glm.objectives import Classes
+from .._network.training.data import FitState, HeldOut
+from .abstention.labels import withhold
+from .abstention.uncertainty import CRITERIA, doubt_frame, doubt_limit, measure_doubt
 from .base import NetworkEstimator
 
 _ROWS_FOR_A_QUANTILE = 20

@@ -7,7 +7,14 @@ from typing import Any, cast
 import numpy as np
 from torch import Generator
 
-from .._models.hazards import (
+from .._base.splits import validation_masks
+from .._data.events import Events, read_events
+from .._data.support import Support, effective_rows
+from .._data.tables import Table, read_table
+from .._data.vectors import read_weights
+from .._glm.objectives import Hazards, Target
+from .._glm.objectives.periods import Periods
+from .._network.models.hazards import (
     HazardModel,
     in_periods,
     learn_covariance,
@@ -15,20 +22,13 @@ from .._models.hazards import (
     of_period,
     with_time,
 )
-from .._models.importance import shuffle_effects
-from .._models.support import Support, effective_rows
-from .._models.table import TableModel
-from .._networks.recipe import Recipe
-from .._networks.timing import make_proportional
-from .._objectives import Hazards, Target
-from .._objectives.periods import Periods
-from .._splits.validation import validation_masks
-from .._tables import Table, read_table
-from .._targets import read_weights
-from .._targets.events import Events, read_events
-from .._training import OwnRows, Rows
-from .._training.batches import Inputs
-from .._training.data import FitState, HeldOut, Split, TrainingData
+from .._network.models.importance import shuffle_effects
+from .._network.models.table import TableModel
+from .._network.modules.recipe import Recipe
+from .._network.modules.timing import make_proportional
+from .._network.training import OwnRows, Rows
+from .._network.training.batches import Inputs
+from .._network.training.data import FitState, HeldOut, Split, TrainingData
 from .hazard import HazardAtTime
 from .table import TableEstimator
 

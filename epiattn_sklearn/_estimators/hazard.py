@@ -4,10 +4,10 @@ from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
-from .._models.passes import stack_array
-from .._models.table import TableModel
-from .._objectives import Hazards
-from .._training.data import TrainingData
+from .._base.batches import stack_array
+from .._glm.objectives import Hazards
+from .._network.models.table import TableModel
+from .._network.training.data import TrainingData
 from .table import TableEstimator
 
 _SHARED = (

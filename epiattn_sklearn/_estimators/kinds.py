@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from .._networks.recipe import Recipe
-from .._tables import Table, resolve_columns
-from .._tables.roles import split_columns, split_or_guess
-from .._training.data import TrainingData
+from .._data.tables import Table, resolve_columns
+from .._data.tables.roles import split_columns, split_or_guess
+from .._network.modules.recipe import Recipe
+from .._network.training.data import TrainingData
 from .table import TableEstimator
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from .._checks.arguments import RULES, SHARE, number, one_of
-from .._checks.messages import warn
-from .._models.passes import stack_array
-from .._objectives.quantities import LOSSES, Quantities
-from .._training.data import FitState, HeldOut
+from .._base.arguments import RULES, SHARE, number, one_of
+from .._base.batches import stack_array
+from .._base.messages import warn
+from .._glm.objectives.quantities import LOSSES, Quantities
+from .._network.training.data import FitState, HeldOut
 from .base import NetworkEstimator
 
 

@@ -21,18 +21,18 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._abstention.labels import withhold
-from .._abstention.planning import Predictions
-from .._abstention.requests import read_request, shortfall
-from .._abstention.risk import certify
-from .._checks.arguments import SHARE, integer, is_integer
-from .._checks.formats import stamp, upgrade
-from .._checks.messages import each_warning_once
-from .._splits import routing
-from .._splits.calibration import last_split, one_row_each, random_holdout
-from .._tables.labels import as_objects, find_labels
-from .._tables.table import take_rows
-from .._targets import read_groups, read_labels, read_weights
+from .._base.arguments import SHARE, integer, is_integer
+from .._base.messages import each_warning_once
+from .._base.migrations import stamp, upgrade
+from .._base.splits import last_split, one_row_each, random_holdout
+from .._data.tables.labels import as_objects, find_labels
+from .._data.tables.table import take_rows
+from .._data.vectors import read_groups, read_labels, read_weights
+from . import routing
+from .abstention.labels import withhold
+from .abstention.planning import Predictions
+from .abstention.requests import read_request, shortfall
+from .abstention.risk import certify
 from .classification import LabelScoreMixin
 
 

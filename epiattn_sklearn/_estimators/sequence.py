@@ -8,16 +8,16 @@ import pandas as pd
 from sklearn.utils import Tags
 from torch import Generator
 
-from .._checks.arguments import COUNT, RULES
-from .._models.passes import stack_rows
-from .._models.sequence import SequenceModel
-from .._networks.retain import PAPER, TUNED, Design
-from .._sequence_explanation import SequenceExplanation
-from .._sequences.arrays import Sequences, read_sequences
-from .._training import train
-from .._training.batches import Inputs
-from .._training.data import FitState, TrainingData
+from .._base.arguments import COUNT, RULES
+from .._base.batches import stack_rows
+from .._data.sequences import Sequences, read_sequences
+from .._network.models.sequence import SequenceModel
+from .._network.modules.retain import PAPER, TUNED, Design
+from .._network.training import train
+from .._network.training.batches import Inputs
+from .._network.training.data import FitState, TrainingData
 from .classification import NetworkClassifier
+from .sequence_explanation import SequenceExplanation
 
 
 class SequenceAttentionClassifier(NetworkClassifier):

@@ -10,20 +10,20 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from torch import Generator
 
-from .._checks.arguments import COUNT, NON_NEGATIVE, RULES
-from .._models.levels import embed_levels
-from .._models.passes import stack_array
-from .._models.siamese import SiameseModel
-from .._objectives import Pairs
-from .._objectives.pairs import contrast_blocks, has_both_pairs
-from .._splits.validation import validation_masks
-from .._tables import Schema, Table, read_table
-from .._tables.roles import assign_roles, split_or_guess
-from .._targets import learn_classes
-from .._training import Schedule, couples
-from .._training.batches import Inputs
-from .._training.data import Split, TrainingData
-from .._training.schedule import plan_couples
+from .._base.arguments import COUNT, NON_NEGATIVE, RULES
+from .._base.batches import stack_array
+from .._base.splits import validation_masks
+from .._data.tables import Schema, Table, read_table
+from .._data.tables.roles import assign_roles, split_or_guess
+from .._data.vectors import learn_classes
+from .._glm.objectives import Pairs
+from .._glm.objectives.pairs import contrast_blocks, has_both_pairs
+from .._network.models.columns import embed_levels
+from .._network.models.siamese import SiameseModel
+from .._network.training import Schedule, couples
+from .._network.training.batches import Inputs
+from .._network.training.data import Split, TrainingData
+from .._network.training.schedule import plan_couples
 from .base import NetworkEstimator, model_of
 from .docstrings import fill_docstring
 

@@ -11,12 +11,11 @@ import pandas as pd
 import torch
 from torch import Generator
 
-from .._abstention.intervals import Errors
-from .._abstention.uncertainty import doubt_frame, limit_for, read_rule
-from .._checks.arguments import SHARE, one_of
-from .._checks.messages import counted, warn
-from .._models.passes import stack_rows
-from .._models.spread import (
+from .._base.arguments import SHARE, one_of
+from .._base.batches import stack_rows
+from .._base.messages import counted, warn
+from .._network.models.spread import (
+    Errors,
     Spread,
     error_sizes,
     measure,
@@ -25,12 +24,13 @@ from .._models.spread import (
     spread_state,
     start_spread,
 )
-from .._models.table import TableModel
-from .._training import Rows, train
-from .._training.columns import train_model
-from .._training.data import FitState, HeldOut, Split, TrainingData
-from .._training.schedule import plan_chunk
+from .._network.models.table import TableModel
+from .._network.training import Rows, train
+from .._network.training.columns import train_model
+from .._network.training.data import FitState, HeldOut, Split, TrainingData
+from .._network.training.schedule import plan_chunk
 from ..nn._ambient import plain_torch
+from .abstention.uncertainty import doubt_frame, limit_for, read_rule
 from .regression import NetworkRegressor
 
 _CRITERIA = one_of("std", "total", "aleatoric", "epistemic")

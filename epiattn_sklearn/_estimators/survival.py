@@ -6,15 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks.arguments import NON_NEGATIVE
-from .._checks.messages import each_warning_once
-from .._models.hazards import at_time, in_periods, log_factors, of_period, on_clock
-from .._models.table import TableModel
-from .._objectives.concordance import concordance
-from .._objectives.periods import Periods
-from .._tables import read_table
-from .._targets import read_weights
-from .._targets.events import read_events
+from .._base.arguments import NON_NEGATIVE
+from .._base.messages import each_warning_once
+from .._data.events import read_events
+from .._data.tables import read_table
+from .._data.vectors import read_weights
+from .._glm.objectives.concordance import concordance
+from .._glm.objectives.periods import Periods
+from .._network.models.hazards import (
+    at_time,
+    in_periods,
+    log_factors,
+    of_period,
+    on_clock,
+)
+from .._network.models.table import TableModel
 from .base import model_of
 from .docstrings import fill_docstring
 from .follow_up import FollowUpEstimator

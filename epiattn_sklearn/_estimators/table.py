@@ -12,33 +12,29 @@ import pandas as pd
 from sklearn.utils import Tags
 from torch import Generator
 
-from .._checks.messages import some, warn
-from .._models.covariance import Covariance
-from .._models.importance import shuffle_effects
-from .._models.passes import stack_rows
-from .._models.table import Columns, TableModel
-from .._networks.grid import Grid
-from .._networks.recipe import (
-    PAPER,
-    Recipe,
-    max_knots,
-    tuned,
-)
-from .._screening import screen
-from .._tables import Schema, Table
-from .._tables.codes import read_codes, warn_of_codes
-from .._tables.offsets import find_offset, read_offset
-from .._tables.roles import (
+from .._base.batches import stack_rows
+from .._base.messages import some, warn
+from .._data.grid import Grid
+from .._data.tables import Schema, Table
+from .._data.tables.roles import (
     assign_roles,
     check_roles,
+    find_offset,
     read_directions,
+    read_offset,
     read_unpenalized,
 )
-from .._training import Rows, Schedule, train
-from .._training.batches import Inputs
-from .._training.columns import start_members
-from .._training.data import FitState, Split, TrainingData
-from .._training.schedule import plan_chunk, plan_table
+from .._data.tables.special_values import read_codes, warn_of_codes
+from .._glm.screening import screen
+from .._network.models.covariance import Covariance
+from .._network.models.importance import shuffle_effects
+from .._network.models.table import Columns, TableModel
+from .._network.modules.recipe import PAPER, Recipe, max_knots, tuned
+from .._network.training import Rows, Schedule, train
+from .._network.training.batches import Inputs
+from .._network.training.columns import start_members
+from .._network.training.data import FitState, Split, TrainingData
+from .._network.training.schedule import plan_chunk, plan_table
 from .additive import AdditiveEstimator
 from .base import NetworkEstimator
 

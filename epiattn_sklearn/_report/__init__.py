@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from .._checks.messages import each_warning_once
-from .._files import write_whole
-from .._inspection.evidence import RelevanceEvidence
-from .._wrappers import find_table
+from .._base.files import write_whole
+from .._base.messages import each_warning_once
+from .._estimators.wrappers import find_table
+from .._explain.evidence import RelevanceEvidence
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
 from . import bounds, facts, page, words

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from .._checks.messages import counted
-from .._validation.audit import Audit
-from .._validation.balance import by_surprise
-from .._validation.estimates import Estimate
+from .._base.estimates import Estimate
+from .._base.messages import counted
+from ..metrics._audit import Audit
+from ..metrics._balance import by_surprise
 from .bounds import bounds
 from .rivals import Rivals, compare_with
 from .rows import Scored

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._tables.labels import find_labels
-from .._validation.estimates import share_of
+from .._base.estimates import share_of
+from .._data.tables.labels import find_labels
 from .rows import Scored
 
 

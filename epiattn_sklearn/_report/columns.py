@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._attribution.effects import codes_of
-from .._validation.cells import Cells, cut, cut_frame, of_levels
+from .._explain.effects import codes_of
+from ..metrics._cells import Cells, cut, cut_frame, of_levels
 from .rows import Groupings, Scored
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from .._attribution.effects import codes_of
-from .._checks.messages import some
-from .._explanation.shap_format import cell_text
-from .._inspection.evidence import RelevanceEvidence
-from .._wrappers import layers
+from .._base.messages import some
+from .._estimators.shap_format import cell_text
+from .._estimators.wrappers import layers
+from .._explain.effects import codes_of
+from .._explain.evidence import RelevanceEvidence
 from .rows import Scored
 
 _LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "skorch", "torch")

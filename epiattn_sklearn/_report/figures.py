@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._validation.ranking import lift
-from .._validation.recalibration import smooth_curve
-from .._validation.thresholds import THRESHOLDS, net_benefit
+from ..metrics._ranking import lift
+from ..metrics._recalibration import smooth_curve
+from ..metrics._thresholds import THRESHOLDS, net_benefit
 from ..plotting._common import BLACK, GREY, shorten
 from ..plotting._quantities import draw_bins
 from ..plotting._validation import (

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from .._validation.audit import Audit, audit
-from .._validation.balance import by_part
-from .._validation.calibration import Outcomes
-from .._validation.estimates import Estimate
-from .._validation.recalibration import intercept_of, slope_of
+from .._base.estimates import Estimate
+from ..metrics._audit import Audit, audit
+from ..metrics._balance import by_part
+from ..metrics._calibration import Outcomes
+from ..metrics._recalibration import intercept_of, slope_of
 from . import scores
 from .alerts import find_alerts
 from .columns import read_cells

@@ -12,8 +12,8 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from .._inspection.evidence.levels import level_words
-from .._validation.balance import by_surprise
+from .._explain.evidence.levels import level_words
+from ..metrics._balance import by_surprise
 from ..plotting._overview import Overview
 from . import figures, text
 from .findings import Findings

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from .._checks.messages import counted, show, some, warn
-from .._tables.labels import as_objects, find_labels
-from .._tables.table import as_frame, as_table, take_rows
-from .._validation.arrays import read_predictions
-from .._validation.censoring import Censored
-from .._validation.comparison import differences, differences_at_horizon
-from .._validation.estimates import mean_of
-from .._validation.ranking import auc_of
-from .._validation.thresholds import benefits
-from .._wrappers import walk
+from .._base.estimates import mean_of
+from .._base.messages import counted, show, some, warn
+from .._data.tables.labels import as_objects, find_labels
+from .._data.tables.table import as_frame, as_table, take_rows
+from .._estimators.wrappers import walk
+from ..metrics._arrays import read_predictions
+from ..metrics._censoring import Censored
+from ..metrics._comparison import differences, differences_at_horizon
+from ..metrics._ranking import auc_of
+from ..metrics._thresholds import benefits
 from .rows import Scored
 
 #: By name, numbers, (rows,), or probabilities in the order of our classes. A

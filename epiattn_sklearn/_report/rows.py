@@ -7,22 +7,21 @@ import numpy as np
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 
-from .._checks.arguments import POSITIVE, SHARE
-from .._checks.messages import show
+from .._base.arguments import POSITIVE, SHARE
+from .._base.estimates import Weights
+from .._base.messages import show
+from .._data.events import Events, read_events
+from .._data.grouping import names_column, read_grouping
+from .._data.tables.labels import as_objects, find_labels
+from .._data.tables.table import take_rows
+from .._data.vectors import encode_labels, read_vector, read_weights
 from .._estimators.base import model_of, read_rows
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.survival import SurvivalEstimator, periods_of
-from .._models.interface import AdditiveModel
-from .._tables.labels import as_objects, find_labels
-from .._tables.table import take_rows
-from .._targets import encode_labels, read_weights
-from .._targets.events import Events, read_events
-from .._targets.grouping import names_column, read_grouping
-from .._targets.vectors import read_vector
-from .._validation.calibration import Outcomes
-from .._validation.censoring import Censored
-from .._validation.estimates import Weights
-from .._wrappers import THRESHOLDS, find_calibrator, reach_table, walk
+from .._estimators.wrappers import THRESHOLDS, find_calibrator, reach_table, walk
+from .._network.models.interface import AdditiveModel
+from ..metrics._calibration import Outcomes
+from ..metrics._censoring import Censored
 
 _MAX_GROUPS = 50
 

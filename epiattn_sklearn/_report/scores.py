@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._objectives import Quantities, Target
-from .._validation.balance import by_part
-from .._validation.censoring import Censored
-from .._validation.comparison import as_frame, row_losses
-from .._validation.estimates import Estimate, mean_of, share_of
-from .._validation.ranking import auc_of, gini, harrell, ks_of
-from .._validation.recalibration import slope_of
-from .._validation.thresholds import at_threshold
+from .._base.estimates import Estimate, mean_of, share_of
+from .._glm.objectives import Quantities, Target
+from ..metrics._balance import by_part
+from ..metrics._censoring import Censored
+from ..metrics._comparison import as_frame, row_losses
+from ..metrics._ranking import auc_of, gini, harrell, ks_of
+from ..metrics._recalibration import slope_of
+from ..metrics._thresholds import at_threshold
 from .rows import Groupings, Scored
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._validation.estimates import Estimate
+from .._base.estimates import Estimate
 from ..plotting._scale import number_text
 
 

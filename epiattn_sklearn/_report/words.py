@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._checks.messages import counted
-from .._inspection.evidence import RelevanceEvidence
-from .._validation.balance import by_part
-from .._validation.estimates import Estimate, share_of
+from .._base.estimates import Estimate, share_of
+from .._base.messages import counted
+from .._explain.evidence import RelevanceEvidence
+from ..metrics._balance import by_part
 from .alerts import against_constant, standings
 from .bounds import bounds
 from .findings import Findings

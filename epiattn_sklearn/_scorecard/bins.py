@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._tables import Schema
-from .._tables.columns import UNSEEN
+from .._data.tables import Schema
+from .._data.tables.columns import UNSEEN
 
 
 @dataclass(frozen=True, eq=False)

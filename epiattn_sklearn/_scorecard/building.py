@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._data.support import Support
 from .._estimators.base import model_of
-from .._models.covariance import Covariance
-from .._models.support import Support
-from .._training.data import TrainingData
+from .._network.models.covariance import Covariance
+from .._network.training.data import TrainingData
 from .distil import Distiller, Request
 from .model import Misfit, ScorecardModel
 

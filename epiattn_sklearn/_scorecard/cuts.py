@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._tables.cells import from_seconds, to_floats
+from .._data.tables.cells import from_seconds, to_floats
 from .bins import Bins
 
 #: A column with no more distinct numbers than this may be cut between any two.

@@ -15,10 +15,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit
 
-from .._models.interface import AdditiveModel
-from .._models.passes import stack_rows
-from .._objectives import Prediction, Target
-from .._objectives.base import Quadratic
+from .._base.batches import stack_rows
+from .._glm.objectives import Prediction, Target
+from .._glm.objectives.base import Quadratic
+from .._network.models.interface import AdditiveModel
 from .bins import Bins, Term
 from .cuts import digits, evenly, finest, segment
 from .glm import TableFit

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._checks.messages import show, some
-from .._tables.lookup import find_columns
+from .._base.messages import show, some
+from .._data.tables.lookup import find_columns
 from .bins import Bins, Term, least_steps
 from .frames import PLACES, cells, edits, key_of
 from .model import ScorecardModel

@@ -13,9 +13,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks.arguments import NONE, RULES, Rule, check_parameters, integer
-from .._checks.formats import stamp, upgrade
-from .._checks.messages import each_warning_once
+from .._base.arguments import NONE, RULES, Rule, check_parameters, integer
+from .._base.batches import stack_array
+from .._base.messages import each_warning_once
+from .._base.migrations import stamp, upgrade
+from .._data.vectors import read_groups, read_labels, read_vector, read_weights
+from .._estimators import routing
 from .._estimators.additive import AdditiveEstimator
 from .._estimators.base import model_of, read_rows
 from .._estimators.classification import LabelScoreMixin, NetworkClassifier
@@ -23,14 +26,10 @@ from .._estimators.classifiers import SelfEpiAttentionClassifier
 from .._estimators.regression import NetworkRegressor
 from .._estimators.regressors import SelfEpiAttentionRegressor
 from .._estimators.table import TableEstimator
-from .._models.passes import stack_array
-from .._objectives import Classes, Target
-from .._objectives.quantities import Quantities
-from .._splits import routing
-from .._targets import read_groups, read_labels, read_weights
-from .._targets.vectors import read_vector
-from .._training.data import TrainingData
-from .._wrappers import is_search, layers
+from .._estimators.wrappers import is_search, layers
+from .._glm.objectives import Classes, Target
+from .._glm.objectives.quantities import Quantities
+from .._network.training.data import TrainingData
 from ..nn._ambient import plain_torch
 from . import editing, frames
 from .building import build

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._checks.arguments import POSITIVE, number
-from .._checks.messages import show
+from .._base.arguments import POSITIVE, number
+from .._base.messages import show
 from .bins import Term
 from .model import ScorecardModel
 from .wording import INTERCEPT, OFFSET, Line, Wording

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import nnls
 
-from .._linear.solver import newton_step
-from .._objectives.base import Quadratic
+from .._glm.objectives.base import Quadratic
+from .._glm.solver import newton_step
 from .bins import Bins, Term
 from .purity import margins
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._models.columns import Tabular
-from .._models.covariance import Covariance
-from .._models.interface import Terms
-from .._models.support import Support
-from .._networks.grid import Grid
-from .._objectives import Prediction
-from .._tables import Schema
-from .._tables.roles import Roles
+from .._data.grid import Grid
+from .._data.support import Support
+from .._data.tables import Schema
+from .._data.tables.roles import Roles
+from .._glm.objectives import Prediction
+from .._network.models.columns import Tabular
+from .._network.models.covariance import Covariance
+from .._network.models.interface import Terms
 from .bins import Term
 
 _PASS_CELLS = 2**20

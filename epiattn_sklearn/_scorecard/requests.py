@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._checks.messages import show, some, warn
-from .._models.interface import AdditiveModel
-from .._tables import Table
-from .._tables.specs import resolve_keys
+from .._base.messages import show, some, warn
+from .._data.tables import Table
+from .._data.tables.specs import resolve_keys
+from .._network.models.interface import AdditiveModel
 from .bins import Bins
 from .pairs import Pair
 from .wording import Wording

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._checks.messages import show
-from .._explanation.shap_format import cell_text
-from .._tables import Schema
-from .._tables.cells import from_seconds, plain_value, to_float
-from .._tables.text import SPAN
+from .._base.messages import show
+from .._data.tables import Schema
+from .._data.tables.cells import from_seconds, plain_value, to_float
+from .._data.tables.text import SPAN
+from .._estimators.shap_format import cell_text
 from .bins import Bins
 
 INTERCEPT, OFFSET = "intercept", "(offset)"

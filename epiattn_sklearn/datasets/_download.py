@@ -15,8 +15,8 @@ from typing import Any
 
 import pooch
 
-from .._checks.messages import warn
-from .._files import write_whole
+from .._base.files import write_whole
+from .._base.messages import warn
 
 Folder = str | os.PathLike[str] | None
 

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.utils import Bunch, check_random_state
 
-from .._checks.arguments import COUNT, integer
+from .._base.arguments import COUNT, integer
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 Random = np.random.RandomState | np.random.Generator

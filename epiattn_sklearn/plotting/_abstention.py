@@ -11,11 +11,11 @@ from scipy.stats import beta
 from sklearn.utils import check_consistent_length
 
 from .. import metrics
-from .._abstention.outcomes import as_labels, is_wrong, label_and_probability
-from .._attribution.methods import answers as answers_of
+from .._data.grouping import read_grouping
+from .._estimators.abstention.labels import as_labels, is_wrong, label_and_probability
 from .._estimators.selective import SelectiveClassifier
-from .._targets.grouping import read_grouping
-from .._wrappers import layers, require_gates, unwrap
+from .._estimators.wrappers import layers, require_gates, unwrap
+from .._explain.methods import answers as answers_of
 from . import _quantities as quantities
 from ._common import (
     BLUE,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from .._tables.cells import to_floats
+from .._data.tables.cells import to_floats
 from ._common import plain
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._checks.arguments import COUNT
-from .._inspection.comparison import ShapComparison
-from .._inspection.faithfulness import Faithfulness
+from .._base.arguments import COUNT
+from .._explain.comparison import ShapComparison
+from .._explain.faithfulness import Faithfulness
 from ._common import BLUE, GREEN, GREY, ORANGE, Plot, add_legend, finish, get_axes
 from ._relevance import label_features
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._checks.arguments import one_of
+from .._base.arguments import one_of
 from ._common import BLUE, GREY, Plot, finish, get_axes, plain
 from ._scale import Scale, number_text
 

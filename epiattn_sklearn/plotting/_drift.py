@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._checks.arguments import COUNT
+from .._base.arguments import COUNT
 from ._common import BLACK, GREY, VERMILION, Plot, add_legend, finish, get_axes
 from ._relevance import label_features
 

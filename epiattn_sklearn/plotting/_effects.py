@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._attribution.bands import Bands
-from .._attribution.effects import FIGURE_CELLS, codes_of, profiles
+from .._data.grouping import names_column, read_grouping
+from .._data.tables.lookup import find_columns
 from .._estimators.base import model_of
-from .._explanation.shap_format import cell_text
-from .._tables.lookup import find_columns
-from .._targets.grouping import names_column, read_grouping
-from .._wrappers import find_table, reach_values
+from .._estimators.shap_format import cell_text
+from .._estimators.wrappers import find_table, reach_values
+from .._explain.bands import Bands
+from .._explain.effects import FIGURE_CELLS, codes_of, profiles
 from ._cells import beside, x_axis
 from ._common import GREY, Plot, finish, get_axes, plain, series_style
 from ._overview import NO_BANDS

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._checks.arguments import COUNT
-from .._checks.messages import counted
-from .._inspection.evidence.levels import level_words
-from .._inspection.evidence.result import RelevanceEvidence, levels_of, refit_of
+from .._base.arguments import COUNT
+from .._base.messages import counted
+from .._explain.evidence.levels import level_words
+from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
 from ._cells import beside
 from ._common import (
     BLUE,

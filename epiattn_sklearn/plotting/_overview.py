@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._attribution.bands import Bands
-from .._attribution.effects import Profile, profiles
-from .._checks.arguments import integer
-from .._explanation.shap_format import cell_text
-from .._wrappers import find_table, reach_values
+from .._base.arguments import integer
+from .._estimators.shap_format import cell_text
+from .._estimators.wrappers import find_table, reach_values
+from .._explain.bands import Bands
+from .._explain.effects import Profile, profiles
 from ._cells import beside, x_axis
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 from ._scale import Scale, number_text, read_scale
@@ -19,7 +19,7 @@ from ._scale import Scale, number_text, read_scale
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._models.interface import AdditiveModel
+    from .._network.models.interface import AdditiveModel
 
 _MAX_PANELS = 100
 #: The density takes this share of a panel's height, below the curves.

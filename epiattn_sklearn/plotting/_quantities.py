@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
-from .._checks.arguments import COUNT
+from .._base.arguments import COUNT
+from .._base.estimates import Weights
+from .._data.vectors import read_quantities
 from .._estimators.base import model_of
-from .._targets.quantities import read_quantities
-from .._validation.balance import by_part
-from .._validation.calibration import Outcomes
-from .._validation.estimates import Weights
-from .._wrappers import find_estimator, layers, unwrap
+from .._estimators.wrappers import find_estimator, layers, unwrap
+from ..metrics._balance import by_part
+from ..metrics._calibration import Outcomes
 from ._common import GREY, series_style
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._attribution.groups import relevance_by_group
-from .._checks.arguments import COUNT, check_row
+from .._base.arguments import COUNT, check_row
+from .._data.grouping import names_column, read_grouping
+from .._data.tables.labels import find_labels
+from .._data.tables.table import take_rows
 from .._estimators.base import model_of
-from .._inspection.evidence.levels import level_words
-from .._tables.labels import find_labels
-from .._tables.table import take_rows
-from .._targets.grouping import names_column, read_grouping
-from .._wrappers import find_table, reach_table, require_gates
+from .._estimators.wrappers import find_table, reach_table, require_gates
+from .._explain.evidence.levels import level_words
+from .._explain.groups import relevance_by_group
 from ._common import (
     BLUE,
     PALETTE,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes
 
-    from .._models.table import TableModel
+    from .._network.models.table import TableModel
 
 #: More rows than this are averaged, since a screen would drop some of them.
 _STRIPES = 600

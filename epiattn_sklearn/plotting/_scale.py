@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._attribution.reasons import class_position
-from .._checks.arguments import one_of
+from .._base.arguments import one_of
 from .._estimators.base import model_of
+from .._explain.reasons import class_position
 from ._common import plain
 
 if TYPE_CHECKING:

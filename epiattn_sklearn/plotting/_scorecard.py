@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._checks.arguments import integer
+from .._base.arguments import integer
 from .._estimators.base import model_of
 from .._scorecard.bins import Bins, Term
 from .._scorecard.estimators import find_scorecard

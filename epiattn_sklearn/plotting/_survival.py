@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._attribution.effects import codes_of
-from .._attribution.groups import relevance_by_group
-from .._checks.arguments import SHARE, integer
-from .._checks.messages import each_warning_once, show
+from .._base.arguments import SHARE, integer
+from .._base.batches import fixed_sample
+from .._base.estimates import Weights
+from .._base.messages import each_warning_once, show
+from .._data.events import read_events
+from .._data.grouping import read_grouping
+from .._data.tables.lookup import find_columns
+from .._data.tables.table import take_rows
 from .._estimators.hazard import HazardAtTime
-from .._intervals.contrast import read_change
-from .._intervals.over_time import OverTime
-from .._splits.samples import fixed_sample
-from .._tables.lookup import find_columns
-from .._tables.table import take_rows
-from .._targets.events import read_events
-from .._targets.grouping import read_grouping
-from .._validation.censoring import KaplanMeier
-from .._validation.estimates import Weights
-from .._wrappers import reach_table
+from .._estimators.wrappers import reach_table
+from .._explain.contrast import read_change
+from .._explain.effects import codes_of
+from .._explain.groups import relevance_by_group
+from .._explain.over_time import OverTime
+from ..metrics._censoring import KaplanMeier
 from ._common import GREY, PALETTE, Plot, add_legend, finish, get_axes, plain, shorten
 from ._scale import Scale
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._checks.arguments import COUNT, check_row
+from .._base.arguments import COUNT, check_row
+from .._data.sequences import labelled
 from .._estimators.base import read_rows
 from .._estimators.sequence import SequenceAttentionClassifier
-from .._sequences.arrays import labelled
-from .._wrappers import find_estimator, unwrap
+from .._estimators.wrappers import find_estimator, unwrap
 from ._common import BLACK, BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._sequence_explanation import SequenceExplanation
+    from .._estimators.sequence_explanation import SequenceExplanation
 
 #: Beyond this many steps a cell has no room for its value.
 _LABELLED_STEPS = 16

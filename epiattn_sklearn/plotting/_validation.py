@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._checks.arguments import integer
+from .._base.arguments import integer
 from ._common import (
     BLACK,
     BLUE,

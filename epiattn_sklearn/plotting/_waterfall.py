@@ -9,24 +9,24 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from .._attribution.bands import Bands
-from .._attribution.reasons import impacts_of, read_reference
-from .._checks.arguments import COUNT, check_row, one_of
-from .._checks.messages import counted, show
+from .._base.arguments import COUNT, check_row, one_of
+from .._base.messages import counted, show
+from .._data.tables.lookup import find_columns
+from .._data.tables.table import take_rows
 from .._estimators.base import model_of
-from .._explanation import Explanation, cells_of, given_cells
-from .._explanation.shap_format import cell_text
-from .._intervals.estimates import row_intervals
-from .._tables.lookup import find_columns
-from .._tables.table import take_rows
-from .._wrappers import reach_table
+from .._estimators.explanation import Explanation, cells_of, given_cells
+from .._estimators.shap_format import cell_text
+from .._estimators.wrappers import reach_table
+from .._explain.bands import Bands
+from .._explain.intervals import row_intervals
+from .._explain.reasons import impacts_of, read_reference
 from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
 from ._scale import Scale, number_text, read_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._models.interface import AdditiveModel
+    from .._network.models.interface import AdditiveModel
 
 #: Fewer rows give no base rate.
 _LEAST_REFERENCE = 20

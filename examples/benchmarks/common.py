@@ -35,21 +35,7 @@ SUITES = ("suite", "suite_wide")
 # The name of an index whose equal entries stay on one side of a split.
 GROUP = "group"
 # The parts of the package that decide what a fitted classifier predicts.
-MODEL_SOURCES = (
-    "_attribution",
-    "_estimators",
-    "_intervals",
-    "_linear",
-    "_models",
-    "_networks",
-    "_objectives",
-    "_screening",
-    "_splits",
-    "_tables",
-    "_targets",
-    "_training",
-    "nn",
-)
+MODEL_SOURCES = ("_base", "_data", "_glm", "nn", "_network", "_estimators", "_explain")
 
 
 def data_folder(folder: str | Path | None = None) -> Path:

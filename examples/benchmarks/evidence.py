@@ -131,7 +131,7 @@ def _measure(
 
 @functools.cache
 def _test_version() -> str:
-    folder = Path(epiattn_sklearn.__file__).parent / "_inspection" / "evidence"
+    folder = Path(epiattn_sklearn.__file__).parent / "_explain" / "evidence"
     return common.digest(
         [path.read_text("utf-8") for path in sorted(folder.glob("*.py"))]
     )

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 
 import epiattn_sklearn
 from epiattn_sklearn import compare_with_shap, faithfulness, shap_values
-from epiattn_sklearn._wrappers import reach_values
+from epiattn_sklearn._estimators.wrappers import reach_values
 
 from . import common, probes
 from .common import Cache, Factory, Table
@@ -122,7 +122,7 @@ class Study:
         return {"rows a second": rates}
 
     def _stored(self, part: str, measure: Any, *key: Any) -> pd.DataFrame | None:
-        inspection = Path(epiattn_sklearn.__file__).parent / "_attribution"
+        inspection = Path(epiattn_sklearn.__file__).parent / "_explain"
         code = [path.read_text("utf-8") for path in sorted(inspection.glob("*.py"))]
         key = (*key, common.digest(*self.table, code), common.version("shap"))
         label = f"explanations {part} {self.name}"

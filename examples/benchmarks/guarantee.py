@@ -267,7 +267,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     cache = common.start(args)
     package = Path(epiattn_sklearn.__file__).parent
-    sources = [Path(__file__), *sorted(package.glob("_abstention/*.py"))]
+    sources = [Path(__file__), *sorted(package.glob("_estimators/abstention/*.py"))]
     code = common.digest([path.read_text(encoding="utf-8") for path in sources])
 
     def show(title: str, heading: str, results: dict[str, Any]) -> None:

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.special import expit
 
 import epiattn_sklearn as ea
-from epiattn_sklearn._objectives.quantities import Quantities
-from epiattn_sklearn._validation.audit import audit
-from epiattn_sklearn._validation.calibration import Outcomes
-from epiattn_sklearn._validation.cells import cut_frame
-from epiattn_sklearn._validation.estimates import Weights
+from epiattn_sklearn._base.estimates import Weights
+from epiattn_sklearn._glm.objectives.quantities import Quantities
+from epiattn_sklearn.metrics._audit import audit
+from epiattn_sklearn.metrics._calibration import Outcomes
+from epiattn_sklearn.metrics._cells import cut_frame
 
 from . import common
 

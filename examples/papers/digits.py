@@ -41,9 +41,9 @@ from torch.nn import functional as F
 from torch.optim.lr_scheduler import MultiStepLR
 from tqdm.auto import tqdm
 
-from epiattn_sklearn._networks.base import Network, Output
-from epiattn_sklearn._objectives import Classes
-from epiattn_sklearn._training import Rows, Schedule, train
+from epiattn_sklearn._glm.objectives import Classes
+from epiattn_sklearn._network.modules.base import Network, Output
+from epiattn_sklearn._network.training import Rows, Schedule, train
 from epiattn_sklearn.metrics import expected_calibration_error
 from epiattn_sklearn.nn import SpatialAttention
 from epiattn_sklearn.nn._random import dropout_mask

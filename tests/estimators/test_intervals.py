@@ -13,7 +13,7 @@ from epiattn_sklearn import (
     UncertaintyAttentionRegressor,
     predict_with_abstain,
 )
-from epiattn_sklearn._abstention.intervals import Errors
+from epiattn_sklearn._network.models.spread import Errors
 from tests.common import VARIANTS, CtrlC, quick
 from tests.quantities import doses
 

@@ -8,7 +8,7 @@ from sklearn.metrics import mean_pinball_loss, mean_tweedie_deviance, r2_score
 from sklearn.model_selection import GroupKFold
 
 from epiattn_sklearn import EpiAttentionRegressor, UncertaintyAttentionRegressor
-from epiattn_sklearn._objectives.quantities import Quantities
+from epiattn_sklearn._glm.objectives.quantities import Quantities
 from tests.common import quick
 from tests.quantities import LINEAR_LOSSES, LOG_LOSSES, REGRESSORS, doses
 

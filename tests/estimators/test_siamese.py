@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from skorch.callbacks import Callback
 
 from epiattn_sklearn import SiameseEpiAttentionEncoder
-from epiattn_sklearn._objectives.pairs import contrast_blocks, contrastive_loss
+from epiattn_sklearn._glm.objectives.pairs import contrast_blocks, contrastive_loss
 from tests.common import CtrlC
 
 

@@ -18,9 +18,9 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import epiattn_sklearn as ea
 from epiattn_sklearn import EpiAttentionSurvival, SelfEpiAttentionSurvival
+from epiattn_sklearn._data.events import Events
 from epiattn_sklearn._estimators.follow_up import FollowUpEstimator
-from epiattn_sklearn._objectives.concordance import concordance
-from epiattn_sklearn._targets.events import Events
+from epiattn_sklearn._glm.objectives.concordance import concordance
 from examples.benchmarks.cohorts import make_cohort
 from tests.cohorts import peer, records
 from tests.common import quick

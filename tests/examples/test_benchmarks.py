@@ -147,7 +147,7 @@ def test_cache_notices_other_data_parameters_and_versions(tables, cache, monkeyp
     assert n_stored(X, y) == 20
 
 
-@pytest.mark.parametrize("part", ["_networks", "_training", "nn"])
+@pytest.mark.parametrize("part", ["_network", "_glm", "nn"])
 def test_our_version_follows_the_code_but_not_its_comments(tmp_path, part):
     (tmp_path / part).mkdir()
 

@@ -36,7 +36,7 @@ from epiattn_sklearn import (
     relevance_evidence,
     save,
 )
-from epiattn_sklearn._checks.formats import FORMAT_VERSION
+from epiattn_sklearn._base.migrations import FORMAT_VERSION
 from tests.common import NAMES, fit_each, loans, outputs, quick
 from tests.release.names import public_names
 

@@ -6,8 +6,8 @@ from packaging.version import Version
 from safetensors import safe_open
 
 from epiattn_sklearn import __version__
-from epiattn_sklearn._checks.formats import FORMAT_VERSION
-from epiattn_sklearn._persistence.container import KEY
+from epiattn_sklearn._base.migrations import FORMAT_VERSION
+from epiattn_sklearn._io.container import KEY
 from tests.release.make_fixtures import FIXTURES
 
 

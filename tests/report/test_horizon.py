@@ -8,13 +8,13 @@ from sklearn.pipeline import make_pipeline
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from epiattn_sklearn import EpiAttentionSurvival, model_report
+from epiattn_sklearn._base.estimates import Weights
+from epiattn_sklearn._data.events import Events
 from epiattn_sklearn._report import page
-from epiattn_sklearn._targets.events import Events
-from epiattn_sklearn._validation.audit import audit
-from epiattn_sklearn._validation.cells import cut
-from epiattn_sklearn._validation.censoring import Censored
-from epiattn_sklearn._validation.estimates import Weights
-from epiattn_sklearn._validation.ranking import harrell
+from epiattn_sklearn.metrics._audit import audit
+from epiattn_sklearn.metrics._cells import cut
+from epiattn_sklearn.metrics._censoring import Censored
+from epiattn_sklearn.metrics._ranking import harrell
 from examples.benchmarks.cohorts import make_cohort
 from tests.cohorts import peer, records
 from tests.common import loans, quick

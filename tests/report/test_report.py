@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 import epiattn_sklearn as ea
 from epiattn_sklearn import model_report
-from epiattn_sklearn._objectives.quantities import Quantities
-from epiattn_sklearn._validation.balance import by_part
-from epiattn_sklearn._validation.calibration import Outcomes
-from epiattn_sklearn._validation.estimates import Weights
+from epiattn_sklearn._base.estimates import Weights
+from epiattn_sklearn._glm.objectives.quantities import Quantities
+from epiattn_sklearn.metrics._balance import by_part
+from epiattn_sklearn.metrics._calibration import Outcomes
 from tests.common import loans, quick
 
 COLUMNS = ["debt", "city"]

@@ -1,1 +1,0 @@
-"""Attribute a fitted model's predictions to its columns."""

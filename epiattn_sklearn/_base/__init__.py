@@ -1,0 +1,1 @@
+"""What all parts use: checks, messages, files, splits and small statistics."""

@@ -1,1 +1,0 @@
-"""Argument rules, the wording of messages, and the format version."""

@@ -1,0 +1,80 @@
+"""Read the `by` of a summary or a figure: a column of X, or a value for each row."""
+
+import enum
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._base.arguments import is_integer
+from .tables.cells import CellError, CellTypeError, Coded, is_blank, plain_value
+from .tables.labels import as_objects
+from .tables.lookup import from_position
+from .tables.schema import blaming
+from .tables.spellings import spelled_value
+from .tables.table import as_table
+
+
+def names_column(by: Any, X: Any) -> bool:
+    """Tell whether `by` stands for a column of X, and not for a value in each row."""
+    if isinstance(by, tuple):
+        return isinstance(X, pd.DataFrame) and as_table(X).has_label(by)
+    return by is not None and pd.api.types.is_scalar(by)
+
+
+def read_grouping(by: Any, X: Any, n_rows: int) -> tuple[np.ndarray, pd.Index]:
+    """Return each row's group as a code, and the sorted groups with any gap last.
+
+    Cells that would be one level in `fit` are one group. A category keeps its order.
+    """
+    is_column = names_column(by, X)
+    if is_column:
+        by = _column(by, X)
+    is_category = isinstance(getattr(by, "dtype", None), pd.CategoricalDtype)
+    if not is_category:
+        by = as_objects(by)
+    if by.shape != (n_rows,):
+        raise ValueError(
+            f"The grouping must have one value for each of the {n_rows} rows, got "
+            f"shape {by.shape}. Pass a column's name, or one list of labels."
+        )
+    codes, cells = pd.factorize(by, sort=is_category)
+    read = [_group(cell, is_column) for cell in cells]
+    if not all(isinstance(group, str | None) for group in read):
+        # read_csv can give both 1 and '1' in a long column.
+        words = {spelled_value(word): word for word in read if isinstance(word, str)}
+        read = [None if group is None else words.get(group, group) for group in read]
+    merged, groups = pd.factorize(np.fromiter(read, object), sort=not is_category)
+    codes = np.append(merged, -1)[codes]
+    labels = list(groups) + [np.nan] * bool((codes < 0).any())
+    index = pd.Index(labels, dtype=object, name="group", tupleize_cols=False)
+    return np.where(codes < 0, len(groups), codes), index
+
+
+def _column(key: Any, X: Any) -> Any:
+    table = as_table(X)
+    if table.labels is None and is_integer(key):
+        position = from_position(key, table.names, "by")
+    else:
+        (position,) = table.find([key], "by")
+    if table.index is not None:
+        series = table.data.iloc[:, position]
+        if not isinstance(series.dtype, pd.ArrowDtype):
+            return series
+    with blaming(table.names[position]):
+        cells = table.cells(position, coded=True)
+    assert isinstance(cells, Coded)
+    values = np.array([*cells.values, None], dtype=object)[cells.codes]
+    order = table.order(position)
+    return values if order is None else pd.Categorical(values, order)
+
+
+def _group(cell: Any, is_column: bool) -> Any:
+    """Read a cell as `fit` does, but keep the types that make better labels."""
+    keeps_type = isinstance(cell, pd.Interval | pd.Period)
+    if not keeps_type and (is_column or isinstance(cell, str | enum.Enum)):
+        # Any value can name a group, even one that no model could read.
+        with suppress(CellError, CellTypeError):
+            cell = plain_value(cell)
+    return None if is_blank(cell) else cell

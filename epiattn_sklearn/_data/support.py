@@ -1,0 +1,111 @@
+"""Where the training rows' numbers lay, to tell when a new one is unlike them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .grid import Grid
+
+#: A column's numbers fall into at most this many runs.
+_RUNS = 5
+#: Runs lie at least this many typical spans apart.
+_VOID = 5.0
+#: A curve's slope at an end is measured over this share of the rows.
+_END = 0.2
+
+
+@dataclass(frozen=True)
+class Support:
+    """The stretches of each column in which a number is no surprise.
+
+    One range would not do: a few codes such as -999 would stretch it over anything.
+    """
+
+    #: (columns, runs) the ends of each stretch, and NaN for those not needed.
+    low: np.ndarray
+    high: np.ndarray
+    #: Whether some training row had no value at all.
+    has_empty_rows: bool
+    #: How many rows of equal weight a table's histograms are worth.
+    n_rows: float | None = None
+    #: Whether those rows' weights differed.
+    is_weighted: bool = False
+
+    @classmethod
+    def learn(
+        cls, cells: np.ndarray, has_empty_rows: bool, weight: np.ndarray | None = None
+    ) -> "Support":
+        """Find the stretches of (readings, columns), with NaN for a gap."""
+        ends = np.full((2, cells.shape[1], _RUNS), np.nan)
+        for column, numbers in enumerate(cells.T):
+            found = _stretches(np.unique(numbers[~np.isnan(numbers)]))
+            ends[:, column, : found.shape[1]] = found
+        used = max(1, (~np.isnan(ends[0])).sum(axis=1).max())
+        low, high = ends[0, :, :used].copy(), ends[1, :, :used].copy()
+        if weight is None:
+            return cls(low, high, has_empty_rows)
+        is_weighted = bool(np.ptp(weight))
+        return cls(low, high, has_empty_rows, effective_rows(weight), is_weighted)
+
+    def narrowed(
+        self, grid: Grid, mass: np.ndarray, curves: np.ndarray, tolerance: float
+    ) -> "Support":
+        """End the stretches where a curve, had it gone on, would be `tolerance` away.
+
+        A model keeps `curves`, (slots, outputs), flat beyond the training rows. That is
+        safe only as far as they had levelled off. `mass` is each slot's share of rows.
+        """
+        low, high = self.low.copy(), self.high.copy()
+        is_curved = grid.numeric & (np.diff(grid.starts) > 2)
+        for column in np.flatnonzero(is_curved).tolist():
+            slots = grid.slots_of(column)
+            for way, ends in (1, low), (-1, high):
+                knots, curve, share = (
+                    v[slots][::way] for v in (grid.knots, curves, mass)
+                )
+                inner = max(1, share.cumsum().searchsorted(_END * share.sum()))
+                # A smooth fit leaves a slight slope even where the truth is level.
+                if (rise := np.abs(curve[0] - curve[inner]).max() - tolerance) > 0:
+                    with np.errstate(over="ignore"):
+                        end = knots[0] + (knots[0] - knots[inner]) * (tolerance / rise)
+                    ends[column] = way * np.maximum(way * ends[column], way * end)
+        return replace(self, low=low, high=high)
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        """Flag the numbers in (..., columns) that lie in no stretch."""
+        each = values[..., None]
+        inside = ((each >= self.low) & (each <= self.high)).any(axis=-1)
+        return np.asarray(~inside & ~np.isnan(values))
+
+    def novel(self, values: np.ndarray, odd: np.ndarray) -> np.ndarray:
+        """Flag the rows that have an `odd` cell, or are the first to be empty."""
+        cells = tuple(range(1, values.ndim))
+        empty = np.isnan(values).all(axis=cells) & (not self.has_empty_rows)
+        return np.asarray(odd.any(axis=cells) | empty)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the arguments that rebuild it."""
+        return dict(vars(self))
+
+
+def effective_rows(weight: np.ndarray) -> float:
+    """Return how many rows of equal weight would measure a share as closely."""
+    share = weight / weight.max()
+    return float(share.sum() ** 2 / np.square(share).sum())
+
+
+def _stretches(distinct: np.ndarray) -> np.ndarray:
+    """Return (2, runs): each run of sorted numbers, widened by half a range."""
+    if len(distinct) < 2:
+        return np.array([distinct, distinct])
+    # Halved, the difference of any two finite numbers is finite.
+    steps = np.diff(distinct / 2)
+    with np.errstate(over="ignore"):
+        span = np.quantile(steps, 0.5, method="lower") * len(distinct)
+        widest = np.argsort(steps)[-(_RUNS - 1) :]
+        cuts = np.sort(widest[steps[widest] > _VOID * span])
+        first, last = np.append(0, cuts + 1), np.append(cuts, len(distinct) - 1)
+        reach = distinct[last] / 2 - distinct[first] / 2
+        reach = np.maximum(reach, reach[np.argmax(last - first)])
+        return np.array([distinct[first] - reach, distinct[last] + reach])

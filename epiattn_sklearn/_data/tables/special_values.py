@@ -1,0 +1,104 @@
+"""Special values: numbers that are codes, such as -8 for "no record"."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._base.arguments import number
+from ..._base.messages import some, warn
+from .schema import Schema
+from .specs import resolve_keys
+from .table import Table
+
+MAX_CODES = 100
+_CODE = number("a finite number", math.isfinite)
+#: Codes are sought among this many values at each end of a column.
+_AT_EACH_END = 4
+#: They are compared with this many of the values next to them.
+_NEIGHBOURS = 5
+
+
+def read_codes(special_values: Any, table: Table, schema: Schema) -> list[np.ndarray]:
+    """Return the sorted codes of each used column."""
+    none = np.empty(0)
+    if special_values is None:
+        return [none] * len(schema.names)
+    if not isinstance(special_values, Mapping | pd.Series):
+        codes = _codes(special_values, "special_values")
+        return [codes if kind == "number" else none for kind in schema.kinds]
+    given = dict(special_values.items())
+    positions = resolve_keys(list(given), table, "special_values")
+    by_position = dict(zip(positions, given.values(), strict=True))
+    found = []
+    for position, name, kind in zip(
+        schema.positions, schema.names, schema.kinds, strict=True
+    ):
+        codes = _codes(by_position.get(position, ()), f"special_values for {name!r}")
+        if len(codes) and kind not in ("number", "empty"):
+            raise ValueError(
+                f"special_values names {name!r}, which does not hold plain numbers. "
+                "Each level of a category has an offset of its own already, and a "
+                "special date should become a gap. Take the column out."
+            )
+        found.append(codes)
+    return found
+
+
+def _codes(given: Any, argument: str) -> np.ndarray:
+    listed = list(given) if pd.api.types.is_list_like(given) else [given]
+    for code in listed:
+        _CODE.check(code, f"Each of {argument}, where a gap needs no listing,")
+    if len(listed) > MAX_CODES:
+        raise ValueError(
+            f"{argument} has {len(listed):,} codes; the limit is {MAX_CODES}. Name the "
+            "column in categorical_features instead."
+        )
+    return np.unique(np.array(listed, dtype=float))
+
+
+def warn_of_codes(name: str, cells: np.ndarray, codes: np.ndarray) -> None:
+    """Say if a constrained column has frequent values far from the rest."""
+    cells = cells[~np.isnan(cells) & ~np.isin(cells, codes)]
+    values, counts = np.unique(cells, return_counts=True)
+    found = {*_apart(values, counts, signed=True)}
+    found |= {*-_apart(-values[::-1], counts[::-1], signed=False)}
+    if found:
+        listed = _plain(found)
+        warn(
+            f"Column {name!r} is constrained, but holds {some(listed, 8)}: frequent "
+            "values far from the rest. If they are codes, the constraint forces a "
+            f"wrong effect on them. Pass special_values={{{name!r}: "
+            f"{_plain([*codes, *found])}}} to give each an effect of its own."
+        )
+
+
+def _plain(numbers: Iterable[float]) -> list[float]:
+    return [int(v) if v % 1 == 0 else float(v) for v in sorted(numbers)]
+
+
+def _apart(values: np.ndarray, counts: np.ndarray, *, signed: bool) -> np.ndarray:
+    """Return the lowest of the sorted values, if they are frequent and stand apart.
+
+    With `signed`, being the only negative ones is one way to stand apart.
+    """
+    frequent = counts >= max(5, 0.001 * counts.sum())
+    for count in range(min(_AT_EACH_END, len(values) - _NEIGHBOURS), 0, -1):
+        # Halved, the difference of any two finite numbers is finite.
+        first, rest = values[:count] / 2, values[count:] / 2
+        # A mass at zero is a quantity like the rest.
+        if not frequent[count - 1] or not first.all():
+            continue
+        void, near = rest[0] - first[-1], slice(count, count + _NEIGHBOURS)
+        is_cut_off = void > 4 * np.diff(rest[:_NEIGHBOURS]).max()
+        # In a sparse tail every step is long, but no value repeats.
+        is_spike = counts[count - 1] > 5 * counts[near].max()
+        quartiles = np.quantile(rest, [0.25, 0.75])
+        is_far = void > quartiles[1] - quartiles[0] or (
+            signed and first[-1] < 0 <= rest[0]
+        )
+        if is_far and (is_cut_off or is_spike):
+            return values[:count][frequent[:count]]
+    return values[:0]

@@ -1,0 +1,295 @@
+"""The result of `explain`."""
+
+from dataclasses import dataclass, field, replace
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._base.arguments import COUNT, FLAG
+from .._base.messages import counted, show
+from .shap_format import as_shap, cell_text
+
+if TYPE_CHECKING:
+    import shap
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 10, 12
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Explanation:
+    """Predictions, each taken apart into one exact term for each column.
+
+    ``explanation[rows]`` is the explanation of some of the rows, chosen by a position,
+    a slice, a list of positions or a boolean mask.
+
+    Attributes
+    ----------
+    columns : list of str
+        The columns that the model uses, in input order.
+    contributions : ndarray of shape (rows, columns) or (rows, columns, classes)
+        For two classes, in log-odds of ``classes_[1]``. For more, in logits that
+        are centred over the classes. For a regressor, in y's units, or in logs under
+        the losses "poisson", "gamma" and "tweedie".
+    intercept : float or ndarray of shape (classes,)
+        The part of the output that is the same in every row.
+    output : ndarray of shape (rows,) or (rows, classes)
+        ``intercept + contributions.sum(1)``. Its sigmoid or softmax is
+        `probability`, except for `UncertaintyAttentionClassifier`, where it is the
+        mean logit over draws. For a regressor it is `prediction`, or the log of it.
+    probability : ndarray of shape (rows, classes)
+        As ``predict_proba``. Only for a classifier.
+    prediction : ndarray of shape (rows,)
+        As ``predict``. Only for a regressor.
+    relevance : DataFrame of shape (rows, feature columns)
+        As ``feature_relevance``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=3, random_state=0).fit(X, y)
+    >>> explanation = model.explain(X[:5])
+    >>> explanation.contributions.shape
+    (5, 30)
+    >>> list(explanation.top(2))
+    ['rank', 'column', 'value', 'contribution', 'relevance']
+    >>> explanation[3].contributions.shape
+    (1, 30)
+    """
+
+    columns: list[str]
+    contributions: np.ndarray
+    intercept: Any
+    probability: Any
+    # A factory, since a default would stay on the class once a result drops the field.
+    prediction: Any = field(default_factory=lambda: None)
+    relevance: pd.DataFrame
+    #: None for a regressor.
+    _classes: Any
+    _in_logs: bool = False
+    #: The cells as the model read them, and the schema that turns them back.
+    _values: np.ndarray
+    _schema: Any
+    #: Cells that the schema cannot turn back, by column and then by row: levels that
+    #: the model had not seen, and dates in their own zone.
+    _unseen: dict[int, dict[int, Any]] | None = None
+    output: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        output = self.intercept + self.contributions.sum(axis=1)
+        object.__setattr__(self, "output", output)
+        unused = "probability" if self._classes is None else "prediction"
+        object.__delattr__(self, unused)
+
+    # No __len__: NumPy would then take an explanation for endlessly nested rows.
+    def __getitem__(self, rows: Any) -> "Explanation":
+        key = rows if isinstance(rows, slice) else np.asarray(rows)
+        if isinstance(rows, tuple) or not (
+            isinstance(key, slice)
+            or (key.ndim == 1 and (key.dtype.kind in "iub" or not key.size))
+            or (key.ndim == 0 and key.dtype.kind in "iu")
+        ):
+            raise TypeError(
+                "An Explanation is indexed by the positions of rows, or by a boolean "
+                f"mask, got {show(rows)}. For labels and columns, use to_frame()."
+            )
+        if not isinstance(key, slice) and not key.size:
+            key = slice(0)
+        kept = np.atleast_1d(np.arange(len(self.output))[key])
+        unseen = {
+            column: {new: cells[old] for new, old in enumerate(kept) if old in cells}
+            for column, cells in (self._unseen or {}).items()
+        }
+        is_regressor = self._classes is None
+        return replace(
+            self,
+            contributions=self.contributions[kept],
+            probability=None if is_regressor else self.probability[kept],
+            prediction=self.prediction[kept] if is_regressor else None,
+            relevance=self.relevance.iloc[kept],
+            _values=self._values[kept],
+            _unseen=unseen,
+        )
+
+    def _table(self) -> tuple[str, pd.DataFrame]:
+        """Return a caption, and one row by column or else the first of several."""
+        n_rows, n_columns = self.contributions.shape[:2]
+        caption = (
+            f"Explanation of {counted(n_rows, 'row')} by {counted(n_columns, 'column')}"
+        )
+        if not n_rows:
+            return caption, pd.DataFrame()
+        head = self[:_SHOWN_ROWS]
+        terms, intercept = head.contributions, np.full(len(head.output), np.nan)
+        if self._classes is None:
+            scale = "logs" if self._in_logs else "y's units"
+            ends = {"prediction": head.prediction}
+        elif terms.ndim == 2:
+            scale = f"log-odds of class {self._classes[1]}"
+            ends = {"probability": head.probability[:, 1]}
+        else:
+            scale, best = "centred logits", head.probability.argmax(axis=1)
+            terms = terms[np.arange(len(terms)), :, best]
+            ends = {"class": self._classes[best]}
+            ends["probability"] = head.probability.max(axis=1)
+        intercept[:] = self.intercept[best] if "class" in ends else self.intercept
+        caption += f", in {scale}"
+        if n_rows == 1:
+            ends = {"intercept": intercept} | ends
+            caption += "".join(
+                f"; {name} {v[0] if name == 'class' else format(v[0], '.4g')}"
+                for name, v in ends.items()
+            )
+            table = self.top(2 * _SHOWN_COLUMNS).set_index("column")
+            table["value"] = [cell_text(np.nan, cell) for cell in table["value"]]
+            sizes = {"contribution": _decimals(terms), "relevance": 3}
+            return caption, table[["value", *sizes]].round(sizes)
+        order = np.argsort(-np.abs(terms).sum(axis=0), kind="stable")
+        shown, rest = np.split(order, [_SHOWN_COLUMNS])
+        parts = [*ends.items(), ("intercept", intercept)]
+        digits = _decimals(terms)
+        parts += [(self.columns[j], terms[:, j].round(digits)) for j in shown]
+        if len(rest):
+            pooled = terms[:, rest].sum(axis=1).round(digits)
+            parts.append((counted(len(rest), "other"), pooled))
+        table = pd.concat([pd.Series(v, name=name) for name, v in parts], axis=1)
+        caption += f"; the first {_SHOWN_ROWS} rows" * (n_rows > _SHOWN_ROWS)
+        return caption, table.set_axis(head.relevance.index)
+
+    def __repr__(self) -> str:
+        caption, table = self._table()
+        return f"{caption}\n{table.to_string(float_format=_number, line_width=88)}"
+
+    def _repr_html_(self) -> str:
+        caption, table = self._table()
+        # The classes keep a notebook from reading dollar signs as formulas.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(caption)}</p>'
+            f"{table.to_html(float_format=_number)}</div>"
+        )
+
+    def to_frame(self, *, factors: bool = False) -> pd.DataFrame:
+        """Return the contributions as a frame with the rows' index.
+
+        Parameters
+        ----------
+        factors : bool, default=False
+            Give their exponentials, whose product with ``exp(intercept)`` is the
+            prediction under a log link, or the odds of the second of two classes.
+
+        Returns
+        -------
+        DataFrame of shape (rows, columns) or (rows, columns * classes)
+            For three or more classes, the header has the levels column and class.
+        """
+        FLAG.check(factors, "factors")
+        if factors and not multiplies(self):
+            raise ValueError(
+                "Contributions are factors only for two classes, or under the losses "
+                "'poisson', 'gamma' and 'tweedie'. Leave factors out."
+            )
+        header = self.columns
+        if self.contributions.ndim == 3:
+            header = pd.MultiIndex.from_product(
+                [self.columns, self._classes], names=["column", "class"]
+            )
+        flat = self.contributions.reshape(len(self.output), len(header))
+        flat = np.exp(flat) if factors else flat
+        return pd.DataFrame(flat, index=self.relevance.index, columns=header, copy=True)
+
+    def top(self, k: int = 3) -> pd.DataFrame:
+        """List each row's largest contributions, whichever their sign.
+
+        For the columns that speak for a decision, use `reasons`.
+
+        Parameters
+        ----------
+        k : int, default=3
+            Terms for each row, up to the number of columns.
+
+        Returns
+        -------
+        DataFrame of shape (rows * k, 5)
+            Indexed as the rows, with ``rank`` (from 1), ``column``, ``value``,
+            ``contribution`` and ``relevance`` (NaN for a column that is only
+            context). An unseen level is shown as given, and a gap as None or NaN.
+            For three or more classes, contributions are to the predicted class,
+            which a further column ``class`` names.
+        """
+        COUNT.check(k, "k")
+        k = min(k, len(self.columns))
+        every = np.arange(len(self.output))
+        contributions, extra = self.contributions, {}
+        if contributions.ndim == 3:
+            predicted = self.probability.argmax(axis=1)
+            contributions = contributions[every, :, predicted]
+            extra["class"] = self._classes[predicted].repeat(k)
+        order = np.argsort(-np.abs(contributions), axis=1, kind="stable")
+        cells = every.repeat(k), order[:, :k].ravel()
+        relevance = self.relevance.reindex(columns=self.columns).to_numpy()
+        terms = {
+            "rank": np.tile(np.arange(1, k + 1), len(every)),
+            "column": np.array(self.columns, dtype=object)[cells[1]],
+            "value": given_cells(self)[cells],
+            "contribution": contributions[cells],
+            "relevance": relevance[cells],
+        }
+        return pd.DataFrame(terms | extra, index=self.relevance.index[cells[0]])
+
+    def to_shap(self) -> "shap.Explanation":
+        """Wrap the contributions for shap's plots. They are not Shapley values.
+
+        Returns
+        -------
+        shap.Explanation
+            With `contributions` as its values and `intercept` as its base. For three
+            or more classes, plot one at a time: ``result[:, :, k]``.
+        """
+        return as_shap(
+            self.contributions,
+            self.intercept,
+            self._values,
+            self._schema.decode(self._values),
+            self._classes,
+        )
+
+
+class Cells(NamedTuple):
+    """The cells that an explanation is about, both (rows, columns)."""
+
+    #: As the model read them.
+    values: np.ndarray
+    #: As levels, dates and numbers.
+    shown: pd.DataFrame
+
+
+def cells_of(explanation: Explanation) -> Cells:
+    """Return an explanation's cells, for the checks and the figures."""
+    return Cells(explanation._values, explanation._schema.decode(explanation._values))
+
+
+def given_cells(explanation: Explanation) -> np.ndarray:
+    """Return the cells as objects, with unseen levels and zones as they were given."""
+    shown = cells_of(explanation).shown.to_numpy(dtype=object, copy=True)
+    for column, by_row in (explanation._unseen or {}).items():
+        shown[list(by_row), column] = list(by_row.values())
+    return shown
+
+
+def multiplies(explanation: Explanation) -> bool:
+    """Tell whether the output is the log of a prediction or of odds."""
+    if explanation._classes is None:
+        return explanation._in_logs
+    return len(explanation._classes) == 2
+
+
+def _decimals(terms: np.ndarray) -> int:
+    """Return how many decimals give the largest term four digits."""
+    return 3 - int(np.floor(np.log10(np.abs(terms).max() or 1)))
+
+
+def _number(value: float) -> str:
+    return f"{value + 0.0:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"

@@ -1,0 +1,53 @@
+"""Get weights, groups and other fit parameters to the model that takes them."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from .._data.tables.table import take_rows
+
+
+def splits_by_group(cv: Any) -> bool:
+    """Tell whether `cv` is a splitter that reads `groups`."""
+    if not hasattr(cv, "split"):
+        return False
+    if not hasattr(cv, "get_metadata_routing"):
+        return "groups" in inspect.signature(cv.split).parameters
+    return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+
+
+def fit_keyword(estimator: Any, name: str) -> str | None:
+    """Return the keyword that takes `name` to the model in `estimator`, if any."""
+    if isinstance(estimator, Pipeline):
+        step, last = estimator.steps[-1]
+        keyword = fit_keyword(last, name)
+        return keyword and f"{step}__{keyword}"
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
+        if name == "groups":
+            # A search keeps `groups` for its splitter.
+            return name if splits_by_group(getattr(estimator, "cv", None)) else None
+        return fit_keyword(estimator.estimator, name)
+    return name if has_fit_parameter(estimator, name) else None
+
+
+def take_params(
+    params: dict[str, Any], n_rows: int, rows: np.ndarray
+) -> dict[str, Any]:
+    """Cut the fit parameters that have a value for each row down to `rows`."""
+
+    def is_per_row(name: str, value: Any) -> bool:
+        # A validation set is not aligned with X, even if it is as long.
+        if name.endswith("_val") or isinstance(value, str | dict):
+            return False
+        if hasattr(value, "shape"):
+            return tuple(value.shape[:1]) == (n_rows,)
+        return isinstance(value, list | tuple) and len(value) == n_rows
+
+    return {
+        name: take_rows(value, rows) if is_per_row(name, value) else value
+        for name, value in params.items()
+    }

@@ -1,0 +1,1 @@
+"""What a fitted model says of its columns, and tests of whether that holds."""

@@ -1,0 +1,407 @@
+"""What changing one column does, without shrinkage."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+from scipy.stats import f, t
+from sklearn.pipeline import Pipeline
+
+from .._base.arguments import SHARE
+from .._base.copies import spell_out
+from .._base.messages import show, some, warn
+from .._data.events import read_events
+from .._data.grouping import read_grouping
+from .._data.tables.lookup import find_columns
+from .._data.tables.table import as_table, take_rows
+from .._data.vectors import read_groups, read_vector, read_weights
+from .._estimators.survival import SurvivalEstimator, at_risk_rows, subject_values
+from .._estimators.wrappers import find_table, layers, reach_table, reach_values
+from .._glm.correction import correct
+from .._glm.objectives import Target
+from .._glm.shrinkage import FLAT
+from .._network.models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
+from .._network.models.interface import AdditiveModel
+from .effects import codes_of
+
+_MAX_GROUPS = 50
+#: The prior variance of a subgroup's departure. It tells only where one has no events.
+_SUBGROUP_VARIANCE = 9.0
+#: No end of an interval lies more e-folds above its mean.
+_FARTHEST = 50.0
+#: The design has at most about this many cells.
+_MAX_CELLS = 100_000_000
+
+
+def contrast(
+    model: Any,
+    X: Any,
+    y: Any,
+    column: Any,
+    values: Any,
+    *,
+    by: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    confidence_level: float = 0.95,
+) -> pd.DataFrame:
+    """Estimate what changing a column from one value to another does, unshrunk.
+
+    The model's errors on its training rows are fitted by a GLM, with free terms for the
+    column in each group and weak priors on all the other columns. The result is a cause
+    only if the column was assigned at random, or if the other columns hold all that
+    confounds it and nothing that follows from it.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table regressor, classifier of two classes or survival model, bare or
+        wrapped.
+    X : array-like of shape (rows, columns)
+    y : array-like of shape (rows,)
+        The training rows and their target.
+    column : column name or label
+        The column to change. The others stay as they are.
+    values : pair
+        It changes from ``values[0]`` to ``values[1]``: two levels, or two numbers
+        within the training range.
+    by : column name or label, or array-like of shape (rows,), optional
+        The name of a column of `X`, or each row's group: at most 50 subgroups.
+    sample_weight, groups : array-like of shape (rows,), optional
+        As given to `fit`. Rows that share one of `groups` count as dependent.
+    confidence_level : float, default=0.95
+        Between 0 and 1.
+
+    Returns
+    -------
+    DataFrame of shape (1 + subgroups, 9)
+        Indexed by ``"all"`` and then each subgroup. ``effect``, ``low``, ``high`` and
+        ``p_value`` are for the mean change of the output, such as a log odds ratio.
+        ``difference``, ``difference_low`` and ``difference_high`` are for the mean
+        change of the probability of ``classes_[1]``, or of y. ``p_heterogeneity``, the
+        same in every line, tests whether ``effect`` differs between the subgroups.
+        ``rows`` counts the rows of positive weight. A survival model has no
+        ``difference``, and its ``effect`` is the log hazard ratio over all follow-up.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from epiattn_sklearn import EpiAttentionRegressor, contrast
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> model = EpiAttentionRegressor(context_columns=[], random_state=0).fit(X, y)
+    >>> found = contrast(model, X, y, "bmi", (25, 30), by="sex")
+    >>> found["rows"].tolist(), bool((found["low"] > 0).all())
+    ([442, 235, 207], True)
+    """
+    SHARE.check(confidence_level, "confidence_level")
+    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
+    weight, units = read_weights(sample_weight, n_given), read_groups(groups, n_given)
+    subgroup, names = np.zeros(n_given, dtype=int), pd.Index([], dtype=object)
+    if by is not None:
+        subgroup, names = read_grouping(by, X, n_given)
+    if len(kept := np.flatnonzero(weight)) < n_given:
+        X = take_rows(X, kept)
+    if is_survival := isinstance(find_table(model), SurvivalEstimator):
+        events = read_events(y, n_given, "y", kept).to_records()
+        fitted, cells, y, subject = at_risk_rows(*reach_table(model, X), events)
+    else:
+        y = read_vector(y, n_given, "y")[kept] if len(kept) < n_given else y
+        (fitted, cells), subject = reach_values(model, X), np.arange(len(kept))
+    objective = fitted.objective
+    if objective.n_outputs > 1:
+        raise ValueError(
+            f"contrast needs two classes, got {objective.n_outputs}. Fit one class "
+            "against the rest, or read the intervals of effects."
+        )
+    y = y if is_survival else objective.encode(y, len(kept), "y")
+    place, ends = read_change(fitted, model, X, column, values)
+    if units is None and fitted.covariance and fitted.covariance.has_groups:
+        warn(
+            "This model was fitted with groups, and without them these intervals are "
+            "probably too narrow. Pass the same groups."
+        )
+    present, subgroup = np.unique(subgroup[kept], return_inverse=True)
+    names = names[present] if by is not None else names
+    are_counts = find_table(model).frequency_weights and sample_weight is not None
+    n_rows = np.bincount(subgroup, weight[kept] if are_counts else None)
+    n_rows = np.append(n_rows.sum(), n_rows).round().astype(int)
+    kept, subgroup = kept[subject], subgroup[subject]
+    _check_subgroups(fitted, cells[:, place], place, ends, subgroup, names)
+
+    rows, weight = np.arange(len(kept)), weight[kept]
+    if are_counts:
+        repeats = spell_out(weight, cells.shape[1])
+        rows, weight = rows.repeat(repeats), (weight / repeats).repeat(repeats)
+    else:
+        weight = weight / weight.max()
+        weight /= weight.mean()
+    units = None if units is None else units[kept][rows]
+    target = Target.of(y[rows], weight)
+    found = _estimate(fitted, cells[rows], target, place, ends, subgroup[rows], units)
+    n_units = len(rows) if units is None else len(np.unique(units))
+    frame = _summary(found, max(n_units - 1, 1), confidence_level, objective.link_name)
+    frame.insert(0, "rows", n_rows)
+    frame = frame[: 1 + len(names)].set_axis(pd.Index(["all", *names], dtype=object))
+    if is_survival:
+        frame = frame.drop(columns=frame.filter(like="difference").columns)
+    frame.attrs = {
+        "column": fitted.schema.names[place],
+        "values": list(values),
+        "link": "hazard" if is_survival else objective.link_name,
+        "confidence_level": confidence_level,
+    }
+    return frame
+
+
+def read_change(
+    fitted: AdditiveModel, model: Any, X: Any, column: Any, values: Any
+) -> tuple[int, np.ndarray]:
+    """Return the place of a column in `fitted`, and the two values, encoded."""
+    n_columns = np.less(fitted.schema.positions, find_table(model).n_features_in_).sum()
+    names = fitted.schema.names[:n_columns]
+    (place,) = find_columns([column], names, "column", among="a column of the model")
+    steps = partial(_through_steps, model, X, column, place)
+    return place, _read_ends(fitted, place, values, steps)
+
+
+def _through_steps(
+    model: Any, X: Any, column: Any, place: int, values: list[Any]
+) -> np.ndarray | None:
+    """Encode values of a column of X as a Pipeline's earlier steps would, if any do."""
+    names = as_table(X).names
+    has_steps = any(isinstance(v, Pipeline) and len(v) > 1 for v in layers(model))
+    if not has_steps or str(column) not in names:
+        return None
+    rows, at = take_rows(X, [0, 0]), names.index(str(column))
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.copy()
+        rows.isetitem(at, pd.Series(values, rows.index))
+    elif isinstance(rows, np.ndarray):
+        rows = rows.astype(
+            np.result_type(rows, float) if rows.dtype.kind in "biu" else rows.dtype
+        )
+        rows[:, at] = values
+    else:
+        raise TypeError(
+            "To take values through a Pipeline's steps, contrast needs a pandas frame "
+            "or an array. Convert X, or pass pipeline[-1] and the rows that reach it."
+        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
+        if isinstance(find_table(model), SurvivalEstimator):
+            cells = subject_values(*reach_table(model, rows))
+        else:
+            cells = reach_values(model, rows)[1]
+    before, after = np.delete(cells, place, axis=1)
+    if not np.array_equal(before, after, equal_nan=True):
+        raise ValueError(
+            f"The Pipeline's steps spread {show(column)} over several columns, so it "
+            "cannot change alone. Let that column pass through them as it is."
+        )
+    return cells[:, place]
+
+
+def _read_ends(
+    fitted: AdditiveModel,
+    column: int,
+    values: Any,
+    through_steps: Callable[[list[Any]], np.ndarray | None],
+) -> np.ndarray:
+    """Return the two values, encoded."""
+    name, grid = fitted.schema.names[column], fitted.grid
+    if column in fitted.roles.offsets:
+        raise ValueError(
+            f"{name!r} is the offset, whose effect is fixed. Name another column."
+        )
+    if np.ndim(values) != 1 or len(values) != 2:
+        raise ValueError(
+            f"values must be a pair, to change from and to, got {show(values)}."
+        )
+    stepped = through_steps(list(values))
+    ends = (
+        fitted.schema.encode_cells(column, list(values)) if stepped is None else stepped
+    )
+    if (
+        ends[0] == ends[1] >= 0
+        or np.isnan(ends).all()
+        or (grid.numeric[column] and ends[0] == ends[1])
+    ):
+        raise ValueError(f"values must differ, got {show(values)}.")
+    slot, knots = (
+        grid.locate_in(column, ends)[0][:, 0],
+        grid.knots[grid.slots_of(column)],
+    )
+    for value, end, own in zip(values, ends, slot, strict=True):
+        is_number = grid.numeric[column] and grid.starts[column] < own < grid.starts[-1]
+        if is_number and not knots[0] <= end <= knots[-1]:
+            after = "" if stepped is None else ", after the Pipeline's steps"
+            low, high = fitted.schema.decode_column(column, knots[[0, -1]])
+            raise ValueError(
+                f"{name!r} ran from {low} to {high} in fit{after}, so the rows say "
+                f"nothing of {show(value)}. Choose values in that range."
+            )
+        if not is_number and not fitted.histograms[own]:
+            levels = fitted.schema.levels[column]
+            raise ValueError(
+                f"No training row has {show(value)} in {name!r}. Choose a value "
+                "that it had" + (f", among {some(levels)}." if levels else ".")
+            )
+    return ends
+
+
+def _check_subgroups(
+    fitted: AdditiveModel,
+    cells: np.ndarray,
+    column: int,
+    ends: np.ndarray,
+    subgroup: np.ndarray,
+    names: pd.Index,
+) -> None:
+    if len(names) > _MAX_GROUPS:
+        raise ValueError(
+            f"by makes {len(names):,} groups; the limit is {_MAX_GROUPS}. Bin a "
+            "quantity first, for example with pandas.qcut."
+        )
+    grid = fitted.grid
+    is_exact = (
+        ~grid.numeric[column] | np.isnan(ends) | np.isin(ends, codes_of(fitted, column))
+    )
+    for group in range(subgroup.max() + 1):
+        own = cells[subgroup == group]
+        numbers = own[~np.isnan(own) & ~np.isin(own, codes_of(fitted, column))]
+        held = [
+            (own == end).any() or (np.isnan(end) and np.isnan(own).any())
+            for end in ends
+        ]
+        varies = len(np.unique(numbers)) > 1 - is_exact.any()
+        if not np.where(is_exact, held, varies).all():
+            where = f"The group {show(names[group])}" if len(names) else "X"
+            raise ValueError(
+                f"{where} does not have both values of "
+                f"{fitted.schema.names[column]!r}, so nothing in it can be compared. "
+                "Merge it with another group, or drop it."
+            )
+
+
+class _Estimates(NamedTuple):
+    """Means at each of the two values, over all rows and then in each subgroup."""
+
+    #: (2 values, 2, 1 + subgroups) of the output, and of the prediction.
+    means: np.ndarray
+    #: (2 covariances, 2 values, 2, 1 + subgroups, unknowns) their errors.
+    loadings: np.ndarray
+
+
+def _estimate(
+    fitted: AdditiveModel,
+    cells: np.ndarray,
+    target: Target,
+    column: int,
+    ends: np.ndarray,
+    subgroup: np.ndarray,
+    units: np.ndarray | None,
+) -> _Estimates:
+    objective = fitted.objective
+    limit = min(MAX_UNKNOWNS, max(50, _MAX_CELLS // len(cells)))
+    basis = Basis.choose(fitted, cells, limit)
+    functions, member = (
+        basis.functions,
+        subgroup[:, None] == np.arange(subgroup.max() + 1),
+    )
+    changed = [cells.copy() for _ in ends]
+    for rows, end in zip(changed, ends, strict=True):
+        rows[:, column] = end
+    # The column's line and the flags of the two values are free in every subgroup.
+    is_free = (functions.column == column) & ~functions.is_bend
+    at_ends = abs(functions.at(np.array([rows[0] for rows in changed]))).sum(axis=0) > 0
+    free = np.flatnonzero(is_free & (at_ends | ~functions.is_flag))
+
+    def design(rows: np.ndarray) -> np.ndarray:
+        own = np.c_[np.ones(len(rows)), functions.at(rows)[:, free].toarray()]
+        by_group = (own[:, :, None] * member[:, None]).reshape(len(rows), -1)
+        return np.hstack([basis.design(rows), own[:, 1:], by_group])
+
+    by_group = np.full((1 + len(free)) * member.shape[1], _SUBGROUP_VARIANCE)
+    variance = np.concatenate([basis.variances, np.full(len(free), FLAT), by_group])
+    held = np.pad(basis.held, [(0, len(variance) - len(basis.held)), (0, 0)])
+    found = correct(
+        design(cells),
+        variance,
+        held,
+        raw_outputs(fitted, cells),
+        target,
+        objective,
+        units,
+        15,
+    )
+    size = target.weight * objective.exposures(target.values)
+    shares = np.c_[np.ones(len(cells)), member] * size[:, None]
+    shares = (shares / shares.sum(axis=0)).T
+    sides = []
+    for rows in changed:
+        at = design(rows)
+        raw = raw_outputs(fitted, rows) + at @ found.coefficients
+        output = objective.origin + objective.step * raw[:, 0]
+        mean = objective.predict(raw.T[None], link_first=False).reshape(len(rows), -1)[
+            :, -1
+        ]
+        slope = {"logit": mean * (1 - mean), "log": mean}.get(objective.link_name, 1.0)
+        gradients = objective.step * np.stack([shares @ at, (shares * slope) @ at])
+        sides.append((np.stack([shares @ output, shares @ mean]), gradients))
+    means, gradients = map(np.array, zip(*sides, strict=True))
+    return _Estimates(means, gradients @ found.roots[:, None, None, :, 0])
+
+
+def _difference_ends(found: _Estimates, quantile: float, link: str) -> np.ndarray:
+    """Return the ends, (2, 1 + subgroups), for the change in the mean prediction.
+
+    Each mean gets an interval on the link's scale, and those are combined as by Zou and
+    Donner. So a value with no events is not taken for a sure one.
+    """
+    means, loadings = found.means[:, 1], found.loadings[:, :, 1]
+    errors = np.linalg.norm(loadings, axis=-1).clip(1e-300)
+    correlation = (loadings[:, 0] * loadings[:, 1]).sum(axis=-1) / errors.prod(
+        axis=1
+    ).clip(1e-300)
+    reach = np.array([-1, 1])[:, None, None, None] * quantile * errors
+    if link == "logit":
+        reach = expit(logit(means) + reach / (means * (1 - means)).clip(1e-300)) - means
+    elif link == "log":
+        reach = means * np.expm1((reach / means).clip(max=_FARTHEST))
+    before, after = np.abs(reach[::-1, :, 0]), np.abs(reach[:, :, 1])
+    squares = before**2 + after**2 - 2 * correlation * before * after
+    return np.asarray(
+        means[1] - means[0] + [[-1], [1]] * np.sqrt(squares.max(axis=1).clip(0))
+    )
+
+
+def _summary(found: _Estimates, freedom: int, level: float, link: str) -> pd.DataFrame:
+    effect, difference = found.means[1] - found.means[0]
+    changes = found.loadings[:, 1, 0] - found.loadings[:, 0, 0]
+    error, quantile = (
+        np.linalg.norm(changes, axis=-1).max(axis=0),
+        t.ppf(0.5 + level / 2, freedom),
+    )
+    low, high = _difference_ends(found, quantile, link)
+    p_heterogeneity = np.nan
+    if (n_apart := len(effect) - 2) > 0 and error.all():
+        apart = effect[2:] - effect[1]
+        loadings = changes[:, 2:] - changes[:, 1:2]
+        wald = min(apart @ np.linalg.lstsq(v @ v.T, apart)[0] for v in loadings)
+        p_heterogeneity = f.sf(wald / n_apart, n_apart, freedom)
+    return pd.DataFrame(
+        {
+            "effect": effect,
+            "low": effect - quantile * error,
+            "high": effect + quantile * error,
+            "p_value": 2 * t.sf(np.abs(effect) / error.clip(1e-300), freedom),
+            "difference": difference,
+            "difference_low": low,
+            "difference_high": high,
+            "p_heterogeneity": p_heterogeneity,
+        }
+    )

@@ -1,0 +1,251 @@
+"""`drift_report`, and its word on a certified bound."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+from sklearn.frozen import FrozenEstimator
+
+from ..._base.arguments import is_integer
+from ..._base.estimates import Weights
+from ..._base.messages import some, warn
+from ..._data.vectors import read_weights
+from ..._estimators.base import model_of, read_rows
+from ..._estimators.selective import SelectiveClassifier
+from ..._estimators.table import rows_seen
+from ..._estimators.wrappers import find_calibrator, layers, reach_table, walk
+from ..._network.models.columns import ENCODED_CELLS
+from .chance import excess, p_value, stability_index
+from .histograms import of_batch, of_training
+from .impact import impacts
+from .score import Sample, score_drift
+
+#: With no drift, at most this share of reports flags any column.
+_FALSE_ALARMS = 0.02
+#: The impacts are measured on this many rows, and on fewer in a wide table.
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1024, 40_000
+
+
+def drift_report(
+    model: Any,
+    X: Any,
+    *,
+    sample_weight: Any = None,
+    reference: Any = None,
+    reference_weight: Any = None,
+) -> pd.DataFrame:
+    """Compare new rows with a model's training rows, column by column.
+
+    It needs no labels and no training rows, since a model keeps their histograms. So
+    it cannot see a change in how y depends on X.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table classifier or regressor, bare or wrapped, as for `explain`, or
+        inside a `CalibratedClassifierCV`.
+    X : array-like of shape (rows, columns)
+        Independent rows, as `model` takes them. Earlier steps are applied.
+    sample_weight : array-like of shape (rows,), optional
+        Weights like those given to `fit`, such as exposures. They are counts if the
+        model has `frequency_weights`; otherwise only their ratios matter.
+    reference : array-like of shape (earlier rows, columns), optional
+        Other rows, such as those on which the model was validated. If given, the
+        predictions for X are compared with those for these rows.
+    reference_weight : array-like of shape (earlier rows,), optional
+        Their weights.
+
+    Returns
+    -------
+    DataFrame of shape (used columns, 8)
+        The drifted columns first, and then by the size of ``impact``.
+
+        - ``psi``: the population stability index.
+        - ``gaps``, ``training_gaps``: the share of gaps now, and in training.
+        - ``unseen``, ``out_of_range``: the share of rows with a new level, and with a
+          number outside the training range.
+        - ``impact``: how far the column's change has moved the mean output, on the
+          scale of the contributions. Among three or more classes it has no sign.
+        - ``row_impact``: how far it moves a row's output, on average, up or down.
+        - ``drifted``: whether the change is beyond chance, given the size of both
+          samples. With no drift, at most about one report in fifty flags any column.
+
+        For a certified `SelectiveClassifier`, ``attrs`` has the ``coverage`` of these
+        rows and ``bound_in_doubt``. With `reference`, it has ``score_drifted``, which
+        chance makes true at most one time in fifty, ``score_psi``, and ``score_shift``:
+        the change of the mean prediction, or of the second class's mean probability.
+        Of more classes, the last two are the largest over them, with no sign.
+
+    Warns
+    -----
+    UserWarning
+        If a certified bound should no longer be trusted: a column or the score has
+        drifted, or the share of rows answered has changed by more than chance.
+
+    Examples
+    --------
+    >>> from epiattn_sklearn import EpiAttentionClassifier, drift_report
+    >>> from epiattn_sklearn.datasets import make_context_switch
+    >>> task = make_context_switch(1000, random_state=0)
+    >>> X, y = task.data, task.target
+    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0).fit(X[:500], y[:500])
+    >>> report = drift_report(model, X[500:].assign(x1=lambda X: 10 * X["x1"]))
+    >>> list(report.index[report["drifted"]])
+    ['x1']
+    >>> drift_report(model, X[750:], reference=X[500:750]).attrs["score_drifted"]
+    False
+    """
+    if reference is None and reference_weight is not None:
+        raise ValueError(
+            "reference_weight needs the rows that it weighs, as reference."
+        )
+    estimator, rows = reach_table(model, X, calibrated=True)
+    fitted, table = model_of(estimator), read_rows(estimator, rows)
+    weight = read_weights(sample_weight, table.n_rows)
+    names, rng = fitted.schema.names, np.random.default_rng(0)
+
+    n_sampled = int(np.clip(_SAMPLE_CELLS // len(names), 128, _SAMPLE_ROWS))
+    running = np.cumsum(weight / weight.max())
+    places = (np.arange(n_sampled) + rng.random(n_sampled)) / n_sampled * running[-1]
+    sampled, sample = running.searchsorted(places), []
+
+    def chunks() -> Iterator[np.ndarray]:
+        size = max(1, ENCODED_CELLS // len(names))
+        for i, values in enumerate(
+            fitted.schema.encode_chunks(table, size, quiet=True)
+        ):
+            sample.append(values[sampled[sampled // size == i] % size])
+            yield values
+
+    training = of_training(fitted, _training_rows(estimator))
+    weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
+    n_rows = weights.effective
+    batch = [replace(now, n_rows=n_rows) for now in of_batch(fitted, chunks(), weight)]
+    pairs = list(zip(training, batch, strict=True))
+    rules = fitted.schema.to_state()["columns"]
+    p_values = [
+        p_value(*pair, pooled=rule["pooled"])
+        for pair, rule in zip(pairs, rules, strict=True)
+    ]
+    drifted = np.array(p_values) <= _FALSE_ALARMS / len(names)
+    impact, row_impact = impacts(fitted, np.concatenate(sample), pairs, drifted, rng)
+    report = pd.DataFrame(
+        {
+            "psi": [stability_index(*pair) for pair in pairs],
+            "gaps": [now.gaps for _, now in pairs],
+            "training_gaps": [then.gaps for then in training],
+            "unseen": [now.unseen for _, now in pairs],
+            "out_of_range": [now.beyond for _, now in pairs],
+            "impact": impact,
+            "row_impact": row_impact,
+            "drifted": drifted,
+        },
+        index=pd.Index(names, name="column"),
+    ).iloc[np.lexsort((-np.abs(impact), ~drifted))]
+    # Sums of shares round: an emptied column should read 1.
+    shares = ["gaps", "training_gaps", "unseen", "out_of_range"]
+    report[shares] = report[shares].round(12)
+
+    if reference is not None:
+        then = _scores(model, reference, reference_weight, "reference_weight")
+        now = _scores(model, X, weight, "sample_weight")
+        report.attrs |= score_drift(then, now, _FALSE_ALARMS)
+    if drifted.any() and sample_weight is None and _was_weighted(estimator):
+        warn(
+            "The training rows had unequal weights, or many were copies, so rows of "
+            "equal weight may differ from them with no drift. Pass sample_weight like "
+            "that of fit, or ones if these rows need none."
+        )
+    selective = [v for v in layers(model) if isinstance(v, SelectiveClassifier)]
+    if selective and selective[0].certified_:
+        steps = walk(model, X, named=False)
+        reaching = next(rows for layer, rows in steps if layer is selective[0])
+        counts = weight if estimator.frequency_weights else weight > 0
+        _judge_bound(selective[0], reaching, counts, report)
+    return report
+
+
+def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
+    """Return the predictions, (rows, outputs), of the rows that have weight."""
+    estimator, rows = reach_table(model, X, calibrated=True)
+    calibrator, reached = find_calibrator(model, X)
+    with _quiet():
+        if calibrator is not None:
+            scores = calibrator.predict_proba(reached)
+        else:
+            fitted = model_of(estimator)
+            scores = fitted.predict(fitted.encode(read_rows(estimator, rows)))
+    weight = read_weights(sample_weight, len(scores), argument)
+    scores = scores.reshape(len(scores), -1)[weight > 0]
+    weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
+    return scores[:, 1:] if scores.shape[1] == 2 else scores, weights
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings():
+        # The report says all that these would.
+        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
+        yield
+
+
+def _was_weighted(estimator: Any) -> bool:
+    support = model_of(estimator).support
+    return bool(support and support.is_weighted and not estimator.frequency_weights)
+
+
+def _training_rows(estimator: Any) -> float:
+    """Return how many rows the histograms are worth, or a lower bound."""
+    model = model_of(estimator)
+    if model.support is not None:
+        return float(model.support.n_rows)
+    n_rows, is_stream = rows_seen(estimator)
+    if not is_stream:
+        return n_rows
+    # Format 1 did not count a stream's first chunk. Each knot and level had a row in
+    # it, and that format placed up to 0.75 knots for each root of its rows.
+    n_knots = np.diff(model.grid.starts)[model.grid.numeric].max(initial=0) - 1
+    by_knots = (n_knots / 0.75) ** 2 if n_knots > 8 else 1
+    return min(n_rows, max(by_knots, 1 / model.histograms[model.histograms > 0].min()))
+
+
+def _judge_bound(
+    model: SelectiveClassifier, X: Any, counts: np.ndarray, report: pd.DataFrame
+) -> None:
+    """Note in the report whether the rows still look like the calibration rows."""
+    with _quiet():
+        withheld = model.predict_with_abstain(X, abstain_label=None, return_mask=True)[
+            1
+        ]
+    coverage = float(1 - np.average(withheld, weights=counts))
+    score = excess(model.coverage_, model.n_calibration_, coverage, counts.sum())
+    signs = []
+    if names := list(report.index[report["drifted"]]):
+        signs.append(f"{some(names)} {'have' if names[1:] else 'has'} drifted")
+    if report.attrs.get("score_drifted"):
+        signs.append("the score has drifted")
+    if 2 * ndtr(-abs(score)) <= _FALSE_ALARMS:
+        signs.append(
+            f"it answers {coverage:.1%} of these rows, against {model.coverage_:.1%} "
+            "in calibration"
+        )
+    report.attrs |= {"coverage": coverage, "bound_in_doubt": bool(signs)}
+    if not signs:
+        return
+    message = (
+        f"Do not trust SelectiveClassifier's certified bound on these rows: "
+        f"{', and '.join(signs)}. Repair the columns, or calibrate again on recent "
+        "labelled rows, with the model in a FrozenEstimator."
+    )
+    at_random = model.cv is None or is_integer(model.cv)
+    if names and (isinstance(model.estimator, FrozenEstimator) or not at_random):
+        message += (
+            " Columns are compared with the training rows, so drift that the "
+            "calibration rows already had does not void the bound."
+        )
+    warn(message)

@@ -1,0 +1,70 @@
+"""What one refitted model claims, and how far its held-out rows agree."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..._network.models.table import TableModel
+from .bases import Basis
+
+
+class Claim(NamedTuple):
+    """An effect in one fold."""
+
+    strength: float
+    #: NaN if it was not tested.
+    z: float
+    #: How many times the effect the held-out rows call for.
+    factor: float = 1.0
+
+
+class Amendment(NamedTuple):
+    """What held-out rows would add to a model's surface for a pair of columns."""
+
+    #: By the names of the two columns.
+    bases: dict[str, Basis]
+    #: (first's points, second's points, outputs).
+    surface: np.ndarray
+
+    def at(self, cells: dict[str, np.ndarray]) -> np.ndarray:
+        """Return it at cells of the two columns, (rows, outputs)."""
+        first, second = (b.weights(cells[name]) for name, b in self.bases.items())
+        return read_surface(self.surface, first, second)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One refitted model, with the values of its held-out rows and their verdicts."""
+
+    model: TableModel
+    values: np.ndarray
+    #: The z of the model's output as a whole.
+    overall: float
+    columns: dict[str, Claim]
+    pairs: dict[frozenset[str], Claim]
+    #: By (context, feature), the part of a pair's strength that is in that gate.
+    gating: dict[tuple[str, str], float]
+    # Results that were pickled in format 2 have neither of these.
+    given_weight: np.ndarray | None = None
+    amendments: tuple[Amendment, ...] = ()
+
+    @property
+    def weight(self) -> np.ndarray:
+        """The weight of each held-out row."""
+        given = self.given_weight
+        return np.ones(len(self.values)) if given is None else given
+
+    def amended_for(self, pairs: Iterable[frozenset[str]]) -> Self:
+        """Keep the amendments of these pairs alone. The others would add noise."""
+        kept = set(pairs)
+        own = tuple(a for a in self.amendments if frozenset(a.bases) in kept)
+        return replace(self, amendments=own)
+
+
+def read_surface(
+    surface: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """Read a surface at each row, from the two columns' weights."""
+    return np.einsum("ibo,ib->io", np.tensordot(first, surface, 1), second)

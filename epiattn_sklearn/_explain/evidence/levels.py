@@ -1,0 +1,269 @@
+"""A feature's effect in each level or range of a context column."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..effects import codes_of
+from .bases import Basis
+from .fold import Fold
+
+#: A quantity with more values is cut into `_RANGES`.
+_FEW_VALUES, _RANGES = 6, 4
+_MAX_LEVELS, _POINTS = 32, 16
+#: Rows, from all folds together, over which the other columns are averaged.
+_ROWS = 120
+#: The correlation of effect and value from which an effect has a direction.
+_TREND = 0.7
+#: A weaker effect, in the network's units, has none: it leaks through a shut gate.
+_LEAST = 0.01
+
+
+class Levels(NamedTuple):
+    """A pair, described."""
+
+    #: By level: rows, gaps, strength and direction.
+    table: pd.DataFrame
+    #: level, value and effect.
+    curves: pd.DataFrame
+    #: The output that directions and curves refer to: the one that differs most.
+    output: int
+    #: Whether the feature is a quantity.
+    numeric: bool
+    #: Each level's strength if the feature were spread there as in all the rows.
+    comparable: np.ndarray
+    #: Each level's strength without the feature's special values.
+    along: np.ndarray
+    #: Which points of `curves` are special values.
+    is_code: np.ndarray
+    #: For a feature of two levels, 1 in each level of the context where the second
+    #: raises the output, -1 where it lowers it, and else 0. None for other features.
+    contrast: np.ndarray | None
+    second: Any
+
+
+def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
+    """Average the folds' amended models, with the context set to each level in turn.
+
+    The other columns are the same in all levels, so they add no difference.
+    """
+    folds = [f for f in folds if {context, feature} <= set(f.model.schema.names)]
+    steering, own = _Cells(folds, context), _Cells(folds, feature)
+    known = ~np.isnan(own.codes)
+    if own.numeric:
+        basis = Basis.with_codes(own.codes[known], _POINTS, own.special, _MAX_LEVELS)
+    else:
+        basis = Basis.learn(own.codes[known], _MAX_LEVELS, numeric=False)
+    points = np.append(basis.knots, basis.codes)
+    weights = basis.weights(own.codes)[:, : len(points)]
+    covered = weights.any(axis=1)
+    weight = np.concatenate([fold.weight for fold in folds])
+    shares = weight @ weights / (weight @ covered or 1)
+
+    levels, rows, curves, effects, comparable = steering.levels(), [], [], [], []
+    for _, inside in levels:
+        curve = _curve(folds, steering, own, inside, points)
+        # Centred on all the rows, the levels' curves coincide if their shapes do.
+        curve -= shares @ curve
+        comparable.append(np.sqrt(shares @ np.square(curve).mean(axis=1)))
+        reached = weights[inside].any(axis=0)
+        curves.append((points[reached], curve[reached]))
+        rows.append((inside.sum(), np.average(~known[inside], weights=weight[inside])))
+        at = inside & covered
+        effects.append(_Effect(own.codes[at], weights[at] @ curve, weight[at]))
+
+    # A special value is neither high nor low, so it has no say in a direction.
+    plain = [e.centred(~np.isin(e.cells, own.special)) for e in effects]
+    sizes, along = (
+        np.array([e.share @ np.square(e.effect) for e in each])
+        for each in ([e.centred(slice(None)) for e in effects], plain)
+    )
+    step = folds[0].model.objective.step or 1
+    trends = np.array([e.trend(step) for e in plain])
+    is_clear = (abs(trends) >= _TREND) & (np.sqrt(along) >= _LEAST * step)
+    directions = np.where(is_clear, np.sign(trends), 0).astype(int)
+    is_two = not own.numeric and len(points) == 2
+    directions *= own.numeric or is_two
+    signed = np.sqrt(sizes) * np.where(directions < 0, -1, 1)
+    counts = np.array([e.share.sum() for e in effects]) + 1e-9
+    apart = signed - np.average(signed, axis=0, weights=counts)
+    output = int((counts @ np.square(apart)).argmax())
+
+    labels = [label for label, _ in levels]
+    index = pd.Index(labels, dtype=object, name=context, tupleize_cols=False)
+    table = pd.DataFrame(rows, index, ["rows", "gaps"]).assign(
+        strength=np.sqrt(sizes.mean(axis=1)),
+        direction=directions[:, output] * own.numeric,
+    )
+    values = np.concatenate([knots for knots, _ in curves])
+    drawn = pd.DataFrame(
+        {
+            "level": index.repeat([len(knots) for knots, _ in curves]),
+            "value": own.decode(values),
+            "effect": np.concatenate([curve[:, output] for _, curve in curves]),
+        }
+    )
+    return Levels(
+        table,
+        drawn,
+        output,
+        own.numeric,
+        np.array(comparable),
+        np.sqrt(along.mean(axis=1)),
+        np.isin(values, own.special),
+        directions[:, output] if is_two else None,
+        own.decode(points[1:]).iloc[0] if is_two else None,
+    )
+
+
+class _Effect(NamedTuple):
+    """A feature's cells in some rows, its effects (rows, outputs), and the weights."""
+
+    cells: np.ndarray
+    effect: np.ndarray
+    share: np.ndarray
+
+    def centred(self, rows: np.ndarray | slice) -> "_Effect":
+        """Return these rows, with effects less the mean and shares that add up to 1."""
+        cells, effect, share = (array[rows] for array in self)
+        share, varies = share / (share.sum() or 1), len(np.unique(cells)) > 1
+        return _Effect(cells, (effect - share @ effect) * varies, share)
+
+    def trend(self, step: float) -> np.ndarray:
+        """Correlate each output's centred effect with the ranks of the cells."""
+        ranks, effect = pd.Series(self.cells).rank().to_numpy(), self.effect / step
+        ranks = ranks - self.share @ ranks
+        scale = np.sqrt((self.share @ ranks**2) * (self.share @ effect**2))
+        return (self.share * ranks) @ effect / np.where(scale > 1e-9, scale, np.inf)
+
+
+def _curve(
+    folds: Sequence[Fold],
+    steering: "_Cells",
+    own: "_Cells",
+    inside: np.ndarray,
+    knots: np.ndarray,
+) -> np.ndarray:
+    """Return the mean output at each knot, in the context of the rows `inside`."""
+    ends = np.cumsum([len(fold.values) for fold in folds])[:-1]
+    n_outputs, curves = folds[0].model.objective.n_outputs, []
+    for k, (fold, here) in enumerate(zip(folds, np.split(inside, ends), strict=True)):
+        if here.any() and len(knots):
+            background = fold.values[: -(-_ROWS // len(folds))]
+            contexts = fold.values[here, steering.columns[k]]
+            blocks = np.repeat([background], len(knots), axis=0)
+            blocks[:, :, steering.columns[k]] = np.resize(contexts, len(background))
+            blocks[:, :, own.columns[k]] = own.encode(knots, k)[:, None]
+            rows, names = np.concatenate(blocks), fold.model.schema.names
+            output = fold.model.output(rows, noisy=False).reshape(len(rows), -1)
+            cells = {
+                names[c.columns[k]]: rows[:, c.columns[k]] for c in (steering, own)
+            }
+            for amendment in fold.amendments:
+                if amendment.bases.keys() == cells.keys():
+                    output = output + amendment.at(cells)
+            curves.append(output.reshape(len(knots), -1, n_outputs).mean(axis=1))
+    return np.mean(curves, axis=0) if curves else np.zeros((0, n_outputs))
+
+
+class _Cells:
+    """One column's held-out cells, in a coding that all the folds share."""
+
+    def __init__(self, folds: Sequence[Fold], name: str) -> None:
+        schemas = [fold.model.schema for fold in folds]
+        self.columns = [schema.names.index(name) for schema in schemas]
+        self.schema = schemas[0]
+        self.known = [
+            s.levels[j] or [] for s, j in zip(schemas, self.columns, strict=True)
+        ]
+        self.numeric = not any(self.known)
+        self.labels = list(dict.fromkeys(v for known in self.known for v in known))
+        place = {label: code for code, label in enumerate(self.labels)}
+        pieces = []
+        for fold, column, known in zip(folds, self.columns, self.known, strict=True):
+            cells = fold.values[:, column]
+            if not self.numeric:
+                # A level that the fold's model never saw stays at -1.
+                shared = np.array([*(place[label] for label in known), -1.0])
+                codes = np.where((cells >= 0) & (cells < len(known)), cells, -1)
+                cells = np.where(np.isnan(cells), np.nan, shared[codes.astype(int)])
+            pieces.append(cells)
+        self.codes = np.concatenate(pieces)
+        special = map(codes_of, (fold.model for fold in folds), self.columns)
+        self.special = np.unique(np.concatenate(list(special)) if self.numeric else [])
+
+    def encode(self, codes: np.ndarray, fold: int) -> np.ndarray:
+        """Turn shared codes into one fold's."""
+        if self.numeric:
+            return codes
+        place = {label: code for code, label in enumerate(self.known[fold])}
+        return np.array([place.get(self.labels[int(c)], -1) for c in codes], float)
+
+    def decode(self, codes: np.ndarray) -> pd.Series:
+        """Turn shared codes into the user's cells."""
+        if not self.numeric:
+            return pd.Series([self.labels[int(code)] for code in codes], dtype=object)
+        rows = np.full((len(codes), len(self.schema.names)), np.nan)
+        rows[:, self.columns[0]] = codes
+        return self.schema.decode(rows).iloc[:, self.columns[0]]
+
+    def levels(self) -> list[tuple[Any, np.ndarray]]:
+        """Return each level's label and a mask of its rows, with any gaps last.
+
+        Special values are levels of their own, after a quantity's other values.
+        """
+        codes, gaps = self.codes, np.isnan(self.codes)
+        is_special = np.isin(codes, self.special)
+        plain = ~gaps & ~is_special
+        if not self.numeric:
+            found = self._commonest(codes >= 0)
+        elif len(np.unique(codes[plain])) <= _FEW_VALUES:
+            found = self._commonest(plain)
+        else:
+            found = [self._range(mask) for mask in self._cut(plain)]
+        return found + self._commonest(is_special) + [(np.nan, gaps)] * bool(gaps.any())
+
+    def _commonest(self, rows: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+        distinct, counts = np.unique(self.codes[rows], return_counts=True)
+        distinct = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
+        masks = [self.codes == code for code in distinct]
+        return list(zip(self.decode(distinct), masks, strict=True))
+
+    def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Cut at the quartiles. A value that fills two of them stands alone."""
+        seen = self.codes[rows]
+        edges = np.quantile(seen, np.linspace(0, 1, _RANGES + 1), method="lower")
+        heavy = edges[1:][edges[1:] == edges[:-1]]
+        cuts = np.union1d(edges[1:], np.nextafter(heavy, -np.inf))
+        bounds = pairwise([-np.inf, *cuts])
+        masks = [rows & (self.codes > a) & (self.codes <= b) for a, b in bounds]
+        return [mask for mask in masks if mask.any()]
+
+    def _range(self, mask: np.ndarray) -> tuple[Any, np.ndarray]:
+        cells = self.codes[mask]
+        low, high = self.decode(np.array([cells.min(), cells.max()]))
+        return (low if low == high else pd.Interval(low, high, "both")), mask
+
+
+def level_words(level: Any) -> str:
+    """Write a level, a range or a gap as it follows 'is'."""
+    if isinstance(level, pd.Interval):
+        for digits in range(3, 18):
+            low, high = (value_words(end, digits) for end in (level.left, level.right))
+            if low != high:
+                break
+        return f"{low} to {high}"
+    return "missing" if pd.isna(level) else value_words(level, 12)
+
+
+def value_words(value: Any, digits: int) -> str:
+    """Write a cell, or a number to so many digits and all its whole ones."""
+    if isinstance(value, float):
+        whole = len(f"{abs(value):.0f}")
+        return f"{value:.{min(max(digits, whole), 17)}g}"
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)

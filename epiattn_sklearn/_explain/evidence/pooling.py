@@ -1,0 +1,235 @@
+"""`relevance_evidence`: the folds' tests, pooled and corrected for their number."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from scipy.stats import false_discovery_control, norm
+from sklearn.base import is_classifier
+from sklearn.utils.parallel import Parallel, delayed
+
+from ..._base.arguments import NONE, RULES, SHARE, Rule, is_integer
+from ..._base.messages import progress
+from ..._data.events import read_events
+from ..._data.tables.table import as_table
+from ..._data.vectors import learn_classes, read_groups, read_quantities
+from ..._estimators.survival import SurvivalEstimator
+from ..._estimators.table import TableEstimator
+from ..observations import observations
+from .fold import Claim, Fold
+from .refits import carried_over, make_splits, run_fold, takes_counts, template_of
+from .result import RelevanceEvidence
+from .sentences import write_findings
+from .trial import check_size
+
+_JOBS = NONE | Rule("an integer other than 0", lambda v: is_integer(v) and v != 0)
+_ABSENT = Claim(0.0, np.nan)
+
+
+def relevance_evidence(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    cv: Any = 5,
+    groups: Any = None,
+    fdr: float = 0.1,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> RelevanceEvidence:
+    """Test which columns matter, and which context changes which feature's effect.
+
+    A clone of the model is fitted in each fold. What it learned about each column and
+    each pair is then tested on the rows that it has not seen.
+
+    - A *column* is supported if it adds to what the other columns tell, by its own
+      term or by steering others. Near copies can therefore hide one another.
+    - A *pair* is supported if its joint effect is more than the sum of a curve in each
+      column, on the scale of the output: log-odds for a classifier, and for a
+      regressor y's units, or logs under a log link.
+    - A survival model has the context ``"time"``, and a supported pair with it is a
+      hazard ratio that changes. Its held-out rows are subjects in each period.
+
+    An `offset_column` is taken as known: it is not tested, and the others must add to
+    it.
+
+    Parameters
+    ----------
+    model : estimator
+        A table estimator, fitted or not, bare or wrapped. It is not changed. All steps
+        of a Pipeline are refitted. Of a fitted search, the best estimator is refitted;
+        an unfitted one is run in each fold. The estimator may read up to 1,000
+        columns, or with three or more classes 1,000 divided by their number. Context
+        columns times features may be 40,000, which is 200 columns where all steer.
+    X, y : array-like of shape (rows, columns), and of shape (rows,)
+        All the rows, as `model` takes them, and their targets.
+    sample_weight : array-like of shape (rows,), optional
+        As in ``fit``, such as the exposure of each rate. They are counts if the model
+        has `frequency_weights`; otherwise only their ratios matter. A row of weight 0
+        is as if absent.
+    cv : int, splitter or list of splits, default=5
+        An integer gives shuffled folds, stratified by any classes. No row may be held
+        out twice. Each fold tests on at least 10 rows, and on at most 20,000.
+    groups : array-like of shape (rows,), optional
+        Rows of one group, such as a patient, stay in one fold and count as one
+        observation.
+    fdr : float, default=0.1
+        The expected share of false findings to allow among the supported columns,
+        and among the supported pairs.
+    n_jobs : int, optional
+        Folds to fit at once. -1 uses every core.
+    random_state : int, RandomState or Generator, optional
+        Draws the folds, and seeds each part of `model` that has no seed of its own.
+
+    Returns
+    -------
+    RelevanceEvidence
+        With ``columns``, ``pairs``, ``findings`` and ``by_level``.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from epiattn_sklearn import EpiAttentionClassifier, relevance_evidence
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"dose": rng.normal(size=600), "ward": ["a", "b"] * 300})
+    >>> y = 3 * X.dose * (X.ward == "a") > rng.logistic(size=600)
+    >>> model = EpiAttentionClassifier(n_estimators=1, max_iter=15)
+    >>> relevance_evidence(model, X, y, cv=2, random_state=0).pairs.iloc[0, :2].tolist()
+    ['ward', 'dose']
+    """
+    SHARE.check(fdr, "fdr")
+    _JOBS.check(n_jobs, "n_jobs")
+    RULES["random_state"].check(random_state, "random_state")
+    template, searched = template_of(model)
+    table = as_table(X)
+    parts = [template, *template.get_params().values()]
+    is_survival = any(isinstance(part, SurvivalEstimator) for part in parts)
+    given, y = y, np.arange(table.n_rows) if is_survival else y
+    rows = observations(table.data, y, sample_weight, are_counts=takes_counts(template))
+    y, classes, strata = rows.y, None, np.zeros(len(rows.y), dtype=int)
+    if is_survival:
+        y = read_events(given, table.n_rows, "y", rows.origin).to_records()
+        strata = y["event"].astype(int)
+    elif is_classifier(template):
+        classes, strata = learn_classes(y, len(y))
+        y = classes[strata]
+    else:
+        y = read_quantities(y, len(y))
+    # Where the model reads every column, its width is known before any fit.
+    chosen = getattr(template, "feature_columns", None)
+    if isinstance(template, TableEstimator) and chosen is None:
+        n_outputs = 1 if classes is None or len(classes) < 3 else len(classes)
+        all_steer = not hasattr(template, "context_columns")
+        check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
+    if groups is not None:
+        codes = np.asarray(read_groups(groups, table.n_rows))
+        groups = np.unique(codes[rows.origin], return_inverse=True)[1]
+    rows = rows._replace(y=y, groups=groups)
+    cv = carried_over(cv, rows.origin, table.n_rows)
+
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31 - 1)
+    rng = np.random.default_rng(random_state)
+    splits = make_splits(cv, rows.X, strata, groups, int(rng.integers(2**31)))
+    jobs = (
+        delayed(run_fold)(template, rows, split, seed)
+        for split, seed in zip(
+            splits, rng.integers(2**31, size=len(splits)).tolist(), strict=True
+        )
+    )
+    # In rounds, for the progress bar: not every backend can yield results as they come.
+    rounds = iter(lambda: list(islice(jobs, effective_n_jobs(n_jobs))), [])
+    results = chain.from_iterable(map(Parallel(n_jobs), rounds))
+    folds = list(progress(results, "Folds", len(splits)))
+
+    columns, pairs = _columns(folds, fdr), _pairs(folds, fdr)
+    found = pairs.loc[pairs["supported"], ["context", "feature"]].to_numpy()
+    folds = [fold.amended_for(map(frozenset, found)) for fold in folds]
+    predicts = _p_value([fold.overall for fold in folds], folds) <= fdr / 2
+    return RelevanceEvidence(
+        columns=columns,
+        pairs=pairs,
+        findings=write_findings(
+            columns, pairs, folds, classes, predicts=predicts, searched=searched
+        ),
+        fdr=float(fdr),
+        _folds=folds,
+        _classes=classes,
+    )
+
+
+def _p_value(z: Sequence[float], folds: Sequence[Fold]) -> float:
+    """Pool one z from each fold. A fold that made no test counts as 0."""
+    if np.isnan(z).all():
+        return 1.0
+    rows = np.array([len(fold.values) for fold in folds])
+    pooled = np.nan_to_num(z) @ np.sqrt(rows / rows.sum())
+    # Each fold's model has learned the others' noise. Any chance agreement of two
+    # folds thus counts in both, which doubles the variance.
+    return float(norm.sf(pooled / np.sqrt(min(len(folds), 2))))
+
+
+def _verdicts(
+    claims: list[list[Claim]], folds: Sequence[Fold], fdr: float
+) -> dict[str, np.ndarray]:
+    """Judge effects from their claims in each fold, by Benjamini and Hochberg."""
+    p_values = np.array([_p_value([c.z for c in each], folds) for each in claims])
+    supported = false_discovery_control(p_values) <= fdr
+    return {
+        "strength": np.array(list(map(_strength, claims, supported))),
+        "p_value": p_values,
+        "supported": supported,
+    }
+
+
+def _strength(claims: list[Claim], is_supported: bool) -> float:
+    """Return an effect's size: in the held-out rows, if those show that it is real.
+
+    A model may have an effect's shape right, and still shrink it to nearly nothing.
+    """
+    if not is_supported:
+        return float(np.mean([c.strength for c in claims]))
+    sizes = [c.strength * c.factor for c in claims if not np.isnan(c.z)]
+    return max(float(np.mean(sizes)), 0.0)
+
+
+def _ranked(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.sort_values(["supported", "strength"], ascending=False, kind="stable")
+
+
+def _columns(folds: Sequence[Fold], fdr: float) -> pd.DataFrame:
+    # An earlier step may put out different columns in different folds.
+    names = list(dict.fromkeys(name for fold in folds for name in fold.columns))
+    claims = [[fold.columns.get(name, _ABSENT) for fold in folds] for name in names]
+    index = pd.Index(names, name="column")
+    return _ranked(pd.DataFrame(_verdicts(claims, folds, fdr), index))
+
+
+def _pairs(folds: Sequence[Fold], fdr: float) -> pd.DataFrame:
+    """Judge every pair that a model could have learned, screened in or not.
+
+    One fold's screening has seen the rows that another tests on, so counting only the
+    screened pairs would overstate the evidence.
+    """
+    gating: Counter[tuple[str, str]] = Counter()
+    few_values = set()
+    for fold in folds:
+        gating.update(fold.gating)
+        schema = fold.model.schema
+        for name, levels, cells in zip(
+            schema.names, schema.levels, fold.values.T, strict=True
+        ):
+            if levels is not None or len(np.unique(cells[~np.isnan(cells)])) <= 2:
+                few_values.add(name)
+    # Of two columns that gate each other, the one with levels reads best as context.
+    named: dict[frozenset[str], tuple[str, str]] = {}
+    for pair in sorted(gating, key=lambda p: (p[0] not in few_values, -gating[p])):
+        named.setdefault(frozenset(pair), pair)
+    claims = [[fold.pairs.get(pair, _ABSENT) for fold in folds] for pair in named]
+    frame = pd.DataFrame(list(named.values()), columns=["context", "feature"])
+    return _ranked(frame.assign(**_verdicts(claims, folds, fdr))).reset_index(drop=True)

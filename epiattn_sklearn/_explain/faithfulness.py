@@ -1,0 +1,321 @@
+"""Tests of whether the explanations describe what the model does."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_expit, log_softmax
+from scipy.stats import t
+from sklearn.model_selection import StratifiedKFold
+from sklearn.preprocessing import StandardScaler
+
+from .._base.arguments import COUNT
+from .._base.batches import fixed_sample
+from .._base.messages import progress
+from .._data.support import effective_rows
+from .._estimators.base import model_of
+from .._estimators.explanation import Explanation, cells_of
+from .._estimators.wrappers import reach_table, require_gates
+from .._glm.objectives import Prediction, Target
+from .._glm.objectives.quantities import Quantities
+from .._glm.shrinkage import FLAT
+from .._glm.solver import Curvature, newton_step
+from .._network.models.table import TableModel
+from . import games
+from .background import read_background
+from .observations import observations
+from .summaries import of_class, places, predicted_codes
+
+_MAX_STEPS = 12
+_PROBE_ROWS = 20_000
+_PROBE_STEPS = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Faithfulness:
+    """The result of `faithfulness`.
+
+    Attributes
+    ----------
+    summary, deletion, losses : DataFrame
+        As that function describes them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X[::2], y[::2])
+    >>> list(faithfulness(model, X[1::2], y[1::2], max_rows=2).summary)
+    ['mean', 'low', 'high']
+    """
+
+    summary: pd.DataFrame
+    deletion: pd.DataFrame
+    losses: pd.DataFrame
+
+    def __repr__(self) -> str:
+        table = self.summary.to_string(float_format=self._digits)
+        return f"Faithfulness, with 95% intervals\n{table}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary.to_html(float_format=self._digits)
+        return f"<p>Faithfulness, with 95% intervals</p>{table}"
+
+    def _digits(self, number: float) -> str:
+        return format(number, ".3f" if "log_loss" in self.losses else ".4g")
+
+
+def faithfulness(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    background: Any = None,
+    max_rows: int = 200,
+) -> Faithfulness:
+    """Test the explanations against the model's own behaviour.
+
+    - *Do the features called important move the prediction?* Each row's features are
+      deleted, that is, replaced by the background's, largest first: by relevance, by
+      contribution, by SHAP value, and at random. Columns that are only context stay.
+    - *Does the attention do anything?* Every gate is frozen at its mean over `X`.
+    - *Does the attention hold the answer?* A cross-validated linear model of the same
+      loss predicts y from relevance alone, on at most 20,000 rows. If it does well, the
+      gates carry evidence themselves, and a closed gate does not mean that nothing was
+      read.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+    X : array-like of shape (rows, columns)
+        Held-out rows, as `model` takes them.
+    y : array-like of shape (rows,)
+        Their targets.
+    sample_weight : array-like of shape (rows,), optional
+        As in ``fit``, such as the exposure of each rate. They are counts if the model
+        has `frequency_weights`; otherwise only their ratios matter, and intervals rest
+        on the effective number of rows. A row of weight 0 is as if absent.
+    background : array-like of shape (background rows, columns), optional
+        As in `shap_values`.
+    max_rows : int, default=200
+        Deletion is slow, so it uses a fixed random sample of this many rows.
+
+    Returns
+    -------
+    Faithfulness
+        An object of frames, which `plotting.plot_deletion` draws.
+
+        deletion
+            For each ``order`` and number of features ``deleted``: the mean absolute
+            ``change`` of the output (for three or more classes, of the predicted
+            class's), its 95% interval ``low`` to ``high``, and the ``log_loss`` that
+            the changed output would have.
+        losses
+            The ``log_loss`` of the ``model``, of ``frozen gates``, of ``relevance
+            alone`` (NaN if `y` has one class, or a class with one row), and of
+            always giving the ``class shares`` of `y`.
+        summary
+            The ``mean``, ``low`` and ``high`` of each order's area under its deletion
+            curve less random order's, and of each log loss less the model's.
+
+        For a regressor, ``loss`` takes the place of ``log_loss``, and ``best constant``
+        that of ``class shares``. It is the model's own loss in y's units: the squared
+        or absolute error, the pinball loss or the deviance. Every rival keeps the
+        model's `offset_column`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X[::2], y[::2])
+    >>> result = faithfulness(model, X[1::2], y[1::2], max_rows=5)
+    >>> list(result.losses.index)
+    ['model', 'frozen gates', 'relevance alone', 'class shares']
+    """
+    require_gates(model, "faithfulness")
+    COUNT.check(max_rows, "max_rows")
+    estimator, rows = reach_table(model, X)
+    fitted, reference = model_of(estimator), read_background(model, background)
+    rows, y, weight, *_ = observations(
+        rows, y, sample_weight, are_counts=estimator.frequency_weights
+    )
+    explanation, objective = estimator.explain(rows), fitted.objective
+    weights = np.ones(len(y)) if weight is None else weight / weight.max()
+    target = Target.of(objective.encode(y, len(y), "y"), weights)
+    for column in fitted.roles.offsets:
+        offset = explanation.contributions[:, column] / objective.step
+        target = target._replace(offset=offset)
+
+    chosen = fixed_sample(len(y), max_rows)
+    curves, areas = _deletion(
+        fitted, explanation, target.values, weights, reference, chosen
+    )
+    is_number = isinstance(objective, Quantities)
+    own = explanation.prediction if is_number else explanation.probability
+    frozen = fitted.predict_with_mean_gates(cells_of(explanation).values)
+    losses = {
+        "model": _losses(objective, own, target.values),
+        "frozen gates": _losses(objective, frozen, target.values),
+        "relevance alone": _probe(objective, explanation.relevance.to_numpy(), target),
+        "best constant" if is_number else "class shares": _constant(objective, target),
+    }
+
+    measure = _loss_name(objective)
+    differences = {
+        ("deletion area over random", order): _mean(
+            areas[order] - areas["random"], weights[chosen]
+        )
+        for order in list(areas)[:-1]
+    } | {
+        (f"{measure.replace('_', ' ')} over model", name): _mean(
+            losses[name] - losses["model"], weights
+        )
+        for name in list(losses)[1:]
+    }
+    summary = pd.DataFrame(
+        list(differences.values()),
+        pd.MultiIndex.from_tuples(differences, names=["measure", "of"]),
+        ["mean", "low", "high"],
+    )
+    means = pd.Series({name: _mean(each, weights)[0] for name, each in losses.items()})
+    return Faithfulness(
+        summary=summary, deletion=curves, losses=means.to_frame(measure)
+    )
+
+
+def _mean(numbers: np.ndarray, weight: np.ndarray) -> tuple[float, float, float]:
+    """Return the mean of the known numbers, and the ends of its 95% interval."""
+    numbers, weight = (v[~np.isnan(numbers)] for v in (numbers, weight))
+    if not len(numbers):
+        return np.nan, np.nan, np.nan
+    share, n_rows, half = weight / weight.sum(), effective_rows(weight), np.nan
+    mean = float(share @ numbers)
+    if n_rows > 1.5:
+        error = np.linalg.norm(share * (numbers - mean)) / np.sqrt(1 - 1 / n_rows)
+        half = t.isf(0.025, n_rows - 1) * error
+    return mean, mean - half, mean + half
+
+
+def _loss_name(objective: Prediction) -> str:
+    return "loss" if isinstance(objective, Quantities) else "log_loss"
+
+
+def _losses(
+    objective: Prediction, prediction: np.ndarray, target: np.ndarray
+) -> np.ndarray:
+    return objective.row_losses(prediction, target) * objective.loss_unit
+
+
+def _deletion(
+    fitted: TableModel,
+    explanation: Explanation,
+    target: np.ndarray,
+    weights: np.ndarray,
+    background: np.ndarray,
+    chosen: np.ndarray,
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Return the mean curves, and for each order the area under each row's curve."""
+    weights, features = weights[chosen], list(fitted.roles.features)
+    values, target = cells_of(explanation).values[chosen], target[chosen]
+    predicted = predicted_codes(explanation)[chosen]
+    shapley = games.by_column(fitted, values, background)
+    contributions = explanation.contributions[chosen]
+    sizes = {
+        "relevance": explanation.relevance.to_numpy()[chosen],
+        "contributions": of_class(contributions, predicted)[:, features],
+        "shap": of_class(shapley, predicted)[:, features],
+        "random": np.random.default_rng(0).random((len(chosen), len(features))),
+    }
+    steps = np.arange(len(features) + 1)
+    if len(features) > _MAX_STEPS:
+        spaced = np.geomspace(1, len(features), _MAX_STEPS).round().astype(int)
+        steps = np.union1d(0, spaced)
+
+    ranks = np.stack([places(size) for size in sizes.values()], axis=1)
+    outputs = []
+    for row, rank in zip(progress(values, "Deletion"), ranks, strict=True):
+        kept = np.ones((len(sizes) * len(steps), len(row)), dtype=bool)
+        kept[:, features] = (rank[:, None] >= steps[:, None]).reshape(len(kept), -1)
+        # Orders often pass through the same sets of features.
+        distinct, which = np.unique(kept, axis=0, return_inverse=True)
+        outputs.append(games.worth(fitted, row, background, distinct)[which.ravel()])
+
+    curves, areas, objective = [], {}, fitted.objective
+    each = np.split(np.array(outputs), len(sizes), axis=1)
+    for order, output in zip(sizes, each, strict=True):
+        followed = of_class(output, predicted)
+        change = np.abs(followed - followed[:, :1])
+        areas[order] = np.trapezoid(change, steps / len(features), axis=1)
+        if isinstance(objective, Quantities):
+            loss = _losses(objective, objective.link(output), target[:, None])
+        elif output.ndim == 2:
+            loss = -log_expit(output * (2 * target[:, None] - 1))
+        else:
+            loss = -of_class(log_softmax(output, axis=2), target)
+        curves += [
+            (order, step, *_mean(moved, weights), np.average(lost, weights=weights))
+            for step, moved, lost in zip(steps, change.T, loss.T, strict=True)
+        ]
+    names = ["order", "deleted", "change", "low", "high", _loss_name(objective)]
+    return pd.DataFrame(curves, columns=names), areas
+
+
+def _output_losses(
+    objective: Prediction, outputs: np.ndarray, target: Target
+) -> np.ndarray:
+    """Return each row's loss at outputs, (rows or 1, outputs), and its offset."""
+    draws = (outputs + target.offset[:, None]).T[None]
+    return _losses(objective, objective.predict(draws, link_first=False), target.values)
+
+
+def _constant(objective: Prediction, target: Target) -> np.ndarray:
+    """Return each row's loss under the best model that reads the offset alone."""
+    y, weight, offset = target
+    if isinstance(objective, Quantities) or (offset.any() and np.ptp(y)):
+        return _output_losses(
+            objective, objective.baseline(target, len(y))[None], target
+        )
+    return np.asarray(-np.log(np.bincount(y, weight)[y] / weight.sum()))
+
+
+def _probe(objective: Prediction, relevance: np.ndarray, target: Target) -> np.ndarray:
+    """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
+    losses, chosen = (
+        np.full(len(relevance), np.nan),
+        fixed_sample(len(relevance), _PROBE_ROWS),
+    )
+    _, codes, counts = np.unique(
+        objective.strata(target.values[chosen]), return_inverse=True, return_counts=True
+    )
+    if len(counts) < 2 or counts.min() < 2:
+        return losses
+    scaler = StandardScaler().fit(relevance, sample_weight=target.weight)
+    design = np.c_[scaler.transform(relevance), np.ones(len(relevance))]
+    folds = StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0)
+    for train, held in ((chosen[a], chosen[b]) for a, b in folds.split(chosen, codes)):
+        outputs = design[held] @ _ridge(objective, design[train], target.take(train))
+        losses[held] = _output_losses(objective, outputs, target.take(held))
+    return losses
+
+
+def _ridge(objective: Prediction, design: np.ndarray, target: Target) -> np.ndarray:
+    """Fit a GLM with standard normal priors, but on its last column: the constant."""
+    variance = np.append(np.ones(design.shape[1] - 1), FLAT)
+    coefficients = np.zeros((len(variance), objective.n_outputs))
+    coefficients[-1] = objective.baseline(target, len(design))
+    weight = target.weight / target.weight.mean()
+    for _ in range(_PROBE_STEPS):
+        near = objective.quadratic(
+            target.offset[:, None] + design @ coefficients, target
+        )
+        scaled = weight / objective.dispersion(near, weight, 0)
+        solve = Curvature(design, scaled * near.curvature).posterior(variance)[0]
+        coefficients = newton_step(design, scaled, near, coefficients, variance, solve)
+    return coefficients

@@ -1,0 +1,127 @@
+"""Shapley values of a fitted network's output, on encoded values.
+
+A coalition is worth the mean output over background rows, with the coalition's
+columns taken from the row explained.
+
+shap's own explainers are not called. They reseed NumPy's global generator, give a row
+different values in different batches, and skip a cell that is merely close to the
+background's, as timestamps and tiny numbers are, so that the values fail to add up.
+"""
+
+import numpy as np
+from scipy.special import comb
+
+from .._base.messages import progress
+from .._network.models.interface import AdditiveModel
+from .._network.models.table import TableModel
+from .._scorecard.model import ScorecardModel
+
+#: Up to this many columns, every coalition is evaluated.
+EXACT_COLUMNS = 8
+#: Otherwise at least this many orders of the columns are, each in both directions.
+MIN_ORDERS = 100
+_BLOCK_CELLS = 2**20
+
+
+def worth(
+    fitted: AdditiveModel, row: np.ndarray, background: np.ndarray, kept: np.ndarray
+) -> np.ndarray:
+    """Return the worth of each coalition in `kept`, a mask (coalitions, columns)."""
+    size = max(1, _BLOCK_CELLS // background.size)
+    means = []
+    for start in range(0, len(kept), size):
+        mixed = np.where(kept[start : start + size, None], row, background)
+        output = fitted.output(mixed.reshape(-1, len(row)))
+        means.append(output.reshape(mixed.shape[:2] + output.shape[1:]).mean(axis=1))
+    return np.concatenate(means)
+
+
+def by_column(
+    fitted: AdditiveModel, values: np.ndarray, background: np.ndarray
+) -> np.ndarray:
+    """Return (rows, columns[, classes]), with each column as one player."""
+    if isinstance(fitted, ScorecardModel):
+        return fitted.shapley(values, background)
+    solve = _enumerated if values.shape[1] <= EXACT_COLUMNS else _sampled
+    return np.array(
+        [solve(fitted, row, background) for row in progress(values, "SHAP values")]
+    )
+
+
+def _enumerated(
+    fitted: AdditiveModel, row: np.ndarray, background: np.ndarray
+) -> np.ndarray:
+    n_columns = len(row)
+    kept = (np.arange(2**n_columns)[:, None] >> np.arange(n_columns) & 1).astype(bool)
+    worths = worth(fitted, row, background, kept)
+    shares = []
+    for column in range(n_columns):
+        without = np.flatnonzero(~kept[:, column])
+        weight = 1 / (n_columns * comb(n_columns - 1, kept[without].sum(axis=1)))
+        shares.append(weight @ (worths[without + 2**column] - worths[without]))
+    return np.array(shares)
+
+
+def _sampled(
+    fitted: AdditiveModel, row: np.ndarray, background: np.ndarray
+) -> np.ndarray:
+    """Walk from each background row to `row`, changing one column at a time.
+
+    The steps of a walk add up to the whole difference, so the estimate does too.
+    Walking each order backwards as well makes it exact for pairwise interactions.
+    """
+    n_columns = len(row)
+    starts = background.repeat(-(-MIN_ORDERS // len(background)), axis=0)
+    # Latin squares, so that one background row's walks give a column different turns.
+    rng, square = np.random.default_rng(0), np.arange(n_columns)
+    cycles = (square + square[: len(starts), None]) % n_columns
+    squares = [
+        rng.permutation(square)[cycles][:, rng.permutation(square)]
+        for _ in range(0, len(starts), n_columns)
+    ]
+    turns = np.concatenate(squares)[: len(starts)]
+    turns = np.concatenate([turns, n_columns - 1 - turns])
+    first = np.concatenate([fitted.output(starts)] * 2)
+    starts = np.concatenate([starts, starts])
+
+    # A cell that is the same at both ends needs no step.
+    differs = (starts != row) & ~(np.isnan(starts) & np.isnan(row))
+    walk, column = np.nonzero(differs)
+    column = column[np.lexsort((turns[walk, column], walk))]
+    after = np.empty((len(walk), *first.shape[1:]))
+    size = max(1, _BLOCK_CELLS // n_columns)
+    for at in range(0, len(walk), size):
+        walks, columns = walk[at : at + size], column[at : at + size]
+        changed = turns[walks] <= turns[walks, columns][:, None]
+        after[at : at + size] = fitted.output(np.where(changed, row, starts[walks]))
+
+    before = np.roll(after, 1, axis=0)
+    begins = np.diff(walk, prepend=-1) > 0
+    before[begins] = first[walk[begins]]
+    totals = np.zeros((n_columns, *first.shape[1:]))
+    np.add.at(totals, column, after - before)
+    return totals / len(starts)
+
+
+def with_context_grouped(
+    fitted: TableModel, values: np.ndarray, background: np.ndarray
+) -> np.ndarray:
+    """Return (rows, features + 1[, classes]), with the context as the last player.
+
+    An offset counts among the features.
+
+    A feature's term depends on that feature and the context alone. It is a game of
+    two players, in which each gets the mean of what it adds first and adds second.
+    """
+    offsets = list(fitted.roles.offsets)
+    features = sorted([*fitted.roles.features, *offsets])
+    neither = fitted.contributions(background).mean(axis=0)
+    passes, results = fitted.crossed_terms(values, background), []
+    n_passes = -(-len(values) // fitted.pass_rows)
+    for both, feature_alone, context_alone in progress(passes, "SHAP values", n_passes):
+        own = (both - context_alone + feature_alone - neither) / 2
+        own[:, offsets] = (both - neither)[:, offsets]
+        own = own[:, features]
+        rest = (both - neither).sum(axis=1) - own.sum(axis=1)
+        results.append(np.concatenate([own, rest[:, None]], axis=1))
+    return np.concatenate(results)

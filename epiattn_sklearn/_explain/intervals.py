@@ -1,0 +1,168 @@
+"""Intervals from the covariance that `fit` stored."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from .._base.arguments import SHARE
+from .._base.batches import stack_array
+from .._estimators.table import rows_seen
+from .._estimators.wrappers import find_table, reach_values
+from .._network.models.members import member_terms
+from .._scorecard.model import ScorecardModel
+from .bands import Bands
+from .effects import curves
+
+#: Effects are means over as many rows as this many cells of passes allow.
+_CELLS = 6_000_000
+
+
+def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFrame:
+    """Return what each value of each column does to the output, with an interval.
+
+    An effect is the mean output over the rows of `X` with the column set to the value,
+    less the mean of those, weighted by ``rows``. It is on the scale of `explain`, so
+    under a log link, or for two classes, ``numpy.exp`` turns it into a factor.
+
+    The effect is the model's, and so is shrunk. The interval is centred on an estimate
+    with that shrinkage undone, and always holds the effect. It is for one value at a
+    time: among many, about ``1 - confidence_level`` miss the truth. A scorecard's
+    interval also allows for what its bins lose, and an edited one's is NaN.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table estimator, bare or wrapped.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them, usually the training rows. Of many, a fixed sample
+        is averaged over, and the intervals allow for that.
+    confidence_level : float, default=0.95
+        Between 0 and 1.
+
+    Returns
+    -------
+    DataFrame of shape (values, 6)
+        ``column`` and ``value``; the ``rows`` of `X` that are nearest to the value;
+        ``effect``, ``low`` and ``high``. There is a line for every level, special value
+        and missing value, and for up to 40 numbers from the least to the greatest.
+        With three or more classes each line is repeated for every ``label``.
+
+    Raises
+    ------
+    ValueError
+        If the model was trained by `partial_fit`, or saved by release 0.1.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from epiattn_sklearn import EpiAttentionRegressor, effects
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> model = EpiAttentionRegressor(context_columns=[], random_state=0).fit(X, y)
+    >>> sex = effects(model, X).query("column == 'sex'")
+    >>> sex["value"].tolist(), sex["rows"].tolist(), (sex["low"] > 0).tolist()
+    ([1.0, 2.0], [235, 207], [True, False])
+    """
+    bands, values = _read(model, X, confidence_level)
+    fitted, frames = bands.model, []
+    n_outputs = fitted.objective.n_outputs
+    for curve in curves(bands, values, range(values.shape[1]), _CELLS):
+        points = curve.points
+        cells = points.cells(fitted).astype(object).repeat(n_outputs)
+        frame = {
+            "column": fitted.schema.names[points.column],
+            "value": cells.reset_index(drop=True),
+        }
+        if n_outputs > 1:
+            frame["label"] = np.tile(fitted.objective.classes, len(points.values))
+        frame["rows"] = points.rows.repeat(n_outputs)
+        ends = {
+            name: getattr(curve, name).ravel() for name in ("effect", "low", "high")
+        }
+        frames.append(pd.DataFrame(frame | ends))
+    return pd.concat(frames, ignore_index=True)
+
+
+def confidence_interval(
+    model: Any, X: Any, *, confidence_level: float = 0.95
+) -> np.ndarray:
+    """Return a range for each row that should hold its true risk, or its true mean.
+
+    That is not a range for the outcome, which `predict_interval` gives. With
+    `class_weight`, it is for the weighted probability that the model predicts.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table estimator, bare or wrapped.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them.
+    confidence_level : float, default=0.95
+        Between 0 and 1.
+
+    Returns
+    -------
+    ndarray of shape (rows, 2) or (rows, classes, 2)
+        The lower and upper ends round a regressor's prediction, round the probability
+        of ``classes_[1]``, or round that of each of three or more classes.
+
+    Raises
+    ------
+    ValueError
+        If the model was trained by `partial_fit`, or saved by release 0.1, or is an
+        edited scorecard.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, confidence_interval
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    >>> confidence_interval(model, X[:4], confidence_level=0.9).shape
+    (4, 3, 2)
+    """
+    bands, values = _read(model, X, confidence_level)
+    if bands.covariance is None:
+        raise ValueError(
+            "confidence_interval has no meaning for an edited scorecard, since no rows "
+            "vouch for an edit. Pass the scorecard as it was fitted."
+        )
+    pieces = np.array_split(values, min(len(values), 1 + values.size // 2**16))
+    return stack_array((row_intervals(bands, piece) for piece in pieces), len(values))
+
+
+def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
+    """Do as `confidence_interval` for encoded rows."""
+    fitted, objective = bands.model, bands.model.objective
+    predicted = fitted.predict(values)
+    # The members differ in what the covariance does not span, such as interactions.
+    spread = (
+        member_terms(fitted, values).sum(axis=2).var(axis=1).reshape(len(values), -1)
+    )
+    several = predicted if objective.n_outputs > 1 else None
+    reach = np.stack(bands.of_rows(values, spread, several), axis=-1)
+    if objective.classes is None:
+        centre, reach = predicted[:, None], reach[:, 0]
+        return centre * np.exp(reach) if objective.has_log_link else centre + reach
+    if several is None:
+        predicted, reach = predicted[:, 1], reach[:, 0]
+    ends = expit(logit(predicted.clip(1e-300, 1 - 1e-16))[..., None] + reach)
+    return np.stack(
+        [np.minimum(ends[..., 0], predicted), np.maximum(ends[..., 1], predicted)],
+        axis=-1,
+    )
+
+
+def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
+    SHARE.check(level, "confidence_level")
+    fitted, values = reach_values(model, X)
+    if fitted.covariance is None and not isinstance(fitted, ScorecardModel):
+        cause = "was saved by a release that stored no covariance"
+        if rows_seen(find_table(model))[1]:
+            cause = "was trained by partial_fit, which keeps no covariance"
+        raise ValueError(
+            f"This model {cause}, so it has no confidence intervals. It needs a new "
+            "fit, on all its rows. contrast works without one."
+        )
+    return Bands(fitted, level), values

@@ -1,0 +1,205 @@
+"""An estimator's own methods, as functions that reach through wrappers."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from .._base.messages import warn
+from .._estimators.abstention.labels import withhold
+from .._estimators.explanation import Explanation
+from .._estimators.selective import SelectiveClassifier
+from .._estimators.wrappers import THRESHOLDS, layers, require_gates, unwrap, walk
+
+
+def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
+    """Return how far each feature's gate is open in each row.
+
+    Parameters
+    ----------
+    model : estimator
+        One of this package's estimators, fitted: bare, or inside any nesting of
+        ``Pipeline``, a search, ``FrozenEstimator``, `SelectiveClassifier` and
+        scikit-learn's threshold classifiers.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them. Earlier steps are applied.
+    return_std : bool, default=False
+        Also return the standard deviation over members and draws.
+
+    Returns
+    -------
+    DataFrame of shape (rows, feature columns), or a pair of them
+        For the columns that the earlier steps put out, under their names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.decomposition import PCA
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, feature_relevance
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> network = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = make_pipeline(PCA(2), network)
+    >>> list(feature_relevance(model.fit(X, y), X))
+    ['pca0', 'pca1']
+    """
+    require_gates(model, "feature_relevance")
+    estimator, X = unwrap(model, X)
+    return estimator.feature_relevance(X, return_std=return_std)
+
+
+def explain(model: Any, X: Any) -> Explanation:
+    """Take each prediction apart into one exact term for each column.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator, bare or wrapped, as for `feature_relevance`.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them. Earlier steps are applied.
+
+    Returns
+    -------
+    Explanation
+        For the columns that the earlier steps put out, under their names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, explain
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2, random_state=0))
+    >>> model = model.fit(X, y)
+    >>> explain(model, X).contributions.shape
+    (150, 4, 3)
+    """
+    estimator, X = unwrap(model, X)
+    return estimator.explain(X)
+
+
+def predict_with_abstain(
+    model: Any,
+    X: Any,
+    *,
+    coverage: float | None = None,
+    min_probability: float | None = None,
+    max_uncertainty: float | None = None,
+    criterion: str = "probability",
+    abstain_on_novel: bool = False,
+    abstain_label: Any = "auto",
+    return_mask: bool = False,
+) -> Any:
+    """Predict, but answer "I don't know" for the most doubtful rows.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier or `UncertaintyAttentionRegressor`, bare or wrapped, as for
+        `feature_relevance`. The labels are those of ``model.predict``.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them. Earlier steps are applied.
+    coverage, min_probability, max_uncertainty, criterion, abstain_on_novel
+        The rule, as in the estimator's own method. Left at their defaults, a
+        `SelectiveClassifier` in `model` applies its certified rule. Otherwise that
+        rule and its guarantee are set aside, with a warning.
+    abstain_label : object, default="auto"
+        Marks a withheld row: by default -1, or "abstain" where labels are text. A
+        regressor always gives NaN.
+    return_mask : bool, default=False
+        Also return where the answer was withheld.
+
+    Returns
+    -------
+    labels : ndarray of shape (rows,)
+        In a dtype that holds the classes and `abstain_label`.
+    withheld : boolean ndarray of shape (rows,)
+        Only with `return_mask`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, predict_with_abstain
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2, random_state=0))
+    >>> model = model.fit(X, y)
+    >>> predict_with_abstain(model, X, coverage=0.8).shape
+    (150,)
+    """
+    limits = {
+        "coverage": coverage,
+        "min_probability": min_probability,
+        "max_uncertainty": max_uncertainty,
+    }
+    rule: dict[str, Any] = {k: v for k, v in limits.items() if v is not None}
+    if criterion != "probability":
+        rule["criterion"] = criterion
+    if abstain_on_novel:
+        rule["abstain_on_novel"] = abstain_on_novel
+    answer = _numbers if isinstance([*layers(model)][-1], RegressorMixin) else answers
+    labels, withheld = answer(model, X, rule, abstain_label)
+    return (labels, withheld) if return_mask else labels
+
+
+def _numbers(
+    model: Any, X: Any, rule: dict[str, Any], abstain_label: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `answers` for a regressor."""
+    regressor, rows = unwrap(model, X)
+    if not hasattr(regressor, "predict_with_abstain"):
+        raise TypeError(
+            f"{type(regressor).__name__} learns no spread, so it cannot abstain. Use "
+            "UncertaintyAttentionRegressor."
+        )
+    is_default = isinstance(abstain_label, str) and abstain_label == "auto"
+    if "min_probability" in rule or not is_default:
+        raise ValueError(
+            "min_probability and abstain_label are for classifiers. A regressor takes "
+            "coverage or max_uncertainty, and marks a withheld row with NaN."
+        )
+    found, withheld = regressor.predict_with_abstain(rows, return_mask=True, **rule)
+    return found, withheld
+
+
+def answers(
+    model: Any, X: Any, rule: dict[str, Any], abstain_label: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Apply `rule`, or else a certified rule, to the labels of ``model.predict``.
+
+    Return them and the mask of withheld rows. None, unlike -1, is never a class.
+    """
+    outer = None
+    for layer, rows in walk(model, X):
+        if outer is None and isinstance(layer, THRESHOLDS):
+            outer = layer.predict(rows)
+        if isinstance(layer, SelectiveClassifier):
+            if rule or outer is not None:
+                cause = f"the rule {rule}" if rule else "an outer threshold classifier"
+                warn(
+                    f"SelectiveClassifier's guarantee does not hold under {cause}. To "
+                    "keep it, pass no rule, and put any threshold classifier inside."
+                )
+            if not rule:
+                break
+    if isinstance(layer, RegressorMixin):
+        raise TypeError(
+            f"This counts wrong labels, so it needs a classifier, got "
+            f"{type(layer).__name__}. Score the rows that predict_with_abstain answers "
+            "with a regression metric."
+        )
+    if not hasattr(layer, "predict_with_abstain"):
+        raise TypeError(
+            f"{type(layer).__name__} cannot abstain. Wrap it in SelectiveClassifier, "
+            "or score it with neg_aurc_scorer."
+        )
+    labels, withheld = layer.predict_with_abstain(
+        rows, abstain_label=abstain_label, return_mask=True, **rule
+    )
+    if outer is not None:
+        if (least := rule.get("min_probability")) is not None:
+            # The outer label need not be the most probable one.
+            stated = layer.predict_proba(rows)[layer.classes_ == outer[:, None]]
+            withheld |= stated < least
+        labels = withhold(outer, withheld, layer.classes_, abstain_label)
+    return labels, withheld

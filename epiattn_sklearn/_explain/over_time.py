@@ -1,0 +1,110 @@
+"""A survival model's hazard ratios and curves over time, with their intervals."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._base.batches import fixed_sample
+from .._estimators.base import model_of
+from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
+from .._estimators.wrappers import find_table, reach_table
+from .._network.models.hazards import log_factors, with_covariance
+from .._network.models.members import member_terms
+from .bands import Bands
+
+#: Hazard ratios are means over at most this many rows, and errors over this many.
+_RATIO_ROWS, _ERROR_ROWS = 256, 2048
+
+
+class OverTime:
+    """A fitted survival model, with its model and its `Bands` in each period."""
+
+    def __init__(self, model: Any, X: Any, level: float) -> None:
+        if not isinstance(found := find_table(model), SurvivalEstimator):
+            raise TypeError(
+                f"This needs a survival model, got {type(found).__name__}. Pass the "
+                "model itself, and not its view at one time."
+            )
+        estimator, rows = reach_table(model, X)
+        self.whole, self.periods = model_of(estimator), periods_of(estimator)
+        self.values = subject_values(estimator, rows)
+        n_periods = self.periods.n_periods
+        self.models = [
+            with_covariance(self.whole, n_periods, k) for k in range(n_periods)
+        ]
+        self.bands = [Bands(own, level) for own in self.models]
+
+    def spans(self) -> pd.DataFrame:
+        """Return the ``start`` and ``end`` of each period."""
+        edges = self.periods.time_at(self.periods.edges)
+        return pd.DataFrame({"start": edges[:-1], "end": edges[1:]})
+
+    def log_ratios(self, column: int, ends: np.ndarray) -> pd.DataFrame:
+        """Return what changing a column from one of `ends` to the other does."""
+        rows = self.values[fixed_sample(len(self.values), _RATIO_ROWS)]
+        changed, lines = np.array([rows, rows]), []
+        changed[:, :, column] = ends[:, None]
+        for own, bands in zip(self.models, self.bands, strict=True):
+            before, after = (member_terms(own, v).sum(axis=2) for v in changed)
+            by_member = (after - before).mean(axis=0)
+            band = bands.of_column(
+                column, ends, np.array([1.0, 0.0]), bands.means(rows), by_member.var()
+            )
+            lines.append(by_member.mean() + np.array([0, *(v[1, 0] for v in band)]))
+        return pd.DataFrame(lines, columns=["effect", "low", "high"])
+
+    def mean_curve(self, rows: np.ndarray, times: np.ndarray) -> pd.DataFrame:
+        """Return the mean chance of no event among some rows, at each time."""
+        values, periods = self.values[rows], self.periods
+        factors, parts = (
+            np.exp(log_factors(self.whole, values)),
+            periods.cumulative(times),
+        )
+        mean = np.array([np.exp(-factors @ part).mean() for part in parts])
+        sample = fixed_sample(len(values), _ERROR_ROWS)
+        values, factors = values[sample], factors[sample]
+        chances = np.exp(-factors @ parts.T)
+        # How each row's output in each period moves the log of the cumulative hazard.
+        slopes = chances.T[:, :, None] * factors * parts[:, None]
+        near = chances.mean(axis=0).clip(1e-300, 1 - 1e-12)
+        slopes /= (-len(values) * near * np.log(near))[:, None, None]
+        basis = self.bands[0].basis
+        design = basis.design(values)
+        none = sparse.csr_array((len(times), len(basis.priors)))
+        errors = [
+            own.covariance.errors(basis, slopes[:, :, k] @ design, none, 1.0)
+            for k, own in enumerate(self.models)
+            if own.covariance
+        ]
+        shift, loadings = (np.sum([e[at] for e in errors], axis=0) for at in (0, 1))
+        variance = np.square(loadings).sum(axis=(2, 3)).max(axis=0)
+        reach = self.bands[0].quantile * np.sqrt(
+            variance + self._within_periods(times, slopes.sum(axis=1))
+        )
+        # As elsewhere, it is centred on the unshrunk estimate and holds the model's.
+        above, below = (
+            (shift[:, 0] + reach).clip(0, 50),
+            (shift[:, 0] - reach).clip(max=0),
+        )
+        return pd.DataFrame(
+            {
+                "time": times,
+                "survival": mean,
+                "low": mean ** np.exp(above),
+                "high": mean ** np.exp(below),
+            }
+        )
+
+    def _within_periods(self, times: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Return the variance that comes from how a period's events fall within it."""
+        periods = self.periods
+        places, period = periods.places(times), periods.period
+        reached = periods.baseline * (places[:, None] - np.arange(len(period))).clip(
+            0, 1
+        )
+        shares = reached / periods.cumulative(times)[:, period].clip(1e-300)
+        by_piece = np.square(slopes[:, period] * shares) @ (1 / periods.n_events)
+        by_period = np.square(slopes) @ (1 / np.bincount(period, periods.n_events))
+        return np.asarray(by_piece - by_period).clip(0)

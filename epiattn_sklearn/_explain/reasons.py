@@ -1,0 +1,236 @@
+"""The columns that speak for a decision, against a reference population."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._base.arguments import COUNT, one_of
+from .._base.batches import fixed_sample
+from .._base.messages import progress, show
+from .._data.tables.labels import as_objects, find_labels
+from .._data.tables.lookup import find_columns
+from .._estimators.base import model_of
+from .._estimators.explanation import Explanation, cells_of, given_cells
+from .._estimators.shap_format import cell_text
+from .._estimators.wrappers import (
+    THRESHOLDS,
+    find_table,
+    layers,
+    reach_table,
+    reach_values,
+)
+from .._network.models.interface import AdditiveModel
+from .._network.models.table import TableModel
+from ..nn._ambient import plain_torch
+from . import games
+from .background import MAX_BACKGROUND, TYPICAL_ROWS
+from .impacts import Impacts
+from .summaries import of_class
+
+#: An impact below this, in the network's own units, is no reason.
+_LEAST = 1e-3
+
+
+def reasons(
+    model: Any,
+    X: Any,
+    *,
+    target: Any = None,
+    reference: Any = None,
+    k: int = 4,
+    codes: Mapping[Any, Any] | None = None,
+) -> pd.DataFrame:
+    """List the columns that push each row towards a class, strongest first.
+
+    A column's impact is its Shapley value against the reference rows, so a column that
+    acts through the gates of others gets its due. It is exact for a scorecard, and for
+    a model with no context or with one context column that is not a feature. Otherwise
+    it is a close estimate. A column is left out if it pushes the other way, or so
+    little that its direction is in doubt. A row's reasons repeat, and never depend on
+    the rest of `X`.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+    X : array-like of shape (rows, columns)
+        Rows as `model` takes them. Earlier steps are applied.
+    target : class label, or {"higher", "lower"} for a regressor, optional
+        What the reasons speak for. By default it is each row's predicted class, or
+        the side of the reference's mean output on which the row's output lies.
+    reference : array-like of shape (reference rows, columns), optional
+        The rows to compare with, such as all applicants or those just accepted. Time
+        grows with their number; of more than 1,000, a fixed sample of 1,000 is used.
+        The default is 100 made-up rows in which each column, independently of the
+        others, is spread as in training.
+    k : int, default=4
+        The most reasons for a row.
+    codes : dict, optional
+        ``{"wording": [columns]}``. The columns under one wording are one reason, whose
+        impact is the sum of theirs. Other columns keep their names.
+
+    Returns
+    -------
+    DataFrame of shape (at most rows * k, 4)
+        Indexed as the rows, with ``rank`` (from 1), ``reason``, ``value`` and
+        ``impact``, which is positive and on the scale of `explain`. The value of
+        several pooled columns is a text that gives each. A row with no reason has no
+        line.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, reasons
+    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=3, random_state=0).fit(X, y)
+    >>> found = reasons(model, X[:2], target=0, reference=X[::6], k=3)
+    >>> list(found), list(found.index)
+    (['rank', 'reason', 'value', 'impact'], [0, 0, 0, 1, 1, 1])
+    """
+    COUNT.check(k, "k")
+    estimator, rows = reach_table(model, X)
+    fitted, explanation = model_of(estimator), estimator.explain(rows)
+    pools = _read_pools(codes, explanation.columns)
+    others = read_reference(model, reference)
+    if hasattr(estimator, "classes_"):
+        chosen = _classes(model, X, explanation, target)
+        sign = 2 * chosen - 1 if len(estimator.classes_) == 2 else np.ones_like(chosen)
+    else:
+        chosen = np.zeros(len(explanation.output), dtype=int)
+        sign = np.where(explanation.output < fitted.output(others).mean(), -1, 1)
+        if target is not None:
+            one_of("higher", "lower").check(target, "For a regressor, target")
+            sign[:] = 1 if target == "higher" else -1
+
+    values = cells_of(explanation).values
+    by_column = impacts_of(fitted, values, others, chosen)
+    impact, doubt = (
+        np.column_stack([part[:, columns].sum(axis=1) for columns in pools.values()])
+        for part in by_column
+    )
+    impact *= sign[:, None]
+    counts = impact > np.maximum(doubt, _LEAST * fitted.objective.step)
+    order = np.argsort(np.where(counts, -impact, np.inf), axis=1, kind="stable")[:, :k]
+    row, place = np.nonzero(np.take_along_axis(counts, order, axis=1))
+    pool, members = order[row, place], list(pools.values())
+    found = {
+        "rank": place + 1,
+        "reason": np.fromiter(pools, object)[pool],
+        "value": _cells(explanation, values, row, [members[each] for each in pool]),
+        "impact": impact[row, pool],
+    }
+    return pd.DataFrame(found, index=explanation.relevance.index[row])
+
+
+def read_reference(
+    model: Any, reference: Any, limit: int = MAX_BACKGROUND
+) -> np.ndarray:
+    """Return the values of the user's reference rows, or made-up ones for None."""
+    if reference is None:
+        return model_of(find_table(model)).typical_rows(TYPICAL_ROWS)
+    shape = reference.shape if hasattr(reference, "shape") else np.shape(reference)
+    if shape[:1] == (0,):
+        raise ValueError(
+            "reference has no rows. Widen the filter that selects them, or leave it "
+            "out to compare with rows that are spread as in training."
+        )
+    try:
+        values = reach_values(model, reference)[1]
+    except (TypeError, ValueError) as error:
+        error.add_note("This is about reference, which must be rows like those of X.")
+        raise
+    return values[fixed_sample(len(values), limit)]
+
+
+def class_position(label: Any, classes: np.ndarray, argument: str) -> int:
+    """Return the position of the class that an argument names."""
+    known = as_objects(classes).tolist()
+    (code,) = find_labels([label], known) if pd.api.types.is_scalar(label) else (-1,)
+    if code < 0:
+        raise ValueError(
+            f"{argument}={show(label)} is not a class. Choose among {show(known)}."
+        )
+    return code
+
+
+def _classes(model: Any, X: Any, explanation: Explanation, target: Any) -> np.ndarray:
+    """Return the position of the class that each row's reasons speak for."""
+    classes, best = find_table(model).classes_, explanation.probability.argmax(axis=1)
+    if target is not None:
+        return np.full_like(best, class_position(target, classes, "target"))
+    if any(isinstance(layer, THRESHOLDS) for layer in layers(model)):
+        return np.array(find_labels(as_objects(model.predict(X)), classes))
+    return best
+
+
+def _read_pools(codes: Any, names: list[str]) -> dict[Any, list[int]]:
+    """Return the columns of each possible reason, by its wording."""
+    if not isinstance(codes, Mapping | None):
+        raise TypeError(
+            f"codes must be a dict such as {{'wording': [columns]}}, got {show(codes)}."
+        )
+    owners: dict[int, Any] = {}
+    for wording, listed in (codes or {}).items():
+        is_one = str(listed) in names or not pd.api.types.is_list_like(listed)
+        keys, argument = [listed] if is_one else list(listed), f"codes[{wording!r}]"
+        if not keys:
+            raise ValueError(f"{argument} names no column. Give it one, or drop it.")
+        for j in find_columns(keys, names, argument, among="a column of the model"):
+            if owners.setdefault(j, wording) != wording:
+                raise ValueError(
+                    f"codes lists {names[j]!r} under both {owners[j]!r} and "
+                    f"{wording!r}, so its impact would count twice. Keep it under one."
+                )
+    pools: dict[Any, list[int]] = {}
+    for j, name in enumerate(names):
+        if j not in owners and name in (codes or {}):
+            raise ValueError(
+                f"codes has the wording {name!r}, which is also the name of a column "
+                "that it does not list. List that column, or change the wording."
+            )
+        pools.setdefault(owners.get(j, name), []).append(j)
+    return pools
+
+
+def impacts_of(
+    fitted: AdditiveModel, values: np.ndarray, others: np.ndarray, chosen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return Shapley values, (rows, columns), and how far each may be off."""
+    roles = fitted.roles
+    if not isinstance(fitted, TableModel):
+        exact = games.by_column(fitted, values, others)
+    elif not roles.context or values.shape[1] == 1:
+        exact = fitted.contributions(values) - fitted.contributions(others).mean(axis=0)
+    elif len(roles.context) == 1 and not roles.features_steer:
+        grouped = games.with_context_grouped(fitted, values, others)
+        exact = grouped[
+            :, np.argsort([*sorted([*roles.features, *roles.offsets]), *roles.context])
+        ]
+    else:
+        with plain_torch():
+            rows = Impacts(fitted, others).estimate(values, chosen)
+            found = np.array(list(progress(rows, "Reasons", len(values))))
+        return found[:, 0], found[:, 1]
+    return of_class(exact, chosen), np.zeros(values.shape)
+
+
+def _cells(
+    explanation: Explanation,
+    values: np.ndarray,
+    rows: np.ndarray,
+    pools: list[list[int]],
+) -> np.ndarray:
+    """Return the cell behind each reason, or a text of its several cells."""
+    cells = given_cells(explanation)
+
+    def value(row: int, columns: list[int]) -> Any:
+        if len(columns) == 1:
+            return cells[row, columns[0]]
+        return ", ".join(
+            f"{explanation.columns[j]} = {cell_text(values[row, j], cells[row, j])}"
+            for j in columns
+        )
+
+    return np.fromiter(map(value, rows, pools), object, len(rows))

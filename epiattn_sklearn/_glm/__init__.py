@@ -1,0 +1,1 @@
+"""Objectives, and the penalised GLMs that pilots, tests and intervals rest on."""

@@ -1,0 +1,237 @@
+"""The GLM that a table network starts from."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import isotonic_regression
+
+from .basis import Term, design, stack
+from .objectives import Prediction, Target
+from .objectives.base import Quadratic
+from .shrinkage import FLAT, Shrinkage
+from .solver import Curvature, newton_step
+
+#: Newton steps, and updates of the prior variances before each.
+_MAX_STEPS, _UPDATES = 10, 3
+#: A step that moves the outputs by less than this many nats is the last.
+_TOLERANCE = 0.05
+#: The first step may change a variance this many times over.
+_FIRST_REACH = 200.0
+#: One row alone is evidence of at most this many standard errors.
+_MAX_ROW_Z = 4.0
+
+
+class Pilot:
+    """A GLM on some terms, each shrunk as far as the rows call for.
+
+    Parameters
+    ----------
+    reader : sparse array of shape (rows, slots)
+        The rows, as `interpolation` returns them.
+    terms : list of Term
+    target : Target
+        With offsets in the unit of the outputs, and weights that add up to the number
+        of observations.
+    objective : Prediction
+    unpenalized : list of int
+        The columns whose lines, levels and flags are not shrunk.
+    groups : array of shape (rows,), optional
+        Rows of one group count as dependent.
+    """
+
+    def __init__(
+        self,
+        reader: sparse.csr_array,
+        terms: Sequence[Term],
+        target: Target,
+        objective: Prediction,
+        unpenalized: Sequence[int] = (),
+        groups: np.ndarray | None = None,
+    ) -> None:
+        self.terms, self.target, self.objective = terms, target, objective
+        self.reader, self.groups = reader, groups
+        sizes = np.array([term.size for term in terms], dtype=int)
+        is_bends = np.array([term.kind == "bends" for term in terms], dtype=bool)
+        columns = np.array([term.column for term in terms], dtype=int)
+        is_shrunk = is_bends | ~np.isin(columns, unpenalized)
+        #: (coefficients,) the column of each. The last is the intercept, with -1.
+        self.columns = np.append(columns.repeat(sizes), -1)
+        self.shrunk = np.append(is_shrunk.repeat(sizes), False)
+        self.shrinkage = Shrinkage(
+            sizes[is_shrunk], is_bends[is_shrunk], max(1, objective.n_outputs - 1)
+        )
+        constant = Term(-1, "flag", np.empty(0, int), np.empty((0, 1)))
+        self.design = design(reader, [*terms, constant])
+        self.design[:, -1] = 1
+        self.coefficients = np.zeros((len(self.columns), objective.n_outputs))
+        self.coefficients[-1] = objective.baseline(target, len(target.values))
+        self.variance = np.where(self.shrunk, 1 / len(self.columns), FLAT)
+        self.freedom = np.zeros(len(self.columns))
+        #: (slots, outputs) curves that are no longer fitted, and are in the offset.
+        self.fixed = np.zeros((reader.shape[1], objective.n_outputs))
+        self.offset = target.offset[:, None] + np.zeros(objective.n_outputs)
+        #: Sets of slots, such as rare levels, that `refit` gives a value each.
+        self.singles = [term.rare for term in terms if len(term.rare) > 1]
+        self._fit()
+
+    def quadratic(self, coefficients: np.ndarray | None = None) -> Quadratic:
+        """Return the loss near these coefficients, or near the fitted ones."""
+        own = self.coefficients if coefficients is None else coefficients
+        return self.objective.quadratic(self.offset + self.design @ own, self.target)
+
+    def _weigh(self, quadratic: Quadratic) -> Curvature:
+        """Estimate the dispersion, which turns the loss into nats."""
+        weight = self.target.weight
+        dispersion = self.objective.dispersion(quadratic, weight, self.freedom.sum())
+        self.weight = weight * weight.mean() / dispersion
+        # A confident error has a large gradient and no curvature, so its z would have
+        # no bound, and would pass for evidence of huge effects.
+        squares = np.square(self.weight[:, None] * quadratic.residual).sum(axis=1)
+        self.by_row = np.maximum(
+            self.weight * quadratic.curvature, squares / _MAX_ROW_Z**2
+        )
+        return Curvature(self.design, self.by_row)
+
+    def _fit(self) -> None:
+        for step in range(_MAX_STEPS):
+            quadratic, earlier = self.quadratic(), self.variance.copy()
+            curvature = self._weigh(quadratic)
+            if self.shrunk.any():
+                self._update_variances(quadratic, curvature)
+            # Ever shorter moves, since a term that separates the classes would swing.
+            reach = 1 + _FIRST_REACH * 0.5**step
+            self.variance = self.variance.clip(earlier / reach, earlier * reach)
+            self.solve, self.freedom = curvature.posterior(self.variance)
+            before = self.coefficients
+            self.coefficients = self._step(self.weight, quadratic, before, self.solve)
+            self.coefficients = self._step(
+                self.weight, self.quadratic(), self.coefficients, self.solve
+            )
+            moves = np.square(self.design @ (self.coefficients - before)).sum(axis=1)
+            if self.by_row @ moves < 2 * _TOLERANCE:
+                break
+
+    def _step(
+        self,
+        weight: np.ndarray,
+        quadratic: Quadratic,
+        coefficients: np.ndarray,
+        solve: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        return newton_step(
+            self.design, weight, quadratic, coefficients, self.variance, solve
+        )
+
+    def _update_variances(self, quadratic: Quadratic, curvature: Curvature) -> None:
+        by_row, own = self.by_row, self.shrunk
+        scores = self.weight[:, None] * quadratic.residual
+        pull = self.design.T @ (
+            by_row[:, None] * (self.design @ self.coefficients) + scores
+        )
+        inflation = self._design_effects(scores)[own]
+        for _ in range(_UPDATES):
+            solve, freedom = curvature.posterior(self.variance)
+            freedom, variance = freedom[own].clip(1e-30, 1 - 1e-12), self.variance[own]
+            # With its own prior divided out, what the rows say of each coefficient.
+            precision = freedom / (1 - freedom) / variance
+            z2 = np.square(solve(pull)[own]).sum(axis=1) * precision / freedom**2
+            wanted = self.shrinkage.variances(
+                precision / inflation, z2 / inflation, by_row.sum()
+            )
+            # Halfway, since near copies would otherwise all step in for each other.
+            self.variance[own] = np.sqrt(variance * wanted / inflation)
+
+    def _design_effects(self, scores: np.ndarray) -> np.ndarray:
+        """Return how many times the groups raise the variance of each coefficient."""
+        if self.groups is None:
+            return np.ones(len(self.columns))
+        rows, first = np.arange(len(scores)), scores[:, 0]
+        sums = sparse.csr_array((first, (self.groups, rows))) @ self.design
+        alone = np.einsum("i,ij,ij->j", first**2, self.design, self.design)
+        return np.asarray(np.square(sums).sum(axis=0) / alone.clip(1e-300)).clip(1)
+
+    def gains(self, n_columns: int) -> np.ndarray:
+        """Return about how many nats the fit would lose without each column."""
+        spread = self.variance * (1 - self.freedom).clip(1e-12)
+        nats = np.square(self.coefficients).sum(axis=1) * self.freedom / spread / 2
+        return np.bincount(self.columns[:-1], nats[:-1], n_columns)
+
+    def drop(self, columns: np.ndarray) -> None:
+        """Give these columns no effect."""
+        self._freeze(np.isin(self.columns, columns))
+        self.singles = [
+            t.rare for t in self.terms if len(t.rare) > 1 and t.column not in columns
+        ]
+
+    def constrain(self, directions: Sequence[int], mass: np.ndarray) -> None:
+        """Take the nearest curves that keep their directions, and refit the others."""
+        held = np.zeros(len(self.columns), bool)
+        basis = stack(self.terms, len(self.fixed))
+        is_curve = np.repeat(
+            [t.kind in ("line", "bends") for t in self.terms],
+            [t.size for t in self.terms],
+        )
+        for term in self.terms:
+            if term.kind == "line" and (direction := directions[term.column]):
+                own = (self.columns[:-1] == term.column) & is_curve
+                curve = basis[term.slots] @ (self.coefficients[:-1, 0] * own)
+                nearest = isotonic_regression(
+                    curve, weights=mass[term.slots] + 1e-12, increasing=direction > 0
+                ).x
+                self.fixed[term.slots, 0] = nearest
+                held[:-1] |= own
+        if held.any():
+            self.offset = self.offset + self.reader @ self.fixed
+            self._freeze(held)
+
+    def _freeze(self, held: np.ndarray) -> None:
+        if not held.any():
+            return
+        self.coefficients[held], self.design[:, held] = 0, 0
+        quadratic = self.quadratic()
+        self.solve, self.freedom = self._weigh(quadratic).posterior(self.variance)
+        self.coefficients = self._step(
+            self.weight, quadratic, self.coefficients, self.solve
+        )
+
+    def refit(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the rows `used` alone, under the same priors.
+
+        Return the curves, (slots, outputs), and the intercept, (outputs,).
+        """
+        coefficients, weight = self.coefficients, self.weight * used
+        table, added = self.fixed.copy(), np.zeros_like(self.offset)
+        for last in (False, True):
+            if not used.all() or added.any():
+                outputs = self.offset + added + self.design @ coefficients
+                quadratic = self.objective.quadratic(outputs, self.target)
+                coefficients = self._step(weight, quadratic, coefficients, self.solve)
+            for slots in () if last else self.singles:
+                reader = self.reader[:, slots]
+                outputs = self.offset + added + self.design @ coefficients
+                table[slots] += (found := self._fit_singles(reader, outputs, weight))
+                added += reader @ found
+        return table + stack(self.terms, len(table)) @ coefficients[:-1], coefficients[
+            -1
+        ]
+
+    def _fit_singles(
+        self, reader: sparse.csr_array, outputs: np.ndarray, weight: np.ndarray
+    ) -> np.ndarray:
+        """Fit a value for each of some slots to the residuals."""
+        found = np.zeros((reader.shape[1], outputs.shape[1]))
+        for step in range(3):
+            quadratic = self.objective.quadratic(outputs + reader @ found, self.target)
+            score = reader.T @ (weight[:, None] * quadratic.residual)
+            precision = reader.T @ (weight * quadratic.curvature) + 1e-12
+            if not step:
+                one = Shrinkage(
+                    np.array([len(found)]), np.array([False]), self.shrinkage.n_free
+                )
+                z2 = np.square(score).sum(axis=1) / precision
+                prior = 1 / np.median(one.variances(precision, z2, precision.mean()))
+            found += ((score - prior * found) / (precision + prior)[:, None]).clip(
+                -2, 2
+            )
+        return found

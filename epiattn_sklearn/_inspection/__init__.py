@@ -1,1 +1,0 @@
-"""Test whether a model's explanations hold."""

@@ -1,1 +1,0 @@
-"""Effects, predictions and contrasts with their confidence intervals."""

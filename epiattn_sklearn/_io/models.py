@@ -1,0 +1,268 @@
+"""Which estimators are saved, and what becomes of their arguments."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import config_context, model_selection
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.arguments import is_integer
+from .._base.messages import show, warn
+from .._data.tables.cells import plain_value
+from .._estimators import classifiers, regressors
+from .._estimators.base import model_of
+from .._estimators.binner import SequenceBinner
+from .._estimators.hazard import HazardAtTime
+from .._estimators.selective import SelectiveClassifier
+from .._estimators.sequence import SequenceAttentionClassifier
+from .._estimators.siamese import SiameseEpiAttentionEncoder
+from .._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
+from .._estimators.wrappers import is_search, layers
+from .._scorecard.estimators import ScorecardClassifier, ScorecardRegressor
+from .values import Decoder, Encoder, UnsupportedValueError, tagged
+
+# A file names classes from these two lists alone, and never a module.
+_ESTIMATORS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        classifiers.EpiAttentionClassifier,
+        classifiers.SelfEpiAttentionClassifier,
+        classifiers.UncertaintyAttentionClassifier,
+        regressors.EpiAttentionRegressor,
+        regressors.SelfEpiAttentionRegressor,
+        regressors.UncertaintyAttentionRegressor,
+        ScorecardClassifier,
+        ScorecardRegressor,
+        SelectiveClassifier,
+        SelfEpiAttentionSurvival,
+        EpiAttentionSurvival,
+        HazardAtTime,
+        SequenceAttentionClassifier,
+        SequenceBinner,
+        SiameseEpiAttentionEncoder,
+    )
+}
+#: These keep each constructor argument under its own name.
+_SPLITTERS = {
+    cls.__name__: cls
+    for cls in (
+        model_selection.GroupKFold,
+        model_selection.GroupShuffleSplit,
+        model_selection.KFold,
+        model_selection.LeaveOneGroupOut,
+        model_selection.LeavePGroupsOut,
+        model_selection.PredefinedSplit,
+        model_selection.ShuffleSplit,
+        model_selection.StratifiedGroupKFold,
+        model_selection.StratifiedKFold,
+        model_selection.StratifiedShuffleSplit,
+        model_selection.TimeSeriesSplit,
+    )
+}
+_SPECS = (
+    "context_columns",
+    "feature_columns",
+    "categorical_features",
+    "offset_column",
+    "unpenalized_columns",
+)
+
+
+class ModelEncoder(Encoder):
+    """Describes estimators and splitters too."""
+
+    def encode_model(self, model: Any, where: str = "model") -> Any:
+        """Describe a fitted estimator."""
+        if type(model) is FrozenEstimator:
+            return tagged("frozen", self.encode_model(model.estimator, where))
+        _check_class(model)
+        check_is_fitted(model)
+        return self._encode_estimator(model, model, where)
+
+    def encode(self, value: Any, where: str) -> Any:
+        """Describe `value`, which may be a splitter."""
+        name = type(value).__name__
+        if _SPLITTERS.get(name) is not type(value):
+            return super().encode(value, where)
+        names = inspect.signature(type(value)).parameters
+        arguments = self.encode({key: getattr(value, key) for key in names}, where)
+        return tagged("splitter", {"name": name, "arguments": arguments})
+
+    def _encode_estimator(self, model: Any, fitted: Any, where: str) -> Any:
+        """Describe `model`, with the specs that `fitted`, it or its clone, resolved."""
+        _check_class(model)
+        state = dict(model.__getstate__())
+        requests = _requests(model, state.pop("_metadata_request", None))
+        inner = {}
+        if "estimator" in state:
+            template, trained = state.pop("estimator"), state.pop("estimator_", None)
+            if trained is not None:
+                if (best := _without_search(trained)) is not trained:
+                    is_frozen = template is trained
+                    template, trained = best if is_frozen else clone(best), best
+                inner["estimator_"] = self.encode_model(trained, f"{where}/estimator_")
+            if template is not trained or trained is None:
+                inner["estimator"] = self._encode_template(
+                    template,
+                    _without_search(getattr(fitted, "estimator_", None)),
+                    f"{where}/estimator",
+                )
+        _simplify_arguments(state, fitted)
+        parts = {
+            "name": type(model).__name__,
+            "state": self.encode(state, where) | inner,
+            "requests": requests,
+        }
+        return tagged("estimator", parts)
+
+    def _encode_template(self, template: Any, fitted: Any, where: str) -> Any:
+        if template is None:
+            return None
+        if type(template) is FrozenEstimator:
+            return self.encode_model(template, where)
+        if is_search(template) and fitted is not None:
+            template = fitted
+        _check_class(template)
+        # Whatever the wrapped estimator learned before is unused, so it stays out.
+        return self._encode_estimator(clone(template), fitted, where)
+
+
+class ModelDecoder(Decoder):
+    """Undoes `ModelEncoder`."""
+
+    def build(self, kind: str, parts: Any) -> Any:
+        """Put an estimator, a splitter or a plain value together."""
+        if kind == "frozen":
+            return FrozenEstimator(parts)
+        if kind == "splitter":
+            return _SPLITTERS[parts["name"]](**parts["arguments"])
+        if kind != "estimator":
+            return super().build(kind, parts)
+        state = parts["state"]
+        if "estimator_" in state:
+            # A frozen estimator is both, and is stored once.
+            state.setdefault("estimator", state["estimator_"])
+        model = object.__new__(_ESTIMATORS[parts["name"]])
+        model.__setstate__(state)
+        with config_context(enable_metadata_routing=True):
+            for method, requests in parts["requests"].items():
+                getattr(model, f"set_{method}_request")(**requests)
+        return model
+
+
+def is_ours(model: Any) -> bool:
+    """Tell whether a model is of one of this package's classes, and no subclass."""
+    return _ESTIMATORS.get(type(model).__name__) is type(model)
+
+
+def _without_search(model: Any) -> Any:
+    """Return a fitted model with its best estimator in the place of any search."""
+    if type(model) is FrozenEstimator:
+        inner = _without_search(model.estimator)
+        return model if inner is model.estimator else FrozenEstimator(inner)
+    if is_search(model):
+        _, best, *_ = layers(model)
+        return _without_search(best)
+    return model
+
+
+def _check_class(model: Any) -> None:
+    name = type(model).__name__
+    if not is_ours(model):
+        raise TypeError(
+            f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, and a "
+            "search only inside one of them. Use skops.io.dump, which takes "
+            "these within a Pipeline, a search or a threshold classifier. Of a search, "
+            "you can also save search.best_estimator_."
+        )
+
+
+def _requests(model: Any, request: Any) -> dict[str, dict[str, Any]]:
+    """Return the arguments of the ``set_*_request`` calls that restore `request`."""
+    if request is None:
+        return {}
+    methods = [
+        name.removeprefix("set_").removesuffix("_request")
+        for name in dir(type(model))
+        if name.startswith("set_") and name.endswith("_request")
+    ]
+    return {method: dict(getattr(request, method).requests) for method in methods}
+
+
+def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
+    """Replace the arguments in `state` that hold code, or other libraries' objects."""
+    for name in _SPECS:
+        if name in state and not _is_plain(state[name]):
+            state[name] = _resolved(name, fitted)
+    if "callbacks" in state:
+        state["callbacks"] = None
+    if "device" in state:
+        state["device"] = str(state["device"])
+    constraints = state.get("monotonic_cst")
+    if isinstance(constraints, pd.Series):
+        state["monotonic_cst"] = constraints.to_dict()
+    elif not isinstance(constraints, Mapping | list | tuple | None):
+        state["monotonic_cst"] = np.asarray(constraints)
+    if (codes := state.get("special_values")) is not None:
+        state["special_values"] = _plain_codes(codes)
+    if state.get("bins"):
+        state["bins"] = _plain_bins(state["bins"])
+    try:
+        ModelEncoder().encode(state.get("cv"), "cv")
+    except UnsupportedValueError:
+        warn(
+            f"cv={show(state['cv'])} cannot be stored, so the saved model has cv=None. "
+            "Its outputs are the same, but set cv again before you refit it."
+        )
+        state["cv"] = None
+
+
+def _plain_codes(codes: Any) -> Any:
+    if isinstance(codes, Mapping | pd.Series):
+        return {column: _plain_codes(own) for column, own in codes.items()}
+    is_plain = isinstance(codes, list | tuple) or not pd.api.types.is_list_like(codes)
+    return codes if is_plain else list(codes)
+
+
+def _plain_bins(bins: Any) -> Any:
+    """Turn a scorecard's edges and pools into lists, and their dates into text."""
+    if isinstance(bins, Mapping):
+        return {column: _plain_bins(own) for column, own in bins.items()}
+    if pd.api.types.is_list_like(bins):
+        return [_plain_bins(each) for each in bins]
+    value = plain_value(bins)
+    return str(value) if isinstance(value, pd.Timestamp | pd.Timedelta) else value
+
+
+def _is_plain(spec: Any) -> bool:
+    """Tell whether a spec is absent, or already lists names or positions."""
+    keys = spec if isinstance(spec, list | tuple) else [spec]
+    return spec is None or all(isinstance(key, str) or is_integer(key) for key in keys)
+
+
+def _resolved(spec: str, fitted: Any) -> list[str] | list[int]:
+    """Return the columns that a spec chose, by name if the table had names."""
+    schema, roles = model_of(fitted).schema, model_of(fitted).roles
+    if spec == "categorical_features":
+        # Naming a column that has levels changes nothing, unless it pools rare ones.
+        rules = schema.to_state()["columns"]
+        columns = [
+            column
+            for column, rule in enumerate(rules)
+            if rule["levels"] is not None and not rule["pooled"]
+        ]
+    else:
+        columns = {
+            "context_columns": roles.context,
+            "feature_columns": roles.features,
+            "offset_column": roles.offsets,
+            "unpenalized_columns": roles.unpenalized,
+        }[spec]
+    keys = schema.names if hasattr(fitted, "feature_names_in_") else schema.positions
+    # A survival model's last column, time, is no column of X.
+    return [keys[j] for j in columns if schema.positions[j] < fitted.n_features_in_]

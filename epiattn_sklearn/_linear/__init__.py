@@ -1,1 +1,0 @@
-"""Penalised GLMs on a small basis of the columns."""

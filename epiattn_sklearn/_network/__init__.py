@@ -1,0 +1,1 @@
+"""The networks, their trainer, the fitted models, and the stages of a fit."""

@@ -1,0 +1,376 @@
+"""A fitted table network: its columns, its grid and what can be read from it."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from ..._base.batches import stack_array, stack_rows
+from ..._base.messages import progress
+from ..._data.grid import Grid
+from ..._data.support import Support
+from ..._data.tables import Schema
+from ..._data.tables.roles import Roles
+from ..._glm.objectives import Prediction
+from ..modules.recipe import Recipe
+from ..modules.table import Noise, Parts, Reads, TableNetwork
+from .base import Predictor
+from .columns import ColumnModel
+from .covariance import Covariance
+from .interface import Terms
+
+_EMBEDDING_ROWS = 32
+#: The least effect that a relevance of 1 stands for, or something would always get 1.
+_LEAST_SCALE = 1.0
+_PASS_ELEMENTS = 2**20
+
+
+class Columns(NamedTuple):
+    """How the training rows' columns are read, and those rows on the grid."""
+
+    schema: Schema
+    roles: Roles
+    grid: Grid
+    inputs: dict[str, np.ndarray]
+
+
+class TableModel(ColumnModel, Predictor):
+    """The fitted part of a table estimator.
+
+    Methods that say *one pass* take at most `pass_rows` rows.
+    """
+
+    network: TableNetwork
+    covariance: Covariance | None = None
+
+    def __init__(
+        self,
+        schema: Schema,
+        grid: Grid,
+        network: TableNetwork,
+        objective: Prediction,
+        support: Support | None,
+    ) -> None:
+        self.support = support
+        self.schema, self.grid, self.network = schema, grid, network
+        self.roles, self.objective = network.roles, objective
+        columns = np.unique(grid.code_columns).tolist()
+        schema.codes = {j: grid.knots[grid.code_slots(j)] for j in columns}
+        self.link_first = network.recipe.variant is not None
+
+    @property
+    def pass_rows(self) -> int:
+        """How many rows one pass takes, to stay within the processor's cache."""
+        recipe = self.network.recipe
+        each_gate = max(self.network.n_outputs, recipe.key_dim) * recipe.n_draws
+        width = max(recipe.hidden_dim, recipe.n_gates * each_gate)
+        row = recipe.n_members * len(self.schema.names) * width
+        return int(np.clip(_PASS_ELEMENTS // row, 16, 2048))
+
+    @property
+    def steers(self) -> np.ndarray:
+        """(used columns,) whether the column moves a gate."""
+        found = np.zeros(len(self.schema.names), dtype=bool)
+        found[list(self.roles.context)] = (
+            self.network.attention.hidden_weight.numpy().any(axis=(0, 2, 3))
+        )
+        return found
+
+    @property
+    def screened(self) -> np.ndarray:
+        """(used columns,) whether the column's term is 0 in every row."""
+        held = self.network.tables().values.numpy().any(axis=0)
+        return np.asarray(np.bincount(self.grid.column_of_slot, held) == 0)
+
+    @property
+    def interacts(self) -> np.ndarray:
+        """(used columns,) from 0 to 1, how surely the column interacts with another."""
+        return 1 - self.network.additive.numpy()
+
+    def _parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
+        """Return one pass's parts, and its gates as the layer's `attend` gives them."""
+        noise = self.network.fixed_noise if noisy else Noise()
+        parts = self.network.parts(**self.tensors(values), noise=noise)
+        return parts, self.network.attention.attend(
+            parts.queries, parts.keys, noise.gates
+        )
+
+    def _terms(self, parts: Parts, gates: Tensor) -> Tensor:
+        """Return (used columns, outputs, rows), averaged over members and draws."""
+        gated = (gates.mean(dim=0).unsqueeze(3) * parts.values).sum(dim=2).mean(dim=0)
+        terms = gated.new_empty(len(self.schema.names), *gated.shape[1:])
+        terms[list(self.roles.features)] = gated
+        terms[self.network.context_only] = parts.direct.mean(dim=0)
+        return terms
+
+    def _contributions(self, parts: Parts, gates: Tensor) -> np.ndarray:
+        return self._by_row(self._terms(parts, gates))
+
+    def _relevance(self, parts: Parts, gates: Tensor) -> Tensor:
+        """Return (draws times members, rows, features), not yet held to 1.
+
+        A feature's gates count in proportion to the size of what they gate.
+        """
+        if self.network.gauge is None:
+            share = parts.scales / parts.scales.sum(dim=2, keepdim=True)
+        else:
+            share = parts.scales * self.network.gauge.unsqueeze(1)
+        return (gates * share.unsqueeze(3)).sum(dim=3).flatten(0, 1).mT
+
+    def _mean_relevance(self, parts: Parts, gates: Tensor) -> Tensor:
+        return self._relevance(parts, gates).mean(dim=0).clamp(0, 1)
+
+    def relevance(self, values: np.ndarray, *, with_std: bool) -> dict[str, np.ndarray]:
+        """Return one pass's relevance, (rows, features), and perhaps its spread."""
+        parts, gates = self._parts(values)
+        found = {"mean": self._mean_relevance(parts, gates).numpy()}
+        if with_std:
+            found["std"] = self._relevance(parts, gates).numpy().clip(0, 1).std(axis=0)
+        return found
+
+    def relevance_by_member(self, values: np.ndarray) -> np.ndarray:
+        """Return each member's mean over any number of rows, (members, features)."""
+        sums = (self._relevance(*self._parts(v)).sum(dim=1) for v in self.split(values))
+        by_draw = sum(sums, start=next(sums)).unflatten(0, (-1, self.n_members))
+        return by_draw.mean(dim=0).numpy() / len(values)
+
+    def scale_relevance(self, values: np.ndarray) -> None:
+        """Put all features' relevance on one scale, from a sample of training rows.
+
+        A gate times a curve is unchanged when one doubles and the other halves. This
+        picks the gates for which all the curves have the same size. That size is the
+        strongest effect in the sample, and at least `_LEAST_SCALE`.
+        """
+        gauge = self.network.gauge
+        if gauge is None:
+            return
+        gauge.fill_(1)
+        found = stack_rows(
+            (
+                {
+                    "gates": self._relevance(parts, gates).mean(dim=0).numpy(),
+                    "terms": self._contributions(parts, gates),
+                }
+                for parts, gates in map(self._parts, self.split(values))
+            ),
+            len(values),
+        )
+        gates, terms = found["gates"], found["terms"][:, list(self.roles.features)]
+        # The ensemble's term is smaller than its members' where they cancel.
+        squares = self.objective.squared_sizes(terms - terms.mean(axis=0)).mean(axis=0)
+        factor = np.sqrt(squares / np.square(gates).mean(axis=0).clip(1e-30))
+        scale = max(_LEAST_SCALE, np.quantile(gates * factor, 0.99, axis=0).max())
+        # Rounded as it will be saved.
+        gauge.copy_(torch.from_numpy(factor / scale).float())
+
+    def contributions(self, values: np.ndarray) -> np.ndarray:
+        """Return the terms of any number of rows, (rows, used columns[, classes])."""
+        terms = [self._contributions(*self._parts(v)) for v in self.split(values)]
+        return np.concatenate(terms)
+
+    def terms(self, values: np.ndarray) -> Terms:
+        """Take one pass apart."""
+        parts, gates = self._parts(values)
+        logits = self.network.logits(parts, gates, self.network.fixed_noise)
+        return Terms(
+            self._contributions(parts, gates),
+            self._mean_relevance(parts, gates).numpy(),
+            self.combine(logits.flatten(0, 1).numpy()),
+        )
+
+    def output(self, values: np.ndarray, *, noisy: bool = True) -> np.ndarray:
+        """Return the sum of intercept and contributions, for any number of rows."""
+        sums = (
+            self._contributions(*self._parts(piece, noisy=noisy)).sum(axis=1)
+            for piece in self.split(values)
+        )
+        return self.intercept + stack_array(sums, len(values))
+
+    def first_order_shifts(
+        self, values: np.ndarray, others: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Sum the sizes of `first_order_moves` over rows, into (used columns,).
+
+        Several outputs are read along one random direction a row.
+        """
+        signs = rng.choice([-1.0, 1.0], (self.network.n_outputs, len(values)))
+        if len(signs) > 1:
+            signs = (signs - signs.mean(axis=0)) / len(signs) ** 0.5
+        return np.abs(self.first_order_moves(values, others, signs)).sum(axis=1)
+
+    def first_order_moves(
+        self, values: np.ndarray, others: np.ndarray, signs: np.ndarray
+    ) -> np.ndarray:
+        """Estimate, in one pass, what taking each column alone from `others` does.
+
+        Return how the outputs, times `signs` (outputs, rows or 1), move: (used columns,
+        rows). A column's own term is exact, and what it does to other gates follows
+        from their gradient.
+        """
+        network, tables = self.network, self.network.tables()
+        now, then = (network.read(tables, **self.tensors(v)) for v in (values, others))
+
+        def terms(reads: Reads) -> Tensor:
+            parts = network.parts_of(reads, tables, Noise())
+            gates = network.attention.attend(parts.queries, parts.keys)
+            return (self._terms(parts, gates) * torch.from_numpy(signs)).sum(dim=1)
+
+        context = now.context.clone().requires_grad_()
+        with torch.enable_grad():
+            before = terms(now._replace(context=context))
+            (slope,) = torch.autograd.grad(before.sum(), context)
+        shifts = terms(then._replace(context=now.context)) - before.detach()
+        steering = slope * (then.context - now.context)
+        shifts[list(self.roles.context)] += steering.sum(dim=(0, 2))
+        return self.objective.step * shifts.numpy()
+
+    def relevance_shifts(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Take each context column in turn from `others`, in one pass.
+
+        Return how far the relevance moves, summed over rows: (context, features).
+        """
+        attend, noise = self.network.attention.attend, self.network.fixed_noise.gates
+        parts, gates = self._parts(values)
+        before, shifts = self._mean_relevance(parts, gates), []
+        for column in self.roles.context:
+            changed = values.copy()
+            changed[:, column] = others[:, column]
+            gates = attend(parts.queries, self._parts(changed)[0].keys, noise)
+            after = self._mean_relevance(parts, gates)
+            shifts.append((after - before).abs().sum(dim=0).numpy())
+        return np.reshape(shifts, (-1, len(self.roles.features)))
+
+    def crossed_terms(
+        self, values: np.ndarray, background: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield, a pass at a time, the rows' contributions and two means of them.
+
+        In the first mean the context comes from each background row in turn, and in
+        the second the features do. No column may have both roles.
+        """
+        others = [
+            [tensor[..., [i]] for tensor in (parts.queries, parts.keys, parts.values)]
+            for parts, gates in map(self._parts, self.split(background))
+            for i in range(gates.shape[-1])
+        ]
+        attend, noise = self.network.attention.attend, self.network.fixed_noise.gates
+        for parts, gates in map(self._parts, self.split(values)):
+            both = self._contributions(parts, gates)
+            mean_gates, context_alone = torch.zeros_like(gates), np.zeros_like(both)
+            for queries, keys, curves in others:
+                mean_gates += attend(parts.queries, keys, noise)
+                context_alone += self._contributions(
+                    parts._replace(values=curves), attend(queries, parts.keys, noise)
+                )
+            features_alone = self._contributions(parts, mean_gates / len(others))
+            yield both, features_alone, context_alone / len(others)
+
+    def predict_with_mean_gates(self, values: np.ndarray) -> np.ndarray:
+        """Predict with each gate, in each draw, at its mean over these rows."""
+        sums = (self._parts(v)[1].sum(dim=-1, keepdim=True) for v in self.split(values))
+        gates = sum(sums, start=next(sums)) / len(values)
+        draws = (
+            self.network.logits(self._parts(piece)[0], gates, self.network.fixed_noise)
+            for piece in self.split(values)
+        )
+        return np.concatenate([self.combine(v.flatten(0, 1).numpy()) for v in draws])
+
+    def level_keys(self, column: int, n_levels: int) -> np.ndarray:
+        """Return each level's keys, with the other context spread as in training."""
+        rows, keys = self.typical_rows(_EMBEDDING_ROWS), []
+        for code in progress(range(n_levels), "Levels"):
+            rows[:, column] = code
+            # The first moment is the gate's mean; a second would be its scale.
+            each = self._parts(rows, noisy=False)[0].keys[:, :, :, 0]
+            keys.append(each.mean(dim=(0, -1)).flatten().numpy())
+        return np.array(keys)
+
+    def to_state(self) -> dict[str, Any]:
+        """Describe the model in plain Python values and NumPy arrays."""
+        return {
+            "schema": self.schema.to_state(),
+            "grid": self.grid.to_state(),
+            "roles": {name: list(v) for name, v in self.roles._asdict().items()},
+            "recipe": asdict(self.network.recipe),
+            "n_outputs": self.network.n_outputs,
+            "weights": self.weights(),
+            "support": self.support and self.support.to_state(),
+            "covariance": self.covariance and self.covariance.to_state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], objective: Prediction) -> Self:
+        """Undo `to_state`."""
+        grid = Grid(**state["grid"])
+        roles, recipe = Roles(**state["roles"]), Recipe(**state["recipe"])
+        network = TableNetwork(grid, roles, recipe, state["n_outputs"], Generator())
+        support = state["support"] and Support(**state["support"])
+        schema = Schema.from_state(state["schema"])
+        model = cls(schema, grid, network, objective, support)
+        if state.get("covariance"):
+            model.covariance = Covariance(**state["covariance"])
+        return model.load_weights(state["weights"])
+
+    @classmethod
+    def start(
+        cls,
+        columns: Columns,
+        values: np.ndarray,
+        weight: np.ndarray,
+        recipe: Recipe,
+        objective: Prediction,
+        spikes: np.ndarray | None,
+        generator: Generator,
+    ) -> Self:
+        """Return an untrained model for these training rows."""
+        grid, plain = columns.grid, values
+        if len(grid.code_columns):
+            plain = np.where(grid.match_codes(values), np.nan, values)
+        support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()), weight)
+        network = TableNetwork(
+            grid, columns.roles, recipe, objective.n_outputs, generator
+        )
+        network.basis.measure(grid, weight=weight, spikes=spikes, **columns.inputs)
+        return cls(columns.schema, grid, network, objective, support)
+
+    def start_from(
+        self, tables: np.ndarray, intercepts: np.ndarray, additive: np.ndarray
+    ) -> None:
+        """Give each member its pilot. `tables` is (members, slots, outputs)."""
+        state = self.network.state_dict()
+        basis, curves = self.network.basis, torch.from_numpy(tables).mT.flatten(0, 1)
+        means = basis.column_sums(curves * basis.mass)
+        curves = curves - basis.spread(means) * (basis.is_knot + basis.is_level)
+        intercepts = intercepts + means.sum(dim=1).reshape(intercepts.shape).numpy()
+        state["pilot"].copy_(curves.unflatten(0, intercepts.shape))
+        state["intercept"].copy_(torch.from_numpy(intercepts[..., None]))
+        state["additive"].copy_(torch.from_numpy(additive))
+
+    def continued(self, n_rows: int, objective: Prediction) -> Self:
+        """Return a copy to train further, whose priors suit `n_rows` in all."""
+        model = copy.copy(self)
+        model.network, model.objective = copy.deepcopy(self.network), objective
+        # Behind the pilot's half-open gate, a curve must move twice as far.
+        recipe = self.network.recipe
+        rate = 2.0 if recipe.has_pilot else 1.0
+        model.network.recipe = replace(recipe, n_rows=n_rows, slope_rate=rate)
+        model.covariance = None
+        return model
+
+    def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `inputs` in 32 bits, with no large temporary arrays."""
+        return self.grid.locate_all(values)
+
+    def outgrown(self, values: np.ndarray) -> list[str]:
+        """Name the numeric columns whose knots these rows outgrow, and new gaps."""
+        slot = np.where(np.isnan(values), self.grid.starts[:-1], 0)
+        slot += self.grid.match_codes(values)
+        new_gaps = ((slot > 0) & (self.histograms[slot] == 0)).any(axis=0)
+        far = self.grid.outside(values).any(axis=0)
+        beyond = self.grid.outside(values, margin=0).sum(axis=0) > 0.1 * len(values) + 1
+        found = new_gaps | (self.grid.numeric & (far | beyond))
+        return [self.schema.names[column] for column in np.flatnonzero(found)]

@@ -1,0 +1,195 @@
+"""Learned functions of one column each: curves for numbers, offsets for levels."""
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from ..._data.grid import Grid
+from ...nn._random import normal_parameter
+
+
+class Basis(nn.Module):
+    """What the training rows say about each slot of a grid.
+
+    A new basis is all zeros, until `measure` or ``load_state_dict`` fills it.
+    """
+
+    column: Tensor
+    is_knot: Tensor
+    #: The share of its column's weight that each slot carries.
+    mass: Tensor
+    #: The same among the column's knots alone.
+    knot_mass: Tensor
+    #: (2, slots) the rise since the last knot of two standardised straight lines,
+    #: one in the values and one in their ranks.
+    trend: Tensor
+    #: The root of the share of ranks since the last knot.
+    width: Tensor
+    is_level: Tensor
+    is_spike: Tensor
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__()
+        column = grid.column_of_slot
+        self.n_columns = len(grid.numeric)
+        self.register_buffer("column", torch.tensor(column), persistent=False)
+        self.register_buffer("is_knot", torch.tensor(grid.is_knot), persistent=False)
+        for name in ("mass", "knot_mass", "width", "is_level", "is_spike"):
+            self.register_buffer(name, torch.zeros(len(column)))
+        self.register_buffer("trend", torch.zeros(2, len(column)))
+
+    def measure(
+        self,
+        grid: Grid,
+        slot: np.ndarray,
+        fraction: np.ndarray,
+        weight: np.ndarray,
+        spikes: np.ndarray | None = None,
+    ) -> None:
+        """Fill the basis from the located training rows. `spikes` flags some knots."""
+        n_slots = len(grid.knots)
+        mass, knot_mass, width = np.zeros((3, n_slots + 1))
+        trend = np.zeros((2, n_slots + 1))
+        share = weight / weight.max()
+        share /= share.sum()
+        for column, (start, end) in enumerate(
+            zip(grid.starts[:-1], grid.starts[1:] + 1, strict=True)
+        ):
+            low, part = slot[:, column] - start, fraction[:, column]
+            size, own = end - start, share
+            if (is_code := slot[:, column] >= grid.starts[-1]).any():
+                np.add.at(mass, slot[is_code, column], share[is_code])
+                low, own = np.where(is_code, 0, low), np.where(is_code, 0, share)
+            mass[start:end] += np.bincount(low, own * (1 - part), size)
+            mass[start:end] += np.bincount(low + 1, own * part, size)
+
+            knots = grid.slots_of(column)
+            if not grid.numeric[column] or knots.stop == knots.start:
+                continue
+            knot_mass[knots] = mass[knots] / mass[knots].sum()
+            if knots.stop - knots.start == 1:
+                continue
+            rises = slice(knots.start + 1, knots.stop)
+            rank = np.cumsum(knot_mass[knots]) - knot_mass[knots] / 2
+            present = low > 0
+            line = _standardised(
+                grid.knots[knots], low[present] - 1, part[present], share[present]
+            )
+            if grid.extrapolate:
+                trend[0, rises] = np.diff(line)
+                continue
+            # Squashed, so that a few far values do not set the slope for all.
+            trend[0, rises] = np.diff(3 * np.arcsinh(line / 3))
+            spread = np.sqrt(knot_mass[knots] @ (rank - 0.5) ** 2)
+            trend[1, rises] = np.diff(rank) / np.maximum(spread, 0.1)
+            even = 1 / (knots.stop - rises.start)
+            width[rises] = np.sqrt((np.diff(rank) + even) / 2)
+
+        is_knot = self.is_knot.numpy()
+        found: dict[str, np.ndarray] = {
+            "mass": mass[:-1],
+            "knot_mass": knot_mass[:-1],
+            "trend": trend[:, :-1],
+            "width": width[:-1],
+            "is_level": ~is_knot & (mass[:-1] > 0),
+            "is_spike": np.zeros(n_slots) if spikes is None else spikes,
+        }
+        self.load_state_dict({name: torch.tensor(v) for name, v in found.items()})
+
+    def column_sums(self, table: Tensor) -> Tensor:
+        """Sum (channels, slots) over each column's slots."""
+        sums = table.new_zeros(len(table), self.n_columns)
+        return sums.scatter_add(1, self.column.expand_as(table), table)
+
+    def spread(self, by_column: Tensor) -> Tensor:
+        """Repeat (channels, columns) over each column's slots."""
+        return by_column.gather(1, self.column.expand(len(by_column), -1))
+
+
+class Curves(nn.Module):
+    """Many channels of functions over a basis, each centred on the training rows.
+
+    A curve is two straight lines plus small bends, whose running sum keeps it
+    smooth. Levels and gaps have an offset each. So may knots: spikes.
+    """
+
+    def __init__(
+        self,
+        basis: Basis,
+        n_channels: int,
+        *,
+        std: float,
+        bend_std: float,
+        spikes: bool,
+        generator: Generator | None,
+    ) -> None:
+        super().__init__()
+        by_slot = (n_channels, len(basis.column))
+        by_column = (2 * n_channels, basis.n_columns)
+        self.slopes = normal_parameter(by_column, std, generator)
+        self.bends = normal_parameter(by_slot, bend_std, generator)
+        self.levels = normal_parameter(by_slot, std, generator)
+        self.spikes = nn.Parameter(torch.zeros(by_slot)) if spikes else None
+
+    def forward(
+        self, basis: Basis, direction: Tensor | None = None, base: Tensor | None = None
+    ) -> Tensor:
+        """Return the lookup table, (channels, slots).
+
+        `direction` is (slots,): 1 or -1 on the knots of a curve that may only rise or
+        only fall, and 0 elsewhere. It holds for the sum with the table `base`.
+        """
+        slopes = basis.spread(self.slopes).unflatten(0, (-1, 2))
+        rises = torch.addcmul((slopes * basis.trend).sum(1), self.bends, basis.width)
+        offsets = self.levels * basis.is_level
+        if self.spikes is not None:
+            free = (
+                basis.is_spike
+                if direction is None
+                else basis.is_spike * (direction == 0)
+            )
+            offsets = torch.addcmul(offsets, self.spikes, free)
+        if direction is not None:
+            # Not abs(), whose gradient at the initial zero is zero.
+            given = 0 if base is None else (base - base.roll(1, 1)) * (basis.width > 0)
+            total = rises + given
+            rises = torch.where(total * direction < 0, -total - given, rises)
+        # One running sum serves all columns: centring removes what came before.
+        curves = rises.cumsum(dim=1)
+        curves = curves - basis.spread(basis.column_sums(curves * basis.knot_mass))
+        offsets = offsets - basis.spread(basis.column_sums(offsets * basis.mass))
+        return curves * basis.is_knot + offsets * (basis.is_level + basis.is_knot)
+
+
+def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
+    """Read (channels, slots) at (rows, columns), into (channels, columns, rows).
+
+    Cells of shape (rows, members, columns) give each member its share of the channels.
+    Levels lie exactly on their slots, and need no `fraction`.
+    """
+    # Not len(slot), which would fix the number of rows in an exported graph.
+    shape = (len(table), slot.shape[-1], slot.shape[0])
+    n_readers = slot.shape[1] if slot.ndim == 3 else 1
+
+    def flat(cells: Tensor) -> Tensor:
+        return cells.movedim(0, -1).reshape(n_readers, 1, shape[1] * shape[2])
+
+    table = table.unflatten(0, (n_readers, -1))
+    index = flat(slot).long().expand(-1, table.shape[1], -1)
+    cells = table.gather(2, index)
+    if fraction is not None:
+        rise = table.roll(-1, dims=2) - table
+        cells = torch.addcmul(cells, rise.gather(2, index), flat(fraction))
+    return cells.view(shape)
+
+
+def _standardised(
+    knots: np.ndarray, low: np.ndarray, part: np.ndarray, share: np.ndarray
+) -> np.ndarray:
+    """Return the knots in standard deviations of the rows located among them."""
+    unit = knots / np.abs(knots).max()
+    unit = (unit - unit[0]) / (unit[-1] - unit[0])
+    rows = unit[low] + part * np.diff(unit)[low]
+    mean = np.average(rows, weights=share)
+    std = np.sqrt(np.average((rows - mean) ** 2, weights=share))
+    return (unit - mean) / max(std, 1e-6)

@@ -1,0 +1,101 @@
+"""Train a network on some of its columns, at the cost of those alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from ..._data.grid import Grid
+from ..._data.tables.roles import Roles
+from .curves import look_up
+from .table import TableNetwork
+
+
+class Narrowing:
+    """A new network on the `kept` columns of a `whole` one, and the way back."""
+
+    def __init__(
+        self, whole: TableNetwork, kept: Sequence[int], generator: Generator
+    ) -> None:
+        self.whole, self.kept = whole, list(kept)
+        grid, recipe = whole.grid, whole.recipe
+        is_kept = np.isin(np.arange(len(grid.numeric)), kept)
+        has_slot = np.append(True, is_kept[grid.column_of_slot[1:]])
+        place = is_kept.cumsum() - 1
+        narrow = Grid(
+            starts=np.cumsum(np.append(1, np.diff(grid.starts)[is_kept])),
+            numeric=grid.numeric[is_kept],
+            knots=grid.knots[has_slot],
+            extrapolate=grid.extrapolate,
+            code_columns=place[grid.code_columns[is_kept[grid.code_columns]]],
+            offsets=place[list(grid.offsets)].tolist(),
+        )
+        features, context, directions, _, unpenalized = (
+            np.array(v, dtype=int) for v in whole.roles
+        )
+        roles = Roles(
+            place[features[is_kept[features]]].tolist(),
+            place[context[is_kept[context]]].tolist(),
+            directions[is_kept].tolist(),
+            narrow.offsets,
+            place[unpenalized].tolist(),
+        )
+        self.network = TableNetwork(narrow, roles, recipe, whole.n_outputs, generator)
+        self._slot = torch.tensor(has_slot.cumsum() - 1, dtype=torch.int32)
+        self._is_other = torch.tensor(~has_slot)
+        # By the start of a tensor's name: the axis that is cut, and what stays.
+        self._cuts: dict[str | tuple[str, ...], tuple[int, np.ndarray]] = {
+            ("basis.", "pilot"): (-1, has_slot),
+            "additive": (0, is_kept),
+            ("embeddings.slopes", "values.slopes"): (1, is_kept),
+            ("embeddings.", "values."): (1, has_slot),
+            "attention.hidden_weight": (1, is_kept[context]),
+            ("attention.query", "attention.key", "attention.gate"): (
+                1,
+                is_kept[features],
+            ),
+            ("masks", "gate_noise"): (2, is_kept[features]),
+            "logit_scale_weight": (2, is_kept[features].repeat(recipe.n_gates)),
+            "gauge": (0, is_kept[features]),
+        }
+        source = whole.state_dict()
+        for name, tensor in self.network.state_dict().items():
+            if name.startswith(("basis.", "intercept", "pilot", "additive")):
+                tensor.copy_(source[name][self._part(name)])
+
+    def _part(self, name: str) -> tuple[object, ...]:
+        """Return the index of the narrow network's share of a tensor."""
+        for start, (axis, mask) in self._cuts.items():
+            if name.startswith(start):
+                before = (...,) if axis < 0 else (slice(None),) * axis
+                return (*before, torch.tensor(mask))
+        return (...,)
+
+    def inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Turn the whole network's inputs into the narrow one's."""
+        narrow = {
+            "slot": self._slot[inputs["slot"][:, self.kept]],
+            "fraction": inputs["fraction"][:, self.kept],
+        }
+        if self.whole.pilot is None:
+            return inputs | narrow
+        table = (self.whole.pilot * self._is_other).flatten(0, 1)
+        pieces = zip(
+            *(
+                inputs[k].split(1 + 2**22 // inputs[k].shape[1] // len(table))
+                for k in ("slot", "fraction")
+            ),
+            strict=True,
+        )
+        rest = torch.cat([look_up(table, *cells).sum(dim=1).T for cells in pieces])
+        return inputs | narrow | {"rest": rest.unflatten(1, self.whole.pilot.shape[:2])}
+
+    def widen(self) -> None:
+        """Give the whole network these weights, and its others the pilot's effect."""
+        target = self.whole.state_dict()
+        for name, tensor in self.network.state_dict().items():
+            if name.startswith(("values.", "attention.hidden_weight")):
+                target[name].zero_()
+            target[name][self._part(name)] = tensor.to(target[name])
+        self.whole.freeze()

@@ -1,0 +1,177 @@
+"""How to train, with every "auto" rule of the schedule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from .batches import whole_blocks
+
+#: A step scores every pair of its rows, so its cost grows with their square.
+_AUTO_PAIR_ROWS = 256
+_MAX_PAIR_ROWS = 8192
+
+
+class Settings(Protocol):
+    """The arguments of an estimator that bear on its schedule."""
+
+    learning_rate: float
+    batch_size: int | str
+    max_iter: int
+    early_stopping: bool
+    n_iter_no_change: int | str
+    device: str
+    callbacks: Any
+    verbose: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to train."""
+
+    learning_rate: float
+    batch_size: int
+    max_epochs: int
+    #: All the rows seen so far. Priors fade as it grows.
+    n_rows: int
+    #: Epochs without improvement before stopping. None never stops early.
+    patience: int | None = None
+    #: Steps before the patience starts to run.
+    grace_steps: int = 0
+    #: Steps before an epoch may be kept as the best, unless it is the last.
+    least_steps: int = 0
+    #: A smaller fall in the loss is no improvement.
+    tolerance: float = 2e-4
+    #: Multiplies the learning rate, which errors quote as the user gave it.
+    step_scale: float = 1.0
+    #: Steps that the running average of the weights spans. 1 is no averaging.
+    average_steps: float = 1.0
+    #: Steps over which the network's penalty grows to its full size.
+    ramp_steps: int = 50
+    device: str = "cpu"
+    verbose: bool = False
+    callbacks: Sequence[Any] = ()
+
+    def with_batches_of(self, n_rows: float) -> "Schedule":
+        """Enlarge the batches to about `n_rows`, with steps that make up for it."""
+        batch_size = max(whole_blocks(n_rows), self.batch_size)
+        growth = min(batch_size, self.n_rows) / min(self.batch_size, self.n_rows)
+        return replace(
+            self,
+            batch_size=batch_size,
+            step_scale=growth**0.75,
+            average_steps=max(1.0, self.average_steps / growth),
+        )
+
+
+def plan(settings: Settings, n_rows: int) -> Schedule:
+    """Return the schedule for `n_rows` that the other rules start from."""
+    batch_size = settings.batch_size
+    if isinstance(batch_size, str):
+        batch_size = whole_blocks(np.clip(3 * n_rows**0.5, 96, 2048))
+    patience = settings.n_iter_no_change
+    if isinstance(patience, str):
+        # An epoch of a small table is only a few steps.
+        patience = int(np.clip(100 / -(-n_rows // batch_size), 3, 10))
+    return Schedule(
+        learning_rate=float(settings.learning_rate),
+        batch_size=int(batch_size),
+        max_epochs=int(settings.max_iter),
+        n_rows=n_rows,
+        patience=int(patience) if settings.early_stopping else None,
+        average_steps=1 if _is_paper(settings) else 50,
+        device=resolve_device(settings.device),
+        verbose=bool(settings.verbose),
+        callbacks=settings.callbacks or (),
+    )
+
+
+def plan_table(
+    settings: Settings, n_rows: int, n_outputs: int, *, precise: bool
+) -> Schedule:
+    """Fit the batches and the stopping rule to a table's rows and outputs.
+
+    `precise` says that the loss keeps falling for long, as a quantity's error does.
+    """
+    schedule = plan(settings, n_rows)
+    if _is_paper(settings):
+        return schedule
+    steps = n_rows / schedule.batch_size
+    # A short fit may end within 50 steps, and useless effects must be gone by then.
+    ramp_steps = int(np.clip(3 * steps, 10, 50))
+    schedule = replace(schedule, ramp_steps=ramp_steps, least_steps=25)
+    if settings.early_stopping and settings.n_iter_no_change == "auto":
+        patience = (
+            np.clip(200 / steps, 2, 20) if precise else np.clip(70 / steps, 2, 10)
+        )
+        schedule = replace(
+            schedule,
+            # With many useless columns, the loss stalls until their gates close.
+            grace_steps=30,
+            patience=round(patience),
+            tolerance=schedule.tolerance * n_outputs**0.3,
+            average_steps=schedule.average_steps * (4 if precise else 1),
+        )
+    if settings.batch_size != "auto" or precise:
+        return schedule
+    # In small batches, each step's fixed cost would take most of the time.
+    return schedule.with_batches_of(1.5 * min(2, n_outputs**0.5) * schedule.batch_size)
+
+
+def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
+    """Return one pass over `n_rows` of a stream that has already shown `n_seen`."""
+    schedule = plan(settings, n_rows)
+    # Adam's step is as long for one row as for many, so a few late rows would
+    # shake all that the earlier ones taught.
+    calm = min(1.0, max(n_rows / 64, 32 / (n_seen + 1)))
+    return replace(
+        schedule,
+        learning_rate=schedule.learning_rate * calm,
+        max_epochs=1,
+        patience=None,
+    )
+
+
+def plan_couples(settings: Settings, n_rows: int) -> Schedule:
+    """Return the schedule for `n_rows` that are served two at a time."""
+    schedule = plan(settings, n_rows)
+    size = schedule.batch_size
+    if settings.batch_size == "auto":
+        size = min(size, _AUTO_PAIR_ROWS)
+    if not 4 <= size <= _MAX_PAIR_ROWS:
+        raise ValueError(
+            f"batch_size must be from 4 to {_MAX_PAIR_ROWS}, since a step scores "
+            f"every pair of its rows, got {size}."
+        )
+    return replace(schedule, batch_size=-(-size // 2))
+
+
+def _is_paper(settings: Settings) -> bool:
+    return getattr(settings, "architecture", None) == "paper"
+
+
+def resolve_device(device: Any) -> str:
+    """Check that `device` exists on this machine."""
+    try:
+        parsed = torch.device(device)
+    except (RuntimeError, TypeError):
+        parsed = None
+    counts = {
+        "cpu": lambda: 1,
+        "cuda": torch.cuda.device_count,
+        "mps": lambda: int(torch.backends.mps.is_available()),
+    }
+    if parsed is None or parsed.type not in counts:
+        raise ValueError(
+            f"device must be 'cpu', 'cuda', 'cuda:N' or 'mps', got {device!r}."
+        )
+    found = counts[parsed.type]()
+    if (parsed.index or 0) >= found:
+        raise ValueError(
+            f"device={device!r} is not available: torch {torch.__version__} finds "
+            f"{found} {parsed.type} devices here. Use device='cpu', or install a "
+            "build of torch for your hardware."
+        )
+    return str(parsed)

@@ -1,1 +1,0 @@
-"""Read sequences, from arrays or from long tables of readings."""

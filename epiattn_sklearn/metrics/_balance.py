@@ -1,0 +1,256 @@
+"""Actual against expected outcomes in cells, with intervals that hold together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.stats import beta, gamma, norm, t
+
+from .._base.estimates import binomial, share_of
+from ._calibration import SUREST, Outcomes
+from ._cells import Cells
+from ._censoring import Censored
+
+#: A cell's own variance counts as much as the pooled one at this many large residuals.
+_POOLED_RESIDUALS = 20.0
+#: A y this near its predicted quantile, in mean absolute errors, lies on either side.
+_TIE = 0.02
+
+
+class Partitions:
+    """Several ways to divide the same rows, by name."""
+
+    def __init__(self, columns: Mapping[Any, Cells]) -> None:
+        sizes = [len(cells.labels) for cells in columns.values()]
+        starts = np.cumsum([0, *sizes])
+        codes = np.column_stack([cells.codes for cells in columns.values()])
+        #: (cells, rows), so that a product with it sums within each cell.
+        self.members = sparse.csc_array(
+            (
+                np.ones(codes.size),
+                (codes + starts[:-1]).ravel(),
+                np.arange(len(codes) + 1) * len(columns),
+            ),
+            shape=(starts[-1], len(codes)),
+        )
+        #: Bonferroni's shares. Columns get equal ones, however many levels one has.
+        self.shares = 1 / (len(columns) * np.repeat(sizes, sizes))
+        self.index = pd.MultiIndex.from_tuples(
+            [(name, label) for name, own in columns.items() for label in own.labels],
+            names=["column", "value"],
+        )
+
+    @classmethod
+    def of(cls, codes: np.ndarray) -> "Partitions":
+        """Return one partition, into the cells 0, 1 and so on."""
+        return cls({"": Cells(codes, list(map(str, range(codes.max() + 1))))})
+
+
+def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame:
+    """Return each cell's rows, its expected and actual mean, and the latter's interval.
+
+    ``flagged`` says that the interval excludes what was expected. For a quantile, the
+    outcome is whether y lay below its prediction.
+    """
+    weights, members = outcomes.weights, cells.members
+    levels = 1 - (1 - level) * cells.shares
+    if isinstance(outcomes, Censored):
+        found = _of_censored(outcomes, members, levels)
+    elif outcomes.quantile is not None:
+        found = _of_quantile(outcomes, members, levels)
+    elif outcomes.objective is None:
+        found = _of_events(outcomes, members, levels)
+    else:
+        found = _of_numbers(outcomes, members, levels)
+    table = pd.DataFrame(
+        dict(zip(["expected", "actual", "low", "high"], found, strict=True)),
+        cells.index,
+    )
+    table.insert(0, "rows", (members @ weights.count).round().astype(int))
+    expected, actual, low, high = found
+    is_off = (expected < low) | (expected > high)
+    # Of numbers that may be negative, a ratio means nothing.
+    ratio = _ratio(actual, expected * (actual >= 0), np.nan)
+    return table.assign(
+        ratio=ratio, flagged=is_off & ~np.isclose(actual, expected, rtol=1e-12, atol=0)
+    )
+
+
+def by_part(outcomes: Outcomes, codes: np.ndarray) -> pd.DataFrame:
+    """Return each part's mean prediction, and what it should have been.
+
+    The index holds the distinct `codes`. Each interval stands alone, at 95%.
+    """
+    distinct, codes = np.unique(codes, return_inverse=True)
+    parts = Partitions.of(codes)
+    weights, members = outcomes.weights, parts.members
+    stated = (
+        members @ (weights.weight * outcomes.predicted) / (members @ weights.weight)
+    )
+    each = (outcomes[codes == code] for code in range(len(distinct)))
+    found: Any
+    if isinstance(outcomes, Censored):
+        found = [outcomes[codes == code].risk() for code in range(len(distinct))]
+    elif outcomes.objective is None:
+        found = [share_of(part.observed, part.weights) for part in each]
+    elif outcomes.quantile is not None:
+        found = stated[:, None] + [_quantile_of_errors(part) for part in each]
+    else:
+        _, *columns = _of_numbers(outcomes, members, np.full(len(distinct), 0.95))
+        found = np.transpose(columns)
+    table = pd.DataFrame(found, distinct)
+    table.columns = ["observed", "low", "high"]
+    table.insert(0, "prediction", stated)
+    return table.assign(rows=(members @ weights.count).round().astype(int))
+
+
+def _quantile_of_errors(outcomes: Outcomes) -> np.ndarray:
+    weights, quantile = outcomes.weights, outcomes.quantile
+    assert quantile is not None
+    places = [quantile, *binomial(quantile, weights.effective, 0.95)]
+    found = weights.quantiles(outcomes.observed - outcomes.predicted, places)
+    if max(quantile, 1 - quantile) ** weights.effective > 0.025:
+        found[1:] = np.nan
+    return found
+
+
+def by_surprise(table: pd.DataFrame) -> pd.DataFrame:
+    """Sort a result of `balance` by how many half-intervals its lines miss."""
+    miss = table["expected"] - table["actual"]
+    reach = table["high"].where(miss > 0, table["low"]) - table["actual"]
+    misses = (miss / reach).abs().fillna(0)
+    return table.iloc[np.lexsort((-misses, ~table["flagged"]))]
+
+
+def _of_events(
+    outcomes: Outcomes, members: Any, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Use Jeffreys's interval, on the rows that the variance is worth."""
+    weights, y = outcomes.weights, outcomes.observed
+    weight, p = weights.weight, outcomes.predicted.clip(SUREST, 1 - SUREST)
+    total = members @ weight
+    expected, actual = (members @ (weight * each) / total for each in (p, y))
+    squares = (y - p) ** 2
+    # The weight of a typical residual. It allows for weights that depend on y.
+    own = members @ (weights.squares * squares) / (members @ (weight * squares))
+    pooled = weights.squares @ squares / (weight @ squares)
+    assumed = members @ (weight * p * (1 - p))
+    unit = _shrunk(own, pooled, assumed / (weight @ (p * (1 - p))), outcomes, y - p)
+    n_rows = expected * (1 - expected) * total**2 / (unit * assumed)
+    # Among sure predictions, one surprise must not pass for many rows' worth.
+    seen = _scatter(outcomes, members, y - p, np.ones(len(y)))
+    spread = actual * (1 - actual) * total**2
+    is_mixed = (actual > 1e-12) & (actual < 1 - 1e-12) & (seen > 0)
+    n_rows = np.minimum(n_rows, _ratio(spread, seen * is_mixed, np.inf))
+    # An exact interval, on top of Bonferroni's rule, would miss too much.
+    shapes = actual * n_rows + 0.5, (1 - actual) * n_rows + 0.5
+    low, high = beta.ppf((1 - levels) / 2, *shapes), beta.isf((1 - levels) / 2, *shapes)
+    return expected, actual, np.minimum(low, actual), np.maximum(high, actual)
+
+
+def _of_censored(
+    outcomes: Censored, members: Any, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Use each cell's own Kaplan-Meier curve, as censoring may differ between cells."""
+    by_cell = members.tocsr()
+    cells = (outcomes[rows] for rows in np.split(by_cell.indices, by_cell.indptr[1:-1]))
+    lines = [
+        (cell.weights.mean(cell.predicted), *cell.risk(level))
+        for cell, level in zip(cells, levels, strict=True)
+    ]
+    return tuple(np.transpose(lines))
+
+
+def _of_quantile(
+    outcomes: Outcomes, members: Any, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    weights, errors = outcomes.weights, outcomes.observed - outcomes.predicted
+    total, tie = members @ weights.weight, _TIE * weights.mean(np.abs(errors))
+    least, most = (
+        members @ (weights.weight * flags) / total
+        for flags in (errors < -tie, errors <= tie)
+    )
+    expected = np.full(len(total), outcomes.quantile)
+    actual = expected.clip(least, most)
+    n_rows = total**2 / (members @ weights.squares)
+    return expected, actual, *binomial(actual, n_rows, levels)
+
+
+def _of_numbers(
+    outcomes: Outcomes, members: Any, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Use Student's interval or, for skewed totals, Fay and Feuer's gamma interval."""
+    weights, y, mean = outcomes.weights, outcomes.observed, outcomes.predicted
+    weight, tail = weights.weight, (1 - levels) / 2
+    total = members @ weight
+    expected, actual = (members @ (weight * each) for each in (mean, y))
+    shape = mean if outcomes.in_logs else np.ones(len(y))
+    own = _scatter(outcomes, members, y - mean, shape)
+    # A fault that all the rows share is no noise.
+    shift = weights.mean(y - mean) / weights.mean(shape)
+    residuals, variance = y - mean - shift * shape, outcomes.variance(mean)
+    # Weights may be exposures, which lower a row's variance, or may leave it as it is.
+    share = np.maximum(
+        *(members @ (w * variance) / (w @ variance) for w in (weight, weights.squares))
+    )
+    pooled = share * (weights.squares @ residuals**2)
+    n_rows = total**2 / (members @ weights.squares)
+    freedom = np.where(n_rows > 1.5, n_rows - 1, np.nan)
+    few = (t.isf(tail, freedom) / norm.isf(tail)) ** 2 * n_rows / freedom
+    if not outcomes.in_logs:
+        error = np.sqrt(few * _shrunk(own, pooled, share, outcomes, residuals))
+        half = norm.isf(tail) * error
+        ends = actual - half, actual + half
+    else:
+        # The variance over the total is the size of a typical claim.
+        own = _ratio(own, actual, 0)
+        pooled = _ratio(pooled, expected * (1 + shift), 0)
+        size = few * _shrunk(own, pooled, share, outcomes, residuals)
+        # With no event at all, nothing shows how large one is.
+        size *= 1 if y.any() else np.nan
+        size = size.clip(1e-24 * expected)
+        low = gamma.ppf(tail, actual / size, scale=size)
+        high = gamma.isf(tail, actual / size + 1, scale=size)
+        ends = np.where(actual > 0, low, 0 * size), high
+    return tuple(each / total for each in (expected, actual, *ends))
+
+
+def _scatter(
+    outcomes: Outcomes, members: Any, residuals: np.ndarray, shape: np.ndarray
+) -> np.ndarray:
+    """Return the variance of each cell's total, about its best multiple of `shape`."""
+    weight, squares = outcomes.weights.weight, outcomes.weights.squares
+    shift = members @ (weight * residuals) / (members @ (weight * shape))
+    first, second, third = (
+        members @ (squares * each)
+        for each in (residuals**2, residuals * shape, shape**2)
+    )
+    return np.asarray(first - 2 * shift * second + shift**2 * third).clip(0)
+
+
+def _shrunk(
+    own: np.ndarray,
+    pooled: Any,
+    share: np.ndarray,
+    outcomes: Outcomes,
+    residuals: np.ndarray,
+) -> np.ndarray:
+    """Raise a cell's low variance towards the pooled one, unless it is well known.
+
+    A cell that happens to lack a large claim looks both cheap and certain. How many
+    large residuals it should hold follows from Satterthwaite's degrees of freedom.
+    """
+    weights = outcomes.weights
+    squares = weights.squares * residuals**2
+    squares = squares / (squares.sum() or 1)
+    freedom = share / ((squares**2 / weights.count).sum() or np.inf)
+    trust = np.where(own > 1e-9 * pooled, freedom / (freedom + _POOLED_RESIDUALS), 0)
+    return np.asarray(np.maximum(own, own**trust * pooled ** (1 - trust)))
+
+
+def _ratio(above: np.ndarray, below: np.ndarray, otherwise: float) -> np.ndarray:
+    return np.divide(
+        above, below, out=np.full(len(above), otherwise * 1.0), where=below > 0
+    )

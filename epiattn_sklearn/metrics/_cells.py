@@ -1,0 +1,114 @@
+"""Cut a column into the levels and ranges in which outcomes are compared."""
+
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from .._base.estimates import Weights
+from .._data.grouping import read_grouping
+from .._data.tables.labels import as_objects
+from .._data.tables.table import as_table
+from .._explain.evidence.levels import level_words, value_words
+
+#: A column of numbers with no more values than this has a cell for each.
+_FEW_VALUES = 12
+#: Of more levels than this, those with fewer rows than the second share a cell.
+_MANY_LEVELS, _RARE_ROWS = 20, 20
+
+
+class Cells(NamedTuple):
+    """Each row's cell, numbered from 0 with none empty, and the cells in words."""
+
+    codes: np.ndarray
+    labels: list[str]
+
+
+def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
+    """Cut numbers and dates at quantiles. Gaps and `special` values stand apart."""
+    series = pd.Series(column).reset_index(drop=True)
+    if series.dtype == object and not all(map(pd.api.types.is_hashable, series)):
+        series = series.map(str)
+    if series.dtype.kind not in "iufmM" or series.nunique() <= _FEW_VALUES:
+        return of_levels(*read_grouping(series, None, len(series)), weights)
+    is_plain = (series.notna() & ~series.isin(special)).to_numpy(bool)
+    codes, labels = np.zeros(len(series), int), []
+    if is_plain.any():
+        ranks, distinct = pd.factorize(series[is_plain], sort=True)
+        rows = weights[is_plain].by_rows()
+        edges = rows.quantiles(ranks, _places(rows.n_rows))
+        # A value that holds many rows, such as 0, would swamp its neighbours.
+        places, times = np.unique(edges, return_counts=True)
+        edges = np.union1d(edges, [*(places[times > 1] - 1), len(distinct) - 1])
+        edges = edges[edges >= 0].astype(int)
+        codes[is_plain] = edges.searchsorted(ranks)
+        labels = _range_words(distinct, np.append(0, edges[:-1] + 1), edges)
+    if not is_plain.all():
+        others, groups = read_grouping(series[~is_plain], None, (~is_plain).sum())
+        codes[~is_plain] = len(labels) + others
+        labels += map(level_words, groups)
+    return Cells(codes, labels)
+
+
+def cut_frame(
+    frame: Any, kept: np.ndarray, weights: Weights, known: Container[str] = ()
+) -> dict[str, Cells]:
+    """Cut the `kept` rows of a table or of one column, but not the `known` columns."""
+    if isinstance(frame, pd.DataFrame):
+        columns = {
+            name: frame.iloc[:, at] for at, name in enumerate(as_table(frame).names)
+        }
+    elif hasattr(frame, "columns"):
+        own = nw.from_native(frame, eager_only=True)
+        columns = {name: own[name].to_numpy() for name in own.columns}
+    elif np.ndim(frame) == 2:
+        columns = {f"x{at}": cells for at, cells in enumerate(as_objects(frame).T)}
+    elif np.ndim(frame) == 1:
+        columns = {str(getattr(frame, "name", None) or "by"): frame}
+    else:
+        columns = {}
+    if {len(column) for column in columns.values()} != {len(kept)}:
+        raise ValueError(
+            f"by must have one value for each of the {len(kept):,} rows, got shape "
+            f"{np.shape(frame)}. Pass a frame or a column itself, not its name."
+        )
+    return {
+        name: cut(pd.Series(column)[kept].infer_objects(), weights)
+        for name, column in columns.items()
+        if name not in known
+    }
+
+
+def of_levels(codes: np.ndarray, groups: Any, weights: Weights) -> Cells:
+    """Give each group that has rows a cell, but pool the rare ones among many."""
+    rows = np.bincount(codes, weights.count, len(groups))
+    is_own = rows >= _RARE_ROWS if (rows > 0).sum() > _MANY_LEVELS else rows > 0
+    labels = [level_words(groups[at]) for at in np.flatnonzero(is_own)]
+    if rows[~is_own].any():
+        labels.append("a rarer level")
+    return Cells(np.where(is_own, is_own.cumsum() - 1, is_own.sum())[codes], labels)
+
+
+def _places(n_rows: int) -> list[float]:
+    """Return where to cut. The tails, where curves are flattest, are narrow."""
+    if n_rows < 600:
+        return [1 / 3, 2 / 3]
+    if n_rows < 5000:
+        return [0.05, 0.2, 0.4, 0.6, 0.8, 0.95]
+    return [0.025, *np.arange(1, 10) / 10, 0.975]
+
+
+def _range_words(values: pd.Index, firsts: np.ndarray, lasts: np.ndarray) -> list[str]:
+    """Write ranges by their ends' positions, in the digits that tell the ends apart."""
+    ends = np.union1d(firsts, lasts)
+    for digits in range(3, 18):
+        texts = [value_words(value, digits) for value in values[ends].tolist()]
+        if len(set(texts)) == len(texts):
+            break
+    words = dict(zip(ends, texts, strict=True))
+    return [
+        words[first] if first == last else f"{words[first]} to {words[last]}"
+        for first, last in zip(firsts, lasts, strict=True)
+    ]
