@@ -1,7 +1,10 @@
 """The one walk through Pipelines, searches and other wrappers."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,51 +25,160 @@ from .siamese import SiameseEpiAttentionEncoder
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
-def layers(model: Any, *, calibrated: bool = False) -> Iterator[Any]:
-    """Yield each fitted wrapper from the outside in, and last whatever they hold.
+@dataclass
+class Resolved:
+    """A user's model taken apart, with the rows that reach each of its layers."""
 
-    No terms add up to a recalibrated probability, so only with `calibrated` does it go
-    into a `CalibratedClassifierCV`, to the first of its fits.
-    """
-    while model is not None:
-        inner = _inner(model)
-        if calibrated and isinstance(model, CalibratedClassifierCV):
-            check_is_fitted(model)
-            inner = model.calibrated_classifiers_[0].estimator
-        yield model
-        model = inner
+    #: The wrappers from the outside in, and last whatever they hold.
+    layers: list[Any]
+    #: Rows as the outermost layer takes them, or None.
+    X: Any
 
+    def walk(self, *, named: bool = True) -> Iterator[tuple[Any, Any]]:
+        """Yield each layer with the rows that reach it.
 
-def walk(
-    model: Any, X: Any, *, named: bool = True, calibrated: bool = False
-) -> Iterator[tuple[Any, Any]]:
-    """Yield each of the `layers` with the rows that reach it.
+        With `named`, column names and an index that an earlier step drops are put back.
+        """
+        X, names, stepped = self.X, None, False
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        for layer in self.layers:
+            if named and stepped and isinstance(layer, AdditiveEstimator):
+                layer, X = _named(layer, X, names, index)
+            yield layer, X
+            has_steps = isinstance(layer, Pipeline) and self.X is not None
+            for _, step in layer.steps[:-1] if has_steps else ():
+                # Resamplers act in fit alone.
+                is_skipped = step in (None, "passthrough")
+                if not (is_skipped or hasattr(step, "fit_resample")):
+                    X, stepped = step.transform(X), True
+                    names = _names_out(step, names, X)
 
-    With `named`, column names and an index that an earlier step drops are put back.
-    """
-    index = X.index if isinstance(X, pd.DataFrame) else None
-    names, stepped = None, False
-    for layer in layers(model, calibrated=calibrated):
-        if named and stepped and isinstance(layer, AdditiveEstimator):
-            layer, X = _named(layer, X, names, index)
-        yield layer, X
-        for _, step in layer.steps[:-1] if isinstance(layer, Pipeline) else ():
-            # Resamplers act in fit alone.
-            if step not in (None, "passthrough") and not hasattr(step, "fit_resample"):
-                X, stepped = step.transform(X), True
-                names = _names_out(step, names, X)
+    def outermost(self, kind: Any) -> tuple[Any, Any]:
+        """Return the first layer of this kind with its rows, or two Nones.
 
-
-def find_calibrator(model: Any, X: Any) -> tuple[CalibratedClassifierCV | None, Any]:
-    """Return the outermost `CalibratedClassifierCV` with its rows, or two Nones."""
-    if not isinstance([*layers(model)][-1], CalibratedClassifierCV):
+        A calibrator replaces the answers of the layers inside it, so those are ignored.
+        """
+        for depth, layer in enumerate(self.layers):
+            if isinstance(layer, kind):
+                return next(islice(self.walk(), depth, None))
+            if isinstance(layer, CalibratedClassifierCV):
+                break
         return None, None
-    return [*walk(model, X)][-1]
+
+    @cached_property
+    def reached(self) -> tuple[Any, Any]:
+        """The innermost layer, and the rows that reach it."""
+        return [*self.walk()][-1]
+
+    @property
+    def estimator(self) -> Any:
+        """The innermost layer."""
+        return self.reached[0]
+
+    @property
+    def rows(self) -> Any:
+        """The rows that reach the estimator."""
+        return self.reached[1]
+
+    @property
+    def fitted(self) -> Any:
+        """The estimator's fitted model."""
+        return model_of(self.estimator)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The rows as that model encodes them, (rows, columns)."""
+        return np.asarray(self.fitted.encode(read_rows(*self.reached)))
 
 
-def find_estimator(model: Any, *, calibrated: bool = False) -> Any:
-    """Return the fitted estimator of this package inside `model`."""
-    *_, found = layers(model, calibrated=calibrated)
+def resolve(
+    model: Any,
+    X: Any = None,
+    *,
+    need: Literal["table", "ours", "fitted", "nothing"] = "table",
+    gates_for: str | None = None,
+    calibrated: bool = False,
+) -> Resolved:
+    """Find the estimator inside any nesting of wrappers.
+
+    `need` says what it must be: one of our fitted table estimators, any of our fitted
+    predictors, anything in fitted wrappers, or anything at all. `gates_for` names a
+    caller that refuses a scorecard. No terms add up to a recalibrated probability, so
+    only with `calibrated` is a `CalibratedClassifierCV` entered, to its first fit.
+    """
+    layers = [model]
+    while (inner := _inner(layers[-1], calibrated, need != "nothing")) is not None:
+        layers.append(inner)
+    found = layers[-1]
+    is_table = isinstance(found, AdditiveEstimator)
+    if gates_for and is_table and not hasattr(found, "feature_relevance"):
+        raise TypeError(
+            f"{gates_for} is about a network's gates, and a {type(found).__name__} has "
+            "none. Use explain or effects, or pass the network that it came from."
+        )
+    if need in ("table", "ours"):
+        _check_ours(found)
+    if need == "table" and not is_table:
+        raise TypeError(
+            f"This needs a table classifier or regressor, got {type(found).__name__}. "
+            "Its own explain method takes its predictions apart."
+        )
+    return Resolved(layers, X)
+
+
+def layers(model: Any, *, calibrated: bool = False) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, need="fitted", calibrated=calibrated).layers
+
+
+def walk(model: Any, X: Any, *, named: bool = True) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, X, need="fitted").walk(named=named)
+
+
+def find_calibrator(model: Any, X: Any) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, X, need="fitted").outermost(CalibratedClassifierCV)
+
+
+def find_estimator(model: Any) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, need="ours").estimator
+
+
+def unwrap(model: Any, X: Any) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, X, need="ours").reached
+
+
+def find_table(model: Any, *, calibrated: bool = False) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, calibrated=calibrated).estimator
+
+
+def reach_table(model: Any, X: Any, *, calibrated: bool = False) -> Any:
+    """Do as `resolve`."""
+    return resolve(model, X, calibrated=calibrated).reached
+
+
+def reach_values(model: Any, X: Any) -> Any:
+    """Do as `resolve`."""
+    found = resolve(model, X)
+    return found.fitted, found.values
+
+
+def require_gates(model: Any, caller: str) -> None:
+    """Do as `resolve`."""
+    resolve(model, need="fitted", gates_for=caller)
+
+
+def is_search(model: Any) -> bool:
+    """Recognise a search over parameters, of scikit-learn or written like those."""
+    is_like = hasattr(model, "refit") and hasattr(model, "return_train_score")
+    return is_like and not isinstance(model, FrozenEstimator)
+
+
+def _check_ours(found: Any) -> None:
     if isinstance(found, SiameseEpiAttentionEncoder):
         raise TypeError(
             "SiameseEpiAttentionEncoder is no classifier or regressor. Call its own "
@@ -92,55 +204,6 @@ def find_estimator(model: Any, *, calibrated: bool = False) -> Any:
             "classifier."
         )
     check_is_fitted(found)
-    return found
-
-
-def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
-    """Return the estimator inside `model`, and X as it reaches that estimator."""
-    find_estimator(model)
-    *_, (estimator, rows) = walk(model, X)
-    return estimator, rows
-
-
-def find_table(model: Any, *, calibrated: bool = False) -> Any:
-    """Do as `find_estimator`, for the table estimators alone."""
-    estimator = find_estimator(model, calibrated=calibrated)
-    if not isinstance(estimator, AdditiveEstimator):
-        raise TypeError(
-            f"This needs a table classifier or regressor, got "
-            f"{type(estimator).__name__}. Its own explain method takes its predictions "
-            "apart."
-        )
-    return estimator
-
-
-def reach_table(model: Any, X: Any, *, calibrated: bool = False) -> tuple[Any, Any]:
-    """Do as `unwrap`, for the table estimators alone."""
-    find_table(model, calibrated=calibrated)
-    return [*walk(model, X, calibrated=calibrated)][-1]
-
-
-def reach_values(model: Any, X: Any) -> tuple[Any, np.ndarray]:
-    """Return the `AdditiveModel` inside `model`, and the values it makes of X."""
-    estimator, rows = reach_table(model, X)
-    fitted = model_of(estimator)
-    return fitted, fitted.encode(read_rows(estimator, rows))
-
-
-def require_gates(model: Any, caller: str) -> None:
-    """Refuse, in the name of `caller`, a model of a table that has no gates."""
-    *_, found = layers(model)
-    if isinstance(found, AdditiveEstimator) and not hasattr(found, "feature_relevance"):
-        raise TypeError(
-            f"{caller} is about a network's gates, and a {type(found).__name__} has "
-            "none. Use explain or effects, or pass the network that it came from."
-        )
-
-
-def is_search(model: Any) -> bool:
-    """Recognise a search over parameters, of scikit-learn or written like those."""
-    is_like = hasattr(model, "refit") and hasattr(model, "return_train_score")
-    return is_like and not isinstance(model, FrozenEstimator)
 
 
 def _named(
@@ -158,30 +221,32 @@ def _named(
     return with_names(estimator, names), pd.DataFrame(rows, index=index, columns=names)
 
 
-def _inner(model: Any) -> Any:
+def _inner(model: Any, calibrated: bool, must_be_fitted: bool) -> Any:
     """Return what a wrapper holds, or None if `model` is no wrapper."""
     # FrozenEstimator comes first, since it has all the attributes of what it holds.
     if isinstance(model, FrozenEstimator):
         return model.estimator
-    if isinstance(model, Pipeline):
-        check_is_fitted(model)
-        return model.steps[-1][1]
-    if isinstance(model, FixedThresholdClassifier):
-        return getattr(model, "estimator_", model.estimator)
     # scikit-survival's scorers wrap a model, and change nothing but its score.
     is_scorer = type(model).__module__ == "sksurv.metrics"
-    if is_scorer or isinstance(model, SelectiveClassifier | TunedThresholdClassifierCV):
-        check_is_fitted(model)
-        return model.estimator_
-    if is_search(model):
-        check_is_fitted(model)
+    if isinstance(model, Pipeline):
+        inner = model.steps[-1][1]
+    elif is_scorer or isinstance(model, (SelectiveClassifier, *THRESHOLDS)):
+        inner = getattr(model, "estimator_", model.estimator)
+    elif is_search(model):
         if not model.refit:
             raise ValueError(
-                f"This {type(model).__name__} has refit=False, so it kept no fitted "
-                "model. Search again with refit=True."
+                f"This {type(model).__name__} has refit=False, so it keeps no fitted "
+                "model. Search with refit=True, or pass the estimator that it chose."
             )
-        return model.best_estimator_
-    return None
+        inner = getattr(model, "best_estimator_", model.estimator)
+    elif calibrated and isinstance(model, CalibratedClassifierCV):
+        inner = getattr(model, "calibrated_classifiers_", [model])[0].estimator
+    else:
+        return None
+    # A fixed threshold learns nothing, and may be put round a fitted classifier.
+    if must_be_fitted and not isinstance(model, FixedThresholdClassifier):
+        check_is_fitted(model)
+    return inner
 
 
 def _names_out(step: Any, names: list[str] | None, output: Any) -> list[str] | None:
