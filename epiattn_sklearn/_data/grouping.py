@@ -23,11 +23,15 @@ def names_column(by: Any, X: Any) -> bool:
     return by is not None and pd.api.types.is_scalar(by)
 
 
-def read_grouping(by: Any, X: Any, n_rows: int) -> tuple[np.ndarray, pd.Index]:
-    """Return each row's group as a code, and the sorted groups with any gap last.
+def read_grouping(
+    by: Any, X: Any, n_rows: int, limit: float = np.inf
+) -> tuple[np.ndarray, pd.Index]:
+    """Return each row's group index, and the sorted groups with a missing one last.
 
     Cells that would be one level in `fit` are one group. A category keeps its order.
+    For None, the rows are one group, "all".
     """
+    by = ["all"] * n_rows if by is None else by
     is_column = names_column(by, X)
     if is_column:
         by = _column(by, X)
@@ -48,8 +52,18 @@ def read_grouping(by: Any, X: Any, n_rows: int) -> tuple[np.ndarray, pd.Index]:
     merged, groups = pd.factorize(np.fromiter(read, object), sort=not is_category)
     codes = np.append(merged, -1)[codes]
     labels = list(groups) + [np.nan] * bool((codes < 0).any())
+    if len(labels) > limit:
+        raise ValueError(
+            f"by makes {len(labels):,} groups; the limit is {limit:,}. Bin a quantity "
+            "first, for example with pandas.qcut."
+        )
     index = pd.Index(labels, dtype=object, name="group", tupleize_cols=False)
     return np.where(codes < 0, len(groups), codes), index
+
+
+def commonest(counts: np.ndarray, limit: int) -> np.ndarray:
+    """Return the positions, in order, of at most `limit` of the largest counts."""
+    return np.sort(np.argsort(-counts, kind="stable")[:limit])
 
 
 def _column(key: Any, X: Any) -> Any:

@@ -61,12 +61,7 @@ def relevance_by_group(
     SHARE.check(confidence_level, "confidence_level")
     require_gates(model, "relevance_by_group")
     fitted, values = reach_values(model, X)
-    codes, groups = read_grouping(by, X, len(values))
-    if len(groups) > _MAX_GROUPS:
-        raise ValueError(
-            f"by makes {len(groups):,} groups; the limit is {_MAX_GROUPS:,}. Bin a "
-            "quantity first, for example with pandas.qcut."
-        )
+    codes, groups = read_grouping(by, X, len(values), _MAX_GROUPS)
     table = pd.concat(
         _describe(fitted, values[codes == code], confidence_level)
         for code in range(len(groups))

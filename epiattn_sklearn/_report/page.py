@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from .._explain.evidence.levels import level_words
+from .._data.ranges import level_words
 from ..metrics._balance import by_surprise
 from ..plotting._overview import Overview
 from . import figures, text

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from .._base.estimates import Weights
+from .._data.ranges import cut
 from .._glm.objectives.quantities import FARTHEST_LOG, Quantities
 
 #: No probability counts as nearer to 0 or 1, which isotonic regression can reach.
@@ -60,10 +61,4 @@ class Outcomes:
 
     def bins(self, n_bins: int) -> np.ndarray:
         """Return each row's place among bins of equally many rows."""
-        return quantile_bins(self.predicted, self.weights.by_rows(), n_bins)
-
-
-def quantile_bins(numbers: np.ndarray, weights: Weights, n_bins: int) -> np.ndarray:
-    """Return places among bins of equal weight. Ties share one, and none is empty."""
-    edges = weights.quantiles(numbers, np.arange(1, n_bins + 1) / n_bins)[:-1]
-    return np.unique(edges.searchsorted(numbers), return_inverse=True)[1]
+        return cut(self.predicted, np.arange(n_bins) / n_bins, self.weights.by_rows())

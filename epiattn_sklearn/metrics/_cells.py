@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from .._base.estimates import Weights
+from .._data import ranges
 from .._data.grouping import read_grouping
+from .._data.ranges import level_words, range_words
 from .._data.tables.labels import as_objects
 from .._data.tables.table import as_table
-from .._explain.evidence.levels import level_words, value_words
 
 #: A column of numbers with no more values than this has a cell for each.
 _FEW_VALUES = 12
@@ -36,15 +37,10 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
     is_plain = (series.notna() & ~series.isin(special)).to_numpy(bool)
     codes, labels = np.zeros(len(series), int), []
     if is_plain.any():
-        ranks, distinct = pd.factorize(series[is_plain], sort=True)
+        ranks = pd.factorize(series[is_plain], sort=True)[0]
         rows = weights[is_plain].by_rows()
-        edges = rows.quantiles(ranks, _places(rows.n_rows))
-        # A value that holds many rows, such as 0, would swamp its neighbours.
-        places, times = np.unique(edges, return_counts=True)
-        edges = np.union1d(edges, [*(places[times > 1] - 1), len(distinct) - 1])
-        edges = edges[edges >= 0].astype(int)
-        codes[is_plain] = edges.searchsorted(ranks)
-        labels = _range_words(distinct, np.append(0, edges[:-1] + 1), edges)
+        found = ranges.cut(ranks, _places(rows.n_rows), rows, isolate_ties=True)
+        codes[is_plain], labels = found, range_words(series[is_plain], found)
     if not is_plain.all():
         others, groups = read_grouping(series[~is_plain], None, (~is_plain).sum())
         codes[~is_plain] = len(labels) + others
@@ -98,17 +94,3 @@ def _places(n_rows: int) -> list[float]:
     if n_rows < 5000:
         return [0.05, 0.2, 0.4, 0.6, 0.8, 0.95]
     return [0.025, *np.arange(1, 10) / 10, 0.975]
-
-
-def _range_words(values: pd.Index, firsts: np.ndarray, lasts: np.ndarray) -> list[str]:
-    """Write ranges by their ends' positions, in the digits that tell the ends apart."""
-    ends = np.union1d(firsts, lasts)
-    for digits in range(3, 18):
-        texts = [value_words(value, digits) for value in values[ends].tolist()]
-        if len(set(texts)) == len(texts):
-            break
-    words = dict(zip(ends, texts, strict=True))
-    return [
-        words[first] if first == last else f"{words[first]} to {words[last]}"
-        for first, last in zip(firsts, lasts, strict=True)
-    ]

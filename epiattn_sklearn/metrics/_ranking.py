@@ -10,9 +10,10 @@ from sklearn.metrics import roc_curve
 
 from .._base.estimates import UNKNOWN, Estimate, Weights
 from .._data.events import Events
+from .._data.ranges import cut
 from .._glm.objectives.concordance import concordant_pairs
 from ._balance import by_part
-from ._calibration import Outcomes, quantile_bins
+from ._calibration import Outcomes
 
 
 class Statistic(NamedTuple):
@@ -102,7 +103,7 @@ def lift(
     if rival is not None:
         # A rival that is a multiple of ours differs in ratio only by rounding.
         order = order.astype(np.float32)
-    bins = quantile_bins(order, weights, n_bins)
+    bins = cut(order, np.arange(n_bins) / n_bins, weights)
     table, total = by_part(outcomes, bins), np.bincount(bins, weights.weight)
     table.insert(0, "share", total / total.sum())
     table.insert(0, "rows", table.pop("rows"))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._base.arguments import COUNT
 from .._base.messages import counted
-from .._explain.evidence.levels import level_words
+from .._data.ranges import level_words
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
 from ._cells import beside
 from ._common import (

@@ -10,11 +10,11 @@ import pandas as pd
 
 from .._base.arguments import COUNT, check_row
 from .._data.grouping import names_column, read_grouping
+from .._data.ranges import cut, level_words
 from .._data.tables.labels import find_labels
 from .._data.tables.table import take_rows
 from .._estimators.base import model_of
 from .._estimators.wrappers import find_table, reach_table, require_gates
-from .._explain.evidence.levels import level_words
 from .._explain.groups import relevance_by_group
 from ._common import (
     BLUE,
@@ -92,7 +92,12 @@ def plot_relevance(
     is_regressor = hasattr(explanation, "prediction")
     in_ranges = is_regressor and (y is None or len(groups) > _MAX_GROUPS)
     if in_ranges and groups.dropna().inferred_type in _NUMBERS:
-        codes, groups = _quartiles(groups.to_numpy(float)[codes])
+        numbers = pd.Series(groups.to_numpy(float)[codes])
+        codes = np.full(len(numbers), 4)
+        codes[numbers.notna()] = cut(numbers.dropna(), [0.25, 0.5, 0.75])
+        ends = numbers.groupby(codes).agg(["min", "max"]).to_numpy()
+        names = [a if np.isnan(a) else level_words(pd.Interval(a, b)) for a, b in ends]
+        codes, groups = codes.clip(max=len(ends) - 1), pd.Index(names, dtype=object)
     if len(groups) > _MAX_GROUPS:
         raise ValueError(
             f"{len(groups):,} classes or groups cannot be told apart in one heat map. "
@@ -173,23 +178,6 @@ def plot_relevance_spread(
     ax.set_xlabel("Relevance, ± one standard deviation")
     ax.grid(axis="y", alpha=0.25)
     return finish(ax, data)
-
-
-def _quartiles(numbers: np.ndarray) -> tuple[np.ndarray, pd.Index]:
-    """Do as `read_grouping` for a quantity, naming each group by its range."""
-    edges = np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower")
-    places = np.where(np.isnan(numbers), 4, edges.searchsorted(numbers))
-    kept, codes = np.unique(places, return_inverse=True)
-    spans = (numbers[places == place] for place in kept)
-    names = [
-        np.nan if np.isnan(span[0]) else _range_words(span.min(), span.max())
-        for span in spans
-    ]
-    return codes, pd.Index(names, dtype=object, name="group")
-
-
-def _range_words(low: float, high: float) -> str:
-    return level_words(pd.Interval(low, high) if low < high else low)
 
 
 def plot_relevance_by_group(

@@ -89,12 +89,7 @@ def plot_survival(
         codes = np.arange(n_rows)
         groups = X.index if isinstance(X, pd.DataFrame) else pd.Index(codes)
     else:
-        codes, groups = read_grouping(["all"] * n_rows if by is None else by, X, n_rows)
-    if len(groups) > _MAX_CURVES:
-        raise ValueError(
-            f"by makes {len(groups):,} groups; the limit is {_MAX_CURVES}. Bin a "
-            "quantity first, for example with pandas.qcut."
-        )
+        codes, groups = read_grouping(by, X, n_rows, _MAX_CURVES)
     ends = view.periods.ends
     times = np.union1d(np.linspace(0, ends[-1], _POINTS), ends)
     ax, tables, handles = get_axes(ax), [], []

@@ -40,7 +40,7 @@ def excess(
 def p_value(then: Histogram, now: Histogram, *, pooled: bool) -> float:
     """Bound the chance that two samples of one population differ this much.
 
-    With `pooled`, the column's rare levels count as gaps.
+    With `pooled`, the column's rare levels count as missing.
     """
     families = [_of_kinds(then, now, pooled)]
     if then.numbers and now.numbers:
@@ -66,7 +66,7 @@ def _of_all_levels(then: Histogram, now: Histogram) -> float:
 
 
 def _of_kinds(then: Histogram, now: Histogram, pooled: bool) -> np.ndarray:
-    """Score the share of gaps, of unseen levels, and of each level or code."""
+    """Score the shares of missing, unseen and special values, and of each level."""
     scores = excess(then.shares, then.n_rows, now.shares, now.n_rows)
     levels = then.shares[2:]
     if len(levels) and not len(then.knots):
@@ -115,21 +115,24 @@ def _cuts(running: np.ndarray, n_bins: int) -> np.ndarray:
 
 
 def stability_index(then: Histogram, now: Histogram) -> float:
-    """Return the PSI over deciles of the numbers, gaps, codes and common levels."""
+    """Return the PSI over deciles of the numbers, and the commoner other values."""
     running = np.cumsum(then.knot_shares)[:-1] / (then.numbers or 1)
     starts = np.append(0, _cuts(running, _PSI_BINS) + 1)[: len(then.knots)]
     is_rare = then.shares < _RARE
     is_rare[:2] = False
-    # An empty bin would make it infinite, so it counts as half a row.
-    least = 0.5 / max(then.n_rows, now.n_rows)
     p, q = (
-        np.concatenate(
-            [
-                h.shares[~is_rare],
-                [h.shares[is_rare].sum()],
-                np.add.reduceat(h.knot_shares, starts),
-            ]
-        ).clip(least)
+        np.r_[
+            h.shares[~is_rare],
+            h.shares[is_rare].sum(),
+            np.add.reduceat(h.knot_shares, starts),
+        ]
         for h in (then, now)
     )
+    return psi(p, q, max(then.n_rows, now.n_rows))
+
+
+def psi(then: np.ndarray, now: np.ndarray, n_rows: float) -> float:
+    """Return the population stability index of two sets of shares."""
+    # An empty bin would make it infinite, so it counts as half a row.
+    p, q = then.clip(0.5 / n_rows), now.clip(0.5 / n_rows)
     return float((q - p) @ np.log(q / p))

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..._base.estimates import Weights
-from .chance import excess
+from ..._data.ranges import range_ends
+from .chance import excess, psi
 
 #: The running shares are compared at these quantiles of both samples together.
 _PLACES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
@@ -39,15 +40,13 @@ def _shares(sample: Sample, edges: np.ndarray) -> np.ndarray:
 def _p_value(then: Sample, now: Sample) -> float:
     scores = np.concatenate([then[0], now[0]])
     mass = [w.weight / w.weight.sum() * w.effective for _, w in (then, now)]
-    edges = np.unique(Weights.of(np.concatenate(mass)).quantiles(scores, _PLACES))
+    edges = range_ends(scores, _PLACES, Weights.of(np.concatenate(mass)))
     before, after = (_shares(sample, edges).cumsum()[:-1] for sample in (then, now))
     errors = excess(before, then[1].effective, after, now[1].effective)
     return float(2 * len(edges) * ndtr(-np.abs(errors).max()))
 
 
 def _stability_index(then: Sample, now: Sample) -> float:
-    edges = np.unique(then[1].quantiles(then[0], _DECILES))
-    # An empty bin would make it infinite, so it counts as half a row.
-    least = 0.5 / max(then[1].effective, now[1].effective)
-    p, q = (_shares(sample, edges).clip(least) for sample in (then, now))
-    return float((q - p) @ np.log(q / p))
+    edges = range_ends(then[0], _DECILES, then[1])
+    n_rows = max(then[1].effective, now[1].effective)
+    return psi(_shares(then, edges), _shares(now, edges), n_rows)

@@ -1,18 +1,18 @@
 """A feature's effect in each level or range of a context column."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ..._data.ranges import cut
 from ..effects import codes_of
 from .bases import Basis
 from .fold import Fold
 
-#: A quantity with more values is cut into `_RANGES`.
-_FEW_VALUES, _RANGES = 6, 4
+#: A quantity with more values is cut into ranges.
+_FEW_VALUES, _QUARTILES = 6, np.linspace(0, 1, 5)
 _MAX_LEVELS, _POINTS = 32, 16
 #: Rows, from all folds together, over which the other columns are averaged.
 _ROWS = 120
@@ -223,7 +223,9 @@ class _Cells:
         elif len(np.unique(codes[plain])) <= _FEW_VALUES:
             found = self._commonest(plain)
         else:
-            found = [self._range(mask) for mask in self._cut(plain)]
+            ranges = np.full(len(codes), -1)
+            ranges[plain] = cut(codes[plain], _QUARTILES, isolate_ties=True)
+            found = [self._range(ranges == k) for k in range(ranges.max() + 1)]
         return found + self._commonest(is_special) + [(np.nan, gaps)] * bool(gaps.any())
 
     def _commonest(self, rows: np.ndarray) -> list[tuple[Any, np.ndarray]]:
@@ -232,38 +234,7 @@ class _Cells:
         masks = [self.codes == code for code in distinct]
         return list(zip(self.decode(distinct), masks, strict=True))
 
-    def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Cut at the quartiles. A value that fills two of them stands alone."""
-        seen = self.codes[rows]
-        edges = np.quantile(seen, np.linspace(0, 1, _RANGES + 1), method="lower")
-        heavy = edges[1:][edges[1:] == edges[:-1]]
-        cuts = np.union1d(edges[1:], np.nextafter(heavy, -np.inf))
-        bounds = pairwise([-np.inf, *cuts])
-        masks = [rows & (self.codes > a) & (self.codes <= b) for a, b in bounds]
-        return [mask for mask in masks if mask.any()]
-
     def _range(self, mask: np.ndarray) -> tuple[Any, np.ndarray]:
         cells = self.codes[mask]
         low, high = self.decode(np.array([cells.min(), cells.max()]))
         return (low if low == high else pd.Interval(low, high, "both")), mask
-
-
-def level_words(level: Any) -> str:
-    """Write a level, a range or a gap as it follows 'is'."""
-    if isinstance(level, pd.Interval):
-        for digits in range(3, 18):
-            low, high = (value_words(end, digits) for end in (level.left, level.right))
-            if low != high:
-                break
-        return f"{low} to {high}"
-    return "missing" if pd.isna(level) else value_words(level, 12)
-
-
-def value_words(value: Any, digits: int) -> str:
-    """Write a cell, or a number to so many digits and all its whole ones."""
-    if isinstance(value, float):
-        whole = len(f"{abs(value):.0f}")
-        return f"{value:.{min(max(digits, whole), 17)}g}"
-    if isinstance(value, pd.Timestamp | pd.Timedelta):
-        return str(value).removesuffix(" 00:00:00")
-    return str(value)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..._base.messages import counted, show
+from ..._data.ranges import value_words
 from ..._data.support import effective_rows
 from ..._data.tables.lookup import find_columns
 from ..._network.models.hazards import HazardModel
 from ..._network.models.table import TableModel
 from .fold import Fold
-from .levels import Levels, describe, value_words
+from .levels import Levels, describe
 
 _SHOWN_ROWS = 10
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ..._base.messages import counted
+from ..._data.ranges import level_words, value_words
 from .fold import Fold
-from .levels import describe, level_words, value_words
+from .levels import describe
 
 #: So many columns are named, and so many pairs described level by level.
 _DETAILED = 10

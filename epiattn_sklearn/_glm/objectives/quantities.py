@@ -10,6 +10,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from ..._data.ranges import cut
 from ..._data.vectors import read_quantities
 from .base import Prediction, Quadratic, Target, Weighing
 
@@ -219,8 +220,7 @@ class Quantities(Prediction):
 
     def strata(self, target: np.ndarray) -> np.ndarray:
         """Return each row's quartile, with equal values in one."""
-        edges = np.unique(np.quantile(target, np.arange(1, _STRATA) / _STRATA))
-        return np.unique(edges.searchsorted(target), return_inverse=True)[1]
+        return cut(target, np.arange(_STRATA) / _STRATA)
 
     def baseline(self, target: Target, n_rows: int) -> np.ndarray:
         """Return the mean, its log, or the quantile."""
