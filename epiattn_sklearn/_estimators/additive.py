@@ -17,7 +17,7 @@ from .explanation import Explanation
 class AdditiveEstimator:
     """A mixin for an estimator whose `_model` is an `AdditiveModel`.
 
-    With it, `find_table` reaches the estimator, and so do attribution, intervals,
+    With it, `resolve` reaches the estimator, and so do attribution, intervals,
     drift, figures and reports. One with gates also has a method `feature_relevance`.
     """
 

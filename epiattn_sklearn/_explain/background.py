@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._base.batches import fixed_sample
-from .._estimators.base import model_of
-from .._estimators.wrappers import find_table, reach_values
+from .._estimators.wrappers import resolve
 
 TYPICAL_ROWS = 100
 MAX_BACKGROUND = 1_000
@@ -15,9 +14,9 @@ MAX_BACKGROUND = 1_000
 def read_background(model: Any, background: Any) -> np.ndarray:
     """Return the values of the user's background, or made-up ones for None."""
     if background is None:
-        return model_of(find_table(model)).typical_rows(TYPICAL_ROWS)
+        return resolve(model).fitted.typical_rows(TYPICAL_ROWS)
     try:
-        values = reach_values(model, background)[1]
+        values = resolve(model, background).values
     except (TypeError, ValueError) as error:
         error.add_note("This is about background, which must be rows like those of X.")
         raise

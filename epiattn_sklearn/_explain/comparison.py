@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._estimators.base import model_of
 from .._estimators.explanation import cells_of
-from .._estimators.wrappers import reach_table, require_gates
+from .._estimators.wrappers import resolve
 from . import games
 from .background import read_background
 from .summaries import of_class, places, predicted_codes, spearman
@@ -100,8 +100,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     >>> list(compare_with_shap(model, X[:5], background=X[::5]).summary)
     ['spearman', 'top_overlap', 'sign_agreement', 'global_spearman', 'seconds']
     """
-    require_gates(model, "compare_with_shap")
-    estimator, rows = reach_table(model, X)
+    estimator, rows = resolve(model, X, gates_for="compare_with_shap").reached
     fitted, reference = model_of(estimator), read_background(model, background)
     clock = [perf_counter()]
     relevance = estimator.feature_relevance(rows)

@@ -7,8 +7,7 @@ import pandas as pd
 
 from .._base.batches import fixed_sample
 from .._base.messages import progress
-from .._estimators.base import model_of
-from .._estimators.wrappers import find_table, reach_values, require_gates
+from .._estimators.wrappers import resolve
 from .._network.models.columns import embed_levels
 
 #: Rows for each context column: fewer in a wide table, as the cost is columns squared.
@@ -47,8 +46,8 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     >>> gate_drivers(model, task.data).shape
     (2, 16)
     """
-    require_gates(model, "gate_drivers")
-    fitted, values = reach_values(model, X)
+    resolved = resolve(model, X, gates_for="gate_drivers")
+    fitted, values = resolved.fitted, resolved.values
     context = fitted.roles.context
     n_rows = int(np.clip(_DRIVER_CELLS // values.shape[1] ** 2, *_DRIVER_ROWS))
     # A few rows are repeated, so that each meets many other contexts.
@@ -99,5 +98,4 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
     >>> context_embedding(model, "g").shape
     (4, 4)
     """
-    require_gates(model, "context_embedding")
-    return embed_levels(model_of(find_table(model)), column)
+    return embed_levels(resolve(model, gates_for="context_embedding").fitted, column)

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from .._base.arguments import SHARE
 from .._base.batches import stack_array
 from .._estimators.table import rows_seen
-from .._estimators.wrappers import find_table, reach_values
+from .._estimators.wrappers import resolve
 from .._network.models.members import member_terms
 from .._scorecard.model import ScorecardModel
 from .bands import Bands
@@ -156,10 +156,11 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
 
 def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
     SHARE.check(level, "confidence_level")
-    fitted, values = reach_values(model, X)
+    found = resolve(model, X)
+    fitted, values = found.fitted, found.values
     if fitted.covariance is None and not isinstance(fitted, ScorecardModel):
         cause = "was saved by a release that stored no covariance"
-        if rows_seen(find_table(model))[1]:
+        if rows_seen(found.estimator)[1]:
             cause = "was trained by partial_fit, which keeps no covariance"
         raise ValueError(
             f"This model {cause}, so it has no confidence intervals. It needs a new "

@@ -9,7 +9,10 @@ from .._base.messages import warn
 from .._estimators.abstention.labels import withhold
 from .._estimators.explanation import Explanation
 from .._estimators.selective import SelectiveClassifier
-from .._estimators.wrappers import THRESHOLDS, layers, require_gates, unwrap, walk
+from .._estimators.wrappers import (
+    THRESHOLDS,
+    resolve,
+)
 
 
 def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
@@ -43,8 +46,7 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
     >>> list(feature_relevance(model.fit(X, y), X))
     ['pca0', 'pca1']
     """
-    require_gates(model, "feature_relevance")
-    estimator, X = unwrap(model, X)
+    estimator, X = resolve(model, X, need="ours", gates_for="feature_relevance").reached
     return estimator.feature_relevance(X, return_std=return_std)
 
 
@@ -74,7 +76,7 @@ def explain(model: Any, X: Any) -> Explanation:
     >>> explain(model, X).contributions.shape
     (150, 4, 3)
     """
-    estimator, X = unwrap(model, X)
+    estimator, X = resolve(model, X, need="ours").reached
     return estimator.explain(X)
 
 
@@ -90,7 +92,7 @@ def predict_with_abstain(
     abstain_label: Any = "auto",
     return_mask: bool = False,
 ) -> Any:
-    """Predict, but answer "I don't know" for the most doubtful rows.
+    """Predict, but answer "I don't know" for the most uncertain rows.
 
     Parameters
     ----------
@@ -137,7 +139,8 @@ def predict_with_abstain(
         rule["criterion"] = criterion
     if abstain_on_novel:
         rule["abstain_on_novel"] = abstain_on_novel
-    answer = _numbers if isinstance([*layers(model)][-1], RegressorMixin) else answers
+    is_regressor = isinstance(resolve(model, need="fitted").estimator, RegressorMixin)
+    answer = _numbers if is_regressor else answers
     labels, withheld = answer(model, X, rule, abstain_label)
     return (labels, withheld) if return_mask else labels
 
@@ -146,7 +149,7 @@ def _numbers(
     model: Any, X: Any, rule: dict[str, Any], abstain_label: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Do as `answers` for a regressor."""
-    regressor, rows = unwrap(model, X)
+    regressor, rows = resolve(model, X, need="ours").reached
     if not hasattr(regressor, "predict_with_abstain"):
         raise TypeError(
             f"{type(regressor).__name__} learns no spread, so it cannot abstain. Use "
@@ -170,7 +173,7 @@ def answers(
     Return them and the mask of withheld rows. None, unlike -1, is never a class.
     """
     outer = None
-    for layer, rows in walk(model, X):
+    for layer, rows in resolve(model, X, need="fitted").walk():
         if outer is None and isinstance(layer, THRESHOLDS):
             outer = layer.predict(rows)
         if isinstance(layer, SelectiveClassifier):

@@ -9,7 +9,7 @@ from scipy import sparse
 from .._base.batches import fixed_sample
 from .._estimators.base import model_of
 from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
-from .._estimators.wrappers import find_table, reach_table
+from .._estimators.wrappers import resolve
 from .._network.models.hazards import log_factors, with_covariance
 from .._network.models.members import member_terms
 from .bands import Bands
@@ -22,12 +22,12 @@ class OverTime:
     """A fitted survival model, with its model and its `Bands` in each period."""
 
     def __init__(self, model: Any, X: Any, level: float) -> None:
-        if not isinstance(found := find_table(model), SurvivalEstimator):
+        estimator, rows = resolve(model, X).reached
+        if not isinstance(estimator, SurvivalEstimator):
             raise TypeError(
-                f"This needs a survival model, got {type(found).__name__}. Pass the "
-                "model itself, and not its view at one time."
+                f"This needs a survival model, got {type(estimator).__name__}. Pass "
+                "the model itself, and not its view at one time."
             )
-        estimator, rows = reach_table(model, X)
         self.whole, self.periods = model_of(estimator), periods_of(estimator)
         self.values = subject_values(estimator, rows)
         n_periods = self.periods.n_periods

@@ -16,10 +16,7 @@ from .._estimators.explanation import Explanation, cells_of, given_cells
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import (
     THRESHOLDS,
-    find_table,
-    layers,
-    reach_table,
-    reach_values,
+    resolve,
 )
 from .._network.models.interface import AdditiveModel
 from .._network.models.table import TableModel
@@ -90,7 +87,7 @@ def reasons(
     (['rank', 'reason', 'value', 'impact'], [0, 0, 0, 1, 1, 1])
     """
     COUNT.check(k, "k")
-    estimator, rows = reach_table(model, X)
+    estimator, rows = resolve(model, X).reached
     fitted, explanation = model_of(estimator), estimator.explain(rows)
     pools = _read_pools(codes, explanation.columns)
     others = read_reference(model, reference)
@@ -129,7 +126,7 @@ def read_reference(
 ) -> np.ndarray:
     """Return the values of the user's reference rows, or made-up ones for None."""
     if reference is None:
-        return model_of(find_table(model)).typical_rows(TYPICAL_ROWS)
+        return resolve(model).fitted.typical_rows(TYPICAL_ROWS)
     shape = reference.shape if hasattr(reference, "shape") else np.shape(reference)
     if shape[:1] == (0,):
         raise ValueError(
@@ -137,7 +134,7 @@ def read_reference(
             "out to compare with rows that are spread as in training."
         )
     try:
-        values = reach_values(model, reference)[1]
+        values = resolve(model, reference).values
     except (TypeError, ValueError) as error:
         error.add_note("This is about reference, which must be rows like those of X.")
         raise
@@ -157,10 +154,11 @@ def class_position(label: Any, classes: np.ndarray, argument: str) -> int:
 
 def _classes(model: Any, X: Any, explanation: Explanation, target: Any) -> np.ndarray:
     """Return the position of the class that each row's reasons speak for."""
-    classes, best = find_table(model).classes_, explanation.probability.argmax(axis=1)
+    found = resolve(model)
+    classes, best = found.estimator.classes_, explanation.probability.argmax(axis=1)
     if target is not None:
         return np.full_like(best, class_position(target, classes, "target"))
-    if any(isinstance(layer, THRESHOLDS) for layer in layers(model)):
+    if any(isinstance(layer, THRESHOLDS) for layer in found.layers):
         return np.array(find_labels(as_objects(model.predict(X)), classes))
     return best
 

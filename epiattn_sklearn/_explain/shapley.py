@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.messages import some
 from .._estimators.shap_format import as_shap
-from .._estimators.wrappers import find_table, reach_values, require_gates
+from .._estimators.wrappers import resolve
 from . import games
 from .background import read_background
 
@@ -63,9 +63,8 @@ def shap_values(
     >>> np.allclose(total, model.explain(X[:5]).output)
     True
     """
-    fitted, values = reach_values(model, X)
-    if group_context:
-        require_gates(model, "group_context=True")
+    found = resolve(model, X, gates_for="group_context=True" if group_context else None)
+    fitted, values = found.fitted, found.values
     roles = fitted.roles
     shared = [fitted.schema.names[j] for j in roles.context if j in roles.features]
     if group_context and shared:
@@ -82,6 +81,6 @@ def shap_values(
         fitted.output(reference).mean(axis=0),
         values,
         fitted.schema.decode(values),
-        getattr(find_table(model), "classes_", None),
+        getattr(found.estimator, "classes_", None),
         grouped=fitted.roles.context if group_context else None,
     )

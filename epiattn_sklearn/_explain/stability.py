@@ -10,7 +10,7 @@ from sklearn.base import clone
 from .._base.arguments import integer
 from .._base.messages import progress
 from .._estimators.table import TableEstimator
-from .._estimators.wrappers import find_table, require_gates, walk
+from .._estimators.wrappers import resolve
 from .summaries import pearson
 
 
@@ -61,8 +61,8 @@ def relevance_stability(
     integer(2).check(n_refits, "n_refits")
     estimator, test = model, X if X_test is None else X_test
     if not isinstance(model, TableEstimator):
-        require_gates(model, "relevance_stability")
-        estimator, X = find_table(model), _as_in_fit(model, X)
+        estimator = resolve(model, gates_for="relevance_stability").estimator
+        X = _as_in_fit(model, X)
         test = X if X_test is None else _as_in_fit(model, X_test)
     found = []
     for seed in progress(range(n_refits), "Refits"):
@@ -85,5 +85,5 @@ def relevance_stability(
 
 def _as_in_fit(model: Any, X: Any) -> Any:
     """Apply the earlier steps, without the names that the column specs never saw."""
-    *_, (_, rows) = walk(model, X, named=False)
+    *_, (_, rows) = resolve(model, X).walk(named=False)
     return rows

@@ -22,7 +22,7 @@ from .._estimators.selective import SelectiveClassifier
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.siamese import SiameseEpiAttentionEncoder
 from .._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
-from .._estimators.wrappers import is_search, layers
+from .._estimators.wrappers import is_search, resolve
 from .._scorecard.estimators import ScorecardClassifier, ScorecardRegressor
 from .values import Decoder, Encoder, UnsupportedValueError, tagged
 
@@ -166,8 +166,7 @@ def _without_search(model: Any) -> Any:
         inner = _without_search(model.estimator)
         return model if inner is model.estimator else FrozenEstimator(inner)
     if is_search(model):
-        _, best, *_ = layers(model)
-        return _without_search(best)
+        return _without_search(resolve(model, need="fitted").layers[1])
     return model
 
 

@@ -26,7 +26,7 @@ from .._estimators.classifiers import SelfEpiAttentionClassifier
 from .._estimators.regression import NetworkRegressor
 from .._estimators.regressors import SelfEpiAttentionRegressor
 from .._estimators.table import TableEstimator
-from .._estimators.wrappers import is_search, layers
+from .._estimators.wrappers import is_search, resolve
 from .._glm.objectives import Classes, Target
 from .._glm.objectives.quantities import Quantities
 from .._network.training.data import TrainingData
@@ -137,7 +137,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         if isinstance(seed, np.random.RandomState | np.random.Generator):
             seed = int.from_bytes(seed.bytes(4))
         outer = self._fit_network(X, y, sample_weight, groups, seed)
-        *_, network = layers(outer)
+        network = resolve(outer).estimator
         teacher, table = model_of(network), read_rows(network, X)
         self._check_outputs(teacher.objective.n_outputs)
         request = Request(
@@ -160,9 +160,9 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         return self
 
     def _fit_network(self, X: Any, y: Any, weight: Any, groups: Any, seed: Any) -> Any:
-        outer = inner = self._default() if self.estimator is None else self.estimator
-        while isinstance(inner, FrozenEstimator) or is_search(inner):
-            inner = inner.estimator
+        outer = self._default() if self.estimator is None else self.estimator
+        layers = resolve(outer, need="nothing").layers
+        inner = next(v for v in layers if not _adds_nothing(v))
         if not (isinstance(inner, TableEstimator) and isinstance(inner, self._half)):
             advice = " Put the scorecard itself at the end of the Pipeline."
             raise TypeError(
@@ -297,16 +297,20 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         self.__dict__.update(state)
 
 
+def _adds_nothing(layer: Any) -> bool:
+    return isinstance(layer, FrozenEstimator) or is_search(layer)
+
+
 def find_scorecard(model: Any, caller: str) -> Scorecard:
     """Return the fitted scorecard inside wrappers that change nothing it computes."""
-    *wrappers, card = [*layers(model)] or [None]
+    *wrappers, card = resolve(model, need="fitted").layers
     if not isinstance(card, Scorecard):
         raise TypeError(
             f"{caller} takes a ScorecardClassifier or a ScorecardRegressor, got "
             f"{type(card).__name__}. Pass a network to one of those as its estimator."
         )
     for layer in wrappers:
-        if not (isinstance(layer, FrozenEstimator) or is_search(layer)):
+        if not _adds_nothing(layer):
             raise TypeError(
                 f"{caller} would leave out what this {type(layer).__name__} adds. Pass "
                 "the scorecard itself, as in pipeline[-1] or wrapper.estimator_. The "

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 
 import epiattn_sklearn
 from epiattn_sklearn import compare_with_shap, faithfulness, shap_values
-from epiattn_sklearn._estimators.wrappers import reach_values
+from epiattn_sklearn._estimators.wrappers import resolve
 
 from . import common, probes
 from .common import Cache, Factory, Table
@@ -101,10 +101,10 @@ class Study:
 
         # shap gets encoded numbers, so that its time holds no reading of frames.
         def encode(rows: pd.DataFrame) -> np.ndarray:
-            return reach_values(model, rows)[1]
+            return resolve(model, rows).values
 
         explainer = shap.PermutationExplainer(
-            reach_values(model, few)[0].output, encode(self.background), seed=0
+            resolve(model, few).fitted.output, encode(self.background), seed=0
         )
         calls = {
             "explain": (model.explain, X, 5),

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from epiattn_sklearn import SelfEpiAttentionClassifier
-from epiattn_sklearn._estimators.wrappers import reach_values
+from epiattn_sklearn._estimators.wrappers import resolve
 from epiattn_sklearn._explain.evidence.bases import Basis
 from epiattn_sklearn._explain.evidence.scores import ScoreTest
 from epiattn_sklearn._glm.objectives import Classes, Target
@@ -17,7 +17,8 @@ from tests.common import loans, quick
 def test_surfaces_are_mean_contributions(cls):
     X, y, _ = loans(200)
     model = (quick(cls) if cls else quick()).fit(X, y + (X.age > 27))
-    fitted, values = reach_values(model, X)
+    found = resolve(model, X)
+    fitted, values = found.fitted, found.values
     points = [np.unique(cells)[-3:] for cells in values.T]
     alone, surfaces = tabulate(fitted, points, values[:7])
     assert len(surfaces) == (20 if cls else 6)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from epiattn_sklearn._estimators.wrappers import reach_values
+from epiattn_sklearn._estimators.wrappers import resolve
 from epiattn_sklearn._explain import games
 from epiattn_sklearn._explain.bands import Bands
 from epiattn_sklearn._explain.drift.histograms import of_batch, of_training
@@ -32,8 +32,8 @@ class Lines:
 
 @pytest.fixture
 def lines(fitted):
-    network, values = reach_values(fitted["EpiAttentionClassifier"], loans(300)[0])
-    return Lines(network), values
+    found = resolve(fitted["EpiAttentionClassifier"], loans(300)[0])
+    return Lines(found.fitted), found.values
 
 
 def test_its_shapley_values_are_its_centred_terms(lines):

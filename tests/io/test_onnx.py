@@ -34,7 +34,7 @@ from epiattn_sklearn import (
     to_onnx,
 )
 from epiattn_sklearn._estimators.base import model_of
-from epiattn_sklearn._estimators.wrappers import find_estimator
+from epiattn_sklearn._estimators.wrappers import resolve
 from epiattn_sklearn._io.onnx import export
 from epiattn_sklearn._io.onnx.feeds import feeds
 from tests.common import loans, quick
@@ -89,7 +89,7 @@ def score(exported, X):
 
 def strained(model, X):
     """Return the rows, with knots, far numbers, gaps and new levels in some cells."""
-    fitted, rng = model_of(find_estimator(model)), np.random.default_rng(0)
+    fitted, rng = resolve(model).fitted, np.random.default_rng(0)
     X = X.astype({"age": float, "city": object})
     for name in ("debt", "income", "age"):
         knots = fitted.grid.knots[fitted.grid.slots_of(fitted.schema.names.index(name))]
@@ -146,7 +146,7 @@ def test_a_selective_classifier_agrees(selective, n_rows):
     )
     assert found["label"].tolist() == model.predict(rows).tolist()
     withheld = model.predict_with_abstain(rows, return_mask=True)[1]
-    novel = find_estimator(model).predict_uncertainty(rows)["novel"]
+    novel = resolve(model).estimator.predict_uncertainty(rows)["novel"]
     assert found["withheld"].tolist() == withheld.tolist()
     assert found["novel"].tolist() == novel.tolist()
     if n_rows > 1:
@@ -177,7 +177,7 @@ def test_the_metadata_explains_inputs_and_outputs(selective):
     assert inputs["note"]["kind"] == inputs["blank"]["kind"] == "ignored"
     assert "1970" in inputs["joined"]["unit"]
     assert facts["classes"] == ["lost", "paid"]
-    assert facts["relevance"] == find_estimator(model).feature_columns_
+    assert facts["relevance"] == resolve(model).estimator.feature_columns_
     assert facts["link"] == "logit"
     found = score(exported, rows)
     output = facts["intercept"] + found["contributions"].sum(axis=1)
@@ -195,7 +195,7 @@ def test_the_file_is_standard_and_names_no_folder(selective):
 
 def test_a_file_that_disagrees_is_refused(selective):
     model, exported, _ = selective
-    changed = model_of(pickle.loads(pickle.dumps(find_estimator(model))))
+    changed = model_of(pickle.loads(pickle.dumps(resolve(model).estimator)))
     changed.shift(1e-4)
     content = exported.SerializeToString()
     with pytest.raises(RuntimeError, match=r"this Epi exactly.*'probabilities'"):

@@ -23,7 +23,7 @@ from ..._estimators.base import model_of
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.spread import spread_of
 from ..._estimators.survival import SurvivalEstimator
-from ..._estimators.wrappers import THRESHOLDS, is_search, layers
+from ..._estimators.wrappers import THRESHOLDS, is_search, resolve
 from ..._network.models.interface import AdditiveModel
 from ..._network.models.spread import Spread
 from ..container import KEY, write_bytes
@@ -149,15 +149,14 @@ def _exportable_layers(model: Any) -> list[Any]:
             f"to_onnx takes the model first, got the path {model!r}. Call "
             "to_onnx(model, path)."
         )
-    found = []
-    for layer in layers(model):
+    if model is None:
+        raise TypeError("to_onnx needs a fitted model, got None.")
+    found = resolve(model, need="fitted").layers
+    for layer in found:
         is_table = isinstance(layer, AdditiveEstimator) and is_ours(layer)
         is_table = is_table and not isinstance(layer, SurvivalEstimator)
         if not (is_table or type(layer) in _WRAPPERS or is_search(layer)):
             raise TypeError(f"Cannot export a {type(layer).__name__}: {_why(layer)}")
-        found.append(layer)
-    if not found:
-        raise TypeError("to_onnx needs a fitted model, got None.")
     return found
 
 
