@@ -53,7 +53,9 @@ def methods(cls: type) -> list[str]:
 
 def keywords(name: str, public: object) -> list[str]:
     """Return the words in a name and its arguments, so that a search finds each."""
-    arguments = inspect.signature(public).parameters if callable(public) else ()
+    is_warning = inspect.isclass(public) and issubclass(public, Warning)
+    has_signature = callable(public) and not is_warning
+    arguments = inspect.signature(public).parameters if has_signature else ()
     return sorted({word for each in (name, *arguments) for word in each.split("_")})
 
 
@@ -62,10 +64,15 @@ def reference() -> str:
     public = {name: getattr(epi, name) for name in epi.__all__}
     classes = [name for name in public if inspect.isclass(public[name])]
     estimators = [name for name in classes if hasattr(public[name], "fit")]
+    warnings = [name for name in classes if issubclass(public[name], Warning)]
     sections = {
         "Estimators": (epi, estimators),
         "Functions": (epi, [n for n in public if inspect.isfunction(public[n])]),
-        "Results": (epi, [name for name in classes if name not in estimators]),
+        "Results": (
+            epi,
+            [n for n in classes if n not in estimators + warnings],
+        ),
+        "Warnings": (epi, warnings),
     }
     for module in filter(inspect.ismodule, public.values()):
         sections[module.__name__] = module, module.__all__

@@ -5,6 +5,7 @@ __version__ = "0.3.0"
 
 from . import datasets, metrics, nn, plotting
 from ._base import migrations as _migrations
+from ._base.messages import InputWarning, ReliabilityWarning, UnseenWarning
 from ._estimators.binner import SequenceBinner
 from ._estimators.classifiers import (
     EpiAttentionClassifier,
@@ -48,8 +49,10 @@ __all__ = [
     "EpiAttentionSurvival",
     "Explanation",
     "Faithfulness",
+    "InputWarning",
     "ModelReport",
     "RelevanceEvidence",
+    "ReliabilityWarning",
     "ScorecardClassifier",
     "ScorecardRegressor",
     "SelectiveClassifier",
@@ -63,6 +66,7 @@ __all__ = [
     "SiameseEpiAttentionEncoder",
     "UncertaintyAttentionClassifier",
     "UncertaintyAttentionRegressor",
+    "UnseenWarning",
     "compare_with_shap",
     "confidence_interval",
     "context_embedding",

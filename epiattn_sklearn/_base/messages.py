@@ -18,6 +18,42 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
 
 
+class InputWarning(UserWarning):
+    """A guess was made about how to read the input, or it looks like a mistake.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from epiattn_sklearn import InputWarning
+    >>> with warnings.catch_warnings(action="error", category=InputWarning):
+    ...     pass  # Fit or predict here.
+    """
+
+
+class UnseenWarning(UserWarning):
+    """New rows hold what training never saw, such as a level or an emptied column.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from epiattn_sklearn import UnseenWarning
+    >>> with warnings.catch_warnings(action="ignore", category=UnseenWarning):
+    ...     pass  # Fit or predict here.
+    """
+
+
+class ReliabilityWarning(UserWarning):
+    """A fit, an interval or a certified bound should not be relied on.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from epiattn_sklearn import ReliabilityWarning
+    >>> with warnings.catch_warnings(action="error", category=ReliabilityWarning):
+    ...     pass  # Fit or predict here.
+    """
+
+
 def show(value: Any) -> str:
     """Quote a value, shortened if it is long."""
     return _SHORT.repr(value)
@@ -35,8 +71,8 @@ def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
-def warn(message: str) -> None:
-    """Issue a UserWarning that points at the user's own line."""
+def warn(message: str, category: type[UserWarning] = InputWarning) -> None:
+    """Issue a warning that points at the user's own line."""
     if (said := _SAID.get()) is not None:
         if message in said:
             return
@@ -44,7 +80,7 @@ def warn(message: str) -> None:
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ slots of special values, or *codes*, come last, so that they stay out of every c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,9 @@ class Grid:
     #: Whether a curve goes on in a straight line past its last knot, or stays flat.
     extrapolate: bool
     #: (codes,) the column of each code.
-    code_columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    code_columns: np.ndarray
     #: The columns of offsets, whose lines go on for ever.
-    offsets: Sequence[int] = ()
+    offsets: Sequence[int]
 
     @classmethod
     def learn(
@@ -161,19 +161,11 @@ class Grid:
             slot[rows], fraction[rows] = self.locate(values[rows])
         return {"slot": slot, "fraction": fraction}
 
-    def limits(self, margin: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
-        """Return each column's range, widened by `margin` ranges, or NaN for none."""
+    def limits(self) -> np.ndarray:
+        """Return each column's first and last knot, (2, columns), or NaN for none."""
         first, last = self.starts[:-1] + 1, self.starts[1:] - 1
-        low, high = self.knots.take(first, mode="clip"), self.knots[last]
-        with np.errstate(over="ignore"):
-            reach = np.where(last < first, np.nan, margin * high - margin * low)
-            return low - reach, high + reach
-
-    def outside(self, values: np.ndarray, margin: float = 0.5) -> np.ndarray:
-        """Flag unseen levels, and numbers over `margin` ranges beyond the knots."""
-        low, high = self.limits(margin)
-        far = ~((values >= low) & (values <= high) | np.isnan(values))
-        return np.where(self.numeric, far, values < 0) & (self.match_codes(values) == 0)
+        ends = self.knots.take([first, last], mode="clip")
+        return np.where(last < first, np.nan, ends)
 
 
 def _choose_knots(column: np.ndarray, codes: np.ndarray, max_knots: int) -> np.ndarray:

@@ -28,7 +28,7 @@ class Support:
     #: Whether some training row had no value at all.
     has_empty_rows: bool
     #: How many rows of equal weight a table's histograms are worth.
-    n_rows: float | None = None
+    n_rows: float = 0.0
     #: Whether those rows' weights differed.
     is_weighted: bool = False
 
@@ -47,6 +47,14 @@ class Support:
             return cls(low, high, has_empty_rows)
         is_weighted = bool(np.ptp(weight))
         return cls(low, high, has_empty_rows, effective_rows(weight), is_weighted)
+
+    @classmethod
+    def around(cls, grid: Grid, margin: float) -> "Support":
+        """Take the range of each column's knots, and `margin` of it either side."""
+        low, high = grid.limits()[:, :, None]
+        with np.errstate(over="ignore"):
+            reach = margin * high - margin * low
+            return cls(low - reach, high + reach, has_empty_rows=True)
 
     def narrowed(
         self, grid: Grid, mass: np.ndarray, curves: np.ndarray, tolerance: float

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
-from .._base.messages import counted, some, warn
+from .._base.messages import UnseenWarning, counted, some, warn
 from .._base.migrations import stamp, upgrade
 from .._data.readings import Readings, require
 from .._data.sequences import check_size, labelled
@@ -315,7 +315,8 @@ default="mean"
         if self.variables is None and (new := names[places < 0].tolist()):
             warn(
                 f"The readings of {some(new)} are left out, since fit saw none. To "
-                "silence this, list the variables to keep in variables."
+                "silence this, list the variables to keep in variables.",
+                UnseenWarning,
             )
         return np.asarray(places[codes])
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from torch import Generator
 
 from .._base.splits import validation_masks
 from .._data.events import Events, read_events
-from .._data.support import Support, effective_rows
+from .._data.support import effective_rows
 from .._data.tables import Table, read_table
 from .._data.vectors import read_weights
 from .._glm.objectives import Hazards, Target
@@ -117,7 +117,7 @@ class FollowUpEstimator(TableEstimator):
         model, inputs = super()._build(once, generator)
         weight = data.subjects.target.weight
         support = replace(
-            cast(Support, model.support),
+            model.support,
             has_empty_rows=bool(np.isnan(data.subjects.values).all(axis=1).any()),
             n_rows=effective_rows(weight),
             is_weighted=bool(np.ptp(weight)),

@@ -1,6 +1,5 @@
 """A wrapper that abstains so that its answers meet a certified error bound."""
 
-import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, ClassVar, Self
@@ -22,7 +21,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import SHARE, integer, is_integer
-from .._base.messages import each_warning_once
+from .._base.messages import ReliabilityWarning, each_warning_once, warn
 from .._base.migrations import stamp, upgrade
 from .._base.splits import last_split, one_row_each, random_holdout
 from .._data.tables.labels import as_objects, find_labels
@@ -224,7 +223,7 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
         if message := shortfall(rows, request, classes, thresholds):
             if groups is not None:
                 message += " With groups, each calibration group counts as one row."
-            warnings.warn(message, UserWarning, stacklevel=2)
+            warn(message, ReliabilityWarning)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -363,11 +362,9 @@ def _check_nothing_to_train(
     unused = list(fit_params) + ["sample_weight"] * bool(np.ptp(weights))
     unused += ["cv"] * (cv is not None)
     if unused:
-        warnings.warn(
+        warn(
             f"{unused} cannot affect a FrozenEstimator, which is not trained: every "
-            "row given calibrates, and counts once. Pass only the rows that should.",
-            UserWarning,
-            stacklevel=3,
+            "row given calibrates, and counts once. Pass only the rows that should."
         )
 
 

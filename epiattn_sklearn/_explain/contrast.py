@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from .._base.arguments import SHARE
 from .._base.copies import spell_out
-from .._base.messages import show, some, warn
+from .._base.messages import ReliabilityWarning, UnseenWarning, show, some, warn
 from .._data.events import read_events
 from .._data.grouping import read_grouping
 from .._data.tables.lookup import find_columns
@@ -122,7 +122,8 @@ def contrast(
     if units is None and fitted.covariance and fitted.covariance.has_groups:
         warn(
             "This model was fitted with groups, and without them these intervals are "
-            "probably too narrow. Pass the same groups."
+            "probably too narrow. Pass the same groups.",
+            ReliabilityWarning,
         )
     present, subgroup = np.unique(subgroup[kept], return_inverse=True)
     names = names[present] if by is not None else names
@@ -190,8 +191,7 @@ def _through_steps(
             "To take values through a Pipeline's steps, contrast needs a pandas frame "
             "or an array. Convert X, or pass pipeline[-1] and the rows that reach it."
         )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
+    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
         if isinstance(find_table(model), SurvivalEstimator):
             cells = subject_values(*reach_table(model, rows))
         else:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._data.support import Support
 from .._estimators.base import model_of
 from .._network.models.covariance import Covariance
 from .._network.training.data import TrainingData
@@ -32,7 +31,7 @@ def build(
             features=sorted(distiller.whole), context=(), unpenalized=()
         ),
         network.objective,
-        network.support or Support.learn(values, False, target.weight),
+        network.support,
         network.histograms.copy(),
         network.line_slopes.copy(),
         intercept,

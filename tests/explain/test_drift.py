@@ -21,9 +21,9 @@ from epiattn_sklearn import (
     drift_report,
     load,
 )
+from epiattn_sklearn._estimators.base import model_of
 from epiattn_sklearn._explain.drift import impact
 from epiattn_sklearn._explain.drift.chance import excess
-from epiattn_sklearn._explain.drift.report import _training_rows
 from epiattn_sklearn.datasets import fetch_bank_marketing
 from epiattn_sklearn.plotting import plot_drift
 from tests.common import loans, quick
@@ -195,9 +195,9 @@ def test_a_stream_is_judged_by_its_first_chunk():
     model = quick()
     for seed in range(3):
         model.partial_fit(*loans(300, seed)[:2])
-    assert _training_rows(model) == pytest.approx(300)
+    assert model_of(model).support.n_rows == pytest.approx(300)
     old = load(FORMAT_1 / "EpiAttentionClassifier.stream.safetensors")
-    assert 200 < _training_rows(old) <= 300
+    assert 200 < model_of(old).support.n_rows <= 300
 
 
 def test_a_pipeline_is_judged_by_what_reaches_the_model(batch):

@@ -38,7 +38,6 @@ from epiattn_sklearn import (
 )
 from epiattn_sklearn._base.migrations import FORMAT_VERSION
 from tests.common import NAMES, fit_each, loans, outputs, quick
-from tests.release.names import public_names
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CURRENT = FIXTURES / f"format_{FORMAT_VERSION}"
@@ -242,7 +241,6 @@ def write_fixtures(folder):
     for name, result in make_results().items():
         write(f"results/{name}.pickle", pickle.dumps(result, protocol=4))
         write(f"results/{name}.json", as_json(result_numbers(result)))
-    write("names.json", json.dumps(public_names(), indent=1).encode() + b"\n")
 
 
 if __name__ == "__main__":

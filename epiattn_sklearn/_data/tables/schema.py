@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._base.messages import counted, some, warn
+from ..._base.messages import UnseenWarning, counted, some, warn
 from .cells import CellError, CellTypeError, Coded, Value, plain_value
 from .columns import INFINITY, UNSEEN, Column
 from .inference import infer_column
@@ -103,6 +103,11 @@ class Schema:
         self._is_number = np.array([c.kind == "number" for c in columns], dtype=bool)
 
     @property
+    def columns(self) -> list[Column]:
+        """The rule for each used column."""
+        return self._columns
+
+    @property
     def kinds(self) -> list[str]:
         """Each used column's kind, as `Column` has it."""
         return [column.kind for column in self._columns]
@@ -178,7 +183,7 @@ class Schema:
                 self._restore_codes(out)
             # Before the last chunk, since a caller need not ask for one more.
             if stop == table.n_rows and any(unseen.values()) and not quiet:
-                warn(self._describe(unseen))
+                warn(self._describe(unseen), UnseenWarning)
             yield chunk
 
     def _fill(

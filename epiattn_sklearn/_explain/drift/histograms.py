@@ -64,7 +64,7 @@ def of_batch(
     """Count the values of a batch as the training rows were counted."""
     grid, share = model.grid, weight / weight.max()
     share, n_slots, start = share / share.sum(), len(grid.knots), 0
-    low, high = grid.limits(margin=0)
+    low, high = grid.limits()
     # A cast to float32 moves the ends. Far from 0, as dates are, the range limits that.
     slack = np.minimum(2**-23 * np.abs([low, high]), high / 1000 - low / 1000)
     with np.errstate(over="ignore"):

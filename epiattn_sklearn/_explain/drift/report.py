@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +12,10 @@ from sklearn.frozen import FrozenEstimator
 
 from ..._base.arguments import is_integer
 from ..._base.estimates import Weights
-from ..._base.messages import some, warn
+from ..._base.messages import ReliabilityWarning, UnseenWarning, some, warn
 from ..._data.vectors import read_weights
 from ..._estimators.base import model_of, read_rows
 from ..._estimators.selective import SelectiveClassifier
-from ..._estimators.table import rows_seen
 from ..._estimators.wrappers import find_calibrator, layers, reach_table, walk
 from ..._network.models.columns import ENCODED_CELLS
 from .chance import excess, p_value, stability_index
@@ -83,7 +81,7 @@ def drift_report(
 
     Warns
     -----
-    UserWarning
+    ReliabilityWarning
         If a certified bound should no longer be trusted: a column or the score has
         drifted, or the share of rows answered has changed by more than chance.
 
@@ -122,15 +120,14 @@ def drift_report(
             sample.append(values[sampled[sampled // size == i] % size])
             yield values
 
-    training = of_training(fitted, _training_rows(estimator))
+    training = of_training(fitted, fitted.support.n_rows)
     weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
     n_rows = weights.effective
     batch = [replace(now, n_rows=n_rows) for now in of_batch(fitted, chunks(), weight)]
     pairs = list(zip(training, batch, strict=True))
-    rules = fitted.schema.to_state()["columns"]
     p_values = [
-        p_value(*pair, pooled=rule["pooled"])
-        for pair, rule in zip(pairs, rules, strict=True)
+        p_value(*pair, pooled=rule.pooled)
+        for pair, rule in zip(pairs, fitted.schema.columns, strict=True)
     ]
     drifted = np.array(p_values) <= _FALSE_ALARMS / len(names)
     impact, row_impact = impacts(fitted, np.concatenate(sample), pairs, drifted, rng)
@@ -155,7 +152,8 @@ def drift_report(
         then = _scores(model, reference, reference_weight, "reference_weight")
         now = _scores(model, X, weight, "sample_weight")
         report.attrs |= score_drift(then, now, _FALSE_ALARMS)
-    if drifted.any() and sample_weight is None and _was_weighted(estimator):
+    was_weighted = fitted.support.is_weighted and not estimator.frequency_weights
+    if drifted.any() and sample_weight is None and was_weighted:
         warn(
             "The training rows had unequal weights, or many were copies, so rows of "
             "equal weight may differ from them with no drift. Pass sample_weight like "
@@ -174,7 +172,7 @@ def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
     """Return the predictions, (rows, outputs), of the rows that have weight."""
     estimator, rows = reach_table(model, X, calibrated=True)
     calibrator, reached = find_calibrator(model, X)
-    with _quiet():
+    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
         if calibrator is not None:
             scores = calibrator.predict_proba(reached)
         else:
@@ -186,39 +184,11 @@ def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
     return scores[:, 1:] if scores.shape[1] == 2 else scores, weights
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    with warnings.catch_warnings():
-        # The report says all that these would.
-        warnings.filterwarnings("ignore", "X has (.* an unseen level|no value at all)")
-        yield
-
-
-def _was_weighted(estimator: Any) -> bool:
-    support = model_of(estimator).support
-    return bool(support and support.is_weighted and not estimator.frequency_weights)
-
-
-def _training_rows(estimator: Any) -> float:
-    """Return how many rows the histograms are worth, or a lower bound."""
-    model = model_of(estimator)
-    if model.support is not None:
-        return float(model.support.n_rows)
-    n_rows, is_stream = rows_seen(estimator)
-    if not is_stream:
-        return n_rows
-    # Format 1 did not count a stream's first chunk. Each knot and level had a row in
-    # it, and that format placed up to 0.75 knots for each root of its rows.
-    n_knots = np.diff(model.grid.starts)[model.grid.numeric].max(initial=0) - 1
-    by_knots = (n_knots / 0.75) ** 2 if n_knots > 8 else 1
-    return min(n_rows, max(by_knots, 1 / model.histograms[model.histograms > 0].min()))
-
-
 def _judge_bound(
     model: SelectiveClassifier, X: Any, counts: np.ndarray, report: pd.DataFrame
 ) -> None:
     """Note in the report whether the rows still look like the calibration rows."""
-    with _quiet():
+    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
         withheld = model.predict_with_abstain(X, abstain_label=None, return_mask=True)[
             1
         ]
@@ -248,4 +218,4 @@ def _judge_bound(
             " Columns are compared with the training rows, so drift that the "
             "calibration rows already had does not void the bound."
         )
-    warn(message)
+    warn(message, ReliabilityWarning)

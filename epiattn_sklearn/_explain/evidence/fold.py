@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..._base.migrations import stamp, stamp_fold, upgrade
 from ..._network.models.table import TableModel
+from ...nn._ambient import plain_torch
 from .bases import Basis
 
 
@@ -46,15 +48,22 @@ class Fold:
     pairs: dict[frozenset[str], Claim]
     #: By (context, feature), the part of a pair's strength that is in that gate.
     gating: dict[tuple[str, str], float]
-    # Results that were pickled in format 2 have neither of these.
-    given_weight: np.ndarray | None = None
-    amendments: tuple[Amendment, ...] = ()
+    #: The weight of each held-out row.
+    weight: np.ndarray
+    amendments: tuple[Amendment, ...]
 
-    @property
-    def weight(self) -> np.ndarray:
-        """The weight of each held-out row."""
-        given = self.given_weight
-        return np.ones(len(self.values)) if given is None else given
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        model = state.pop("model")
+        state |= {"_model_type": type(model), "_objective": model.objective}
+        return stamp(state | {"_model": model.to_state()})
+
+    @plain_torch(building=True)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgrade(stamp_fold(state), type(self))
+        parts = state.pop("_model"), state.pop("_objective")
+        model = state.pop("_model_type").from_state(*parts)
+        vars(self).update(state, model=model)
 
     def amended_for(self, pairs: Iterable[frozenset[str]]) -> Self:
         """Keep the amendments of these pairs alone. The others would add noise."""

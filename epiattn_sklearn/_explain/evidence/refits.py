@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ..._base.arguments import integer, is_integer
-from ..._base.messages import counted
+from ..._base.messages import UnseenWarning, counted
 from ..._estimators.routing import fit_keyword, splits_by_group
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.survival import SurvivalEstimator, at_risk_rows
@@ -179,10 +179,9 @@ def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold
     rows = rows._replace(weight=weight)
     if rows.groups is None:
         rows = rows._replace(groups=np.arange(len(weight)))
-    with warnings.catch_warnings():
-        # A rare level may fall in the held-out rows alone, through no fault of X.
-        warnings.filterwarnings("ignore", "X has .* with an unseen level")
-        warnings.filterwarnings("ignore", "X has no value at all")
+    # A rare level may fall in the held-out rows alone, through no fault of X.
+    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
+        # scikit-learn's encoders give theirs no class.
         warnings.filterwarnings("ignore", "Found unknown categories")
         _, training = _as_sample(model, rows.take(train))
         fitted, sample = _as_sample(model, rows.take(held))

@@ -200,11 +200,7 @@ class _Novelty:
     def __init__(self, model: AdditiveModel, locate: _Locator) -> None:
         self.locate, self.support = locate, model.support
         self.is_unused = _constant(model.histograms == 0)
-        if model.support is None:
-            ends = [end[:, None] for end in model.grid.limits()]
-        else:
-            ends = [model.support.low, model.support.high]
-        self.low, self.high = map(_constant, ends)
+        self.low, self.high = _constant(self.support.low), _constant(self.support.high)
 
     def __call__(self, values: Tensor) -> Tensor:
         each, gaps = values.unsqueeze(2), values.isnan()
@@ -215,7 +211,7 @@ class _Novelty:
             unused = _at(self.is_unused.long(), code) > 0
             odd = (odd & (code == 0)) | (unused & (code > 0))
         novel = _count(odd) > 0
-        if self.support is None or self.support.has_empty_rows:
+        if self.support.has_empty_rows:
             return novel
         return novel | (_count(~gaps) == 0)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.extmath import svd_flip
 
-from ..._base.messages import some, warn
+from ..._base.messages import UnseenWarning, some, warn
 from ..._data.grid import Grid
 from ..._data.support import Support
 from ..._data.tables import Schema, Table
@@ -26,8 +26,7 @@ class Tabular(Reader):
     schema: Schema
     grid: Grid
     roles: Roles
-    #: None in a model of format 1, which knows only each column's range.
-    support: Support | None = None
+    support: Support
 
     @property
     @abstractmethod
@@ -50,7 +49,8 @@ class Tabular(Reader):
                 warn(
                     f"X has no value at all in {some(names, 10)}, which had no gap in "
                     "fit. The answers treat that as neutral, and may be poor. Check "
-                    "the step or the query that fills it."
+                    "the step or the query that fills it.",
+                    UnseenWarning,
                 )
             yield from self.split(values)
 
@@ -63,8 +63,6 @@ class Tabular(Reader):
 
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag the rows with an unseen level, a far number or no value at all."""
-        if self.support is None:
-            return np.asarray(self.grid.outside(values).any(axis=1))
         odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
         if (code := self.grid.match_codes(values)).any():
             odd = np.where(code, self.histograms[code] == 0, odd)

@@ -75,7 +75,6 @@ def of_period(model: TableModel, period: int) -> TableModel:
     """Return the model of one period, on X's own columns and with no covariance."""
     network = in_period(model.network, period)
     schema = _without_time(model.schema)
-    assert model.support is not None
     low, high = model.support.low[:-1], model.support.high[:-1]
     support = replace(model.support, low=low, high=high)
     return TableModel(schema, network.grid, network, Hazards(), support)

@@ -38,8 +38,7 @@ class AdditiveModel(Protocol):
     grid: Grid
     #: None where there are no intervals.
     covariance: Covariance | None
-    #: None in a model of format 1.
-    support: Support | None
+    support: Support
 
     @property
     def feature_names(self) -> list[str]:

@@ -45,9 +45,8 @@ class SequenceModel(Predictor):
         scales: list[np.ndarray],
         network: Retain,
         objective: Prediction,
-        support: Support | None,
+        support: Support,
     ) -> None:
-        #: None in a model of format 1, which knows only each variable's range.
         self.support = support
         self.scales, self.network, self.objective = scales, network, objective
 
@@ -107,14 +106,7 @@ class SequenceModel(Predictor):
 
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag rows with a variable that is far out of range, or new since training."""
-        if self.support is not None:
-            return self.support.novel(values, self.support.outside(values))
-        ends = [k[[0, -1]] if len(k) else (np.nan, np.nan) for k, _ in self.scales]
-        low, high = np.transpose(ends)
-        with np.errstate(over="ignore"):
-            margin = high / 2 - low / 2
-            usual = (values >= low - margin) & (values <= high + margin)
-        return np.asarray((~usual & ~np.isnan(values)).any(axis=(1, 2)))
+        return self.support.novel(values, self.support.outside(values))
 
     def sharpen(self, draws: np.ndarray, target: Target) -> None:
         """Scale the logits as the `draws` of held-out rows call for.
@@ -195,7 +187,7 @@ class SequenceModel(Predictor):
             "design": asdict(self.network.design),
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
-            "support": self.support and self.support.to_state(),
+            "support": self.support.to_state(),
         }
 
     @classmethod
@@ -203,7 +195,7 @@ class SequenceModel(Predictor):
         """Undo `to_state`."""
         scales, design = state["scales"], Design(**state["design"])
         network = Retain(len(scales), design, state["n_outputs"], Generator())
-        support = state["support"] and Support(**state["support"])
+        support = Support(**state["support"])
         return cls(scales, network, objective, support).load_weights(state["weights"])
 
 

@@ -53,7 +53,7 @@ class TableModel(ColumnModel, Predictor):
         grid: Grid,
         network: TableNetwork,
         objective: Prediction,
-        support: Support | None,
+        support: Support,
     ) -> None:
         self.support = support
         self.schema, self.grid, self.network = schema, grid, network
@@ -308,10 +308,10 @@ class TableModel(ColumnModel, Predictor):
         grid = Grid(**state["grid"])
         roles, recipe = Roles(**state["roles"]), Recipe(**state["recipe"])
         network = TableNetwork(grid, roles, recipe, state["n_outputs"], Generator())
-        support = state["support"] and Support(**state["support"])
+        support = Support(**state["support"])
         schema = Schema.from_state(state["schema"])
         model = cls(schema, grid, network, objective, support)
-        if state.get("covariance"):
+        if state["covariance"]:
             model.covariance = Covariance(**state["covariance"])
         return model.load_weights(state["weights"])
 
@@ -367,10 +367,12 @@ class TableModel(ColumnModel, Predictor):
 
     def outgrown(self, values: np.ndarray) -> list[str]:
         """Name the numeric columns whose knots these rows outgrow, and new gaps."""
-        slot = np.where(np.isnan(values), self.grid.starts[:-1], 0)
-        slot += self.grid.match_codes(values)
+        special = self.grid.match_codes(values)
+        slot = np.where(np.isnan(values), self.grid.starts[:-1], special)
         new_gaps = ((slot > 0) & (self.histograms[slot] == 0)).any(axis=0)
-        far = self.grid.outside(values).any(axis=0)
-        beyond = self.grid.outside(values, margin=0).sum(axis=0) > 0.1 * len(values) + 1
+        numbers = np.where(special, np.nan, values)
+        far = Support.around(self.grid, 0.5).outside(numbers).any(axis=0)
+        n_beyond = Support.around(self.grid, 0).outside(numbers).sum(axis=0)
+        beyond = n_beyond > 0.1 * len(values) + 1
         found = new_gaps | (self.grid.numeric & (far | beyond))
         return [self.schema.names[column] for column in np.flatnonzero(found)]

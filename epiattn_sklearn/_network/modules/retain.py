@@ -31,21 +31,22 @@ _CUE = 0.1
 
 @dataclass(frozen=True)
 class Design:
-    """The sizes and penalties of the network. The defaults are those of format 2."""
+    """The sizes and penalties of the network."""
 
     variant: str = "ua"
     n_members: int = 4
     #: The width of the embedding and of each LSTM.
     width: int = 8
-    #: Whether x_tk holds a bend and two flags beside the value, or the value alone.
+    #: Whether x_tk holds, beside the value, a bend, two flags and marks on a variable's
+    #: last, lowest and highest readings, and the gates see the row's mean of v_t.
     rich: bool = True
-    #: Whether x_tk also marks a variable's last, lowest and highest readings, and the
-    #: gates see the mean of v_t over the whole row.
-    overview: bool = True
+    #: Doubled, the flag of a fresh reading varies about as much as a score, and is
+    #: penalised no more.
+    fresh_gain: float = 2.0
     #: Whether a step's own scores and extremes move its attention, and the marks have
     #: one gate for the whole row. Under a step's gate, a marked reading can stand in
     #: for attention, which then stays even and credits the wrong cells.
-    focused: bool = False
+    focused: bool = True
     #: The gates' first scale, before the softplus.
     first_scale: float = -2.0
     dropout: float = 0.3
@@ -61,11 +62,11 @@ class Design:
     period: int = 1
 
 
-TUNED = Design(focused=True)
+TUNED = Design()
 PAPER = Design(
     n_members=1,
     rich=False,
-    overview=False,
+    focused=False,
     first_scale=-1.0,
     variable_dropout=0.0,
     weight_prior=4.0,
@@ -112,7 +113,7 @@ class Retain(Network):
         super().__init__()
         self.design, self.n_outputs = design, n_outputs
         members, width = design.n_members, design.width
-        channels = (8 if design.overview else 4) if design.rich else 1
+        channels = 8 if design.rich else 1
         self.embedding = normal_parameter(
             (channels, n_variables, members, width),
             0.5 * (channels * n_variables) ** -0.5,
@@ -131,7 +132,7 @@ class Retain(Network):
         self.output_weight = normal_parameter(
             (members, n_outputs, width), width**-0.5, generator
         )
-        if design.overview:
+        if design.rich:
             self.overview_weight = normal_parameter(
                 (members, width, width), _OVERVIEW_GAIN * width**-0.5, generator
             )
@@ -213,7 +214,7 @@ class Retain(Network):
         states = [read(each[i // 2])[0] for i, read in enumerate(self.readers)]
         hidden = torch.stack(states).unflatten(0, (-1, 2)).unsqueeze(0)
         del states
-        if design.overview:
+        if design.rich:
             if design.focused:
                 total = v.sum(dim=2) + self._marks(x)[:, :, 0]
             else:
@@ -374,8 +375,6 @@ def _channels(
     """Return x, (rows, steps, channels, variables). The flags come as 0 and 1."""
     if not design.rich:
         return score.unsqueeze(2)
-    if not design.overview:
-        return torch.stack([score, score.abs(), known, fresh], dim=2)
 
     def marked(key: Tensor) -> Tensor:
         """Keep the readings with the least `key`, as an equal share for each."""
@@ -386,8 +385,7 @@ def _channels(
         return score * mark * share
 
     last, lowest, highest = marked(fresh.cumsum(dim=1)), marked(score), marked(-score)
-    # Doubled, the flag varies about as much as a score, and is penalised no more.
-    plain = [score, score.abs(), known, 2 * fresh]
+    plain = [score, score.abs(), known, design.fresh_gain * fresh]
     return torch.stack([*plain, last, last.abs(), lowest, highest], dim=2)
 
 

@@ -35,7 +35,6 @@ def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
             np.array, zip(*map(found.pilot.refit, used.T), strict=True)
         )
         model.start_from(tables, intercepts, found.additive)
-        assert model.support is not None
         noise = min(CHANCE, found.pilot.by_row.mean() ** -0.5)
         model.support = model.support.narrowed(
             model.grid, model.histograms, tables.mean(axis=0), _MISSED * noise
