@@ -1,19 +1,16 @@
 """The UCI Bank Marketing table."""
 
+import hashlib
 import io
+import zipfile
 
 import pandas as pd
 from sklearn.utils import Bunch
 
-from ._download import Folder, RemoteFile, fetch
+from ._download import Folder, data_folder, fetch, unpack
 
-CSV = RemoteFile(
-    path="bank_marketing/bank-additional-full.csv",
-    url="https://archive.ics.uci.edu/static/public/222/bank+marketing.zip",
-    sha256="74adfc578bf77a7ff4bb1ba4a9f8709d9e3c6907342959c2c8416847e0afb4d8",
-    members=("bank-additional.zip", "bank-additional/bank-additional-full.csv"),
-    newline=b"\r\n",
-)
+URL = "https://archive.ics.uci.edu/static/public/222/bank+marketing.zip"
+SHA256 = "74adfc578bf77a7ff4bb1ba4a9f8709d9e3c6907342959c2c8416847e0afb4d8"
 
 DESCRIPTION = """\
 Bank Marketing: 41,188 sales calls of a Portuguese bank, described by 10 numeric
@@ -82,10 +79,14 @@ def fetch_bank_marketing(
     >>> X.shape  # doctest: +SKIP
     (41188, 20)
     """
-    content = fetch(
-        CSV, data_home, download_if_missing=download_if_missing, progress=progress
+    frame = fetch(
+        URL,
+        data_folder(data_home) / "bank_marketing" / "bank-additional-full.csv",
+        convert=_unzip,
+        read=_read,
+        download_if_missing=download_if_missing,
+        progress=progress,
     )
-    frame = pd.read_csv(io.BytesIO(content), sep=";")
     data, target = frame.drop(columns="y"), frame["y"].copy()
     if return_X_y:
         return data, target
@@ -97,3 +98,19 @@ def fetch_bank_marketing(
         target_names=["no", "yes"],
         DESCR=DESCRIPTION,
     )
+
+
+def _unzip(content: bytes) -> bytes:
+    for member in "bank-additional.zip", "bank-additional/bank-additional-full.csv":
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            content = unpack(archive.open(member))
+    return content
+
+
+def _read(content: bytes) -> pd.DataFrame:
+    # Undo what git or an editor does to text: line endings and a byte order mark.
+    lines = content.removeprefix(b"\xef\xbb\xbf").splitlines()
+    content = b"".join(line + b"\r\n" for line in lines)
+    if (found := hashlib.sha256(content).hexdigest()) != SHA256:
+        raise ValueError(f"its sha256 is {found}, not {SHA256}")
+    return pd.read_csv(io.BytesIO(content), sep=";")

@@ -3,24 +3,20 @@
 import gzip
 import io
 import tarfile
-import zlib
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 from sklearn.utils import Bunch
 
-from ._download import Folder, RemoteFile, data_folder, download, store
+from ._download import Folder, data_folder, fetch, unpack
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 #: The stays and the deaths of each set. They stand in for checksums.
 COUNTS = {"a": (4000, 554), "b": (4000, 568)}
-MAX_UNPACKED_BYTES = 256 * 2**20
 
 _READINGS = {"RecordID": "int64", "Time": str, "Parameter": str, "Value": "float64"}
 _DEATH = "In-hospital_death"
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, tarfile.TarError, zlib.error)
 
 DESCRIPTION = """\
 PhysioNet 2012: the first 48 hours of 4,000 intensive care stays in each of the sets
@@ -93,16 +89,16 @@ def fetch_physionet2012(
         raise ValueError(f"subset must be 'a' or 'b', got {subset!r}.")
     folder = data_folder(data_home) / "physionet2012"
     options = {"download_if_missing": download_if_missing, "progress": progress}
-    outcomes = _obtain(
+    outcomes = fetch(
+        f"{URL}Outcomes-{subset}.txt",
         folder / f"outcomes-{subset}.csv",
-        f"Outcomes-{subset}.txt",
         convert=bytes,
         read=lambda content: _read_outcomes(content, subset),
         **options,
     )
-    data = _obtain(
+    data = fetch(
+        f"{URL}set-{subset}.tar.gz",
         folder / f"set-{subset}.csv.gz",
-        f"set-{subset}.tar.gz",
         convert=_join_stays,
         read=lambda content: _read_readings(content, outcomes.index),
         **options,
@@ -113,50 +109,8 @@ def fetch_physionet2012(
     return Bunch(data=data, target=target, outcomes=outcomes, DESCR=DESCRIPTION)
 
 
-def _obtain(
-    kept: Path,
-    published: str,
-    *,
-    convert: Callable[[bytes], bytes],
-    read: Callable[[bytes], pd.DataFrame],
-    download_if_missing: bool,
-    progress: bool,
-) -> pd.DataFrame:
-    """Read our copy, else the published file beside it, else a download of that."""
-    original = kept.with_name(published)
-    for path, prepare in (kept, bytes), (original, convert):
-        if path.is_file():
-            try:
-                return read(prepare(path.read_bytes()))
-            except _DAMAGE as error:
-                raise OSError(
-                    f"{path} is damaged or was edited: {error}. Move or delete it to "
-                    "download it again, or choose another data_home."
-                ) from error
-    by_hand = (
-        f"To work offline, get {URL}{published} on another machine and save it as "
-        f"{original}. data_home or $EPIATTN_DATA chooses the data folder."
-    )
-    if not download_if_missing:
-        raise FileNotFoundError(
-            f"{kept} does not exist and download_if_missing is False. {by_hand}"
-        )
-    try:
-        remote = RemoteFile(published, URL + published, sha256="")
-        content = convert(download(remote, progress))
-        frame = read(content)
-    except _DAMAGE as error:
-        raise OSError(f"Could not download {published}: {error}. {by_hand}") from error
-    store(content, kept)
-    return frame
-
-
 def _unzipped(content: bytes) -> io.BytesIO:
-    with gzip.open(io.BytesIO(content)) as file:
-        plain = file.read(MAX_UNPACKED_BYTES + 1)
-    if len(plain) > MAX_UNPACKED_BYTES:
-        raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES} bytes")
-    return io.BytesIO(plain)
+    return io.BytesIO(unpack(gzip.open(io.BytesIO(content))))
 
 
 def _join_stays(archive: bytes) -> bytes:

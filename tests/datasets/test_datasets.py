@@ -1,4 +1,3 @@
-import dataclasses
 import hashlib
 import io
 import math
@@ -23,7 +22,8 @@ from epiattn_sklearn.datasets import (
     make_syn,
 )
 
-PUBLISHED, RETRIES = _bank_marketing.CSV, _download.RETRIES
+SHA256, RETRIES = _bank_marketing.SHA256, _download.RETRIES
+KEPT = "bank_marketing/bank-additional-full.csv"
 TEXT = b'"age";"job";"y"\r\n56;"housemaid";"no"\r\n37;"unknown";"yes"\r\n'
 FRAME = pd.DataFrame(
     {"age": [56, 37], "job": ["housemaid", "unknown"], "y": ["no", "yes"]}
@@ -67,16 +67,9 @@ def server(monkeypatch, tmp_path):
         server.body, server.status, server.requests = as_uci_packs_it(TEXT), 200, 0
         server.cut_at, server.tells_length, server.busy_for = None, True, 0
         monkeypatch.setattr(_download, "RETRIES", 0)
-
-        def expect(**changes):
-            file = dataclasses.replace(_bank_marketing.CSV, **changes)
-            monkeypatch.setattr(_bank_marketing, "CSV", file)
-
-        server.expect = expect
-        expect(
-            url=f"http://127.0.0.1:{server.server_port}/bank+marketing.zip",
-            sha256=hashlib.sha256(TEXT).hexdigest(),
-        )
+        url = f"http://127.0.0.1:{server.server_port}/bank+marketing.zip"
+        monkeypatch.setattr(_bank_marketing, "URL", url)
+        monkeypatch.setattr(_bank_marketing, "SHA256", hashlib.sha256(TEXT).hexdigest())
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.setenv("EPIATTN_DATA", str(tmp_path))
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
@@ -88,7 +81,7 @@ def server(monkeypatch, tmp_path):
 
 @pytest.fixture
 def cached(tmp_path):
-    return tmp_path / "bank_marketing" / "bank-additional-full.csv"
+    return tmp_path / KEPT
 
 
 def files_under(folder):
@@ -121,10 +114,10 @@ def test_data_home_wins_over_the_environment_and_that_over_home(
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path))
     fetch_bank_marketing(data_home="~/given")
-    assert files_under(tmp_path) == [tmp_path / "given" / PUBLISHED.path]
+    assert files_under(tmp_path) == [tmp_path / "given" / KEPT]
     monkeypatch.delenv("EPIATTN_DATA")
     fetch_bank_marketing()
-    assert (tmp_path / "epiattn_data" / PUBLISHED.path).is_file()
+    assert (tmp_path / "epiattn_data" / KEPT).is_file()
     with pytest.raises(TypeError, match=r"data_home must be .* got 3"):
         fetch_bank_marketing(data_home=3)
 
@@ -133,10 +126,10 @@ def test_data_home_wins_over_the_environment_and_that_over_home(
     ("fault", "cause"),
     [
         ({"cut_at": 100}, "100 bytes read"),
-        ({"cut_at": 100, "tells_length": False}, "not a zip archive"),
+        ({"cut_at": 100, "tells_length": False}, "not a zip file"),
         ({"body": as_uci_packs_it(TEXT.replace(b"56", b"57"))}, "its sha256 is"),
-        ({"body": b"<html>Sign in to this network</html>"}, "not a zip archive"),
-        ({"body": zipped({"other.csv": TEXT})}, "archive with bank-additional.zip"),
+        ({"body": b"<html>Sign in to this network</html>"}, "not a zip file"),
+        ({"body": zipped({"other.csv": TEXT})}, "no item named 'bank-additional.zip'"),
         ({"status": 404}, "404"),
     ],
 )
@@ -151,25 +144,28 @@ def test_failed_download_names_the_cause_and_keeps_nothing(
 
 
 @pytest.mark.parametrize("body", [b"x" * 3000, as_uci_packs_it(b"x" * 3000)], ids=len)
-def test_oversized_reply_is_refused(server, body):
+def test_oversized_reply_is_refused(server, monkeypatch, body):
     server.body = body
-    server.expect(max_bytes=2000)
+    monkeypatch.setattr(_download, "MAX_BYTES", 2000)
     with pytest.raises(OSError, match="limit of 2000 bytes"):
         fetch_bank_marketing()
 
 
-def test_offline_message_says_which_file_goes_where(server, cached):
+def test_offline_message_says_which_file_goes_where(server, cached, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))  # ours, and never listening
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}/bank+marketing.zip"
-        server.expect(url=url)
+        monkeypatch.setattr(_bank_marketing, "URL", url)
         with pytest.raises(OSError, match="To work offline") as caught:
             fetch_bank_marketing()
-        for part in (url, *PUBLISHED.members, str(cached)):
+        original = cached.with_name("bank+marketing.zip")
+        for part in (url, str(original), str(cached)):
             assert part in str(caught.value)
         cached.parent.mkdir()
-        cached.write_bytes(TEXT)
-        pd.testing.assert_frame_equal(fetch_bank_marketing().frame, FRAME)
+        for path, content in (original, server.body), (cached, TEXT):
+            path.write_bytes(content)
+            pd.testing.assert_frame_equal(fetch_bank_marketing().frame, FRAME)
+            path.unlink()
 
 
 def test_a_repeated_length_gets_the_usual_advice(server):
@@ -253,9 +249,9 @@ def test_concurrent_fetches_share_a_folder(server, tmp_path, cached):
     assert files_under(tmp_path) == [cached]
 
 
-def test_published_table_passes_its_checksum(server, data_dir):
-    server.expect(sha256=PUBLISHED.sha256)
-    server.body = as_uci_packs_it((data_dir / PUBLISHED.path).read_bytes())
+def test_published_table_passes_its_checksum(server, data_dir, monkeypatch):
+    monkeypatch.setattr(_bank_marketing, "SHA256", SHA256)
+    server.body = as_uci_packs_it((data_dir / KEPT).read_bytes())
     X, y = fetch_bank_marketing(data_home=data_dir, return_X_y=True)
     assert server.requests == 0
     assert X.shape == (41_188, 20)
