@@ -23,6 +23,11 @@ def names_column(by: Any, X: Any) -> bool:
     return by is not None and pd.api.types.is_scalar(by)
 
 
+def grouping_name(by: Any, X: Any) -> Any:
+    """Return the column that `by` stands for, or else its own name, or None."""
+    return by if names_column(by, X) else getattr(by, "name", None)
+
+
 def read_grouping(
     by: Any, X: Any, n_rows: int, limit: float = np.inf
 ) -> tuple[np.ndarray, pd.Index]:

@@ -14,6 +14,10 @@ from .shap_format import as_shap, cell_text
 if TYPE_CHECKING:
     import shap
 
+NO_FACTORS = (
+    "Terms are factors only for two classes, or under the losses 'poisson', 'gamma' "
+    "and 'tweedie'."
+)
 _SHOWN_ROWS, _SHOWN_COLUMNS = 10, 12
 
 
@@ -186,11 +190,9 @@ class Explanation:
             For three or more classes, the header has the levels column and class.
         """
         FLAG.check(factors, "factors")
-        if factors and not multiplies(self):
-            raise ValueError(
-                "Contributions are factors only for two classes, or under the losses "
-                "'poisson', 'gamma' and 'tweedie'. Leave factors out."
-            )
+        in_logs = self._in_logs if self._classes is None else len(self._classes) == 2
+        if factors and not in_logs:
+            raise ValueError(f"{NO_FACTORS} Leave factors out.")
         header = self.columns
         if self.contributions.ndim == 3:
             header = pd.MultiIndex.from_product(
@@ -277,13 +279,6 @@ def given_cells(explanation: Explanation) -> np.ndarray:
     for column, by_row in (explanation._unseen or {}).items():
         shown[list(by_row), column] = list(by_row.values())
     return shown
-
-
-def multiplies(explanation: Explanation) -> bool:
-    """Tell whether the output is the log of a prediction or of odds."""
-    if explanation._classes is None:
-        return explanation._in_logs
-    return len(explanation._classes) == 2
 
 
 def _decimals(terms: np.ndarray) -> int:

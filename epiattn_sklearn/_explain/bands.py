@@ -1,7 +1,5 @@
 """From a model's stored covariance to the two ends of an interval."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 from scipy.stats import t
@@ -16,17 +14,11 @@ from .._scorecard.model import ScorecardModel
 _BLOCK = 2**21
 
 
-class Band(NamedTuple):
-    """How far an interval reaches from an estimate, (queries, outputs) each."""
-
-    #: At most 0.
-    below: np.ndarray
-    #: At least 0.
-    above: np.ndarray
-
-
 class Bands:
-    """The intervals of one model at one level. Without a covariance they are NaN."""
+    """The intervals of one model at one level. Without a covariance they are NaN.
+
+    A band is how far they reach below and above the estimates, (2, queries, outputs).
+    """
 
     def __init__(self, model: AdditiveModel, level: float = 0.95) -> None:
         self.model, self.covariance = model, model.covariance
@@ -41,16 +33,14 @@ class Bands:
         share: np.ndarray | None,
         others: np.ndarray,
         variance: np.ndarray | float = 0.0,
-    ) -> Band:
+    ) -> np.ndarray:
         """Return bands for setting a column to `points`, less their mean by `share`.
 
         A `share` of None stands for the training rows. `others` is the result of
         `means`, and `variance` is any that the covariance does not know of.
         """
         if self.covariance is None:
-            return Band(
-                *np.full((2, len(points), self.model.objective.n_outputs), np.nan)
-            )
+            return np.full((2, len(points), self.model.objective.n_outputs), np.nan)
         functions, joint = self.basis.functions, self.basis.joint
         grid, mass = self.model.grid, self.model.histograms
         slot, fraction = grid.locate_in(column, points)
@@ -87,7 +77,7 @@ class Bands:
 
     def of_rows(
         self, values: np.ndarray, variance: np.ndarray, probability: np.ndarray | None
-    ) -> Band:
+    ) -> np.ndarray:
         """Return bands for the rows' outputs.
 
         With the `probability` of three or more classes, they are for the log-odds of
@@ -104,7 +94,7 @@ class Bands:
         return self._band(design, sparse.csr_array(singles), unknown, probability)
 
     def _unknown(self, slot: np.ndarray) -> np.ndarray:
-        """Return the prior variance of the levels, gaps and codes that no row held."""
+        """Return the prior variance of the values off a curve that no row held."""
         is_new = (self.model.histograms == 0) & ~self.model.grid.is_knot
         n_new = is_new[slot].sum(axis=1, keepdims=True)
         return np.asarray(n_new * (LINE_SD * self.model.objective.step) ** 2)
@@ -115,7 +105,7 @@ class Bands:
         singles: sparse.csr_array,
         variance: np.ndarray,
         probability: np.ndarray | None,
-    ) -> Band:
+    ) -> np.ndarray:
         assert self.covariance is not None
         size, found = max(1, _BLOCK // self.covariance.roots[:, 0].size), []
         for start in range(0, len(design), size):
@@ -136,7 +126,7 @@ class Bands:
             found.append(np.stack([errors.shift - reach, errors.shift + reach]))
         low, high = np.concatenate(found, axis=1)
         # The interval is centred on the unshrunk estimate, and holds the model's too.
-        return Band(low.clip(max=0), high.clip(min=0))
+        return np.stack([low.clip(max=0), high.clip(min=0)])
 
 
 def _less_mean(errors: Errors, share: np.ndarray, as_odds: bool) -> Errors:

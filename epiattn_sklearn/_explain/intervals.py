@@ -13,10 +13,7 @@ from .._estimators.wrappers import resolve
 from .._network.models.members import member_terms
 from .._scorecard.model import ScorecardModel
 from .bands import Bands
-from .effects import curves
-
-#: Effects are means over as many rows as this many cells of passes allow.
-_CELLS = 6_000_000
+from .effects import effect_tables, join_tables, points_of
 
 
 def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -65,23 +62,12 @@ def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFra
     ([1.0, 2.0], [235, 207], [True, False])
     """
     bands, values = _read(model, X, confidence_level)
-    fitted, frames = bands.model, []
-    n_outputs = fitted.objective.n_outputs
-    for curve in curves(bands, values, range(values.shape[1]), _CELLS):
-        points = curve.points
-        cells = points.cells(fitted).astype(object).repeat(n_outputs)
-        frame = {
-            "column": fitted.schema.names[points.column],
-            "value": cells.reset_index(drop=True),
-        }
-        if n_outputs > 1:
-            frame["label"] = np.tile(fitted.objective.classes, len(points.values))
-        frame["rows"] = points.rows.repeat(n_outputs)
-        ends = {
-            name: getattr(curve, name).ravel() for name in ("effect", "low", "high")
-        }
-        frames.append(pd.DataFrame(frame | ends))
-    return pd.concat(frames, ignore_index=True)
+    fitted = bands.model
+    points = {j: points_of(fitted, values, j) for j in range(values.shape[1])}
+    table = join_tables(fitted, effect_tables(bands, values, points))
+    if fitted.objective.n_outputs > 1:
+        table["label"] = np.take(fitted.objective.classes, table["output"].to_numpy())
+    return table.filter(["column", "value", "label", "rows", "effect", "low", "high"])
 
 
 def confidence_interval(

@@ -11,8 +11,8 @@ from .._estimators.base import model_of
 from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
 from .._estimators.wrappers import resolve
 from .._network.models.hazards import log_factors, with_covariance
-from .._network.models.members import member_terms
 from .bands import Bands
+from .effects import effect_tables
 
 #: Hazard ratios are means over at most this many rows, and errors over this many.
 _RATIO_ROWS, _ERROR_ROWS = 256, 2048
@@ -44,16 +44,11 @@ class OverTime:
     def log_ratios(self, column: int, ends: np.ndarray) -> pd.DataFrame:
         """Return what changing a column from one of `ends` to the other does."""
         rows = self.values[fixed_sample(len(self.values), _RATIO_ROWS)]
-        changed, lines = np.array([rows, rows]), []
-        changed[:, :, column] = ends[:, None]
-        for own, bands in zip(self.models, self.bands, strict=True):
-            before, after = (member_terms(own, v).sum(axis=2) for v in changed)
-            by_member = (after - before).mean(axis=0)
-            band = bands.of_column(
-                column, ends, np.array([1.0, 0.0]), bands.means(rows), by_member.var()
-            )
-            lines.append(by_member.mean() + np.array([0, *(v[1, 0] for v in band)]))
-        return pd.DataFrame(lines, columns=["effect", "low", "high"])
+        # With all the rows at the first, the second's effect is measured from it.
+        points = {column: pd.DataFrame({"cell": ends, "rows": [1, 0]})}
+        each = (effect_tables(bands, rows, points) for bands in self.bands)
+        lines = [table[1:] for found in each for _, table in found]
+        return pd.concat(lines, ignore_index=True)[["effect", "low", "high"]]
 
     def mean_curve(self, rows: np.ndarray, times: np.ndarray) -> pd.DataFrame:
         """Return the mean chance of no event among some rows, at each time."""

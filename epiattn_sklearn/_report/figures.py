@@ -10,9 +10,9 @@ import pandas as pd
 from ..metrics._ranking import lift
 from ..metrics._recalibration import smooth_curve
 from ..metrics._thresholds import THRESHOLDS, net_benefit
-from ..plotting._common import BLACK, GREY, shorten
-from ..plotting._quantities import draw_bins
+from ..plotting._style import BLACK, GREY, shorten
 from ..plotting._validation import (
+    draw_bins,
     plot_calibration_curve,
     plot_decision_curve,
     plot_lift,

@@ -1,39 +1,29 @@
 """Figures of abstention, calibration and uncertainty."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
 from sklearn.utils import check_consistent_length
 
 from .. import metrics
+from .._base.arguments import COUNT, one_of
+from .._base.estimates import Weights, binomial
 from .._data.grouping import read_grouping
+from .._data.vectors import read_quantities
 from .._estimators.abstention.labels import as_labels, is_wrong, label_and_probability
 from .._estimators.selective import SelectiveClassifier
-from .._estimators.wrappers import layers, require_gates, unwrap
+from .._estimators.wrappers import resolve
 from .._explain.methods import answers as answers_of
-from . import _quantities as quantities
-from ._common import (
-    BLUE,
-    GREY,
-    VERMILION,
-    Plot,
-    add_legend,
-    finish,
-    get_axes,
-    plain,
-    series_style,
-    stack,
-)
+from ..metrics._balance import by_part
+from ..metrics._calibration import Outcomes
+from ._common import ABOVE, Axes, Plot, add_legend, by_name, get_axes, label_rows, stack
+from ._style import BLUE, VERMILION, plain, series_style
+from ._validation import draw_bins
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
-
+_UNITS = "in y's units"
 _INTERVAL = ("in the 90% interval", "outside")
 
 
@@ -76,21 +66,17 @@ def plot_risk_coverage(
     >>> float(plot_risk_coverage(model, X[1::2], y[1::2]).data["coverage"].max())
     1.0
     """
-    if criterion not in ("probability", "epistemic", "std"):
-        raise ValueError(
-            f"criterion must be 'probability', 'epistemic' or 'std'; got {criterion!r}."
-        )
-    models, curves, labels = _by_name(model), {}, []
-    of_numbers = quantities.are_regressors(*models.values())
+    one_of("probability", "epistemic", "std").check(criterion, "criterion")
+    (models, of_numbers), curves, labels = _read_models(model), {}, []
     for name, each in models.items():
         if of_numbers:
-            doubt = "std" if criterion == "probability" else criterion
-            curves[name] = quantities.error_curve(each, X, y, doubt)
+            curves[name] = _error_curve(each, X, y, criterion)
             labels.append(name)
             continue
         predicted, confidence = label_and_probability(each, X)
         if criterion != "probability":
-            confidence = -_uncertainty(each, X)[criterion].to_numpy()
+            classifier, rows = _uncertain(each, X)
+            confidence = -classifier.predict_uncertainty(rows)[criterion].to_numpy()
         curves[name] = metrics.risk_coverage_curve(y, predicted, confidence)
         area = metrics.area_under_risk_coverage(y, predicted, confidence)
         labels.append(f"{name} (area {area:.4f})")
@@ -99,10 +85,10 @@ def plot_risk_coverage(
         style = series_style(index)
         marker = "." if len(curve) < 30 else ""
         handles += ax.plot(curve["coverage"], curve["risk"], marker=marker, **style)
-        if any(
-            isinstance(each, SelectiveClassifier) and each.certified_
-            for each in layers(models[name])
-        ):
+        selective, _ = resolve(models[name], need="fitted").outermost(
+            SelectiveClassifier
+        )
+        if selective is not None and selective.certified_:
             answers, withheld = answers_of(models[name], X, {})
             point = (
                 metrics.coverage(withheld),
@@ -115,10 +101,10 @@ def plot_risk_coverage(
     ax.set(xlim=(0, 1.01), ylim=(0, 1.15 * top or 0.01))
     ax.set(xlabel="Share of rows answered", ylabel="Error among answered rows")
     if of_numbers:
-        ax.set_ylabel(f"Mean absolute error of the answers, {quantities.UNITS}")
+        ax.set_ylabel(f"Mean absolute error of the answers, {_UNITS}")
     labels += ["certified rule"] * bool(rules)
     add_legend(ax, handles + rules[:1], labels, loc="upper left")
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def plot_reliability(
@@ -154,41 +140,37 @@ def plot_reliability(
     >>> int(plot_reliability(model, X[1::2], y[1::2]).data["rows"].sum())
     75
     """
-    models, curves, labels = _by_name(model), {}, []
-    if quantities.are_regressors(*models.values()):
-        curves = {
-            name: quantities.bins_of(m, X, y, n_bins) for name, m in models.items()
-        }
-        ax = get_axes(ax, size=(5.0, 4.8))
-        add_legend(ax, quantities.draw_bins(ax, list(curves.values())), list(curves))
-        ax.set_xlabel(f"Predicted, {quantities.UNITS}")
-        ax.set_ylabel(f"Observed, {quantities.UNITS}")
-        return finish(ax, stack(curves))
+    COUNT.check(n_bins, "n_bins")
+    (models, of_numbers), curves, labels = _read_models(model), {}, []
     for name, each in models.items():
-        proba, classes = each.predict_proba(X), each.classes_
-        curve = metrics.reliability_curve(y, proba, labels=classes, n_bins=n_bins)
-        hits = (curve["frequency"] * curve["rows"]).round()
-        others = curve["rows"] - hits
-        curves[name] = curve.assign(
-            low=np.nan_to_num(beta.ppf(0.025, hits, others + 1), nan=0),
-            high=np.nan_to_num(beta.ppf(0.975, hits + 1, others), nan=1),
+        if of_numbers:
+            objective = resolve(each, need="ours").fitted.objective
+            predicted = each.predict(X)
+            truth = objective.read(y, len(predicted), "y")
+            outcomes = Outcomes(
+                predicted, truth, Weights.of(np.ones(len(truth))), objective
+            )
+            curves[name] = by_part(outcomes, outcomes.bins(n_bins))
+            labels.append(name)
+            continue
+        proba, options = (
+            each.predict_proba(X),
+            {"labels": each.classes_, "n_bins": n_bins},
         )
-        ece = metrics.expected_calibration_error(
-            y, proba, labels=classes, n_bins=n_bins
-        )
+        curves[name] = curve = metrics.reliability_curve(y, proba, **options)
+        curve["low"], curve["high"] = binomial(curve["frequency"], curve["rows"], 0.95)
+        ece = metrics.expected_calibration_error(y, proba, **options)
         labels.append(f"{name} (ECE {ece:.3f})")
-    ax, handles = get_axes(ax, size=(5.0, 4.8)), []
-    ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
-    for index, curve in enumerate(curves.values()):
-        style, stated = series_style(index), curve["probability"]
-        ax.vlines(stated, curve["low"], curve["high"], color=style["color"], alpha=0.4)
-        handles += ax.plot(
-            stated, curve["frequency"], marker="o", markersize=4, **style
-        )
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Observed frequency")
-    ax.set_xlabel(_probability_label(classes))
+    ax, tables = get_axes(ax, size=(5.0, 4.8)), list(curves.values())
+    if of_numbers:
+        handles = draw_bins(ax, tables)
+        ax.set(xlabel=f"Predicted, {_UNITS}", ylabel=f"Observed, {_UNITS}")
+    else:
+        handles = draw_bins(ax, tables, "probability", "frequency")
+        ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Observed frequency")
+        ax.set_xlabel(_probability_label(each.classes_))
     add_legend(ax, handles, labels, loc="best")
-    return finish(ax, stack(curves))
+    return Plot(ax, stack(curves))
 
 
 def plot_outcomes(
@@ -230,16 +212,15 @@ def plot_outcomes(
     >>> plot_outcomes(model, X, y, by=y, coverage=0.8).data["rows"].tolist()
     [50, 50, 50]
     """
-    models, truth, tables = _by_name(model), as_labels(y, "y"), {}
-    of_numbers = quantities.are_regressors(*models.values())
-    grouping = ["all"] * len(truth) if by is None else by
-    codes, groups = read_grouping(grouping, X, len(truth))
+    (models, of_numbers), truth, tables = _read_models(model), as_labels(y, "y"), {}
+    member, groups = read_grouping(by, X, len(truth))
     if (n_bars := len(models) * len(groups)) > 50:
         raise ValueError(f"{n_bars} bars cannot be read; group `by` into at most 50.")
     for name, each in models.items():
         if of_numbers:
-            withheld = quantities.withheld_rows(each, X, rule)
-            wrong = quantities.outside_interval(each, X, y) & ~withheld
+            regressor, rows = _uncertain(each, X)
+            _, withheld = regressor.predict_with_abstain(rows, return_mask=True, **rule)
+            wrong = _outside_interval(regressor, rows, y) & ~withheld
         else:
             answers, withheld = answers_of(each, X, rule)
             check_consistent_length(truth, answers)
@@ -248,7 +229,7 @@ def plot_outcomes(
                 wrong[~withheld] = is_wrong(truth[~withheld], answers[~withheld])
         shares = pd.DataFrame(
             {"right": ~withheld & ~wrong, "wrong": wrong, "withheld": withheld}
-        ).groupby(codes)
+        ).groupby(member)
         table = shares.size().to_frame("rows").join(shares.mean())
         tables[name] = table.set_axis(groups).reset_index()
     data = stack(tables)
@@ -267,10 +248,10 @@ def plot_outcomes(
         ax.text(1.015, place, f"{share:.1%} {words[1]}", color=VERMILION, va="center")
     shown = ["model"] * (by is None or len(models) > 1) + ["group"] * (by is not None)
     names = [", ".join(map(str, line)) for line in data[shown].to_numpy(dtype=object)]
-    ax.set_yticks(range(n_bars), [plain(name, max_length=40) for name in names])
-    ax.set(xlim=(0, 1), ylim=(n_bars - 0.5, -0.5), xlabel="Share of rows")
-    add_legend(ax, handles, words, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return finish(ax, data)
+    label_rows(ax, [plain(name, max_length=40) for name in names])
+    ax.set(xlim=(0, 1), xlabel="Share of rows")
+    add_legend(ax, handles, words, **ABOVE)
+    return Plot(ax, data)
 
 
 def plot_spread(
@@ -306,10 +287,14 @@ def plot_spread(
     >>> list(plot_spread(model, X, y).data)
     ['probability', 'std', 'wrong']
     """
-    if of_numbers := quantities.are_regressors(model):
-        data = quantities.spread_of(model, X, y)
+    estimator, reached = _uncertain(model, X)
+    spread = estimator.predict_uncertainty(reached)["std"]
+    if of_numbers := isinstance(estimator, RegressorMixin):
+        data = pd.DataFrame({"prediction": estimator.predict(reached), "std": spread})
+        if y is not None:
+            data["wrong"] = _outside_interval(estimator, reached, y)
     else:
-        spread, proba = _uncertainty(model, X)["std"], model.predict_proba(X)
+        proba = model.predict_proba(X)
         stated = proba[:, 1] if proba.shape[1] == 2 else proba.max(axis=1)
         data = pd.DataFrame({"probability": stated, "std": spread})
         if y is not None:
@@ -331,23 +316,25 @@ def plot_spread(
         for rows, colour, marker in ((~wrong, BLUE, "o"), (wrong, VERMILION, "X"))
     ]
     if of_numbers:
-        ax.set(ylim=(0, None), xlabel=f"Prediction, {quantities.UNITS}")
-        ax.set_ylabel(f"Standard deviation, {quantities.UNITS}")
+        ax.set(ylim=(0, None), xlabel=f"Prediction, {_UNITS}")
+        ax.set_ylabel(f"Standard deviation, {_UNITS}")
     else:
         ax.set(xlim=(-0.02, 1.02), xlabel=_probability_label(model.classes_))
         ax.set(ylim=(0, None), ylabel="Standard deviation over draws")
     if y is not None:
         words = _INTERVAL if of_numbers else ("right", "wrong")
         add_legend(ax, handles, words, markerscale=1.8, loc="upper right")
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
-def _by_name(model: Any) -> dict[Any, Any]:
-    if not isinstance(model, Mapping):
-        return {type(model).__name__: model}
-    if not model:
-        raise ValueError("model is an empty dict; give at least one fitted classifier.")
-    return dict(model)
+def _read_models(model: Any) -> tuple[dict[Any, Any], bool]:
+    """Return the models by name, and whether they are regressors."""
+    models = by_name(model, type(model).__name__)
+    inner = (resolve(each, need="fitted").estimator for each in models.values())
+    found = {isinstance(each, RegressorMixin) for each in inner}
+    if len(found) > 1:
+        raise TypeError("Classifiers and regressors cannot share a figure. Draw two.")
+    return models, found.pop()
 
 
 def _probability_label(classes: np.ndarray) -> str:
@@ -356,7 +343,34 @@ def _probability_label(classes: np.ndarray) -> str:
     return "Probability of the most probable class"
 
 
-def _uncertainty(model: Any, X: Any) -> pd.DataFrame:
-    require_gates(model, "This measure of doubt")
-    classifier, rows = unwrap(model, X)
-    return classifier.predict_uncertainty(rows)
+def _uncertain(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return the estimator that measures its uncertainty, with its rows."""
+    found = resolve(model, X, need="ours", gates_for="This measure of uncertainty")
+    if not hasattr(found.estimator, "predict_uncertainty"):
+        raise TypeError(
+            f"{type(found.estimator).__name__} learns no spread, which this figure "
+            "needs. Use UncertaintyAttentionRegressor."
+        )
+    return found.reached
+
+
+def _error_curve(model: Any, X: Any, y: Any, criterion: str) -> pd.DataFrame:
+    """Return the mean absolute error of the surest rows, at every threshold."""
+    regressor, rows = _uncertain(model, X)
+    spread = regressor.predict_uncertainty(rows)[
+        criterion.replace("probability", "std")
+    ]
+    errors = np.abs(read_quantities(y, len(spread), "y") - regressor.predict(rows))
+    limits, place, counts = np.unique(spread, return_inverse=True, return_counts=True)
+    answered = counts.cumsum()
+    risk = np.bincount(place, errors).cumsum() / answered
+    return pd.DataFrame(
+        {"threshold": -limits, "coverage": answered / len(spread), "risk": risk}
+    )
+
+
+def _outside_interval(regressor: Any, rows: Any, y: Any) -> np.ndarray:
+    """Flag the rows whose y lies outside their 90% interval."""
+    low, high = regressor.predict_interval(rows, 0.9).T
+    truth = read_quantities(y, len(low), "y")
+    return np.asarray((truth < low) | (truth > high))

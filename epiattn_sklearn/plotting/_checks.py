@@ -1,21 +1,24 @@
 """Figures of the checks on an explanation."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._base.arguments import COUNT
+from .._base.arguments import COUNT, one_of
 from .._explain.comparison import ShapComparison
 from .._explain.faithfulness import Faithfulness
-from ._common import BLUE, GREEN, GREY, ORANGE, Plot, add_legend, finish, get_axes
-from ._relevance import label_features
+from ._common import (
+    ABOVE,
+    Axes,
+    Plot,
+    add_legend,
+    check_result,
+    draw_band,
+    get_axes,
+    label_features,
+)
+from ._style import BLUE, GREEN, GREY, ORANGE
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
 _METHODS = {
     "relevance": ("relevance", ORANGE, "s"),
     "contributions": ("contributions", BLUE, "o"),
@@ -61,10 +64,9 @@ def plot_shap_comparison(
     >>> len(plot_shap_comparison(comparison).data)
     4
     """
-    _require(comparison, ShapComparison, "compare_with_shap(model, X)")
+    check_result(comparison, ShapComparison, "compare_with_shap")
     COUNT.check(max_features, "max_features")
-    if kind not in ("ranking", "rows"):
-        raise ValueError(f"kind must be 'ranking' or 'rows', got {kind!r}.")
+    one_of("ranking", "rows").check(kind, "kind")
     handles: list[Any] = []
     if kind == "rows":
         data = comparison.per_row.xs("spearman", axis=1, level=1)
@@ -76,7 +78,7 @@ def plot_shap_comparison(
         labels = [f"{method} (mean {data[method].mean():.2f})" for method in data]
         ax.set(xlabel="Rank correlation with absolute SHAP values", ylabel="Rows")
         add_legend(ax, handles, labels, loc="upper left")
-        return finish(ax, data)
+        return Plot(ax, data)
 
     sizes = comparison.ranking[["shap", "contributions", "relevance"]]
     data = (sizes / sizes.sum()).head(max_features)
@@ -87,8 +89,8 @@ def plot_shap_comparison(
     label_features(ax, data.index, len(sizes))
     ax.set_xlabel("Share of the method's total over features")
     labels = [_METHODS[method][0] for method in data]
-    add_legend(ax, handles, labels, ncols=3, **_ABOVE)
-    return finish(ax, data)
+    add_legend(ax, handles, labels, **ABOVE)
+    return Plot(ax, data)
 
 
 def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
@@ -119,13 +121,12 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
     >>> plot_deletion(checks).data.equals(checks.deletion)
     True
     """
-    _require(result, Faithfulness, "faithfulness(model, X, y)")
+    check_result(result, Faithfulness, "faithfulness")
     ax, handles, data = get_axes(ax), [], result.deletion.copy()
     for order, (_, colour, marker) in _METHODS.items():
         curve = data[data["order"] == order]
-        x, band = curve["deleted"], (curve["low"], curve["high"])
-        ax.fill_between(x, *band, color=colour, alpha=0.12, linewidth=0)
-        handles += ax.plot(x, curve["change"], color=colour, marker=marker, ms=4)
+        style = {"color": colour, "marker": marker, "ms": 4}
+        handles.append(draw_band(ax, curve["deleted"], curve, "change", **style))
     ax.locator_params(axis="x", integer=True)
     ax.set(
         xlabel="Features deleted, largest first",
@@ -135,10 +136,5 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
         ax.set_ylabel(f"{ax.get_ylabel()},\nin y's units (in logs under a log link)")
     ax.set_ylim(bottom=0)
     labels = [name for name, _, _ in _METHODS.values()]
-    add_legend(ax, handles, labels, ncols=4, **_ABOVE)
-    return finish(ax, data)
-
-
-def _require(result: Any, kind: type, call: str) -> None:
-    if not isinstance(result, kind):
-        raise TypeError(f"Pass the result of {call}, got {type(result).__name__}.")
+    add_legend(ax, handles, labels, **ABOVE)
+    return Plot(ax, data)

@@ -1,24 +1,24 @@
-"""What every figure shares: its result, its colours, its labels and its Axes."""
+"""What every figure does: check what it is given, get Axes, and return a `Plot`."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+from ._style import plain
 
+if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+else:
+    # Importing the package must not import matplotlib.
+    Axes = Figure = Any
 
-# Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
-PURPLE, SKY, BLACK, YELLOW = "#CC79A7", "#56B4E9", "#000000", "#F0E442"
-GREY = "#999999"
-PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK, YELLOW)
-SEQUENTIAL = "viridis"
+#: Places of a legend.
+ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 4}
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+MAX_LABELS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +48,12 @@ class Plot:
     """
 
     ax: Axes
-    figure: Figure
     data: pd.DataFrame
+
+    @property
+    def figure(self) -> Figure:
+        """The figure that holds `ax`, which may lie in a subfigure."""
+        return self.ax.figure.figure
 
     def __repr__(self) -> str:
         return f"<Plot of {len(self.data)} rows; see .ax, .figure and .data>"
@@ -82,38 +86,68 @@ def divide(ax: Axes, widths: Sequence[float]) -> list[Axes]:
     return [ax, *others]
 
 
-def finish(ax: Axes, data: pd.DataFrame) -> Plot:
-    """Return the `Plot` of `data` on `ax`, which may lie in a subfigure."""
-    return Plot(ax, ax.figure.figure, data)
+def get_grid(
+    ax: Axes | None, n_panels: int, across: int, width: float, heights: list[float]
+) -> list[Axes]:
+    """Return panels in rows of these heights, in the place of `ax` or a new figure."""
+    frame = get_axes(ax, size=(width, 0.5 + sum(heights)))
+    if (place := frame.get_subplotspec()) is None:
+        raise ValueError(
+            "ax must be a subplot, as from pyplot.subplots, to be divided."
+        )
+    frame.set_visible(False)
+    grid = place.subgridspec(len(heights), across, height_ratios=heights)
+    return [frame.figure.add_subplot(grid[at]) for at in range(n_panels)]
 
 
-def stack(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
-    """Join tables, with their names in a first column, `model`."""
-    named = [
-        t.assign(model=[name] * len(t))[["model", *t]] for name, t in tables.items()
-    ]
+def check_result(result: Any, kind: type | set[str], maker: str) -> None:
+    """Refuse all but what `maker` returns: a class, or a frame with these columns."""
+    if isinstance(kind, type):
+        fits = isinstance(result, kind)
+    else:
+        fits = isinstance(result, pd.DataFrame) and kind <= set(result)
+    if not fits:
+        raise TypeError(
+            f"Pass the whole result of {maker}, got {type(result).__name__}."
+        )
+    if isinstance(result, pd.DataFrame) and result.empty:
+        raise ValueError(f"The result of {maker} is empty. Give it more rows.")
+
+
+def by_name(given: Any, name: str) -> dict[Any, Any]:
+    """Return a dict of models or curves as it is, and a single one under `name`."""
+    if not isinstance(given, Mapping):
+        return {name: given}
+    if not given:
+        raise ValueError("The dict is empty. Give at least one model or curve.")
+    return dict(given)
+
+
+def stack(tables: dict[Any, pd.DataFrame], key: str = "model") -> pd.DataFrame:
+    """Join tables, with their names in a first column, `key`."""
+    named = [t.assign(**{key: [n] * len(t)})[[key, *t]] for n, t in tables.items()]
     return pd.concat(named, ignore_index=True)
 
 
-def shorten(value: Any, max_length: int | None) -> str:
-    """Return a value as text of at most this length."""
-    text = str(value)
-    if max_length is not None and len(text) > max_length:
-        # Long names often differ only at the end.
-        tail = max_length // 3
-        text = f"{text[: max_length - tail - 1]}…{text[len(text) - tail :]}"
-    return text
+def draw_band(ax: Axes, x: Any, table: pd.DataFrame, y: str, **style: Any) -> Any:
+    """Draw the column `y` in a band from ``low`` to ``high``, and return its line."""
+    band = table["low"], table["high"]
+    ax.fill_between(x, *band, color=style["color"], alpha=0.18, linewidth=0)
+    return ax.plot(x, table[y], **style)[0]
 
 
-def plain(value: Any, *, max_length: int | None = None) -> str:
-    """Return a user's value as a label that matplotlib does not read as a formula."""
-    return shorten(value, max_length).replace("$", r"\$")
+def label_rows(ax: Axes, labels: Sequence[str], step: int = 1) -> None:
+    """Name one row in `step` down the left side, from the top."""
+    ax.set_yticks(range(0, len(labels), step), labels[::step], fontsize=9)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
 
 
-def series_style(index: int) -> dict[str, Any]:
-    """Return the colour and dashes of line `index`; dashes vary once colours repeat."""
-    turn, position = divmod(index, len(PALETTE))
-    return {"color": PALETTE[position], "linestyle": ("-", "--", ":", "-.")[turn % 4]}
+def label_features(ax: Axes, names: Sequence[str], n_features: int) -> None:
+    """Name the features down the left side, and say if some are left out."""
+    step = -(-len(names) // MAX_LABELS)
+    label_rows(ax, [plain(name, max_length=32) for name in names], step)
+    notes = [f"Top {len(names)} of {n_features} features"] * (len(names) < n_features)
+    ax.set_ylabel("\n".join(notes + [f"One feature in {step} is named"] * (step > 1)))
 
 
 def add_legend(

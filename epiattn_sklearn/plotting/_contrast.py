@@ -1,18 +1,13 @@
 """The forest plot of a contrast."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from .._base.arguments import one_of
-from ._common import BLUE, GREY, Plot, finish, get_axes, plain
+from .._estimators.explanation import NO_FACTORS
+from ._common import Axes, Plot, get_axes, label_rows
 from ._scale import Scale, number_text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._style import BLUE, GREY, plain
 
 _NAMES = {
     "output": {
@@ -73,10 +68,7 @@ def plot_contrast(
     if (about["link"], scale) == ("hazard", "difference"):
         raise ValueError("A contrast of hazards has no difference. Use scale='factor'.")
     if about["link"] not in _NAMES[scale]:
-        raise ValueError(
-            "Effects are factors only for two classes, or under the losses 'poisson', "
-            "'gamma' and 'tweedie'. Leave scale out."
-        )
+        raise ValueError(f"{NO_FACTORS} Leave scale out.")
     output = Scale(0, 1, "", "" if scale == "factor" else None)
     parts = ["effect", "low", "high"]
     if scale == "difference":
@@ -93,8 +85,7 @@ def plot_contrast(
         f"{plain(name, max_length=30)} (n = {n:,})"
         for name, n in result["rows"].items()
     ]
-    ax.set_yticks(places, labels)
-    ax.set_ylim(len(data) - 0.4, -0.6)
+    label_rows(ax, labels)
     output.mark(ax.xaxis)
     side = ax.secondary_yaxis("right")
     texts = [
@@ -112,4 +103,4 @@ def plot_contrast(
         title += f"\nTest of equal effects in the subgroups: p = {p_value:.2g}"
     ax.set_title(title, fontsize=10)
     data.insert(0, "rows", result["rows"])
-    return finish(ax, data)
+    return Plot(ax, data)

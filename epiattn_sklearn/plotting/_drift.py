@@ -1,18 +1,11 @@
 """The figure of a drift report."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 import pandas as pd
 
 from .._base.arguments import COUNT
-from ._common import BLACK, GREY, VERMILION, Plot, add_legend, finish, get_axes
-from ._relevance import label_features
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._common import ABOVE, Axes, Plot, check_result, get_axes, label_features
+from ._style import BLACK, GREY, VERMILION
 
 _NEEDED = {"psi", "gaps", "training_gaps", "unseen", "out_of_range"}
 _NEEDED |= {"impact", "row_impact", "drifted"}
@@ -51,29 +44,19 @@ def plot_drift(
     >>> plotting.plot_drift(drift_report(model, X * [1, 1, 10, 1])).data.index[0]
     'x2'
     """
-    if not isinstance(report, pd.DataFrame) or not set(report) >= _NEEDED:
-        raise TypeError(
-            "Pass the result of drift_report(model, X), with all its columns, got "
-            f"{type(report).__name__}."
-        )
+    check_result(report, _NEEDED, "drift_report")
     COUNT.check(max_features, "max_features")
-    if report.empty:
-        raise ValueError("The report has no rows to draw. Pass it whole.")
     data = report.head(max_features).copy()
     ax = get_axes(ax, size=(7.5, 1.6 + 0.3 * min(len(data), 50)))
     places, drifted = np.arange(len(data)), data["drifted"].to_numpy(bool)
-    handles: dict[str, Any] = {}
     for label, rows, colour in (
         ("mean output, drifted", drifted, VERMILION),
         ("mean output, within chance", ~drifted, GREY),
     ):
         if rows.any():
-            handles[label] = ax.barh(
-                places[rows], data["impact"][rows], 0.6, color=colour
-            )
-    (handles["one row, up or down"],) = ax.plot(
-        data["row_impact"], places, "D", color=BLACK, ms=4
-    )
+            ax.barh(places[rows], data["impact"][rows], 0.6, color=colour, label=label)
+    label = "one row, up or down"
+    ax.plot(data["row_impact"], places, "D", color=BLACK, ms=4, label=label)
     ax.axvline(0, color=BLACK, linewidth=0.8)
     for place in places[drifted][:50]:
         ax.annotate(
@@ -85,17 +68,15 @@ def plot_drift(
         )
     label_features(ax, data.index, len(report))
     ax.set_xlabel("Change of the output, on the scale of the contributions")
-    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "fontsize": 9}
-    add_legend(ax, [*handles.values()], [*handles], ncols=3, **above)
-    return finish(ax, data)
+    ax.legend(frameon=False, fontsize=9, **ABOVE)
+    return Plot(ax, data)
 
 
 def _note(row: pd.Series) -> str:
     """Name the plainest sign of a column's drift."""
+    now, then = row["gaps"], row["training_gaps"]
     signs = {
-        f"{row['gaps']:.0%} gaps, from {row['training_gaps']:.0%}": abs(
-            row["gaps"] - row["training_gaps"]
-        ),
+        f"{now:.0%} missing, from {then:.0%}": abs(now - then),
         f"{row['unseen']:.0%} unseen levels": row["unseen"],
         f"{row['out_of_range']:.0%} out of range": row["out_of_range"],
     }

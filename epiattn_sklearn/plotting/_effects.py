@@ -1,30 +1,27 @@
 """The figure of one column's contribution."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._data.grouping import names_column, read_grouping
+from .._data.grouping import commonest, grouping_name, names_column, read_grouping
 from .._data.tables.lookup import find_columns
 from .._estimators.base import model_of
-from .._estimators.shap_format import cell_text
-from .._estimators.wrappers import find_table, reach_values
+from .._estimators.wrappers import resolve
 from .._explain.bands import Bands
-from .._explain.effects import FIGURE_CELLS, codes_of, profiles
-from ._cells import beside, x_axis
-from ._common import GREY, Plot, finish, get_axes, plain, series_style
-from ._overview import NO_BANDS
-from ._relevance import colour_slots, legend_beside
+from .._explain.effects import codes_of, effect_tables, points_of
+from ._common import BESIDE, Axes, Plot, add_legend, get_axes, stack
+from ._panel import Panel
 from ._scale import Scale, read_scale
+from ._style import GREY, colour_slots, group_name, plain, series_style
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-_MAX_CURVES, _MAX_LEVELS = 8, 40
+NO_BANDS = "No intervals: they need a new fit, and partial_fit keeps none."
+HEIGHTS = ["contribution", "effect", "low", "high"]
+_MAX_CURVES, _MAX_LEVELS, _MAX_SPECIAL = 8, 40, 8
+#: A figure's effects are means over fewer rows than those of `effects`.
+_CELLS = 1_500_000
 _MARKERS = "osD^vP*X"
 
 
@@ -42,9 +39,9 @@ def plot_effect(
 
     A curve is the mean over a sample of the group's rows, with the column set to each
     value in turn. It spans all the group's numbers, or its 40 commonest levels. Special
-    values stand beside the curve, and gaps are not drawn. The band is the 95%
-    confidence interval of `effects` in that group, moved onto the curve. `plot_model`
-    adds what the column does through other gates.
+    values stand beside the curve, and missing values are not drawn. The band is the
+    95% confidence interval of `effects` in that group, moved onto the curve.
+    `plot_model` adds what the column does through other gates.
 
     Parameters
     ----------
@@ -80,90 +77,47 @@ def plot_effect(
     >>> list(plot_effect(model, X, "petal width (cm)", by=y).data)
     ['group', 'value', 'contribution', 'low', 'high']
     """
-    fitted, values = reach_values(model, X)
-    estimator, names = find_table(model), fitted.schema.names
+    found = resolve(model, X)
+    fitted, values, names = found.fitted, found.values, found.fitted.schema.names
     # Behind a step that drops names, the estimator knows its columns as x0, x1, ...
-    own_names = model_of(estimator).schema.names
+    own_names = model_of(found.layers[-1]).schema.names
     if str(feature) not in names and str(feature) in own_names:
         names = own_names
     (column,) = find_columns([feature], names, "feature", among="a column of the model")
-    output = read_scale(estimator, label, scale)
-    grouping = ["all"] * len(values) if by is None else by
-    codes, groups = read_grouping(grouping, X, len(values))
-    largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_MAX_CURVES])
-    bands = Bands(fitted)
-    curves = {k: _curve(bands, values[codes == k], column, output) for k in largest}
-    curves = {k: curve for k, curve in curves.items() if len(curve)}
+    output, bands = read_scale(found.estimator, label, scale), Bands(fitted)
+    member, groups = read_grouping(by, X, len(values))
+    curves = {}
+    for k in commonest(np.bincount(member), _MAX_CURVES):
+        rows = values[member == k]
+        for profile in profiles(
+            bands, rows, [column], output, _MAX_LEVELS, _CELLS // 8
+        ):
+            table = profile.table[profile.table["kind"] != "gap"].copy()
+            for end in ("low", "high"):
+                table[end] += table["contribution"] - table["effect"]
+            if len(table):
+                curves[k] = table
     if not curves:
         raise ValueError(
-            f"X has only gaps or unseen levels in {feature!r}, so there is no curve "
-            "to draw. Pass rows that have values there."
+            f"X has only missing values or unseen levels in {feature!r}, so there is "
+            "no curve to draw. Pass rows that have values there."
         )
-    for k, curve in curves.items():
-        curve.insert(0, "group", [groups[k]] * len(curve))
-    data = pd.concat(curves.values(), ignore_index=True)
+    data = stack({groups[k]: curve for k, curve in curves.items()}, "group")
 
     ax = get_axes(ax, size=(6.0 if by is None else 7.5, 4.2))
     ax.axhline(output.show(0.0), color=GREY, linewidth=0.8)
-    drawn = set(data["value"])
-    known = fitted.schema.levels[column]
-    levels = [
-        known[k] for k in fitted.schema.display_order(column) if known[k] in drawn
-    ]
-    special = sorted(set(data.loc[data["is_code"], "value"]))
-    side = beside(ax, [cell_text(0, float(code)) for code in special])
-    places = x_axis(ax, data["value"][~data["is_code"]], levels)
-    ax.set_xlabel(plain(fitted.schema.names[column], max_length=60) + places.unit)
-    handles, slots = [], colour_slots(fitted, by, X, groups)
+    known, drawn = fitted.schema.levels[column], set(data["value"])
+    levels = [known[k] for k in fitted.schema.display_order(column)]
+    panel = Panel(ax, data, [level for level in levels if level in drawn])
+    handles, slots = [], colour_slots(groups, fitted.schema, grouping_name(by, X))
     for turn, (k, curve) in enumerate(curves.items()):
-        style, heights = series_style(slots[k]), output.show(curve["contribution"])
-        dots: dict[str, Any] = {
-            "linestyle": "none",
-            "marker": _MARKERS[sum(divmod(slots[k], 8)) % 8],
-        }
-        is_code = curve["is_code"]
-        own: dict[str, Any] = {}
-        if levels:
-            own = dots
-        elif (~is_code).sum() < 15:
-            own = {"marker": "o", "markersize": 4}
+        marker = _MARKERS[sum(divmod(slots[k], 8)) % 8]
+        style = series_style(slots[k]) | {"marker": marker}
         # Side by side, so that the groups' intervals do not hide each other.
         dodge = 0.5 * ((turn + 0.5) / len(curves) - 0.5)
-        x, ends = (
-            places.of(curve["value"][~is_code]),
-            output.show(curve[["low", "high"]]),
-        )
-        if levels:
-            x = np.add(x, dodge)
-            ax.vlines(
-                x,
-                ends["low"][~is_code],
-                ends["high"][~is_code],
-                colors=style["color"],
-                alpha=0.35,
-                lw=4,
-            )
-        else:
-            ax.fill_between(
-                x,
-                ends["low"][~is_code],
-                ends["high"][~is_code],
-                color=style["color"],
-                alpha=0.15,
-                lw=0,
-            )
-        handles += ax.plot(x, heights[~is_code], **style | own)
-        at = [special.index(code) + dodge for code in curve["value"][is_code]]
-        if at:
-            side.vlines(
-                at,
-                ends["low"][is_code],
-                ends["high"][is_code],
-                colors=style["color"],
-                alpha=0.35,
-                lw=4,
-            )
-            side.plot(at, heights[is_code], **style | dots)
+        curve = curve.assign(**output.show(curve[HEIGHTS]))
+        handles.append(panel.draw(curve, "contribution", style, dodge))
+    ax.set_xlabel(plain(fitted.schema.names[column], max_length=60) + panel.unit)
     ax.set_ylabel(output.label("Contribution to"))
     output.mark(ax.yaxis)
     key = "Bands: 95% confidence intervals" if fitted.covariance else NO_BANDS
@@ -176,36 +130,47 @@ def plot_effect(
     if by is not None:
         title = plain(by, max_length=24) if names_column(by, X) else ""
         title += f"\n({len(curves)} of {len(groups)})" * (len(curves) < len(groups))
-        legend_beside(side, handles, groups[list(curves)], title.strip())
-    if not len(codes_of(fitted, column)):
-        del data["is_code"]
+        labels = [group_name(groups[k]) for k in curves]
+        add_legend(panel.side, handles, labels, title=title.strip(), **BESIDE)
+    columns = ["group", "value", "contribution", "low", "high", "is_code", "factor"]
+    if len(codes_of(fitted, column)):
+        data["is_code"] = data["kind"] == "code"
     if scale == "factor":
         data["factor"] = output.show(data["contribution"])
-    return finish(ax, data)
+    return Plot(ax, data.filter(columns))
 
 
-def _curve(
-    bands: Bands, values: np.ndarray, column: int, output: Scale
-) -> pd.DataFrame:
-    """Return a column's own term in these rows, with its effect's interval round it."""
-    found = profiles(
-        bands,
-        values,
-        [column],
-        output.code,
-        output.sign,
-        _MAX_LEVELS,
-        FIGURE_CELLS // 8,
-    )
-    if not found:
-        return pd.DataFrame()
-    table = found[0].table
-    ends = (
-        table[["low", "high"]]
-        .sub(table["effect"], axis=0)
-        .add(table["contribution"], axis=0)
-    )
-    curve = pd.DataFrame(
-        {"value": found[0].cells, "contribution": table["contribution"]}
-    ).join(ends)
-    return curve.assign(is_code=table["kind"] == "code")[table["kind"] != "gap"]
+class Profile(NamedTuple):
+    """The part of a column's table of effects that a figure shows."""
+
+    column: int
+    #: The lines of one output, with the ``share`` of the rows that each point has.
+    table: pd.DataFrame
+    #: The standard deviation of the effect over the rows.
+    size: float
+    #: How many levels and special values that the rows hold have no point.
+    n_left_out: int
+
+
+def profiles(
+    bands: Bands,
+    values: np.ndarray,
+    columns: list[int],
+    output: Scale,
+    max_levels: int = 20,
+    n_cells: int = _CELLS,
+) -> Iterator[Profile]:
+    """Yield the columns' effects at the points that rows hold, but for the rarest."""
+    points = {column: points_of(bands.model, values, column) for column in columns}
+    for column, table in effect_tables(bands, values, points, n_cells):
+        table = table[table["output"] == min(output.code, table["output"].max())]
+        table = table[table["rows"] > 0].assign(share=lambda t: t["rows"] / len(values))
+        table[HEIGHTS] *= output.sign
+        table[["low", "high"]] = np.sort(table[["low", "high"]])
+        size = np.sqrt(
+            table["rows"] @ table["effect"] ** 2 / (table["rows"].sum() or 1)
+        )
+        rank = table.groupby("kind")["rows"].rank(method="first", ascending=False)
+        limit = np.inf if bands.model.schema.levels[column] is None else max_levels
+        is_left = rank > np.where(table["kind"] == "code", _MAX_SPECIAL, limit)
+        yield Profile(column, table[~is_left], float(size), int(is_left.sum()))

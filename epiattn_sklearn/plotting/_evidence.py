@@ -1,41 +1,20 @@
 """Figures of what held-out rows support."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._base.arguments import COUNT
 from .._base.messages import counted
+from .._data.grouping import commonest
 from .._data.ranges import level_words
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
-from ._cells import beside
-from ._common import (
-    BLUE,
-    PALETTE,
-    Plot,
-    add_legend,
-    finish,
-    get_axes,
-    plain,
-    series_style,
-)
-from ._relevance import level_slots
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._common import BESIDE, Axes, Plot, add_legend, check_result, get_axes, label_rows
+from ._panel import Panel
+from ._style import BLUE, PALETTE, colour_slots, plain, series_style, shorten
 
 _LABEL = 28
-
-
-def _check(evidence: Any) -> None:
-    if not isinstance(evidence, RelevanceEvidence):
-        raise TypeError(
-            "evidence must be the result of relevance_evidence(model, X, y), got "
-            f"{type(evidence).__name__}."
-        )
 
 
 def plot_evidence(
@@ -68,7 +47,7 @@ def plot_evidence(
     >>> list(plot_evidence(evidence).data)
     ['context', 'feature', 'strength', 'p_value', 'supported']
     """
-    _check(evidence)
+    check_result(evidence, RelevanceEvidence, "relevance_evidence")
     COUNT.check(max_pairs, "max_pairs")
     supported = evidence.pairs[evidence.pairs["supported"]]
     data = supported.head(max_pairs)
@@ -84,7 +63,7 @@ def plot_evidence(
         words = "No evidence that any context changes a feature's effect"
         ax.text(0.5, 0.5, words, ha="center", va="center", transform=ax.transAxes)
         ax.set_axis_off()
-        return finish(ax, data)
+        return Plot(ax, data)
 
     places = np.arange(len(data))
     bars = ax.barh(places, data["strength"], height=0.65, color=BLUE)
@@ -94,12 +73,11 @@ def plot_evidence(
         f"{plain(feature, max_length=_LABEL)} by {plain(context, max_length=_LABEL)}"
         for context, feature in zip(data["context"], data["feature"], strict=True)
     ]
-    ax.set_yticks(places, labels)
-    ax.set_ylim(len(data) - 0.4, -0.6)
+    label_rows(ax, labels)
     ax.set_xlim(0, 1.25 * data["strength"].max())
     unit = refit_of(evidence).objective.unit_name
     ax.set_xlabel(f"Strength of the joint effect, in {unit}")
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def plot_pair(
@@ -138,7 +116,7 @@ def plot_pair(
     >>> list(plot_pair(evidence, "x0", "x2").data)
     ['level', 'value', 'effect']
     """
-    _check(evidence)
+    check_result(evidence, RelevanceEvidence, "relevance_evidence")
     levels, label = levels_of(evidence, context, feature)
     table, curves = levels.table, levels.curves
     counts = (table["rows"] * (1 - table["gaps"])).round().astype(int).to_numpy()
@@ -146,57 +124,26 @@ def plot_pair(
         pd.Index(curves["level"], dtype=object, tupleize_cols=False)
     )
     present = np.unique(owner)
-    drawn = np.sort(
-        present[np.argsort(-counts[present], kind="stable")][: len(PALETTE)]
-    )
-    kept = np.isin(owner, drawn)
-    data, owner, is_code = curves[kept], owner[kept], levels.is_code[kept]
+    drawn = present[commonest(counts[present], len(PALETTE))]
+    kind = np.where(levels.is_code, "code", "value")
+    points = curves.assign(kind=kind, low=np.nan, high=np.nan, owner=owner)
+    points = points[np.isin(owner, drawn)].reset_index(drop=True)
 
-    ax = get_axes(ax, size=(7.5, 4.2))
-    x, lines, unit = data["value"].to_numpy(), [], ""
-    if x.dtype.kind == "m":
-        x, unit = x / np.timedelta64(1, "D"), ", in days"
-    if x.dtype.kind == "M":
-        ax.tick_params(axis="x", labelrotation=45)
-    if not levels.numeric:
-        x, names = pd.factorize(data["value"])
-        ticks = [plain(name, max_length=_LABEL) for name in names]
-        ax.set_xticks(np.arange(len(names)), ticks, rotation=90 * (len(names) > 4))
-        ax.tick_params(axis="x", labelsize="x-small" if len(names) > 16 else "medium")
-    fitted = refit_of(evidence)
-    place = {name: j for j, name in enumerate(fitted.schema.names)}
-    known = fitted.schema.levels[place[str(context)]] if str(context) in place else None
-    slots = level_slots(table.index, known or [])
-    special = np.unique(x[is_code])
-    side = beside(ax, [level_words(code) for code in special])
-    for level in drawn:
-        style = series_style(slots[level])
-        style.update(
-            {"marker": "."} if levels.numeric else {"marker": "o", "linestyle": ""}
+    ax, fitted = get_axes(ax, size=(7.5, 4.2)), refit_of(evidence)
+    panel = Panel(ax, points, [] if levels.numeric else list(points["value"].unique()))
+    slots, lines, names = colour_slots(table.index, fitted.schema, context), [], []
+    for level, curve in points.groupby("owner"):
+        lines.append(
+            panel.draw(curve, "effect", series_style(slots[level]), marker="D")
         )
-        effect, on_curve = data["effect"].to_numpy(), (owner == level) & ~is_code
-        lines += ax.plot(x[on_curve], effect[on_curve], **style)
-        if (apart := (owner == level) & is_code).any():
-            at = special.searchsorted(x[apart])
-            side.plot(at, effect[apart], "D", color=style["color"], markersize=5)
-    words = [level_words(table.index[level]) for level in drawn]
-    add_legend(
-        side,
-        lines,
-        [
-            f"{text if len(text) <= 50 else text[:49] + '…'} "
-            f"({counted(counts[level], 'row')})"
-            for text, level in zip(words, drawn, strict=True)
-        ],
-        title=plain(context, max_length=_LABEL),
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        # The layout leaves a little too little room beside the codes.
-        borderaxespad=0,
-        borderpad=1.5,
-    )
+        words = shorten(level_words(table.index[level]), 50)
+        names.append(f"{words} ({counted(counts[level], 'row')})")
+    title = plain(context, max_length=_LABEL)
+    # The layout leaves a little too little room beside the special values.
+    room = {"borderaxespad": 0, "borderpad": 1.5}
+    add_legend(panel.side, lines, names, title=title, **BESIDE, **room)
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    ax.set_xlabel(plain(feature, max_length=2 * _LABEL) + unit)
+    ax.set_xlabel(plain(feature, max_length=2 * _LABEL) + panel.unit)
     of_class = "" if label is None else f" for class {plain(label, max_length=_LABEL)}"
     ax.set_ylabel(f"Effect on the output{of_class}, in {fitted.objective.unit_name}")
 
@@ -204,4 +151,4 @@ def plot_pair(
     supported = evidence.pairs.loc[both.all(axis=1), "supported"].item()
     verdict = "Held-out rows support" if supported else "No evidence of"
     ax.set_title(f"{verdict} a difference between the curves", fontsize="medium")
-    return finish(ax, data.reset_index(drop=True))
+    return Plot(ax, points[list(curves)])

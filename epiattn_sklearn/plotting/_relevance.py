@@ -1,43 +1,30 @@
 """Figures of relevance over many rows."""
 
-from __future__ import annotations
-
-from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._base.arguments import COUNT, check_row
-from .._data.grouping import names_column, read_grouping
+from .._data.grouping import commonest, grouping_name, read_grouping
 from .._data.ranges import cut, level_words
-from .._data.tables.labels import find_labels
 from .._data.tables.table import take_rows
-from .._estimators.base import model_of
-from .._estimators.wrappers import find_table, reach_table, require_gates
+from .._estimators.wrappers import resolve
 from .._explain.groups import relevance_by_group
 from ._common import (
-    BLUE,
-    PALETTE,
-    SEQUENTIAL,
+    BESIDE,
+    MAX_LABELS,
+    Axes,
     Plot,
     add_legend,
     divide,
-    finish,
     get_axes,
-    plain,
+    label_features,
 )
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from matplotlib.axes import Axes
-
-    from .._network.models.table import TableModel
+from ._style import BLUE, PALETTE, SEQUENTIAL, colour_slots, group_name, plain
 
 #: More rows than this are averaged, since a screen would drop some of them.
 _STRIPES = 600
-_MAX_LABELS = 50
 _MAX_GROUPS = 30
 _MARKERS = "osD^"
 _NUMBERS = ("integer", "floating", "mixed-integer-float")
@@ -83,35 +70,34 @@ def plot_relevance(
     (150, 4)
     """
     COUNT.check(max_features, "max_features")
-    require_gates(model, "plot_relevance")
-    estimator, reached = reach_table(model, X)
+    estimator, reached = resolve(model, X, gates_for="plot_relevance").reached
     explanation = estimator.explain(reached)
     relevance = explanation.relevance
     by = model.predict(X) if y is None else y
-    codes, groups = read_grouping(by, X, len(relevance))
+    member, groups = read_grouping(by, X, len(relevance))
     is_regressor = hasattr(explanation, "prediction")
     in_ranges = is_regressor and (y is None or len(groups) > _MAX_GROUPS)
     if in_ranges and groups.dropna().inferred_type in _NUMBERS:
-        numbers = pd.Series(groups.to_numpy(float)[codes])
-        codes = np.full(len(numbers), 4)
-        codes[numbers.notna()] = cut(numbers.dropna(), [0.25, 0.5, 0.75])
-        ends = numbers.groupby(codes).agg(["min", "max"]).to_numpy()
+        numbers = pd.Series(groups.to_numpy(float)[member])
+        member = np.full(len(numbers), 4)
+        member[numbers.notna()] = cut(numbers.dropna(), [0.25, 0.5, 0.75])
+        ends = numbers.groupby(member).agg(["min", "max"]).to_numpy()
         names = [a if np.isnan(a) else level_words(pd.Interval(a, b)) for a, b in ends]
-        codes, groups = codes.clip(max=len(ends) - 1), pd.Index(names, dtype=object)
+        member, groups = member.clip(max=len(ends) - 1), pd.Index(names, dtype=object)
     if len(groups) > _MAX_GROUPS:
         raise ValueError(
             f"{len(groups):,} classes or groups cannot be told apart in one heat map. "
             f"Pass a y with at most {_MAX_GROUPS}."
         )
     score = explanation.prediction if is_regressor else explanation.probability[:, -1]
-    order = np.lexsort((score, codes))
+    order = np.lexsort((score, member))
     shown = relevance.mean().nlargest(max_features).index
     data = relevance[shown].iloc[order]
     data.index = pd.MultiIndex.from_arrays(
-        [groups[codes[order]], data.index.to_flat_index()], names=["group", "row"]
+        [groups[member[order]], data.index.to_flat_index()], names=["group", "row"]
     )
 
-    counts = np.bincount(codes)
+    counts = np.bincount(member)
     ends = np.cumsum(counts)
     even = np.linspace(0, len(data), _STRIPES + 1).astype(int)
     edges = np.union1d(even, ends)
@@ -125,7 +111,7 @@ def plot_relevance(
     predicted = "prediction, in y's units" if is_regressor else "predicted class"
     ax.set_xlabel(f"Rows, by {predicted}" if y is None else "Rows")
     label_features(ax, shown, relevance.shape[1])
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def plot_relevance_spread(
@@ -162,9 +148,9 @@ def plot_relevance_spread(
     """
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     COUNT.check(max_features, "max_features")
-    require_gates(model, "plot_relevance_spread")
-    classifier, rows = reach_table(model, take_rows(X, [check_row(row, n_rows)]))
-    mean, std = classifier.feature_relevance(rows, return_std=True)
+    one = take_rows(X, [check_row(row, n_rows)])
+    estimator, rows = resolve(model, one, gates_for="plot_relevance_spread").reached
+    mean, std = estimator.feature_relevance(rows, return_std=True)
     data = pd.DataFrame({"relevance": mean.iloc[0], "std": std.iloc[0]})
     data = data.nlargest(max_features, "relevance").rename_axis("feature")
     ax, places = get_axes(ax, size=(6.0, 1.2 + 0.26 * len(data))), range(len(data))
@@ -173,11 +159,10 @@ def plot_relevance_spread(
         places, centre - spread, centre + spread, color=BLUE, alpha=0.4, linewidth=4
     )
     ax.plot(centre, places, "o", color=BLUE)
-    ax.set_yticks(places, [plain(name, max_length=36) for name in data.index])
-    ax.set(xlim=(-0.02, 1.02), ylim=(len(data) - 0.5, -0.5))
-    ax.set_xlabel("Relevance, ± one standard deviation")
+    label_features(ax, data.index, mean.shape[1])
+    ax.set(xlim=(-0.02, 1.02), xlabel="Relevance, ± one standard deviation")
     ax.grid(axis="y", alpha=0.25)
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def plot_relevance_by_group(
@@ -187,7 +172,7 @@ def plot_relevance_by_group(
 
     Beside the relevance stands the size of the feature's effect in each group, since
     an open gate on a column that is empty or constant there does nothing. Up to four
-    groups are drawn as dots, with the share of gaps if there are any. More make two
+    groups are drawn as dots, with the share of any missing values. More make two
     heat maps, of the 30 largest. A hollow dot or a cross marks a feature that is
     missing in most of a group's rows. The figure describes the model and tests nothing,
     so it has no intervals: see `relevance_evidence`.
@@ -224,31 +209,29 @@ def plot_relevance_by_group(
     cells = np.arange(len(table)).reshape(-1, table.index.levshape[1])
     n_groups, n_features = cells.shape
     sizes, means = table["rows"].to_numpy(), table["mean"].to_numpy()
-    cells = cells[np.sort(np.argsort(-sizes[cells[:, 0]], kind="stable")[:_MAX_GROUPS])]
+    cells = cells[commonest(sizes[cells[:, 0]], _MAX_GROUPS)]
     cells = cells[:, np.argsort(-means[cells].max(axis=0))[:max_features]]
     groups = table.index.get_level_values("group")[cells[:, 0]]
     features = table.index.get_level_values("feature")[cells[0]]
-    title = by if names_column(by, X) else getattr(by, "name", None) or ""
-    title = plain(title, max_length=40)
+    name = grouping_name(by, X)
+    title = plain("" if name is None else name, max_length=40)
 
-    fitted, empty = model_of(find_table(model)), table["gaps"].to_numpy()[cells] > 0.5
+    fitted, empty = resolve(model).fitted, table["gaps"].to_numpy()[cells] > 0.5
     effect = f"Size of the effect, in {fitted.objective.unit_name}"
     if len(groups) <= len(_MARKERS):
         panels = {"mean": "Mean relevance", "effect": effect}
         if table["gaps"].to_numpy()[cells].any():
-            panels["gaps"] = "Share of gaps"
+            panels["gaps"] = "Share missing"
         size = (5.5 + 2 * len(panels), 0.3 + _height(len(features), 0.3))
-        ax, slots = get_axes(ax, size=size), colour_slots(fitted, by, X, groups)
+        ax, slots = get_axes(ax, size=size), colour_slots(groups, fitted.schema, name)
         last = _draw_dots(ax, [table.iloc[line] for line in cells], slots, panels)
-        legend_beside(last, list(ax.lines)[::2], groups, title)
+        names = [group_name(group) for group in groups]
+        add_legend(last, list(ax.lines)[::2], names, title=title, **BESIDE)
         mark = "Hollow"
     else:
         size = (5.0 + 0.6 * len(groups), 1.6 + _height(len(features)))
         ax, edges = get_axes(ax, size=size), np.arange(len(groups) + 1)
-        side, effects = (
-            divide(ax, [1, 1])[1],
-            table["effect"].to_numpy()[cells],
-        )
+        side, effects = divide(ax, [1, 1])[1], table["effect"].to_numpy()[cells]
         _heat_map(ax, edges, means[cells].T, "Mean relevance", above=True)
         _heat_map(side, edges, effects.T, effect, top=effects.max() or 1, above=True)
         at, line = np.nonzero(empty)
@@ -258,11 +241,11 @@ def plot_relevance_by_group(
         left_out = f" (the {len(groups)} largest of {n_groups} groups)"
         ax.set_xlabel(title + left_out * (len(groups) < n_groups))
         mark = "Crossed"
-    note = f" {mark}: mostly gaps." * bool(empty.any())
+    note = f" {mark}: mostly missing." * bool(empty.any())
     pad = 6 if mark == "Hollow" else 48
     ax.set_title(f"Differences are not tested.{note}", loc="left", fontsize=9, pad=pad)
     label_features(ax, features, n_features)
-    return finish(ax, table.iloc[cells.ravel()])
+    return Plot(ax, table.iloc[cells.ravel()])
 
 
 def _draw_dots(
@@ -286,47 +269,8 @@ def _draw_dots(
     return panels[-1]
 
 
-def colour_slots(fitted: TableModel, by: Any, X: Any, groups: pd.Index) -> list[int]:
-    """Return each group's place in the palette.
-
-    The levels of a column of the model have theirs whichever of them the rows hold.
-    """
-    name = str(by if names_column(by, X) else getattr(by, "name", None))
-    names = fitted.schema.names
-    levels = fitted.schema.levels[names.index(name)] if name in names else None
-    return level_slots(groups, levels or [])
-
-
-def level_slots(groups: pd.Index, levels: list[Any]) -> list[int]:
-    """Return each group's position among `levels`. Other groups come after them."""
-    spare = count(len(levels))
-    return [k if k >= 0 else next(spare) for k in find_labels(groups, levels)]
-
-
-def group_name(group: Any, max_length: int = 24) -> str:
-    """Return a group's label, short and not yet escaped."""
-    text = plain("missing" if pd.isna(group) is True else group, max_length=max_length)
-    return text.replace(r"\$", "$")
-
-
-def legend_beside(ax: Axes, handles: list[Any], groups: Any, title: str) -> None:
-    """Add a legend of groups to the right of `ax`, where it hides nothing."""
-    names = [group_name(group) for group in groups]
-    add_legend(ax, handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1))
-
-
-def label_features(ax: Axes, names: Sequence[str], n_features: int) -> None:
-    """Name the features down the left side, and say if some are left out."""
-    step = -(-len(names) // _MAX_LABELS)
-    labels = [plain(name, max_length=32) for name in names[::step]]
-    ax.set_yticks(range(0, len(names), step), labels, fontsize=9)
-    ax.set_ylim(len(names) - 0.5, -0.5)
-    notes = [f"Top {len(names)} of {n_features} features"] * (len(names) < n_features)
-    ax.set_ylabel("\n".join(notes + [f"One feature in {step} is named"] * (step > 1)))
-
-
 def _height(n_features: int, each: float = 0.19) -> float:
-    return max(3.0, 1.3 + each * min(n_features, _MAX_LABELS))
+    return max(3.0, 1.3 + each * min(n_features, MAX_LABELS))
 
 
 def _heat_map(

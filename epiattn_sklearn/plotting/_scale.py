@@ -1,18 +1,14 @@
 """Which output a figure shows, on what scale, and what that is called."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base.arguments import one_of
 from .._estimators.base import model_of
+from .._estimators.explanation import NO_FACTORS
 from .._explain.reasons import class_position
-from ._common import plain
-
-if TYPE_CHECKING:
-    from matplotlib.axis import Axis
+from ._style import plain
 
 
 class Scale(NamedTuple):
@@ -41,14 +37,14 @@ class Scale(NamedTuple):
             return f"{start} {self.name}"
         return f"Factor on {self.product}"
 
-    def mark(self, axis: Axis) -> None:
+    def mark(self, axis: Any) -> None:
         """Make an axis logarithmic, with plain numbers, if it holds factors."""
         if self.product is not None:
             from matplotlib import ticker
 
             from ._ticks import FactorLocator
 
-            axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+            axis.axes.set(**{f"{axis.axis_name}scale": "log"})
             axis.set_major_locator(FactorLocator())
             axis.set_major_formatter(ticker.FuncFormatter(lambda v, _: f"{v:,g}"))
             axis.set_minor_locator(ticker.NullLocator())
@@ -78,10 +74,7 @@ def read_scale(
             sign, name = 2 * code - 1, f"log-odds {of_class}"
             product = f"the odds {of_class}"
     if scale == "factor" and product is None:
-        raise ValueError(
-            "Terms are factors only for two classes, or under the losses 'poisson', "
-            "'gamma' and 'tweedie'. Leave scale out."
-        )
+        raise ValueError(f"{NO_FACTORS} Leave scale out.")
     return Scale(code, sign, name, product if scale == "factor" else None)
 
 

@@ -1,8 +1,6 @@
 """A scorecard's tables: bars for a column, and a heat map for a pair."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +9,9 @@ from .._estimators.base import model_of
 from .._scorecard.bins import Bins, Term
 from .._scorecard.estimators import find_scorecard
 from .._scorecard.wording import Wording
-from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
+from ._common import Axes, Plot, get_grid
 from ._scale import Scale, number_text, read_scale
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._style import BLUE, GREY, VERMILION, plain
 
 _MAX_PANELS, _ACROSS = 48, 3
 #: A heat map of more cells than this has no numbers in them.
@@ -80,14 +76,7 @@ def plot_scorecard(
         )
         for at in range(0, len(tables), across)
     ]
-    frame = get_axes(ax, size=(0.6 + 4.2 * across, 0.4 + sum(heights)))
-    if (place := frame.get_subplotspec()) is None:
-        raise ValueError(
-            "ax must be a subplot, as from pyplot.subplots, to be divided."
-        )
-    grid = place.subgridspec(len(heights), across, height_ratios=heights)
-    frame.set_visible(False)
-    panels = [frame.figure.add_subplot(grid[at]) for at in range(len(tables))]
+    panels = get_grid(ax, len(tables), across, 0.6 + 4.2 * across, heights)
     effects = [
         t.effect[np.ix_(*map(list, own))] for t, own in zip(tables, lines, strict=True)
     ]
@@ -112,11 +101,11 @@ def plot_scorecard(
     words = output.label("Effect on")
     words += f"; {len(tables)} of {len(every)} tables" * (len(tables) < len(every))
     if ax is None:
-        frame.figure.suptitle(words, fontsize=10)
+        panels[0].figure.suptitle(words, fontsize=10)
     else:
         panels[0].set_xlabel(words, fontsize=8)
     data = card.to_frame()
-    return finish(panels[0], data[data["term"].isin(names)])
+    return Plot(panels[0], data[data["term"].isin(names)])
 
 
 def _size(table: Term) -> float:

@@ -1,8 +1,6 @@
 """The figures of a survival model over time."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,21 +10,19 @@ from .._base.batches import fixed_sample
 from .._base.estimates import Weights
 from .._base.messages import each_warning_once, show
 from .._data.events import read_events
-from .._data.grouping import read_grouping
+from .._data.grouping import commonest, read_grouping
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import take_rows
 from .._estimators.hazard import HazardAtTime
-from .._estimators.wrappers import reach_table
+from .._estimators.wrappers import resolve
 from .._explain.contrast import read_change
 from .._explain.effects import codes_of
 from .._explain.groups import relevance_by_group
 from .._explain.over_time import OverTime
 from ..metrics._censoring import KaplanMeier
-from ._common import GREY, PALETTE, Plot, add_legend, finish, get_axes, plain, shorten
+from ._common import BESIDE, Axes, Plot, add_legend, draw_band, get_axes, stack
 from ._scale import Scale
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._style import GREY, PALETTE, plain, shorten
 
 _MAX_CURVES = len(PALETTE)
 #: A curve has this many even points, besides those at which the hazard changes.
@@ -95,10 +91,7 @@ def plot_survival(
     ax, tables, handles = get_axes(ax), [], []
     for code, (group, colour) in enumerate(zip(groups, PALETTE, strict=False)):
         table = view.mean_curve(rows := codes == code, times)
-        ax.fill_between(
-            times, table["low"], table["high"], color=colour, alpha=0.2, lw=0
-        )
-        handles += ax.plot(times, table["survival"], color=colour)
+        handles.append(draw_band(ax, times, table, "survival", color=colour))
         if events is not None:
             seen = KaplanMeier(events.take(rows), Weights.of(np.ones(rows.sum())))
             steps = np.append(0, seen.times), np.append(1, seen.survival)
@@ -115,7 +108,7 @@ def plot_survival(
         add_legend(ax, handles, labels)
     ax.set(xlim=(0, ends[-1]), ylim=(0, 1.02), xlabel="Time")
     ax.set_ylabel(f"Chance of no event, with {100 * confidence_level:g}% interval")
-    return finish(ax, pd.concat(tables, ignore_index=True))
+    return Plot(ax, pd.concat(tables, ignore_index=True))
 
 
 def plot_hazard_ratio(
@@ -169,7 +162,7 @@ def plot_hazard_ratio(
     SHARE.check(confidence_level, "confidence_level")
     view = OverTime(model, X, confidence_level)
     if values is None:
-        values = _usual_change(view, column, reach_table(model, X)[1] is not X)
+        values = _usual_change(view, column, resolve(model, X).rows is not X)
     place, ends = read_change(view.models[0], model, X, column, values)
     ratios = np.exp(view.log_ratios(place, ends))
     data = view.spans().join(ratios.rename(columns={"effect": "hazard_ratio"}))
@@ -184,7 +177,7 @@ def plot_hazard_ratio(
     name = plain(view.whole.schema.names[place], max_length=30)
     ax.set_title(f"{name}: from {before} to {after}", fontsize=10)
     ax.set_ylabel(f"Hazard ratio, with {100 * confidence_level:g}% interval")
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def _usual_change(view: OverTime, column: Any, is_transformed: bool) -> list[Any]:
@@ -201,7 +194,7 @@ def _usual_change(view: OverTime, column: Any, is_transformed: bool) -> list[Any
         ends = ends if len(ends) == 2 else np.unique([cells.min(), cells.max()])
     else:
         levels, counts = np.unique(cells[cells >= 0], return_counts=True)
-        ends = np.sort(levels[np.argsort(-counts, kind="stable")[:2]])
+        ends = levels[commonest(counts, 2)]
     if is_transformed or len(ends) < 2:
         cause = "passes through earlier steps" if is_transformed else "does not vary"
         raise ValueError(
@@ -257,7 +250,7 @@ def plot_relevance_over_time(
     SHARE.check(confidence_level, "confidence_level")
     integer(1, _MAX_CURVES).check(max_features, "max_features")
     view = OverTime(model, X, confidence_level)
-    estimator, rows = reach_table(model, X)
+    estimator, rows = resolve(model, X).reached
     rows = take_rows(rows, sample := fixed_sample(len(view.values), _RELEVANCE_ROWS))
     views = (HazardAtTime.of(estimator, own, None) for own in view.models)
     each = (
@@ -266,25 +259,19 @@ def plot_relevance_over_time(
     )
     # (periods, features, 3).
     found = np.array([table[["mean", "low", "high"]] for table in each])
-    ax, tables, handles = get_axes(ax, size=(7.5, 4.2)), [], []
+    ax, tables, handles = get_axes(ax, size=(7.5, 4.2)), {}, []
     chosen = np.argsort(-found[:, :, 0].max(axis=0), kind="stable")[:max_features]
-    names = [view.whole.feature_names[place] for place in chosen]
-    for place, name, colour in zip(chosen, names, PALETTE, strict=False):
-        table = view.spans()
+    for place, colour in zip(chosen, PALETTE, strict=False):
+        tables[view.whole.feature_names[place]] = table = view.spans()
         table[["relevance", "low", "high"]] = found[:, place]
-        table.insert(0, "feature", name)
         handles.append(_steps(ax, table, "relevance", colour))
-        tables.append(table)
-    labels = [shorten(name, 24) for name in names]
-    add_legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
+    add_legend(ax, handles, [shorten(name, 24) for name in tables], **BESIDE)
     ax.set(ylim=(0, None), ylabel="Mean relevance")
-    return finish(ax, pd.concat(tables, ignore_index=True))
+    return Plot(ax, stack(tables, "feature"))
 
 
 def _steps(ax: Axes, table: pd.DataFrame, name: str, colour: str) -> Any:
     """Draw a value and its band over the periods, and return the line."""
     times = table[["start", "end"]].to_numpy().ravel()
-    value, low, high = table[[name, "low", "high"]].to_numpy().repeat(2, axis=0).T
-    ax.fill_between(times, low, high, color=colour, alpha=0.2, linewidth=0)
     ax.set(xlim=(0, times[-1]), xlabel="Time")
-    return ax.plot(times, value, color=colour)[0]
+    return draw_band(ax, times, table.loc[table.index.repeat(2)], name, color=colour)

@@ -1,8 +1,6 @@
 """One subject's sequence, taken apart."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,13 +9,9 @@ from .._base.arguments import COUNT, check_row
 from .._data.sequences import labelled
 from .._estimators.base import read_rows
 from .._estimators.sequence import SequenceAttentionClassifier
-from .._estimators.wrappers import find_estimator, unwrap
-from ._common import BLACK, BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from .._estimators.sequence_explanation import SequenceExplanation
+from .._estimators.wrappers import resolve
+from ._common import Axes, Plot, get_axes
+from ._style import BLACK, BLUE, GREY, VERMILION, plain
 
 #: Beyond this many steps a cell has no room for its value.
 _LABELLED_STEPS = 16
@@ -66,7 +60,16 @@ def plot_timeline(
     from matplotlib.ticker import MaxNLocator
 
     COUNT.check(max_variables, "max_variables")
-    found, name = _explain_row(model, X, row)
+    classifier, reached = resolve(model, X, need="ours").reached
+    if not isinstance(classifier, SequenceAttentionClassifier):
+        raise TypeError(
+            "plot_timeline needs a SequenceAttentionClassifier, got "
+            f"{type(classifier).__name__}. For a table, use plot_waterfall."
+        )
+    rows = read_rows(classifier, reached)
+    one = rows.values[[check_row(row, rows.n_rows)]]
+    found = classifier.explain(labelled(one, None, rows.names) if rows.names else one)
+    name = f"Row {row}" if rows.index is None else rows.index[row]
     cells = found.to_frame()
     read = cells.step[cells.value.notna()]
     n_steps = int(read.max()) + 1 if len(read) else 1
@@ -100,7 +103,7 @@ def plot_timeline(
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.set_xlabel("step")
 
-    classes = find_estimator(model).classes_
+    classes = classifier.classes_
     code = 1 if len(classes) == 2 else found.probability[0].argmax()
     label = plain(classes[code], max_length=28)
     above = ax.inset_axes((0, 1.03, 1, 0.22), sharex=ax)
@@ -131,18 +134,4 @@ def plot_timeline(
         cax=ax.inset_axes((1.22, 0, 0.02, 1)),
         label=f"contribution to the logit of {label}",
     )
-    return finish(ax, data)
-
-
-def _explain_row(model: Any, X: Any, row: int) -> tuple[SequenceExplanation, str]:
-    """Return the explanation of one row, and what to call that row."""
-    if not isinstance(find_estimator(model), SequenceAttentionClassifier):
-        raise TypeError(
-            "plot_timeline needs a SequenceAttentionClassifier, got "
-            f"{type(find_estimator(model)).__name__}. For a table, use plot_waterfall."
-        )
-    classifier, reached = unwrap(model, X)
-    data = read_rows(classifier, reached)
-    one = data.values[[check_row(row, data.n_rows)]]
-    found = classifier.explain(labelled(one, None, data.names) if data.names else one)
-    return found, f"Row {row}" if data.index is None else str(data.index[row])
+    return Plot(ax, data)

@@ -1,31 +1,25 @@
 """Figures of the measures in `metrics` that validate a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from .._base.arguments import integer
 from ._common import (
-    BLACK,
-    BLUE,
-    GREEN,
-    GREY,
-    VERMILION,
+    ABOVE,
+    Axes,
     Plot,
     add_legend,
-    finish,
+    by_name,
+    check_result,
+    draw_band,
     get_axes,
-    plain,
-    series_style,
+    label_rows,
     stack,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._style import BLACK, BLUE, GREEN, GREY, VERMILION, plain, series_style
 
 Curves: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame]
 
@@ -54,13 +48,11 @@ def plot_calibration_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     ['model', 'prediction', 'observed', 'low', 'high']
     """
     needed = {"prediction", "observed", "low", "high"}
-    curves = _by_name(curve, needed, "smooth_calibration_curve")
+    curves = _curves(curve, needed, "smooth_calibration_curve")
     ax, handles, data = get_axes(ax, size=(5.0, 4.8)), [], stack(curves)
     for index, table in enumerate(curves.values()):
         style, stated = series_style(index), table["prediction"]
-        band = table["low"], table["high"]
-        ax.fill_between(stated, *band, color=style["color"], alpha=0.15, linewidth=0)
-        handles += ax.plot(stated, table["observed"], **style)
+        handles.append(draw_band(ax, stated, table, "observed", **style))
     ends = data["prediction"].agg(["min", "max"])
     handles += ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, zorder=0)
     # Where few rows lie, a band in logs can be wide enough to flatten all the rest.
@@ -72,7 +64,7 @@ def plot_calibration_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
         )
     ax.set(xlabel="Predicted", ylabel="Observed")
     add_legend(ax, handles, [*curves, "calibrated"], loc="upper left")
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def plot_actual_vs_expected(
@@ -102,44 +94,35 @@ def plot_actual_vs_expected(
     >>> len(plot_actual_vs_expected(actual_vs_expected(y, [0.5] * 60, region)).data)
     2
     """
-    _check(
-        table, {"expected", "actual", "low", "high", "flagged"}, "actual_vs_expected"
-    )
+    needed = {"expected", "actual", "low", "high", "flagged"}
+    check_result(table, needed, "metrics.actual_vs_expected")
     integer(1, 200).check(max_lines, "max_lines")
     flagged, columns = table["flagged"].to_numpy(bool), table.index.get_level_values(0)
     order = np.lexsort((~columns.isin(columns[flagged]), ~flagged))
     data = table.iloc[np.sort(order[:max_lines])].copy()
     ax, places = get_axes(ax, size=(6.5, 1.3 + 0.24 * len(data))), np.arange(len(data))
-    handles: dict[str, Any] = {}
     flagged = data["flagged"].to_numpy(bool)
     for label, rows, colour, marker in (
         ("actual", ~flagged, BLUE, "o"),
         ("actual, beyond chance", flagged, VERMILION, "D"),
     ):
         if rows.any():
-            (handles[label],) = ax.plot(
-                data["actual"][rows], places[rows], marker, color=colour, ms=5
-            )
-    (handles["expected"],) = ax.plot(data["expected"], places, "|", color=BLACK, ms=11)
+            actual = data["actual"][rows]
+            ax.plot(actual, places[rows], marker, color=colour, ms=5, label=label)
+    ax.plot(data["expected"], places, "|", color=BLACK, ms=11, label="expected")
     # The interval of a level with few rows would flatten all the rest.
     left, right = ax.get_xlim()
     colours = np.where(flagged, VERMILION, BLUE).tolist()
     ax.hlines(places, data["low"], data["high"], colours, alpha=0.4, zorder=0)
     ends, width = ax.get_xlim(), right - left
     ax.set_xlim(max(ends[0], left - width), min(ends[1], right + width))
-    names = [
-        ": ".join(
-            plain(part, max_length=24) for part in np.atleast_1d(np.array(key, object))
-        )
-        for key in data.index
-    ]
-    ax.set_yticks(places, names, fontsize=9)
-    ax.set(ylim=(len(data) - 0.5, -0.5), xlabel="Mean outcome")
+    keys = (key if isinstance(key, tuple) else [key] for key in data.index)
+    label_rows(ax, [": ".join(plain(v, max_length=24) for v in key) for key in keys])
+    ax.set_xlabel("Mean outcome")
     if len(data) < len(table):
         ax.set_ylabel(f"{len(data)} of {len(table):,} levels and ranges")
-    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "fontsize": 9}
-    add_legend(ax, [*handles.values()], [*handles], ncols=3, **above)
-    return finish(ax, data)
+    ax.legend(frameon=False, fontsize=9, **ABOVE)
+    return Plot(ax, data)
 
 
 def plot_decision_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
@@ -165,7 +148,7 @@ def plot_decision_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     ['model', 'threshold', 'net_benefit', 'treat_all']
     """
     needed = {"threshold", "net_benefit", "treat_all"}
-    curves = _by_name(curve, needed, "decision_curve")
+    curves = _curves(curve, needed, "decision_curve")
     ax, handles, data = get_axes(ax), [], stack(curves)
     for index, table in enumerate(curves.values()):
         table = table.sort_values("threshold")
@@ -177,7 +160,7 @@ def plot_decision_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     top = max(data[["net_benefit", "treat_all"]].max(axis=None), 0) or 0.01
     ax.set(ylim=(-0.2 * top, 1.15 * top), xlabel="Threshold", ylabel="Net benefit")
     add_legend(ax, handles, [*curves, "act on all", "act on none"], loc="best")
-    return finish(ax, data)
+    return Plot(ax, data)
 
 
 def plot_lift(curve: pd.DataFrame, *, ax: Axes | None = None) -> Plot:
@@ -201,7 +184,8 @@ def plot_lift(curve: pd.DataFrame, *, ax: Axes | None = None) -> Plot:
     >>> plot_lift(lift_curve([0, 2, 3, 5], [1, 2, 3, 4], n_bins=2)).data.shape
     (2, 6)
     """
-    _check(curve, {"share", "prediction", "observed", "low", "high"}, "lift_curve")
+    needed = {"share", "prediction", "observed", "low", "high"}
+    check_result(curve, needed, "metrics.lift_curve")
     ax, middles = get_axes(ax), curve["share"].cumsum() - curve["share"] / 2
     handles = ax.plot(middles, curve["observed"], "o", color=BLACK, ms=4, zorder=3)
     handles += ax.plot(middles, curve["prediction"], ".-", color=BLUE)
@@ -214,21 +198,25 @@ def plot_lift(curve: pd.DataFrame, *, ax: Axes | None = None) -> Plot:
     ax.set(xlim=(0, 1), ylim=(0, min(1.1 * ax.get_ylim()[1], 2 * top)))
     ax.set(xlabel=f"Share of exposure, by {order}", ylabel="Mean, in y's units")
     add_legend(ax, handles, labels, loc="best")
-    return finish(ax, curve.copy())
+    return Plot(ax, curve.copy())
 
 
-def _check(table: Any, needed: set[str], maker: str) -> None:
-    if not isinstance(table, pd.DataFrame) or not set(table) >= needed:
-        raise TypeError(
-            f"Pass the result of metrics.{maker}, with all its columns, got "
-            f"{type(table).__name__}."
-        )
-    if table.empty:
-        raise ValueError(f"The result of metrics.{maker} is empty. Give it more rows.")
+def draw_bins(
+    ax: Axes, tables: list[pd.DataFrame], x: str = "prediction", y: str = "observed"
+) -> list[Any]:
+    """Draw bins and their intervals about the diagonal, and return their lines."""
+    handles = []
+    for index, table in enumerate(tables):
+        style, stated = series_style(index), table[x]
+        ax.vlines(stated, table["low"], table["high"], color=style["color"], alpha=0.4)
+        handles += ax.plot(stated, table[y], marker="o", ms=4, **style)
+    ends = [0, 1] if x == "probability" else pd.concat(tables)[x].agg(["min", "max"])
+    ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    return handles
 
 
-def _by_name(curve: Any, needed: set[str], maker: str) -> dict[Any, pd.DataFrame]:
-    curves = dict(curve) if isinstance(curve, Mapping) and curve else {"model": curve}
+def _curves(curve: Curves, needed: set[str], maker: str) -> dict[Any, pd.DataFrame]:
+    curves = by_name(curve, "model")
     for table in curves.values():
-        _check(table, needed, maker)
+        check_result(table, needed, f"metrics.{maker}")
     return curves

@@ -1,9 +1,7 @@
 """The figure of one row's contributions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +14,14 @@ from .._data.tables.table import take_rows
 from .._estimators.base import model_of
 from .._estimators.explanation import Explanation, cells_of, given_cells
 from .._estimators.shap_format import cell_text
-from .._estimators.wrappers import reach_table
+from .._estimators.wrappers import resolve
 from .._explain.bands import Bands
 from .._explain.intervals import row_intervals
 from .._explain.reasons import impacts_of, read_reference
-from ._common import BLUE, GREY, VERMILION, Plot, finish, get_axes, plain
+from .._network.models.interface import AdditiveModel
+from ._common import Axes, Plot, get_axes, label_rows
 from ._scale import Scale, number_text, read_scale
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from .._network.models.interface import AdditiveModel
+from ._style import BLUE, GREY, VERMILION, plain
 
 #: Fewer rows give no base rate.
 _LEAST_REFERENCE = 20
@@ -103,7 +98,7 @@ def plot_waterfall(
     COUNT.check(max_columns, "max_columns")
     one_of("output", "probability", "factor").check(scale, "scale")
     row = check_row(row, X.shape[0] if hasattr(X, "shape") else len(X))
-    estimator, one = reach_table(model, take_rows(X, [row]))
+    estimator, one = resolve(model, take_rows(X, [row])).reached
     explanation, as_risk = estimator.explain(one), scale == "probability"
     probability = getattr(explanation, "probability", None)
     if as_risk and probability is None:
@@ -114,94 +109,66 @@ def plot_waterfall(
     output = read_scale(estimator, label, "output" if as_risk else scale, best)
     readable = _readable(names, explanation.columns)
 
-    cells = map(cell_text, cells_of(explanation).values[0], given_cells(explanation)[0])
+    bands, values = Bands(model_of(estimator)), cells_of(explanation).values
     data = pd.DataFrame(
         {
-            "value": list(cells),
+            "value": list(map(cell_text, values[0], given_cells(explanation)[0])),
             "contribution": output.pick(explanation.contributions[0], 1),
         },
         index=explanation.columns,
     ).assign(relevance=explanation.relevance.iloc[0])
+    data["label"] = [
+        f"{plain(name, max_length=40)} = {plain(value, max_length=20)}"
+        for name, value in zip(readable, data["value"], strict=True)
+    ]
     if as_risk:
         given = X if reference is None else reference
         others = read_reference(model, given, _REFERENCE_ROWS)
-        start, steps, rest_of_risk = _risks(
-            model_of(estimator),
-            explanation,
-            others,
-            read_reference(model, given),
-            output,
-        )
+        sample = read_reference(model, given)
+        start, steps, rest = _risks(bands.model, explanation, others, sample, output)
         data = data.iloc[steps.index].assign(contribution=steps.to_numpy())
         large = np.flatnonzero(steps.abs() >= _SMALL * steps.abs().max())
-        max_columns = min(max_columns, large[-1] + 1)
+        data = _pooled(data, min(max_columns, large[-1] + 1))
+        if abs(rest) > 1e-9:
+            data = _with_bar(data, "averaging over rows", rest)
+        # Random gates average probabilities, which no sum of terms quite gives.
+        end = explanation.probability[0, output.code]
+        if abs(rest := end - start - data["contribution"].sum()) > 1e-9:
+            data = _with_bar(data, "averaging over draws", rest)
+        data = data.iloc[_within_bounds(start, data["contribution"].tolist())]
     else:
         start = output.pick(explanation.intercept, 0)
         data = data.sort_values("contribution", key=abs, ascending=False)
-    labels = [
-        f"{plain(readable[name], max_length=40)} = {plain(value, max_length=20)}"
-        for name, value in data["value"].items()
-    ]
-    if len(data) > max_columns + 1:
-        labels[max_columns:] = [f"{len(data) - max_columns} other columns"]
-        rest = data["contribution"][max_columns:].sum()
-        data = _with_bar(data[:max_columns], labels[-1], rest)
-    if as_risk:
-        assert probability is not None
-        if abs(rest_of_risk) > 1e-9:
-            labels.append("averaging over rows")
-            data = _with_bar(data, labels[-1], rest_of_risk)
-        # Random gates average probabilities, which no sum of terms quite gives.
-        left = probability[0, output.code] - start - data["contribution"].sum()
-        if abs(left) > 1e-9:
-            labels.append("averaging over draws")
-            data = _with_bar(data, labels[-1], left)
-        order = _within_bounds(start, data["contribution"].tolist())
-        data, labels = data.iloc[order], [labels[k] for k in order]
+        data = _pooled(data, max_columns)
     ends = start + data["contribution"].cumsum()
     data = data.assign(
         start=output.show(ends - data["contribution"]), end=output.show(ends)
     )
-    bands, row_values = Bands(model_of(estimator)), cells_of(explanation).values
-    if not as_risk:
-        reach = _reach(
-            bands,
-            row_values,
-            explanation.columns,
-            data.index[: None if len(data) == len(explanation.columns) else -1],
-            output,
-        )
-        data[["low", "high"]] = (
-            reach.reindex(range(len(data))).to_numpy()
-            + data[["contribution"]].to_numpy()
-        )
-    if scale == "factor":
-        data["factor"] = np.exp(data["contribution"])
 
     ax = get_axes(ax, size=(8.0, 1.7 + 0.3 * len(data)))
     if as_risk:
+        title = _draw_risks(ax, data, len(others))
         of_class = plain(estimator.classes_[output.code], max_length=30)
-        _draw_risks(ax, data, labels, len(others))
         ax.set_xlabel(f"Probability of class {of_class}")
     else:
-        _draw_terms(ax, data, labels, explanation, output)
-    ax.set_title(
-        ax.get_title() + _interval_words(bands, row_values, output), fontsize=10
-    )
-    return finish(ax, data.rename_axis("column"))
+        reach = _reach(bands, values, data.index, output)
+        data[["low", "high"]] = reach + data[["contribution"]].to_numpy()
+        if scale == "factor":
+            data["factor"] = np.exp(data["contribution"])
+        title = _draw_terms(ax, data, reach, explanation, output)
+    ax.set_title(title + _interval_words(bands, values, output), fontsize=10)
+    return Plot(ax, data.drop(columns="label").rename_axis("column"))
 
 
-def _reach(
-    bands: Bands, values: np.ndarray, names: list[str], drawn: pd.Index, output: Scale
-) -> pd.DataFrame:
+def _reach(bands: Bands, values: np.ndarray, bars: pd.Index, output: Scale) -> Any:
     """Return how far below and above its contribution each bar's interval reaches."""
-    others, found = bands.means(values), []
-    for column in map(names.index, drawn):
-        band = np.concatenate(bands.of_column(column, values[:, column], None, others))
-        found.append(
-            np.sort(output.sign * band[:, min(output.code, band.shape[1] - 1)])
-        )
-    return pd.DataFrame(found, columns=["low", "high"], dtype=float)
+    others, found = bands.means(values), np.full((len(bars), 2), np.nan)
+    names = bands.model.schema.names
+    for at, column in enumerate(pd.Index(names).get_indexer(bars)):
+        if column >= 0:
+            band = bands.of_column(column, values[:, column], None, others)
+            found[at] = np.sort(output.pick(band.squeeze(), 1))
+    return found
 
 
 def _interval_words(bands: Bands, values: np.ndarray, output: Scale) -> str:
@@ -211,28 +178,30 @@ def _interval_words(bands: Bands, values: np.ndarray, output: Scale) -> str:
     if bands.model.objective.classes is None:
         low, high = (number_text(v, np.abs(ends).max() / 10) for v in ends)
     else:
-        ends = (
-            ends[output.code]
-            if ends.ndim > 1
-            else ends
-            if output.sign > 0
-            else 1 - ends[::-1]
-        )
-        low, high = (f"{v:.1%}" for v in ends)
+        by_class = ends if ends.ndim > 1 else [1 - ends[::-1], ends]
+        low, high = (f"{v:.1%}" for v in by_class[output.code])
     return f"\n95% confidence interval of the prediction: {low} to {high}"
 
 
-def _readable(names: Any, columns: list[str]) -> dict[str, Any]:
+def _readable(names: Any, columns: list[str]) -> list[Any]:
     if not isinstance(names, Mapping | None):
         raise TypeError(f"names must be a dict by column, got {show(names)}.")
     given = names or {}
     places = find_columns(given, columns, "names", among="a column of the model")
     chosen = dict(zip(places, given.values(), strict=True))
-    return {name: chosen.get(j, name) for j, name in enumerate(columns)}
+    return [chosen.get(j, name) for j, name in enumerate(columns)]
+
+
+def _pooled(data: pd.DataFrame, n_own: int) -> pd.DataFrame:
+    """Give all but the first columns one bar, unless only one is left."""
+    if len(rest := data["contribution"][n_own:]) < 2:
+        return data
+    return _with_bar(data[:n_own], f"{len(rest)} other columns", rest.sum())
 
 
 def _with_bar(data: pd.DataFrame, name: str, step: float) -> pd.DataFrame:
-    return pd.concat([data, pd.DataFrame({"value": "", "contribution": step}, [name])])
+    bar = pd.DataFrame({"value": "", "contribution": step, "label": name}, [name])
+    return pd.concat([data, bar])
 
 
 def _risks(
@@ -286,37 +255,36 @@ def _within_bounds(start: float, steps: list[float]) -> list[int]:
     return order
 
 
-def _draw_risks(ax: Axes, data: pd.DataFrame, labels: list[str], n_rows: int) -> None:
+def _draw_risks(ax: Axes, data: pd.DataFrame, n_rows: int) -> str:
+    """Draw steps in probability, and return the title."""
     from matplotlib.ticker import PercentFormatter
 
     points = 100 * data["contribution"]
     digits = 1 if points.abs().max() >= 1 else 3
-    _draw_steps(ax, data, labels, [f"{step:+.{digits}f}" for step in points])
+    _draw_steps(ax, data, [f"{step:+.{digits}f}" for step in points])
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     low, high = ax.get_xlim()
     ax.set_xticks([at for at in ax.get_xticks() if max(low, 0) <= at <= min(high, 1)])
-    ax.set_title(
+    return (
         f"From a base rate of {data['start'].iloc[0]:.{digits}%} to "
         f"{data['end'].iloc[-1]:.{digits}%}\nSteps in percentage points, from the mean "
-        f"prediction for {counted(n_rows, 'row')}",
-        fontsize=10,
+        f"prediction for {counted(n_rows, 'row')}"
     )
 
 
 def _draw_terms(
     ax: Axes,
     data: pd.DataFrame,
-    labels: list[str],
+    reach: np.ndarray,
     explanation: Explanation,
     output: Scale,
-) -> None:
+) -> str:
+    """Draw terms with their intervals and gates, and return the title."""
     start, end = data["start"].iloc[0], data["end"].iloc[-1]
     largest = data["contribution"].abs().max()
     if hasattr(explanation, "probability"):
-        largest, result = (
-            1,
-            f"probability {explanation.probability[0, output.code]:.3f}",
-        )
+        largest = 1
+        result = f"probability {explanation.probability[0, output.code]:.3f}"
     else:
         predicted = explanation.prediction[0]
         result = f"prediction {number_text(predicted, abs(predicted) / 10)}"
@@ -330,20 +298,17 @@ def _draw_terms(
         title = f"Base {number_text(start, start)}, {result}"
         ax.set_xlabel(f"Running product: {output.product}")
         ax.set_xscale("log")
-    ends = data[["low", "high"]].sub(data["contribution"], axis=0).to_numpy()
     at = data[["end"]].to_numpy()
-    ends = at + ends if output.product is None else at * np.exp(ends)
+    ends = at + reach if output.product is None else at * np.exp(reach)
     ax.hlines(np.arange(len(data)) + 0.4, *ends.T, color="#222222", linewidth=1.2)
-    _draw_steps(ax, data, labels, texts)
+    _draw_steps(ax, data, texts)
     output.mark(ax.xaxis)
     if explanation.relevance.shape[1]:
         _draw_gates(ax, data["relevance"].to_numpy())
-    ax.set_title(title, fontsize=10)
+    return title
 
 
-def _draw_steps(
-    ax: Axes, data: pd.DataFrame, labels: list[str], texts: list[str]
-) -> None:
+def _draw_steps(ax: Axes, data: pd.DataFrame, texts: list[str]) -> None:
     places, steps = np.arange(len(data)), data["end"] - data["start"]
     colours = [VERMILION if step > 0 else BLUE for step in steps]
     bars = ax.barh(places, steps, left=data["start"], height=0.65, color=colours)
@@ -352,8 +317,7 @@ def _draw_steps(
     ax.axvline(data["start"].iloc[0], color=GREY, linestyle=":", linewidth=1, zorder=0)
     ax.use_sticky_edges = False
     ax.margins(x=0.14)
-    ax.set_yticks(places, labels, fontsize=9)
-    ax.set_ylim(len(data) - 0.5, -0.5)
+    label_rows(ax, list(data["label"]))
 
 
 def _draw_gates(ax: Axes, relevance: np.ndarray) -> None:

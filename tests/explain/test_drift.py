@@ -252,7 +252,7 @@ def test_the_figure_draws_the_report(awkward):
     pd.testing.assert_frame_equal(plot.data, report[:4])
     assert [bar.get_width() for bar in plot.ax.patches] == list(report["impact"][:4])
     notes = " ".join(text.get_text() for text in plot.ax.texts)
-    assert "100% gaps, from 20%" in notes
+    assert "100% missing, from 20%" in notes
     assert "100% unseen levels" in notes
 
 

@@ -8,7 +8,7 @@ from epiattn_sklearn._explain import games
 from epiattn_sklearn._explain.bands import Bands
 from epiattn_sklearn._explain.drift.histograms import of_batch, of_training
 from epiattn_sklearn._explain.drift.impact import impacts
-from epiattn_sklearn._explain.effects import profiles
+from epiattn_sklearn._explain.effects import effect_tables, points_of
 from tests.common import loans
 
 SLOPES = np.array([2.0, 0.0, -0.1, 0.0, 0.0])
@@ -45,8 +45,10 @@ def test_its_shapley_values_are_its_centred_terms(lines):
 
 def test_its_effects_have_its_slopes(lines):
     model, values = lines
-    largest = profiles(Bands(model), values, range(5), 0, 1)[0]
-    assert np.polyfit(largest.cells, largest.table.effect, 1)[0] == pytest.approx(2)
+    ((_, table),) = effect_tables(
+        Bands(model), values, {0: points_of(model, values, 0)}
+    )
+    assert np.polyfit(table.value, table.effect, 1)[0] == pytest.approx(2)
 
 
 def test_its_drift_moves_the_output_by_the_slope(lines):

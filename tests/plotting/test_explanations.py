@@ -109,7 +109,7 @@ def test_effect_of_dates_spans_and_levels(awkward):
     assert dates.between(X["joined"].min(), X["joined"].max()).all()
     assert "waited, in days" in texts(plot_effect(model, X, "waited"))
     assert {r"$\bad{$", "_no"} <= set(texts(plot_effect(model, X, "_band $", by=y)))
-    with pytest.raises(ValueError, match="only gaps"):
+    with pytest.raises(ValueError, match="only missing values"):
         plot_effect(model, X[:1], "joined")
 
 

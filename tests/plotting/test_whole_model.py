@@ -69,7 +69,7 @@ def test_an_empty_column_is_drawn_with_no_effect(small, epi):
     X = small[0].dropna(subset="site")
     X = X.assign(b=X["b"].where(X["site"] != "south"))
     plot = plotting.plot_relevance_by_group(epi[2], X, "site")
-    assert "Differences are not tested. Hollow: mostly gaps." in texts(plot)
+    assert "Differences are not tested. Hollow: mostly missing." in texts(plot)
     # Each group has a line of all its dots, and then one of the hollow ones.
     mean, effect, gaps = (ax.lines[3].get_xdata() for ax in plot.figure.axes)
     assert (mean > 0, effect, gaps) == (True, 0, 1)
