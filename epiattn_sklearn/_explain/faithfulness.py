@@ -20,7 +20,7 @@ from .._estimators.wrappers import reach_table, require_gates
 from .._glm.objectives import Prediction, Target
 from .._glm.objectives.quantities import Quantities
 from .._glm.shrinkage import FLAT
-from .._glm.solver import Curvature, newton_step
+from .._glm.solver import Curvature, Expansion, Product, fit_glm
 from .._network.models.table import TableModel
 from . import games
 from .background import read_background
@@ -308,14 +308,20 @@ def _probe(objective: Prediction, relevance: np.ndarray, target: Target) -> np.n
 def _ridge(objective: Prediction, design: np.ndarray, target: Target) -> np.ndarray:
     """Fit a GLM with standard normal priors, but on its last column: the constant."""
     variance = np.append(np.ones(design.shape[1] - 1), FLAT)
-    coefficients = np.zeros((len(variance), objective.n_outputs))
-    coefficients[-1] = objective.baseline(target, len(design))
-    weight = target.weight / target.weight.mean()
-    for _ in range(_PROBE_STEPS):
-        near = objective.quadratic(
-            target.offset[:, None] + design @ coefficients, target
-        )
-        scaled = weight / objective.dispersion(near, weight, 0)
-        solve = Curvature(design, scaled * near.curvature).posterior(variance)[0]
-        coefficients = newton_step(design, scaled, near, coefficients, variance, solve)
-    return coefficients
+    start = np.zeros((len(variance), objective.n_outputs))
+    start[-1] = objective.baseline(target, len(design))
+
+    def precondition(at: Expansion) -> Product:
+        return Curvature(design, at.weight * at.quadratic.curvature).posterior(
+            variance
+        )[0]
+
+    return fit_glm(
+        design,
+        objective,
+        target._replace(weight=target.weight / target.weight.mean()),
+        variance,
+        start=start,
+        precondition=precondition,
+        max_steps=_PROBE_STEPS,
+    ).coefficients

@@ -4,15 +4,13 @@ A correction under weak priors undoes the model's shrinkage, and its covariance 
 that of an unpenalised GLM on the same basis.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .objectives import Prediction, Target
-from .objectives.base import Quadratic
-from .solver import newton_step
+from .solver import fit_glm
 
 
 class Correction(NamedTuple):
@@ -44,38 +42,26 @@ def correct(
     the priors are on its sum with the correction. The target's weights add up
     to the number of observations.
     """
-    weight, shape = target.weight, (len(variance), objective.n_outputs)
-    coefficients, freedom = held, 0.0
-    prior = np.diag(1 / variance.repeat(shape[1]))
-    quadratic = objective.quadratic(outputs, target)
-    at_first = objective.dispersion(quadratic, weight, 0)
-    for _ in range(n_steps):
-        hessian = hessian_of(design, weight, quadratic)
-        scale = weight.mean() / objective.dispersion(quadratic, weight, freedom)
-        inverse = np.linalg.inv(scale * hessian + prior)
-        freedom = len(prior) - np.diag(inverse) @ np.diag(prior)
-
-        def solve(v: np.ndarray, inverse: np.ndarray = inverse) -> np.ndarray:
-            return (inverse @ v.ravel()).reshape(shape)
-
-        before = coefficients
-        coefficients = newton_step(
-            design, scale * weight, quadratic, before, variance, solve, 1
-        )
-        curvature = quadratic.curvature
-        quadratic = objective.quadratic(
-            outputs + design @ (coefficients - held), target
-        )
-        if np.abs(coefficients - before).max() < 1e-4:
-            break
+    weight, offset = target.weight, outputs - design @ held
+    coefficients, corrected, last = fit_glm(
+        design,
+        objective,
+        target,
+        variance,
+        offset=offset,
+        start=held,
+        max_steps=n_steps,
+    )
+    shape, freedom, prior = held.shape, last.freedom, np.diag(last.prior)
+    quadratic = objective.quadratic(corrected, target)
 
     # As the functions come to outnumber the rows, their residuals tell ever less.
     spent = min(1.0, freedom / len(design))
-    scale = weight.mean() / (
-        spent * at_first
-        + (1 - spent) * objective.dispersion(quadratic, weight, freedom)
-    )
-    root = np.linalg.inv(np.linalg.cholesky(scale * hessian + prior)).T
+    at_first = objective.dispersion(objective.quadratic(outputs, target), weight, 0)
+    at_last = objective.dispersion(quadratic, weight, freedom)
+    scale = weight.mean() / (spent * at_first + (1 - spent) * at_last)
+    hessian = last.hessian * (scale * weight.sum() / last.weight.sum())
+    root = np.linalg.inv(np.linalg.cholesky(hessian + prior)).T
     rows = np.arange(len(design))
     units = rows if groups is None else np.unique(groups, return_inverse=True)[1]
 
@@ -89,35 +75,13 @@ def correct(
     sums = np.stack([by_unit(own) for own in scores.T], axis=2).reshape(-1, len(prior))
     leverage = np.array([freedom / max(len(design) * (shape[1] - 1), 1)])
     if shape[1] == 1:
-        precision = scale * weight * curvature
+        precision = scale * weight * last.quadratic.curvature
         leverage = np.square(by_unit(precision) @ root).sum(axis=1)
         leverage /= np.bincount(units, precision).clip(1e-300)
     # A fit is drawn to each unit, whose residuals are then smaller than its errors.
     sums /= np.sqrt(1 - leverage.clip(0, 0.9))[:, None]
     whitened = root.T @ (sums.T @ sums + prior) @ root
     sandwich = root @ np.linalg.cholesky(whitened + 1e-6 * np.eye(len(prior)))
-    information = np.array(
-        [weight @ c[:, k] for k, c in enumerate(_columns(quadratic))]
-    )
+    information = [weight @ c[:, k] for k, c in enumerate(quadratic.columns())]
     roots = np.stack([root, sandwich]).reshape(2, *shape, -1)
-    return Correction(coefficients - held, roots, scale * information)
-
-
-def _columns(quadratic: Quadratic) -> Iterator[np.ndarray]:
-    """Yield each column of the rows' Hessians, (rows, outputs)."""
-    return map(quadratic.times, np.eye(quadratic.residual.shape[1]))
-
-
-def hessian_of(
-    design: np.ndarray, weight: np.ndarray, quadratic: Quadratic
-) -> np.ndarray:
-    """Return the Hessian in the coefficients, with the outputs as the faster axis."""
-    if quadratic.residual.shape[1] == 1:
-        root = design * np.sqrt(weight * quadratic.curvature)[:, None]
-        return np.asarray(root.T @ root)
-    blocks = [
-        design.T
-        @ (design[:, :, None] * (weight[:, None] * c)[:, None]).reshape(len(c), -1)
-        for c in _columns(quadratic)
-    ]
-    return np.stack(blocks, axis=1).reshape(blocks[0].shape[1], -1)
+    return Correction(coefficients - held, roots, scale * np.array(information))

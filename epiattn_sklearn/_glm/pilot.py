@@ -1,22 +1,21 @@
 """The GLM that a table network starts from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import isotonic_regression
 
 from .basis import Term, design, stack
-from .objectives import Prediction, Target
-from .objectives.base import Quadratic
+from .objectives import Prediction, Quadratic, Target
 from .shrinkage import FLAT, Shrinkage
-from .solver import Curvature, newton_step
+from .solver import Curvature, fit_glm, in_nats
 
-#: Newton steps, and updates of the prior variances before each.
-_MAX_STEPS, _UPDATES = 10, 3
-#: A step that moves the outputs by less than this many nats is the last.
+#: Rounds of two Newton steps, and updates of the prior variances before each.
+_MAX_ROUNDS, _UPDATES = 10, 3
+#: A round that moves the outputs by less than this many nats is the last.
 _TOLERANCE = 0.05
-#: The first step may change a variance this many times over.
+#: The first round may change a variance this many times over.
 _FIRST_REACH = 200.0
 #: One row alone is evidence of at most this many standard errors.
 _MAX_ROW_Z = 4.0
@@ -75,16 +74,16 @@ class Pilot:
         self.singles = [term.rare for term in terms if len(term.rare) > 1]
         self._fit()
 
-    def quadratic(self, coefficients: np.ndarray | None = None) -> Quadratic:
-        """Return the loss near these coefficients, or near the fitted ones."""
-        own = self.coefficients if coefficients is None else coefficients
-        return self.objective.quadratic(self.offset + self.design @ own, self.target)
+    def quadratic(self) -> Quadratic:
+        """Return the loss near the fitted coefficients."""
+        outputs = self.offset + self.design @ self.coefficients
+        return self.objective.quadratic(outputs, self.target)
 
     def _weigh(self, quadratic: Quadratic) -> Curvature:
         """Estimate the dispersion, which turns the loss into nats."""
-        weight = self.target.weight
-        dispersion = self.objective.dispersion(quadratic, weight, self.freedom.sum())
-        self.weight = weight * weight.mean() / dispersion
+        self.weight = in_nats(
+            self.objective, quadratic, self.target, self.freedom.sum()
+        )
         # A confident error has a large gradient and no curvature, so its z would have
         # no bound, and would pass for evidence of huge effects.
         squares = np.square(self.weight[:, None] * quadratic.residual).sum(axis=1)
@@ -94,7 +93,7 @@ class Pilot:
         return Curvature(self.design, self.by_row)
 
     def _fit(self) -> None:
-        for step in range(_MAX_STEPS):
+        for step in range(_MAX_ROUNDS):
             quadratic, earlier = self.quadratic(), self.variance.copy()
             curvature = self._weigh(quadratic)
             if self.shrunk.any():
@@ -104,24 +103,27 @@ class Pilot:
             self.variance = self.variance.clip(earlier / reach, earlier * reach)
             self.solve, self.freedom = curvature.posterior(self.variance)
             before = self.coefficients
-            self.coefficients = self._step(self.weight, quadratic, before, self.solve)
-            self.coefficients = self._step(
-                self.weight, self.quadratic(), self.coefficients, self.solve
-            )
+            self.coefficients = self._steps(2, before, self.offset, self.weight)
             moves = np.square(self.design @ (self.coefficients - before)).sum(axis=1)
             if self.by_row @ moves < 2 * _TOLERANCE:
                 break
 
-    def _step(
-        self,
-        weight: np.ndarray,
-        quadratic: Quadratic,
-        coefficients: np.ndarray,
-        solve: Callable[[np.ndarray], np.ndarray],
+    def _steps(
+        self, n_steps: int, start: np.ndarray, offset: np.ndarray, weight: np.ndarray
     ) -> np.ndarray:
-        return newton_step(
-            self.design, weight, quadratic, coefficients, self.variance, solve
-        )
+        """Return better coefficients, under the present priors."""
+        return fit_glm(
+            self.design,
+            self.objective,
+            self.target,
+            self.variance,
+            offset=offset,
+            weight=weight,
+            start=start,
+            precondition=lambda _: self.solve,
+            max_steps=n_steps,
+            tolerance=0,
+        ).coefficients
 
     def _update_variances(self, quadratic: Quadratic, curvature: Curvature) -> None:
         by_row, own = self.by_row, self.shrunk
@@ -189,11 +191,9 @@ class Pilot:
         if not held.any():
             return
         self.coefficients[held], self.design[:, held] = 0, 0
-        quadratic = self.quadratic()
-        self.solve, self.freedom = self._weigh(quadratic).posterior(self.variance)
-        self.coefficients = self._step(
-            self.weight, quadratic, self.coefficients, self.solve
-        )
+        curvature = self._weigh(self.quadratic())
+        self.solve, self.freedom = curvature.posterior(self.variance)
+        self.coefficients = self._steps(1, self.coefficients, self.offset, self.weight)
 
     def refit(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fit the rows `used` alone, under the same priors.
@@ -204,17 +204,14 @@ class Pilot:
         table, added = self.fixed.copy(), np.zeros_like(self.offset)
         for last in (False, True):
             if not used.all() or added.any():
-                outputs = self.offset + added + self.design @ coefficients
-                quadratic = self.objective.quadratic(outputs, self.target)
-                coefficients = self._step(weight, quadratic, coefficients, self.solve)
+                coefficients = self._steps(1, coefficients, self.offset + added, weight)
             for slots in () if last else self.singles:
                 reader = self.reader[:, slots]
                 outputs = self.offset + added + self.design @ coefficients
                 table[slots] += (found := self._fit_singles(reader, outputs, weight))
                 added += reader @ found
-        return table + stack(self.terms, len(table)) @ coefficients[:-1], coefficients[
-            -1
-        ]
+        table += stack(self.terms, len(table)) @ coefficients[:-1]
+        return table, coefficients[-1]
 
     def _fit_singles(
         self, reader: sparse.csr_array, outputs: np.ndarray, weight: np.ndarray
@@ -231,7 +228,6 @@ class Pilot:
                 )
                 z2 = np.square(score).sum(axis=1) / precision
                 prior = 1 / np.median(one.variances(precision, z2, precision.mean()))
-            found += ((score - prior * found) / (precision + prior)[:, None]).clip(
-                -2, 2
-            )
+            change = (score - prior * found) / (precision + prior)[:, None]
+            found += change.clip(-2, 2)
         return found

@@ -5,9 +5,9 @@ predicts and not to y. Copies of the rows with some cells swapped show what it d
 each column apart from those that go with it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit
 
 from .._base.batches import stack_rows
-from .._glm.objectives import Prediction, Target
-from .._glm.objectives.base import Quadratic
+from .._glm.objectives import Classes, Quadratic, Target
+from .._glm.solver import fit_glm
 from .._network.models.interface import AdditiveModel
 from .bins import Bins, Term
 from .cuts import digits, evenly, finest, segment
@@ -111,7 +111,14 @@ class Distiller:
         total, copies = weight[self.real].sum(), slice(self.real.stop, None)
         weight[self.real] *= 1 - _COPIES
         weight[copies] *= _COPIES * total / weight[copies].sum()
-        self.fit = TableFit(values, weight, offset, self._loss)
+        # A quantile is copied by least squares, like a mean.
+        classes = self.objective.classes
+        loss = (
+            replace(self.objective, quantile=None)
+            if classes is None
+            else _Softened(classes)
+        )
+        self.fit = TableFit(values, loss, Target(self._means(), weight, offset))
 
     def _ask(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the network's outputs, its terms of `columns`, and the offset."""
@@ -130,19 +137,17 @@ class Distiller:
         output = found["sum"] + (network.intercept - self.objective.origin) / step
         return output, found["curves"], values[:, offsets].sum(axis=1) / step
 
-    def _loss(self, outputs: np.ndarray) -> Quadratic:
+    def _means(self) -> np.ndarray:
+        """Return the mean of the target in each row, if the goal were the truth."""
         if self.objective.classes is None:
-            return _towards(self.objective, self.goal, outputs)
-        near = _towards(self.objective, self.goal / _SOFTER, outputs / _SOFTER)
-        return near._replace(
-            residual=_SOFTER * near.residual,
-            loss=lambda change: _SOFTER**2 * near.loss(change / _SOFTER),
-        )
+            return np.asarray(self.objective.as_target(self.goal))
+        return expit(self.goal / _SOFTER)
 
     def run(self) -> tuple[list[Term], float]:
         """Return a table for each column and then the pairs', and the intercept."""
         fit, directions = self.fit, self.teacher.roles.directions
-        curvature = fit.weight * self._loss(self.goal[:, None]).curvature
+        near = fit.objective.quadratic(self.goal[:, None], fit.target)
+        curvature = fit.weight * near.curvature
         self.first = {}
         for j, curve in zip(self.columns, self.curves.T, strict=True):
             weight, total = self._sums(j, curvature, curvature * curve)
@@ -180,12 +185,13 @@ class Distiller:
         output, goal = self.fit.output[self.real], self.goal[self.real]
         if getattr(self.objective, "quantile", None) is not None:
             return float(self.objective.best_shift(output, *self.target[:2]))
-        shift = 0.0
-        for _ in range(4):
-            near = _towards(self.objective, goal, output[:, None] + shift)
-            step = self.weight @ near.residual[:, 0] / (self.weight @ near.curvature)
-            shift += float(np.clip(step, -1, 1))
-        return shift
+        if self.objective.classes is None:
+            means = self.objective.as_target(goal)
+            return float(self.objective.best_shift(output, means, self.weight))
+        target, ones = Target(expit(goal), self.weight, output), np.ones((len(goal), 1))
+        return float(
+            fit_glm(ones, self.objective, target, longest=1).coefficients.item()
+        )
 
     def _sums(self, j: int, *by_row: np.ndarray) -> list[np.ndarray]:
         """Sum over each of a column's finest plain lines."""
@@ -331,11 +337,9 @@ class Distiller:
         self, pairs: list[Pair], lines: Mapping[int, Bins], limit: int, is_chosen: bool
     ) -> int:
         """Learn the pairs that the network cannot form, and add them to the goal."""
-        loss: Callable[[np.ndarray], Quadratic] = partial(
-            self.objective.quadratic, target=self.target
-        )
         values = self.fit.values
-        own = TableFit(values[self.real], self.weight, self.goal[self.real], loss)
+        target = Target(self.target.values, self.weight, self.goal[self.real])
+        own = TableFit(values[self.real], self.objective, target)
         search, n_tests = PairSearch(own, lines, limit), len(pairs)
         added: list[tuple[Bins, Bins]] = []
         while pairs and (not is_chosen or len(added) < self.request.max_pairs):
@@ -355,6 +359,7 @@ class Distiller:
             added.append(bins)
         if added:
             self.goal += own.intercept + sum(t.at(values) for t in own.terms.values())
+            self.fit.target = self.fit.target._replace(values=self._means())
             for bins in added:
                 self.fit.put(bins, _PAIR_VARIANCE)
             self.fit.solve(3)
@@ -378,20 +383,12 @@ def _with_copies(
     return found, origin
 
 
-def _towards(objective: Prediction, goal: np.ndarray, outputs: np.ndarray) -> Quadratic:
-    """Return the expected loss near `outputs`, if the true ones were `goal`."""
-    ones = np.ones(len(goal))
-    if objective.classes is None:
-        # A quantile is copied by least squares, like a mean.
-        means: Any = replace(objective, quantile=None)  # type: ignore[type-var]
-        near: Quadratic = means.quadratic(
-            outputs, Target.of(means.as_target(goal), ones)
+class _Softened(Classes):
+    """The log loss of log-odds that are divided by `_SOFTER`, with their curvature."""
+
+    def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
+        near = super().quadratic(outputs / _SOFTER, target)
+        return near._replace(
+            residual=_SOFTER * near.residual,
+            loss=lambda change: _SOFTER**2 * near.loss(change / _SOFTER),
         )
-        return near
-    share = expit(goal)
-
-    def loss(change: np.ndarray) -> np.ndarray:
-        moved = (outputs + change)[:, 0]
-        return np.asarray(np.logaddexp(0, moved) - share * moved)
-
-    return objective.quadratic(outputs, Target.of(share, ones))._replace(loss=loss)

@@ -1,6 +1,7 @@
 """The effects of tables with given bins: a GLM with a coefficient for each cell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -8,28 +9,28 @@ from scipy import sparse
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import nnls
 
-from .._glm.objectives.base import Quadratic
-from .._glm.solver import newton_step
+from .._glm.objectives import Prediction, Target
+from .._glm.solver import fit_glm
 from .bins import Bins, Term
 from .purity import margins
 
 #: Newton steps end when one gains less than this share of the loss.
-_CONVERGED = 1e-3
+_CONVERGED = 5e-4
 
 
 class TableFit:
     """Tables on some rows, and the outputs that they give, in the network's unit."""
 
     def __init__(
-        self,
-        values: np.ndarray,
-        weight: np.ndarray,
-        base: np.ndarray,
-        loss: Callable[[np.ndarray], Quadratic],
+        self, values: np.ndarray, objective: Prediction, target: Target
     ) -> None:
-        """Start from the outputs `base`. `weight` turns the loss into nats."""
-        self.values, self.weight, self.loss = values, weight, loss
-        self.output, self.intercept = base.copy(), 0.0
+        """Start from the target's offset. Its weights turn the loss into nats."""
+        self.values, self.objective, self.target = values, objective, target
+        self.weight, self.output, self.intercept = (
+            target.weight,
+            target.offset.copy(),
+            0.0,
+        )
         #: By their columns: the tables, each row's cell, and the priors' variances.
         self.terms: dict[tuple[int, ...], Term] = {}
         self._cells: dict[tuple[int, ...], np.ndarray] = {}
@@ -41,7 +42,7 @@ class TableFit:
 
     def working(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's weighted curvature and residual."""
-        near = self.loss(self.output[:, None])
+        near = self.objective.quadratic(self.output[:, None], self.target)
         return self.weight * near.curvature, self.weight * near.residual[:, 0]
 
     def put(
@@ -95,34 +96,28 @@ class TableFit:
             shape=(len(cells), starts[-1]),
         )
         found = np.concatenate([[self.intercept], *(t.effect.ravel() for t in terms)])
-        base, curvature = self.output - design @ found, self.working()[0]
+        near = self.objective.quadratic(self.output[:, None], self.target)
+        base, curvature = self.output - design @ found, self.weight * near.curvature
         # Only the priors part a pair from its columns, so they must survive rounding.
-        precision = 1 / np.repeat(
-            [1e6, *(self._variances[key] for key in keys)], [1, *sizes]
-        )
-        precision += 1e-11 * curvature.sum()
-        scaled = sparse.csr_array(
-            (curvature.repeat(cells.shape[1]), design.indices, design.indptr),
-            shape=design.shape,
-        )
-        root = cholesky((design.T @ scaled).toarray() + np.diag(precision), lower=True)
-        for _ in range(n_steps):
-            before, near = self.output, self.loss(self.output[:, None])
-            found = newton_step(
-                design,
-                self.weight,
-                near,
-                found[:, None],
-                1 / precision,
-                lambda v: cho_solve((root, True), v, check_finite=False),
-            )[:, 0]
-            self.output = base + design @ found
-            change = curvature @ np.square(self.output - before)
-            if change <= _CONVERGED * (self.weight @ near.loss(0 * near.residual)):
-                break
+        variances = [1e6, *(self._variances[key] for key in keys)]
+        precision = 1 / np.repeat(variances, [1, *sizes]) + 1e-11 * curvature.sum()
+        hessian = (design.T @ (sparse.diags_array(curvature) @ design)).toarray()
+        root = cholesky(hessian + np.diag(precision), lower=True)
+        found = fit_glm(
+            design,
+            self.objective,
+            self.target,
+            1 / precision,
+            offset=base[:, None],
+            weight=self.weight,
+            start=found[:, None],
+            precondition=lambda _: partial(cho_solve, (root, True), check_finite=False),
+            max_steps=n_steps,
+            tolerance=_CONVERGED * (self.weight @ near.loss(0 * near.residual)),
+        ).coefficients[:, 0]
         if len(rising := _rising(terms, starts, directions)):
             found = _nearest(found, rising, root)
-            self.output = base + design @ found
+        self.output = base + design @ found
         self.intercept = found[0]
         for term, start in zip(terms, starts, strict=False):
             term.effect.flat[:] = found[start : start + term.effect.size]

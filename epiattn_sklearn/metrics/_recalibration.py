@@ -8,9 +8,10 @@ from scipy.interpolate import CubicSpline
 from scipy.stats import norm
 
 from .._base.estimates import UNKNOWN, Estimate
+from .._glm.objectives import Classes, Target
+from .._glm.solver import fit_glm, gram
 from ._calibration import Outcomes
 
-_MAX_STEPS = 60
 _CURVE_POINTS = 100
 
 
@@ -101,54 +102,43 @@ def _spline(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 def _regress(outcomes: Outcomes, design: np.ndarray, offset: np.ndarray) -> _Fit | None:
-    """Fit the loss's GLM by Fisher scoring. Return None for no finite estimate."""
-    y, weights = outcomes.observed, outcomes.known
-    weight, is_binary = weights.weight, outcomes.objective is None
-    is_linear, n_terms = not is_binary and not outcomes.in_logs, design.shape[1]
+    """Fit the loss's GLM. Return None for no finite estimate."""
+    weights, numeric, n_terms = outcomes.known, outcomes.objective, design.shape[1]
     if outcomes.quantile is not None or not weights.effective > n_terms + 1:
         return None
-
-    def scores(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's score and its expected curvature."""
-        mean = outcomes.inverse_link(offset + design @ coefficients)
-        if is_binary:
-            return y - mean, mean * (1 - mean)
-        rate = mean if outcomes.in_logs else np.ones(len(y))
-        factor = rate / outcomes.variance(mean)
-        return (y - mean) * factor, rate * factor
-
-    def gram(by_row: np.ndarray) -> np.ndarray:
-        return np.asarray(design.T @ (by_row[:, None] * design))
-
-    coefficients = np.zeros(n_terms)
-    for _ in range(_MAX_STEPS):
-        score, curvature = scores(coefficients)
-        if not np.linalg.cond(information := gram(weight * curvature)) < 1e12:
-            return None
-        step = np.linalg.solve(information, design.T @ (weight * score))
-        if is_linear:
-            coefficients += step
-            break
-        if (longest := np.abs(step).max()) < 1e-8:
-            break
-        step *= min(1, 3 / longest)
-        # The loss is convex, so a step that passes its least point shows in the slope.
-        moves = weight * (design @ step)
-        for _ in range(30):
-            if moves @ scores(coefficients + step)[0] >= -0.5 * (moves @ score):
-                break
-            step /= 2
-        coefficients += step
-    else:
+    objective = numeric or Classes(np.arange(2))
+    y, weight = outcomes.observed, weights.weight
+    if numeric and numeric.has_log_link:
+        # The same GLM, with each row in a unit that keeps its output near 0.
+        log_unit = (offset + np.median(offset)) / 2
+        weight = weight * np.exp((2 - numeric.power) * (log_unit - log_unit.max()))
+        y, offset = y / np.exp(log_unit), offset - log_unit
+    target, is_linear = Target(y, weight, offset), objective.link_name == "identity"
+    try:
+        coefficients, outputs, last = fit_glm(
+            design,
+            objective,
+            target,
+            weight=weight,
+            max_steps=1 if is_linear else 60,
+            longest=np.inf if is_linear else 3,
+            tolerance=1e-14 * weight.sum(),
+        )
+    except np.linalg.LinAlgError:
+        return None
+    inverse = last.covariance
+    residual = objective.quadratic(outputs, target).residual[:, 0]
+    # Where the outcomes are separated, the loss levels off and the steps do not.
+    next_step = 0 if is_linear else np.abs(inverse @ (weight * residual @ design)).max()
+    if not (next_step < 1e-3 and np.linalg.cond(last.hessian) < 1e12):
         return None
 
-    score, curvature = scores(coefficients)
-    inverse = np.linalg.inv(information)
-    sandwich = inverse @ gram(weights.squares * score**2) @ inverse
-    if is_binary:
-        plain = inverse @ gram(weight * score**2) @ inverse
-        return _Fit(coefficients, np.stack([inverse, sandwich]), plain)
+    squares = np.square(weight * residual) / weights.count
+    sandwich = inverse @ gram(design, squares) @ inverse
+    if numeric is None:
+        plain = inverse @ gram(design, weight * residual**2) @ inverse
+        return _Fit(coefficients[:, 0], np.stack([inverse, sandwich]), plain)
     # Pearson's dispersion would be set by one claim on a day's exposure.
-    dispersion = weights.squares @ score**2 / (weight @ curvature)
+    dispersion = squares.sum() / (weight @ last.quadratic.curvature)
     dispersion /= 1 - n_terms / weights.effective
-    return _Fit(coefficients, np.stack([dispersion * inverse, sandwich]), None)
+    return _Fit(coefficients[:, 0], np.stack([dispersion * inverse, sandwich]), None)

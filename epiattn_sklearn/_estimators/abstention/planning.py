@@ -22,6 +22,8 @@ from scipy.special import expit, logit, pdtr
 from scipy.stats import nbinom
 
 from ..._base.messages import progress
+from ..._glm.objectives import Classes, Target
+from ..._glm.solver import fit_glm
 
 _N_STEPS = 250
 _N_SCENARIOS = 32
@@ -65,7 +67,7 @@ def allowed_errors(n_rows: np.ndarray | int, bound: float, level: float) -> np.n
 
 
 class Planner:
-    """A rough model of which rows are wrong, with the doubt that remains about it.
+    """A rough model of which rows are wrong, with its own uncertainty.
 
     The log-odds of an error is a line in the log-odds that the classifier states,
     with an offset for each predicted class. The prior is a calibrated classifier.
@@ -74,11 +76,18 @@ class Planner:
     def __init__(self, rows: Predictions, n_tested: int) -> None:
         self.rows = rows
         n_rows, n_classes = rows.proba.shape
-        self._doubt = _doubt(rows.score)
+        self._stated = _error_log_odds(rows.score)
         design = np.column_stack(
-            [self._doubt, np.ones(n_rows), np.eye(n_classes)[rows.predicted]]
+            [self._stated, np.ones(n_rows), np.eye(n_classes)[rows.predicted]]
         )
-        mean, covariance = _fit_error_model(design, rows.wrong)
+        variance = np.r_[0.35, 0.5, np.full(n_classes, 0.6)] ** 2
+        # As the offset, the stated log-odds centre the slope's prior on 1.
+        target = Target(rows.wrong * 1, np.ones(n_rows), self._stated)
+        fit = fit_glm(
+            design, Classes(np.arange(2)), target, variance, weight=target.weight
+        )
+        mean, covariance = fit.coefficients[:, 0], fit.last.covariance
+        mean[0] += 1
         self._slope = max(mean[0], 0.05)
         self._offsets = mean[1] + mean[2:]
         rng = np.random.default_rng(0)
@@ -138,7 +147,7 @@ class Planner:
     ) -> tuple[float, np.ndarray, int, bool]:
         """Return a path's expected yield, thresholds, best start, and slack there."""
         rows = self.rows
-        key = self._slope * self._doubt + offsets[rows.predicted]
+        key = self._slope * self._stated + offsets[rows.predicted]
         order = np.argsort(key)
         if only is not None:
             order = order[rows.predicted[order] == only]
@@ -183,32 +192,11 @@ class Planner:
         return float((reached * gains).sum()), path, start, bool(spare[start] >= 1)
 
 
-def _doubt(score: np.ndarray) -> np.ndarray:
+def _error_log_odds(score: np.ndarray) -> np.ndarray:
     """Return the stated log-odds of an error, damped where models overstate it."""
     return 5 * np.arcsinh(-logit(np.clip(score, 1e-15, 1 - 1e-15)) / 5)
 
 
-def _score(doubt: np.ndarray) -> np.ndarray:
-    """Invert `_doubt`."""
-    return expit(-5 * np.sinh(np.clip(doubt, -100, 100) / 5))
-
-
-def _fit_error_model(
-    design: np.ndarray, wrong: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mode and covariance of a Bayesian logistic regression."""
-    prior = np.zeros(design.shape[1])
-    prior[0] = 1.0
-    precision = np.diag(1 / np.r_[0.35, 0.5, np.full(len(prior) - 2, 0.6)] ** 2)
-    mean = prior * 0.5
-    for _ in range(50):
-        fitted = expit(design @ mean)
-        hessian = (design.T * (fitted * (1 - fitted))) @ design + precision
-        gradient = design.T @ (fitted - wrong) + precision @ (mean - prior)
-        step = np.linalg.solve(hessian, gradient)
-        # Newton's method overshoots where the fitted probabilities are near 0 or 1.
-        size = np.abs(design @ step).max(initial=0)
-        mean = mean - step / max(1, size / 2)
-        if size < 1e-4:
-            break
-    return mean, np.linalg.inv(hessian)
+def _score(log_odds: np.ndarray) -> np.ndarray:
+    """Invert `_error_log_odds`."""
+    return expit(-5 * np.sinh(np.clip(log_odds, -100, 100) / 5))

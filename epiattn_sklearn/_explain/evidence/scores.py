@@ -6,22 +6,20 @@ scale, are fitted again on the held-out rows, as ridge corrections. The part the
 only as far as those corrections cannot imitate it.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..._glm.correction import hessian_of
-from ..._glm.objectives import Prediction, Target
-from ..._glm.objectives.base import Quadratic
-from ..._glm.solver import newton_step
+from ..._glm.objectives import Prediction, Quadratic, Target
+from ..._glm.solver import fit_glm
 
 #: A correction at one point of a curve is held back as if by this many rows.
 _PRIOR_ROWS = 5.0
 #: The precision of the prior on the output's scale.
 _SCALE_PRIOR = 1.0
-_STEPS = 8
+#: The corrections take at most this many steps, or stop at one of so few nats.
+_STEPS, _TOLERANCE = 8, 0.05
 #: A smaller information is rounding error.
 _NOTHING = 1e-18
 
@@ -39,8 +37,8 @@ class ScoreTest:
     """The held-out rows of one fold, ready to test parts of their `output`.
 
     `output` is (rows, outputs), with the target's offset. Only the ratios of its
-    weights matter. `curves` has a (rows, points) basis for each column. `groups` has a
-    code for each row; rows that share one may be dependent.
+    weights matter. `curves` has a (rows, points) basis for each column. `groups` has an
+    index for each row; rows that share one may be dependent.
     """
 
     def __init__(
@@ -64,43 +62,37 @@ class ScoreTest:
     def _correct(
         self, objective: Prediction, output: np.ndarray, target: Target
     ) -> None:
-        """Fit the corrections by Newton's method, and linearise the loss there."""
-        near, n_outputs = objective.quadratic(output, target), output.shape[1]
-        rows = _PRIOR_ROWS * self._redundancy(target.weight[:, None] * near.residual)
-        ridge = (target.weight * near.curvature).mean() * np.where(
-            self.owner < 0, 1e-6, rows
-        )
-        theta, each = np.zeros((len(ridge), n_outputs)), ridge.repeat(n_outputs)
-        for remaining in reversed(range(_STEPS)):
-            inverse = np.linalg.inv(
-                hessian_of(self.design, target.weight, near) + np.diag(each)
-            )
-            n_fitted = len(each) - np.diag(inverse) @ each
-            dispersion = objective.dispersion(near, target.weight, n_fitted)
-            residual = target.weight[:, None] * near.residual
-            slope = (self.design.T @ residual - ridge[:, None] * theta).ravel()
-            if slope @ inverse @ slope < 0.1 * dispersion or not remaining:
-                break
-            solve = partial(_times, inverse)
-            theta = newton_step(
-                self.design, target.weight, near, theta, 1 / ridge, solve, 1
-            )
-            near = objective.quadratic(output + self.design @ theta, target)
-
-        self.objective, self.near = objective, near
-        self.corrected = output + self.design @ theta
-        self.target = target._replace(weight=target.weight / dispersion)
-        self.inverse = dispersion * inverse
+        """Fit the corrections, and linearise the loss there."""
+        near, weight = objective.quadratic(output, target), target.weight
+        rows = _PRIOR_ROWS * self._redundancy(weight[:, None] * near.residual)
+        ridge = (weight * near.curvature).mean() * np.where(self.owner < 0, 1e-6, rows)
+        fit = fit_glm(
+            self.design,
+            objective,
+            target,
+            1 / ridge,
+            offset=output,
+            weight=weight,
+            max_steps=_STEPS,
+            tolerance=_TOLERANCE * objective.dispersion(near, weight, 0),
+        ).last
+        self.objective, self.near = objective, fit.quadratic
+        dispersion = objective.dispersion(self.near, weight, fit.freedom)
+        correction = self.design @ fit.coefficients
+        self.corrected = output + correction
+        self.target = target._replace(weight=weight / dispersion)
+        self.inverse = dispersion * fit.covariance
         #: (rows, outputs, outputs), in nats.
-        self.curvature = self._curvature(near)
+        self.curvature = self._curvature(self.near)
         #: The residual at the uncorrected output, by that linearisation.
-        self.residual = residual / dispersion + self._weigh(self.design @ theta)
+        self.residual = self.target.weight[:, None] * self.near.residual
+        self.residual += self._weigh(correction)
 
     def _curvature(self, near: Quadratic) -> np.ndarray:
         """Return each row's expected Hessian, (rows, outputs, outputs)."""
-        axes, each = np.eye(near.residual.shape[1]), near.curvature[:, None, None]
-        if len(axes) > 1:
-            each = np.stack([near.times(axis) for axis in axes], axis=1)
+        each = near.curvature[:, None, None]
+        if self.objective.n_outputs > 1:
+            each = np.stack([*near.columns()], axis=1)
         return np.asarray(each * self.target.weight[:, None, None])
 
     def _redundancy(self, residual: np.ndarray) -> float:
@@ -176,10 +168,5 @@ class ScoreTest:
         sums = np.bincount(self.groups, terms.sum(axis=1))
         observed = sums @ sums * len(sums) / max(len(sums) - 1, 1)
         # The first is steady on few rows; the second allows for dependent ones.
-        return sums.sum(), float(
-            sums.sum() / max(expected, float(observed), _NOTHING) ** 0.5
-        )
-
-
-def _times(matrix: np.ndarray, table: np.ndarray) -> np.ndarray:
-    return (matrix @ table.ravel()).reshape(table.shape)
+        error = max(expected, float(observed), _NOTHING) ** 0.5
+        return sums.sum(), float(sums.sum() / error)

@@ -1,6 +1,6 @@
 """All that depends on the kind of target."""
 
-from .base import Objective, Prediction, Target
+from .base import Objective, Prediction, Quadratic, Target
 from .classes import Classes
 from .hazards import Hazards
 from .pairs import Pairs
@@ -12,6 +12,7 @@ __all__ = [
     "Objective",
     "Pairs",
     "Prediction",
+    "Quadratic",
     "Quantities",
     "Target",
 ]

@@ -6,7 +6,7 @@ before the link. *Draws* are the outputs of every member and draw, in an array o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +43,10 @@ class Quadratic(NamedTuple):
     #: ... and to the exact loss there, (rows,).
     loss: Callable[[np.ndarray], np.ndarray]
 
+    def columns(self) -> Iterator[np.ndarray]:
+        """Yield each column of the rows' Hessians, (rows, outputs)."""
+        return map(self.times, np.eye(self.residual.shape[1]))
+
 
 class Objective(ABC):
     """What training needs to know about a target."""
@@ -56,7 +60,7 @@ class Objective(ABC):
 
     @abstractmethod
     def strata(self, target: np.ndarray) -> np.ndarray:
-        """Return the codes that each split should have its share of."""
+        """Return each row's stratum, of which every split should have its share."""
 
     @abstractmethod
     def loss(
@@ -170,11 +174,13 @@ class Prediction(Objective):
     def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
         """Return the loss near outputs, (rows, outputs), which include the offset."""
 
-    @abstractmethod
     def dispersion(
         self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
     ) -> float:
         """Return the variance of the summed, weighted residuals over their curvature.
 
         It allows for unequal weights, and for `n_fitted` degrees of freedom spent.
+        Labels and events have no dispersion, so it is a squared residual's mean weight.
         """
+        squares = weight * (np.square(quadratic.residual).sum(axis=1) + 1e-12)
+        return float(weight @ squares / squares.sum())

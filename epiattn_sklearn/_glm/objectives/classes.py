@@ -48,14 +48,14 @@ class Classes(Prediction):
                 "class_weight='balanced' would change from one call of partial_fit to "
                 "the next. Pass a dict of weights by class instead."
             )
-        codes, weight = target.values, target.weight
-        weighing = _ByClass(self._class_weights(codes, weight))
-        if whole and len(np.unique(codes[weight * weighing(codes) > 0])) < 2:
+        indices, weight = target.values, target.weight
+        weighing = _ByClass(self._class_weights(indices, weight))
+        if whole and len(np.unique(indices[weight * weighing(indices) > 0])) < 2:
             raise ValueError(
                 "Fewer than two classes have rows of positive weight. Check "
                 "sample_weight and class_weight."
             )
-        totals = np.bincount(codes, weight / weight.max() * weighing(codes))
+        totals = np.bincount(indices, weight / weight.max() * weighing(indices))
         if np.count_nonzero(totals) > 1:
             impurity = 1 - np.square(totals / totals.sum()).sum()
             self.information = float(np.clip(impurity / _COMMON, 0.01, 1))
@@ -171,7 +171,7 @@ class Classes(Prediction):
         return -np.log(true.clip(np.finfo(float).eps))
 
     def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
-        """Return the log loss near these logits."""
+        """Return the log loss near these logits. Of two classes, y may be a share."""
         y = target.values[:, None]
         if self.n_outputs == 1:
             p = expit(outputs)
@@ -180,7 +180,7 @@ class Classes(Prediction):
                 y - p,
                 variance[:, 0],
                 lambda v: variance * v,
-                lambda v: np.logaddexp(0, (1 - 2 * y) * (outputs + v))[:, 0],
+                lambda v: (np.logaddexp(0, outputs + v) - y * (outputs + v))[:, 0],
             )
         p, is_class = softmax(outputs, axis=1), y == np.arange(self.n_outputs)
         return Quadratic(
@@ -189,13 +189,6 @@ class Classes(Prediction):
             lambda v: p * (v - (p * v).sum(axis=1, keepdims=True)),
             lambda v: logsumexp(outputs + v, axis=1) - (outputs + v)[is_class],
         )
-
-    def dispersion(
-        self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
-    ) -> float:
-        """Return the mean weight of a squared residual, as labels have no other."""
-        squares = weight * (np.square(quadratic.residual).sum(axis=1) + 1e-12)
-        return float(weight @ squares / squares.sum())
 
 
 class _ByClass(Weighing):

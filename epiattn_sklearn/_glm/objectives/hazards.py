@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from torch import Tensor
 
-from .base import Quadratic, Target, Weighing
+from .base import Prediction, Quadratic, Target, Weighing
 from .quantities import FARTHEST_LOG, Quantities
 
 #: The curvature of the loss of a fair label, which has an `information` of 1.
@@ -81,10 +81,6 @@ class Hazards(Quantities):
         """Return the negative log likelihood, in nats a row."""
         return self._mean_deviance(outputs, target, weight) / 2
 
-    def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-        """Return `loss`, as there is no dispersion to follow."""
-        return self.loss(outputs, target, weight)
-
     def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
         """Return the loss near these outputs."""
         y = target.values[:, None]
@@ -96,9 +92,5 @@ class Hazards(Quantities):
             lambda change: self._row_deviances(outputs + change, y)[:, 0] / 2,
         )
 
-    def dispersion(
-        self, quadratic: Quadratic, weight: np.ndarray, n_fitted: float
-    ) -> float:
-        """Return the mean weight of a squared residual, which is 1 without weights."""
-        squares = weight * (np.square(quadratic.residual[:, 0]) + 1e-12)
-        return float(weight @ squares / squares.sum())
+    # There is no dispersion to estimate, or to follow in training.
+    dispersion, training_loss = Prediction.dispersion, Prediction.training_loss

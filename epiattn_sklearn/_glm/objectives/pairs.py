@@ -8,15 +8,15 @@ from .base import Objective, Target, Weighing
 
 
 class Pairs(Objective):
-    """The target is a code for each label, and the outputs are an embedding."""
+    """The target is each row's label index, and the outputs are an embedding."""
 
     def weigh(self, target: Target, *, whole: bool) -> Weighing:
         """Weigh all labels alike, once they are known to make both kinds of pair."""
-        if not has_both_pairs(codes := target.values):
+        if not has_both_pairs(labels := target.values):
             raise ValueError(
                 "The encoder learns from pairs with equal labels and pairs with "
-                f"different ones, but y has {codes.max() + 1} labels in "
-                f"{len(codes)} rows. Give rows that belong together one label."
+                f"different ones, but y has {labels.max() + 1} labels in "
+                f"{len(labels)} rows. Give rows that belong together one label."
             )
         return Weighing()
 
@@ -45,11 +45,11 @@ def has_both_pairs(target: np.ndarray) -> bool:
 
 
 def contrast_blocks(target: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Return a code for each row, equal among the rows that it is contrasted with.
+    """Return each row's block, which holds the rows that it is contrasted with.
 
-    `levels`, (rows, columns), holds the codes of the categorical context. Where labels
-    keep to one level of a column, as subjects do to a site, the level alone would
-    tell most pairs apart. Such columns make the blocks; with none there is one block.
+    `levels`, (rows, columns), holds the categorical context's level indices. Where
+    labels keep to one level of a column, as subjects do to a site, the level alone
+    would tell most pairs apart. Such columns make the blocks; with none there is one.
     """
     n_alike = _n_pairs(target)
     n_unlike = len(target) * (len(target) - 1) // 2 - n_alike
@@ -65,12 +65,12 @@ def contrast_blocks(target: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return a code for each combination of two columns of codes."""
+    """Return an index for each combination of two columns of indices."""
     return np.unique(np.c_[first, second], axis=0, return_inverse=True)[1].ravel()
 
 
-def _n_pairs(codes: np.ndarray) -> int:
-    sizes = np.unique(codes, return_counts=True)[1]
+def _n_pairs(labels: np.ndarray) -> int:
+    sizes = np.unique(labels, return_counts=True)[1]
     return int(sizes @ (sizes - 1)) // 2
 
 
