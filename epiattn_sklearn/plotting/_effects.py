@@ -94,7 +94,7 @@ def plot_effect(
         ):
             table = profile.table[profile.table["kind"] != "gap"].copy()
             for end in ("low", "high"):
-                table[end] += table["contribution"] - table["effect"]
+                table[end] = table[end] - table["effect"] + table["contribution"]
             if len(table):
                 curves[k] = table
     if not curves:
