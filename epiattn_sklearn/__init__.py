@@ -1,7 +1,7 @@
 """Estimators that say which features mattered, and when not to trust the answer."""
 
 # Above the imports, since saved files record it.
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 from . import datasets, metrics, nn, plotting
 from ._base import migrations as _migrations

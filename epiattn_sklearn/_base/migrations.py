@@ -39,7 +39,7 @@ _EXPORTED = (
     "_scorecard.sql",
     "_sequence_explanation",
 )
-#: The private classes that released pickles name, and where they are now.
+#: The private names that released pickles name, and where they are now.
 _MOVED = {
     "_explanation.shap_format._Moment": "_estimators.shap_format._Moment",
     "_inspection.evidence.bases.Basis": "_explain.evidence.bases.Basis",
@@ -61,9 +61,12 @@ _MOVED = {
     "_objectives.hazards.Hazards": "_glm.objectives.Hazards",
     "_objectives.periods.Periods": "_glm.objectives.periods.Periods",
     "_objectives.quantities.Quantities": "_glm.objectives.Quantities",
+    "_sequences.arrays.labelled": "_data.sequences.labelled",
+    "_shap_format._Moment": "_estimators.shap_format._Moment",
     "_tables.columns.Column": "_data.tables.columns.Column",
     "_tables.roles.Roles": "_data.tables.roles.Roles",
     "_tables.schema.Schema": "_data.tables.schema.Schema",
+    "_tables.sequences.labelled": "_data.sequences.labelled",
 }
 
 

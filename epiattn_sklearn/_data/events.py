@@ -48,8 +48,8 @@ def read_events(
     if kept is not None:
         flags, times = flags[kept], times[kept]
     first, second = (pd.unique(v[~pd.isna(v)]) for v in (flags, times))
-    ends_in_codes = _are_flags(second) or len(first) > len(second) == 2
-    if times.dtype == bool or (ends_in_codes and not _are_flags(first)):
+    ends_in_flags = _are_flags(second) or len(first) > len(second) == 2
+    if times.dtype == bool or (ends_in_flags and not _are_flags(first)):
         raise ValueError(f"The fields of {argument} look swapped. {_FORM}.")
     if not _are_flags(first):
         kinds = " Competing risks are not supported: other kinds count as censoring."

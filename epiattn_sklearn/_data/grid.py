@@ -1,9 +1,9 @@
 """Where each cell of a table falls among its column's knots or levels.
 
-Every column owns a run of *slots* in one long lookup table: one for a gap, then one
-for each knot or level. A cell is a slot and a fraction of the way to the next slot.
-Slot 0 belongs to no column and is always zero; unseen levels go there. The
-slots of special values, or *codes*, come last, so that they stay out of every curve.
+Every column owns a run of *slots* in one long lookup table: one for missing values,
+then one for each knot or level. A cell is a slot and a fraction of the way to the next
+slot. Slot 0 belongs to no column and is always zero; unseen levels go there. The slots
+of special values come last, so that they stay out of every curve.
 """
 
 from collections.abc import Sequence
@@ -20,15 +20,15 @@ FARTHEST = 1e6
 class Grid:
     """The slots of all columns."""
 
-    #: (columns + 1,) each column's gap slot, then the first slot of the codes.
+    #: (columns + 1,) each column's slot for missing values, then the first special one.
     starts: np.ndarray
     #: (columns,) whether the column is numeric.
     numeric: np.ndarray
-    #: (slots,) the value at each knot and code, and 0 elsewhere.
+    #: (slots,) the value at each knot and special value, and 0 elsewhere.
     knots: np.ndarray
     #: Whether a curve goes on in a straight line past its last knot, or stays flat.
     extrapolate: bool
-    #: (codes,) the column of each code.
+    #: The column of each special value.
     code_columns: np.ndarray
     #: The columns of offsets, whose lines go on for ever.
     offsets: Sequence[int]
@@ -40,25 +40,25 @@ class Grid:
         n_levels: Sequence[int | None],
         max_knots: int,
         extrapolate: bool,
-        codes: Sequence[np.ndarray] | None = None,
+        special: Sequence[np.ndarray] | None = None,
         offsets: Sequence[int] = (),
     ) -> "Grid":
         """Place knots in each column of `values` whose count of levels is None."""
-        codes = codes or [np.empty(0)] * len(n_levels)
+        special = special or [np.empty(0)] * len(n_levels)
         runs = [
             _choose_knots(column, own, max_knots) if count is None else np.zeros(count)
-            for column, own, count in zip(values.T, codes, n_levels, strict=True)
+            for column, own, count in zip(values.T, special, n_levels, strict=True)
         ]
         for column in offsets:
             if len(run := runs[column]) == 1:
                 runs[column] = np.append(run, run + np.abs(run) + 1)
-        knots = [np.zeros(1), *(np.append(0.0, run) for run in runs), *codes]
+        knots = [np.zeros(1), *(np.append(0.0, run) for run in runs), *special]
         return cls(
             starts=np.cumsum([1] + [len(run) + 1 for run in runs]),
             numeric=np.array([count is None for count in n_levels]),
             knots=np.concatenate(knots),
             extrapolate=extrapolate,
-            code_columns=np.repeat(np.arange(len(codes)), list(map(len, codes))),
+            code_columns=np.repeat(np.arange(len(special)), list(map(len, special))),
             offsets=list(offsets),
         )
 
@@ -75,7 +75,7 @@ class Grid:
 
     @property
     def is_knot(self) -> np.ndarray:
-        """Whether each slot is a knot, and no level, gap or code."""
+        """Whether each slot is a knot, and no level, missing or special value."""
         found = self.numeric[self.column_of_slot]
         found[0] = found[self.starts[:-1]] = found[self.starts[-1] :] = False
         return found
@@ -89,12 +89,12 @@ class Grid:
         return bounds
 
     def code_slots(self, column: int) -> slice:
-        """Return the slots of a column's codes."""
+        """Return the slots of a column's special values."""
         first, last = self.code_columns.searchsorted([column, column + 1])
         return slice(self.starts[-1] + first, self.starts[-1] + last)
 
     def match_codes(self, values: np.ndarray) -> np.ndarray:
-        """Return the slot of each cell that is a code, and 0 for the others."""
+        """Return the slot of each special value, and 0 for the other cells."""
         found = np.zeros(values.shape, dtype=np.int64)
         for slot, column in enumerate(self.code_columns, self.starts[-1]):
             found[values[:, column] == self.knots[slot], column] = slot
@@ -106,13 +106,13 @@ class Grid:
 
     def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot and the fraction of each cell, both shaped as `values`."""
-        gaps = np.isnan(values)
-        filled = np.where(gaps, 0.0, values)
+        missing = np.isnan(values)
+        filled = np.where(missing, 0.0, values)
         first, last = self.starts[:-1] + 1, self.starts[1:] - 1
         curved = self.numeric & (last > first)
 
-        codes = np.where(self.numeric, 0.0, filled).astype(np.int32)
-        slot = np.where((codes < 0) | (last < first), 0, first + codes)
+        level = np.where(self.numeric, 0.0, filled).astype(np.int32)
+        slot = np.where((level < 0) | (last < first), 0, first + level)
         for column in np.flatnonzero(curved):
             inner = self.knots[first[column] + 1 : last[column]]
             slot[:, column] += inner.searchsorted(filled[:, column], side="right")
@@ -121,8 +121,8 @@ class Grid:
         # Halved, the difference of any two finite numbers is finite.
         with np.errstate(all="ignore"):
             fraction = (filled / 2 - low / 2) / (high / 2 - low / 2)
-        fraction = np.where(curved & ~gaps & ~np.isnan(fraction), fraction, 0.0)
-        slot = np.where(gaps, self.starts[:-1], slot)
+        fraction = np.where(curved & ~missing & ~np.isnan(fraction), fraction, 0.0)
+        slot = np.where(missing, self.starts[:-1], slot)
         if len(self.code_columns):
             special = self.match_codes(values)
             slot, fraction = (
@@ -135,17 +135,15 @@ class Grid:
         self, column: int, cells: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Do as `locate` for cells of one column, into two arrays (cells, 1)."""
-        run, codes = (
-            np.r_[self.starts[column] : self.starts[column + 1]],
-            np.r_[self.code_slots(column)],
-        )
-        slots = np.concatenate([[0], run, codes])
+        run = np.r_[self.starts[column] : self.starts[column + 1]]
+        special = np.r_[self.code_slots(column)]
+        slots = np.concatenate([[0], run, special])
         alone = Grid(
             np.array([1, 1 + len(run)]),
             self.numeric[[column]],
             self.knots[slots],
             self.extrapolate,
-            0 * codes,
+            0 * special,
             [0] * (column in self.offsets),
         )
         slot, fraction = alone.locate(cells[:, None])
@@ -168,15 +166,17 @@ class Grid:
         return np.where(last < first, np.nan, ends)
 
 
-def _choose_knots(column: np.ndarray, codes: np.ndarray, max_knots: int) -> np.ndarray:
+def _choose_knots(
+    column: np.ndarray, special: np.ndarray, max_knots: int
+) -> np.ndarray:
     """Return sorted observed values that include the least and the greatest.
 
     Half are quantiles of the rows, and the others quantiles of the distinct values:
     a column of mostly zeros would get few knots from the first kind alone.
     """
     ordered = np.sort(column[~np.isnan(column)])
-    if len(codes):
-        ordered = ordered[~np.isin(ordered, codes)]
+    if len(special):
+        ordered = ordered[~np.isin(ordered, special)]
     distinct = np.unique(ordered)
     if len(distinct) <= max_knots:
         return distinct

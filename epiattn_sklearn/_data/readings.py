@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 from .._base.messages import counted, show, some
 from .tables.cells import CellError, Cells, Coded
-from .tables.columns import Column
+from .tables.columns import QUANTITIES, Column
 from .tables.inference import infer_column
 from .tables.lookup import find_columns
 from .tables.schema import blaming
@@ -79,7 +79,7 @@ class Readings:
         cells = _clocks_as_spans(self._cells(name))
         with blaming(name):
             column, _ = infer_column(cells, named=False)
-        return column if column.kind in ("number", "date", "span") else Column("number")
+        return column if column.kind in QUANTITIES else Column("number")
 
     def quantities(self, name: Any, rule: Column) -> np.ndarray:
         """Return a column as floats, with dates and time spans in seconds."""
@@ -105,7 +105,7 @@ class Readings:
 
 
 def require(present: np.ndarray, name: Any) -> None:
-    """Refuse gaps in a column that places a reading."""
+    """Refuse missing values in a column that places a reading."""
     if not present.all():
         raise ValueError(
             f"Column {name!r} is missing in {counted((~present).sum(), 'row')}, first "
@@ -129,7 +129,7 @@ def _join(frames: list[nw.DataFrame[Any]]) -> Any:
         raise TypeError("X mixes kinds of frame. Pass all pandas or all polars.")
     tables = [frame.to_native() for frame in frames]
     if isinstance(tables[0], pd.DataFrame):
-        # A column that some tables lack would read as gaps, so only shared ones count.
+        # Only shared columns count: one that some tables lack would read as missing.
         return pd.concat(tables, join="inner", ignore_index=True)
     shared = sorted(set.intersection(*(set(frame.columns) for frame in frames)))
     # narwhals cannot join one table's integers to another's floats.
@@ -144,7 +144,7 @@ def _join(frames: list[nw.DataFrame[Any]]) -> Any:
 
 def _is_unreadable(value: Any, rule: Column) -> bool:
     try:
-        rule.encode(Coded(np.zeros(1, dtype=int), [value]), Counter())
+        rule.encode_values([value])
     except CellError:
         return True
     return False

@@ -131,7 +131,7 @@ def read_sequences(X: Any, estimator: Any, *, reset: bool) -> Sequences:
         row, step, variable = np.argwhere(np.isinf(values))[0]
         raise ValueError(
             f"X holds infinity, first in row {row}, step {step}, variable {variable}. "
-            "Replace it with NaN, which is a gap."
+            "Replace it with NaN, for a missing value."
         )
     if reset:
         estimator.n_features_in_ = values.shape[2]
@@ -207,7 +207,7 @@ def _floats(cells: Any, what: str) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{what} must hold real numbers in a regular shape, but {error}. Give each "
-            "level of a category a variable of its own, and use NaN for a gap."
+            "level of a category a variable of its own, and NaN where it is missing."
         ) from None
     return array if array.dtype.kind == "f" else array.astype(float)
 

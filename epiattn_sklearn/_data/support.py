@@ -19,7 +19,7 @@ _END = 0.2
 class Support:
     """The stretches of each column in which a number is no surprise.
 
-    One range would not do: a few codes such as -999 would stretch it over anything.
+    One range would not do: a few stray values such as -999 would stretch it too far.
     """
 
     #: (columns, runs) the ends of each stretch, and NaN for those not needed.
@@ -27,7 +27,7 @@ class Support:
     high: np.ndarray
     #: Whether some training row had no value at all.
     has_empty_rows: bool
-    #: How many rows of equal weight a table's histograms are worth.
+    #: The effective number of rows behind a table's histograms.
     n_rows: float = 0.0
     #: Whether those rows' weights differed.
     is_weighted: bool = False
@@ -36,7 +36,7 @@ class Support:
     def learn(
         cls, cells: np.ndarray, has_empty_rows: bool, weight: np.ndarray | None = None
     ) -> "Support":
-        """Find the stretches of (readings, columns), with NaN for a gap."""
+        """Find the stretches of (readings, columns), with NaN where missing."""
         ends = np.full((2, cells.shape[1], _RUNS), np.nan)
         for column, numbers in enumerate(cells.T):
             found = _stretches(np.unique(numbers[~np.isnan(numbers)]))

@@ -207,8 +207,8 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
         state["monotonic_cst"] = constraints.to_dict()
     elif not isinstance(constraints, Mapping | list | tuple | None):
         state["monotonic_cst"] = np.asarray(constraints)
-    if (codes := state.get("special_values")) is not None:
-        state["special_values"] = _plain_codes(codes)
+    if (values := state.get("special_values")) is not None:
+        state["special_values"] = _plain_special(values)
     if state.get("bins"):
         state["bins"] = _plain_bins(state["bins"])
     try:
@@ -221,11 +221,11 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
         state["cv"] = None
 
 
-def _plain_codes(codes: Any) -> Any:
-    if isinstance(codes, Mapping | pd.Series):
-        return {column: _plain_codes(own) for column, own in codes.items()}
-    is_plain = isinstance(codes, list | tuple) or not pd.api.types.is_list_like(codes)
-    return codes if is_plain else list(codes)
+def _plain_special(values: Any) -> Any:
+    if isinstance(values, Mapping | pd.Series):
+        return {column: _plain_special(own) for column, own in values.items()}
+    is_plain = isinstance(values, list | tuple) or not pd.api.types.is_list_like(values)
+    return values if is_plain else list(values)
 
 
 def _plain_bins(bins: Any) -> Any:
@@ -249,12 +249,8 @@ def _resolved(spec: str, fitted: Any) -> list[str] | list[int]:
     schema, roles = model_of(fitted).schema, model_of(fitted).roles
     if spec == "categorical_features":
         # Naming a column that has levels changes nothing, unless it pools rare ones.
-        rules = schema.to_state()["columns"]
-        columns = [
-            column
-            for column, rule in enumerate(rules)
-            if rule["levels"] is not None and not rule["pooled"]
-        ]
+        rules = enumerate(schema.columns)
+        columns = [j for j, r in rules if r.levels is not None and not r.pooled]
     else:
         columns = {
             "context_columns": roles.context,

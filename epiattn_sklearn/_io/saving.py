@@ -6,8 +6,6 @@ from typing import Any, BinaryIO
 from .container import read_file, title, write_file
 from .models import ModelDecoder, ModelEncoder
 
-__all__ = ["load", "save"]
-
 
 def save(model: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
     """Write a fitted model to a safetensors file.

@@ -102,7 +102,6 @@ class _Query:
             raise ValueError(f"dialect must be {some(known, 99)}, got {show(dialect)}.")
         self.model, self.dialect = model, dialect
         self.exp: Any = exp
-        self.rules = model.schema.to_state()["columns"]
 
     def write(self, table: Sequence[str], keep: Sequence[str]) -> str:
         """Return the text of the query."""
@@ -202,9 +201,9 @@ class _Query:
 
     def _kind(self, column: int) -> str:
         """Return what the column's cells are in the database."""
-        levels = self.model.schema.levels[column]
-        if not levels:
-            return str(self.rules[column]["kind"])
+        rule = self.model.schema.columns[column]
+        if not (levels := rule.levels):
+            return rule.kind
         if all(isinstance(level, bool) for level in levels):
             return "boolean"
         if all(type(level) is int and abs(level) < 2**63 for level in levels):
@@ -214,13 +213,10 @@ class _Query:
 
     def _read(self, column: int) -> Any:
         """Return a column as the model reads it, with NULL for any missing value."""
-        exp, name, rule = self.exp, self.model.schema.names[column], self.rules[column]
-        given, kind, is_lite = (
-            self._given(name),
-            self._kind(column),
-            self.dialect == "sqlite",
-        )
-        if rule["unit"] or rule["notation"] != "plain":
+        exp, schema, is_lite = self.exp, self.model.schema, self.dialect == "sqlite"
+        name, rule = schema.names[column], schema.columns[column]
+        given, kind = self._given(name), self._kind(column)
+        if rule.unit or rule.notation != "plain":
             raise ValueError(
                 f"Column {name!r} was text in fit, in a notation that a database would "
                 "misread. Convert it with pandas.to_numeric or to_datetime, and fit "
@@ -254,7 +250,7 @@ class _Query:
             return self._case([*known, (word.neq(exp.Literal.string("")), word.copy())])
         if kind == "boolean":
             return given
-        number, levels = self._double(given.copy()), self.model.schema.levels[column]
+        number, levels = self._double(given.copy()), rule.levels or []
         # Whole numbers beyond a float's digits are compared as they are.
         is_long = kind == "integer" and max(map(abs, levels)) > 2**53  # type: ignore[arg-type]
         if is_long:
@@ -293,7 +289,7 @@ class _Query:
         ]
 
     def _tests(self, bins: Bins) -> tuple[list[tuple[Any, int]], int]:
-        """Return tests to try in turn, each with its line, and the line of all else."""
+        """Return tests to try in turn, each with its bin, and the bin of all else."""
         exp, j, n_plain = self.exp, bins.column, bins.n_plain
         found = [(self._cell(j).is_(exp.null()), bins.n_lines - 1)]
         if bins.pools is None:

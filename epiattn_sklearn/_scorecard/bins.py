@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._data.tables import Schema
-from .._data.tables.columns import UNSEEN
+from .._data.tables.columns import QUANTITIES, UNSEEN
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +28,12 @@ class Bins:
     def wholes(cls, schema: Schema) -> list[Self]:
         """Put all of each used column's numbers, or all its levels, on one line."""
         found = []
-        for j, rule in enumerate(schema.to_state()["columns"]):
-            if rule["kind"] in ("number", "date", "span"):
+        for j, rule in enumerate(schema.columns):
+            if rule.kind in QUANTITIES:
                 found.append(cls(j, np.array(schema.codes.get(j, ()), dtype=float)))
                 continue
-            has_unseen = rule["kind"] == "level" and not rule["pooled"]
-            pools = np.zeros(len(rule["levels"] or ()), dtype=np.int64)
+            has_unseen = rule.kind == "level" and not rule.pooled
+            pools = np.zeros(len(rule.levels or ()), dtype=np.int64)
             found.append(cls(j, np.array([UNSEEN] * has_unseen), pools=pools))
         return found
 

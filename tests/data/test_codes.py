@@ -130,7 +130,7 @@ def test_ordinary_columns_get_no_warning(cells, recwarn):
     [
         ({"month": [1]}, "Did you mean 'months'"),
         ({"home": [1]}, "does not hold plain numbers"),
-        ([np.nan], "a gap needs no listing"),
+        ([np.nan], "NaN needs no listing"),
         (["-8"], "finite number"),
         (range(101), "the limit is 100"),
     ],

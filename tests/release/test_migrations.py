@@ -9,8 +9,8 @@ from epiattn_sklearn import load, relevance_evidence
 from tests.common import loans, quick
 from tests.release.make_fixtures import FIXTURES, as_sequences, result_numbers
 
-# Release 0.3.0 wrote these into pickles of survival functions, SHAP values, scorers
-# and other kinds of evidence than those among the fixtures.
+# Releases wrote these into pickles of survival functions, SHAP values, binned readings,
+# scorers and other kinds of evidence than those among the fixtures.
 RELEASED = [
     "_attribution.methods.feature_relevance",
     "_estimators.hazard.HazardAtTime",
@@ -21,6 +21,9 @@ RELEASED = [
     "_objectives.hazards.Hazards",
     "_objectives.periods.Periods",
     "_report.ModelReport",
+    "_sequences.arrays.labelled",
+    "_shap_format._Moment",
+    "_tables.sequences.labelled",
     "_validation.measures.gini_coefficient",
     "metrics.neg_aurc_scorer",
 ]

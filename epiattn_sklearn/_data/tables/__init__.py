@@ -1,6 +1,7 @@
 """The one place where a table enters: checks, column specs and encoding."""
 
-from .schema import UNSEEN, Schema, categorical_positions
+from .columns import UNSEEN
+from .schema import Schema, categorical_positions
 from .specs import resolve_columns
 from .table import Table, read_table
 

@@ -34,7 +34,7 @@ class CellTypeError(TypeError):
 class Coded:
     """Cells as positions in a list of values.
 
-    `values` may repeat. A gap is None in `values`, or -1 in `codes`.
+    `values` may repeat. A missing value is None in `values`, or -1 in `codes`.
     """
 
     codes: np.ndarray
@@ -62,7 +62,7 @@ class Coded:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
     def spread(self, per_value: Any) -> np.ndarray:
-        """Turn one number a value into one a row, with NaN at the gaps."""
+        """Turn one number a value into one a row, with NaN where missing."""
         return np.append(np.asarray(per_value, dtype=float), np.nan)[self.codes]
 
 
@@ -82,7 +82,7 @@ def plain_array(array: np.ndarray) -> np.ndarray:
 
 
 def unmasked(array: np.ma.MaskedArray) -> np.ndarray:
-    """Turn masked cells into gaps."""
+    """Turn masked cells into missing values."""
     if array.dtype.kind in "mM":
         times = plain_array(array.data).copy()
         times[np.ma.getmaskarray(array)] = "NaT"
@@ -108,7 +108,7 @@ def from_array(array: np.ndarray, *, coded: bool) -> Cells:
 
 
 def plain_value(cell: Any) -> Value | None:
-    """Give equal cells one representation: 1.0 is 1, and every gap is None."""
+    """Give equal cells one representation: 1.0 is 1, and missing values are None."""
     if isinstance(cell, enum.Enum):
         return plain_value(cell.value)
     if isinstance(cell, str):
@@ -135,7 +135,7 @@ def plain_value(cell: Any) -> Value | None:
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     if isinstance(cell, pd.Interval):
-        # A gap turns the bin (0, 5] into (0.0, 5.0].
+        # A missing value turns the bin (0, 5] into (0.0, 5.0].
         opening, closing = "[("[cell.open_left], "])"[cell.open_right]
         return f"{opening}{plain_value(cell.left)}, {plain_value(cell.right)}{closing}"
     if isinstance(cell, uuid.UUID):
@@ -163,7 +163,7 @@ def _plain_number(cell: Any) -> int | float | None:
 
 
 def is_blank(value: Value | None) -> bool:
-    """Tell whether a value is a gap, or text with nothing in it."""
+    """Tell whether a value is missing, or text with nothing in it."""
     return value is None or (isinstance(value, str) and not value.strip())
 
 
@@ -205,8 +205,8 @@ def to_floats(array: np.ndarray) -> np.ndarray:
 
 def from_seconds(seconds: np.ndarray, kind: str) -> np.ndarray:
     """Undo `to_floats` for a 'date' or a 'span', to the microsecond."""
-    gaps = np.isnan(seconds)
-    rest, whole = np.modf(np.where(gaps, 0, seconds))
+    missing = np.isnan(seconds)
+    rest, whole = np.modf(np.where(missing, 0, seconds))
     ticks = whole.astype(np.int64) * 10**6 + np.rint(rest * 1e6).astype(np.int64)
-    ticks[gaps] = np.iinfo(np.int64).min
+    ticks[missing] = np.iinfo(np.int64).min
     return ticks.view("M8[us]" if kind == "date" else "m8[us]")

@@ -15,6 +15,7 @@ from . import text
 from .cells import (
     CellError,
     Cells,
+    Coded,
     Value,
     from_seconds,
     is_blank,
@@ -29,9 +30,10 @@ from .spellings import is_printed, same_number, spelled_value
 UNSEEN = -1.0
 INFINITY = (
     "holds infinity, or a number too large for float64. Replace it with a finite "
-    "number, or with NaN to mark a gap."
+    "number, or with NaN for a missing value."
 )
-_PLURALS = {"number": "numbers", "date": "dates", "span": "time spans"}
+#: The kinds of column that have no levels, and their names in messages.
+QUANTITIES = {"number": "numbers", "date": "dates", "span": "time spans"}
 
 
 @dataclass
@@ -41,13 +43,13 @@ class Column:
     Attributes
     ----------
     kind : {'number', 'date', 'span', 'level', 'empty', 'ignored'}
-        The last two hold no information, and every cell is encoded as a gap.
+        The last two hold no information, and every cell is encoded as missing.
     notation, unit : str
         How text in a column of numbers or dates is read.
     levels : list or None
         The sorted levels, for the kind 'level'.
     pooled : bool
-        Whether values outside `levels` are expected, and count as gaps.
+        Whether values outside `levels` are expected, and count as missing.
     order : list of int or None
         The positions in `levels` as an ordered category has them, for display.
     """
@@ -60,9 +62,7 @@ class Column:
     order: list[int] | None = None
     _codes: dict[Value, float] = field(init=False, repr=False, compare=False)
     _respelled: dict[Value, float] = field(init=False, repr=False, compare=False)
-    _fractions: tuple[float, ...] = field(
-        default=(), init=False, repr=False, compare=False
-    )
+    _fractions: tuple[float, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self._codes = {level: float(i) for i, level in enumerate(self.levels or [])}
@@ -86,7 +86,7 @@ class Column:
         """
         if isinstance(cells, np.ndarray):
             return self._encode_array(cells)
-        if self.kind in _PLURALS:
+        if self.kind in QUANTITIES:
             ruled_out = {} if ruled_out is None else ruled_out
             return cells.spread(self._quantities(cells.values, ruled_out))
         codes = [self._code(value) for value in cells.values]
@@ -97,6 +97,10 @@ class Column:
         if self.kind == "empty":
             codes = [math.nan] * len(codes)
         return cells.spread(codes)
+
+    def encode_values(self, values: list[Value | None]) -> np.ndarray:
+        """Encode a few plain values, and keep no count of the unseen ones."""
+        return self.encode(Coded(np.arange(len(values)), values), Counter())
 
     def _encode_array(self, array: np.ndarray) -> np.ndarray:
         floats = to_floats(array)
@@ -111,7 +115,7 @@ class Column:
         texts = {}
         for i, value in enumerate(values):
             if isinstance(value, str):
-                if not text.is_gap_mark(value):
+                if not text.marks_missing(value):
                     texts[i] = value
             elif value is not None:
                 if kind_of(value) != self.kind:
@@ -130,7 +134,7 @@ class Column:
     def _unreadable(self, values: list[Any]) -> CellError:
         function = {"date": "to_datetime", "span": "to_timedelta"}
         return CellError(
-            f"held {_PLURALS[self.kind]} in fit, but now has {some(values)}, which "
+            f"held {QUANTITIES[self.kind]} in fit, but now has {some(values)}, which "
             "cannot be read as such without a guess. Correct those cells, or convert "
             f"the column with pandas.{function.get(self.kind, 'to_numeric')}."
         )
@@ -181,7 +185,7 @@ class Column:
         return ""
 
     def decode(self, values: np.ndarray) -> Any:
-        """Turn encoded values back into cells. An unseen level becomes a gap."""
+        """Turn encoded values back into cells. An unseen level becomes missing."""
         if self.levels is not None:
             codes = np.nan_to_num(values, nan=UNSEEN).astype(np.intp)
             cells = np.array([*self.levels, None], dtype=object)

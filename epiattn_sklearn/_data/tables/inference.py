@@ -9,7 +9,7 @@ import numpy as np
 from ..._base.messages import counted, show, some
 from . import text
 from .cells import CellError, Cells, Value, is_blank, kind_of, kind_of_array, to_floats
-from .columns import INFINITY, Column
+from .columns import INFINITY, QUANTITIES, Column
 from .spellings import is_bin, spelled_value
 
 MAX_LEVELS = 50_000
@@ -69,8 +69,8 @@ def _as_quantity(rows: Counter[Value]) -> tuple[Column, str] | None:
         return None
     if not texts:
         return Column(kinds.pop()), ""
-    marks = sorted(word for word in texts if text.is_gap_mark(word))
-    words = [word for word in texts if not text.is_gap_mark(word)]
+    marks = sorted(word for word in texts if text.marks_missing(word))
+    words = [word for word in texts if not text.marks_missing(word)]
     if not words:
         found = (min(kinds), "plain", "") if kinds else None
     elif not marks and not others and _are_short_codes(words, rows.total()):
@@ -89,10 +89,10 @@ def _are_short_codes(words: list[str], n_rows: int) -> bool:
     return few and all(map(_WHOLE.fullmatch, words))
 
 
-def _text_note(column: Column, words: list[str], marks: list[str], n_gaps: int) -> str:
+def _text_note(column: Column, words: list[str], marks: list[str], n_blank: int) -> str:
     causes, options = [], []
     if marks:
-        cells = counted(n_gaps, "blank cell")
+        cells = counted(n_blank, "blank cell")
         causes.append(f"{cells} ({some(marks)}), taken as missing")
         options.append(f"na_values={marks[:3]}")
     if column.notation == "decimal comma":
@@ -103,7 +103,7 @@ def _text_note(column: Column, words: list[str], marks: list[str], n_gaps: int) 
         options.append("thousands=','")
     if column.unit:
         causes.append(f"the sign {column.unit!r}, which is dropped")
-    what = {"number": "numbers", "date": "dates", "span": "time spans"}[column.kind]
+    what = QUANTITIES[column.kind]
     if column.kind == "date":
         options.append("parse_dates")
         if column.notation != "plain":

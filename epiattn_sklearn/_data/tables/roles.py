@@ -95,7 +95,7 @@ def assign_roles(
     if clash := both or constrained - set(features):
         raise ValueError(
             f"monotonic_cst constrains {some([table.names[j] for j in sorted(clash)])}"
-            ", which must be a feature and not context: steering a gate could reverse "
+            ", which must be a feature and not context: as context, it could reverse "
             "its direction. Name it in feature_columns alone, or drop the constraint. "
             "A categorical column must first become numbers in its order."
         )
@@ -138,23 +138,20 @@ def read_directions(constraints: Any, table: Table) -> np.ndarray:
 
 def check_roles(schema: Schema, roles: Roles, n_outputs: int) -> None:
     """Refuse a constraint or an offset that the column or the target cannot have."""
+    constrained = np.flatnonzero(roles.directions).tolist()
+    if n_outputs > 1 and (roles.offsets or constrained):
+        argument = "offset_column" if roles.offsets else "monotonic_cst"
+        raise ValueError(
+            f"{argument} needs two classes, got {n_outputs}. Drop it, or fit one class "
+            "against the rest."
+        )
     for column in roles.offsets:
-        if n_outputs > 1:
-            raise ValueError(
-                f"offset_column needs two classes, got {n_outputs}. Drop it, or fit "
-                "one class against the rest."
-            )
         if schema.levels[column] is not None:
             raise ValueError(
                 f"offset_column {schema.names[column]!r} is also named in "
                 "categorical_features. Take it out of those."
             )
-    for column in np.flatnonzero(roles.directions).tolist():
-        if n_outputs > 1:
-            raise ValueError(
-                f"monotonic_cst needs two classes, got {n_outputs}. Drop it, or fit "
-                "one class against the rest."
-            )
+    for column in constrained:
         if schema.levels[column] is not None:
             raise ValueError(
                 f"monotonic_cst constrains {schema.names[column]!r}, which is "

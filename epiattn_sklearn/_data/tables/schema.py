@@ -17,8 +17,6 @@ from .specs import resolve_columns
 from .spellings import float32_twins
 from .table import Table
 
-__all__ = ["UNSEEN", "Schema", "categorical_positions"]
-
 # Rows are converted about this many cells at a time, which bounds the temporaries.
 _BLOCK_CELLS = 2**20
 _COLUMNS_IN_WARNING = 10
@@ -79,7 +77,7 @@ class Schema:
         Their names.
     levels : list of (list or None)
         The sorted levels of each categorical column, and None for the others. The
-        list is empty where a column named as categorical held only gaps.
+        list is empty where a column named as categorical held only missing values.
     codes : dict
         By used column, its special values. A cell that is one of them, rounded to
         float32, is read as that value. They are saved with the model, and not here.
@@ -157,8 +155,8 @@ class Schema:
         """Encode a table as a new float64 array of shape (rows, used columns).
 
         Numbers stay as they are, dates and spans become seconds, and levels their
-        position in `levels`. A gap is NaN and an unseen level is `UNSEEN`, with a
-        warning unless `quiet`.
+        position in `levels`. A missing value is NaN and an unseen level is `UNSEEN`,
+        with a warning unless `quiet`.
         """
         return next(self.encode_chunks(table, table.n_rows, quiet=quiet))
 
@@ -287,9 +285,7 @@ class Schema:
         """Do as `encode` for some cells of one used column, with no warning."""
         values = [None if pd.isna(cell) else plain_value(cell) for cell in cells]
         with blaming(self.names[column]):
-            return self._columns[column].encode(
-                Coded(np.arange(len(cells)), values), Counter()
-            )
+            return self._columns[column].encode_values(values)
 
     def decode_column(self, column: int, values: np.ndarray) -> Any:
         """Do as `decode` for the cells of one used column."""

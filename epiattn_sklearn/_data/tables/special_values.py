@@ -41,7 +41,7 @@ def read_codes(special_values: Any, table: Table, schema: Schema) -> list[np.nda
             raise ValueError(
                 f"special_values names {name!r}, which does not hold plain numbers. "
                 "Each level of a category has an offset of its own already, and a "
-                "special date should become a gap. Take the column out."
+                "special date should become missing. Take the column out."
             )
         found.append(codes)
     return found
@@ -50,11 +50,11 @@ def read_codes(special_values: Any, table: Table, schema: Schema) -> list[np.nda
 def _codes(given: Any, argument: str) -> np.ndarray:
     listed = list(given) if pd.api.types.is_list_like(given) else [given]
     for code in listed:
-        _CODE.check(code, f"Each of {argument}, where a gap needs no listing,")
+        _CODE.check(code, f"Each of {argument}, where NaN needs no listing,")
     if len(listed) > MAX_CODES:
         raise ValueError(
-            f"{argument} has {len(listed):,} codes; the limit is {MAX_CODES}. Name the "
-            "column in categorical_features instead."
+            f"{argument} has {len(listed):,} values; the limit is {MAX_CODES}. Name "
+            "the column in categorical_features instead."
         )
     return np.unique(np.array(listed, dtype=float))
 

@@ -71,12 +71,12 @@ def same_number(one: float, other: float) -> bool:
         )
 
 
-def float32_twins(codes: np.ndarray) -> dict[float, list[float]]:
+def float32_twins(numbers: np.ndarray) -> dict[float, list[float]]:
     """Return the other numbers that a cast to float32 makes of some, and of which."""
     twins: dict[float, list[float]] = {}
     with np.errstate(over="ignore", under="ignore"):
-        narrow = codes.astype(np.float32).tolist()
-    for twin, code in zip(narrow, codes.tolist(), strict=True):
-        if twin and math.isfinite(twin) and twin not in codes:
-            twins.setdefault(twin, []).append(code)
+        narrow = numbers.astype(np.float32).tolist()
+    for twin, number in zip(narrow, numbers.tolist(), strict=True):
+        if twin and math.isfinite(twin) and twin not in numbers:
+            twins.setdefault(twin, []).append(number)
     return twins

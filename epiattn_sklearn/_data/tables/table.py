@@ -334,7 +334,7 @@ def _as_array(X: Any) -> np.ndarray:
     if len(widths) > 1:
         raise ValueError(
             f"The rows of X differ in length, from {min(widths)} to {max(widths)} "
-            "cells. Give every row one cell a column, with None for a gap."
+            "cells. Give every row one cell a column, with None where it is missing."
         )
     # Left to itself, NumPy would turn the numbers beside any text into text.
     rows = [as_objects(row) if isinstance(row, np.ndarray) else row for row in X]

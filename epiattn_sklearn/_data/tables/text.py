@@ -18,8 +18,8 @@ from .cells import CellError, to_floats
 # Up to this many distinct values, text that merely resembles numbers is levels.
 FEW_LEVELS = 20
 
-_GAP_MARKS = {"", "?", "-", "--", ".", "na", "n/a", "nan", "nat", "null", "none"}
-_GAP_MARKS |= {"<na>", "#n/a", "\\n", "\N{EN DASH}", "\N{EM DASH}"}
+_MISSING = {"", "?", "-", "--", ".", "na", "n/a", "nan", "nat", "null", "none"}
+_MISSING |= {"<na>", "#n/a", "\\n", "\N{EN DASH}", "\N{EM DASH}"}
 _UNIT = "[$€£¥₹%]"
 _TIDY = str.maketrans(
     {
@@ -77,9 +77,9 @@ SPAN = re.compile(r"(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?|-?\d+ days?")
 KEEP_AS_LEVELS = "If the values are codes, name the column in categorical_features."
 
 
-def is_gap_mark(text: str) -> bool:
-    """Tell whether text stands for a gap, in a column of numbers or dates."""
-    return text.strip().lower() in _GAP_MARKS
+def marks_missing(text: str) -> bool:
+    """Tell whether text stands for a missing number or date."""
+    return text.strip().lower() in _MISSING
 
 
 def _tidy(text: str) -> str:
@@ -124,7 +124,7 @@ def _numbers(
 
 
 def _lone_number(text: str, notation: str) -> float:
-    """Read by the column's notation, or else by any that leaves no doubt."""
+    """Read by the column's notation, or else by any that is unambiguous."""
     number = _number(text, notation)
     if math.isnan(number):
         readings = {n for n in (_number(text, other) for other in _NUMBERS) if n == n}
@@ -175,7 +175,7 @@ def find_notation(texts: list[str], n_numbers: int) -> tuple[str, str, str] | No
     Parameters
     ----------
     texts : list of str
-        A column's distinct texts, without gap marks.
+        A column's distinct texts, without the marks of missing values.
     n_numbers : int
         How many distinct real numbers the column holds beside them.
 
@@ -240,7 +240,7 @@ def _find_number_notation(texts: list[str], many: bool) -> tuple[str, str, str] 
         cause = f"but {some(sorted(strays))} cannot be read with the rest"
     raise CellError(
         f"looks like numbers written as text, {cause}. Correct those cells, or turn "
-        "them into gaps with pandas.to_numeric(column, errors='coerce'). "
+        "them into NaN with pandas.to_numeric(column, errors='coerce'). "
         + KEEP_AS_LEVELS
     )
 

@@ -49,9 +49,9 @@ def to_onnx(
     """Export a table model, to be scored and explained without this package.
 
     The file has one input of shape (rows,) for each used column, under its name:
-    float64 with NaN for a gap, or string with "" for a gap. The JSON in its metadata,
-    under the key ``epiattn_sklearn``, says how to feed each. It needs the ``onnx``
-    extra to write, and onnxruntime alone to run.
+    float64 with NaN for a missing value, or string with "" for one. The JSON in its
+    metadata, under the key ``epiattn_sklearn``, says how to feed each. It needs the
+    ``onnx`` extra to write, and onnxruntime alone to run.
 
     Parameters
     ----------
@@ -164,8 +164,8 @@ def _why(layer: Any) -> str:
     if isinstance(layer, Pipeline):
         return (
             "its earlier steps would be left out. Fit the estimator on the raw table, "
-            "which may have text and gaps; or export pipeline[-1] and feed it what "
-            "the earlier steps put out."
+            "which may have text and missing values; or export pipeline[-1] and feed "
+            "it what the earlier steps put out."
         )
     if isinstance(layer, SurvivalEstimator):
         return (
@@ -284,8 +284,8 @@ def _describe(
     """Say how to feed the file, and how to read its outputs."""
     columns = [dict(feed.description) for feed in inputs]
     for position, column in enumerate(columns):
-        if codes := model.grid.knots[model.grid.code_slots(position)].tolist():
-            column["special_values"] = codes
+        if special := model.grid.knots[model.grid.code_slots(position)].tolist():
+            column["special_values"] = special
     return {
         "inputs": columns,
         "classes": None if classes is None else classes.tolist(),

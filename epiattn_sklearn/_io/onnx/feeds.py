@@ -1,7 +1,6 @@
 """How each column is fed to an ONNX file, and what becomes of each thing fed."""
 
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from ..._base.messages import show
 from ..._data.tables import Schema
-from ..._data.tables.cells import Coded, Value, kind_of, plain_value, to_float
-from ..._data.tables.columns import UNSEEN, Column
+from ..._data.tables.cells import Value, kind_of, plain_value, to_float
+from ..._data.tables.columns import QUANTITIES, UNSEEN, Column
 
 _UNITS = {
     "date": "seconds since 1970-01-01 00:00 UTC; a date without a zone counts as UTC",
@@ -40,8 +39,7 @@ class Feed:
 
 def feeds(schema: Schema) -> list[Feed]:
     """Return the input of each used column."""
-    columns = map(Column.from_state, schema.to_state()["columns"])
-    return [_feed(*pair) for pair in zip(schema.names, columns, strict=True)]
+    return list(map(_feed, schema.names, schema.columns))
 
 
 def _feed(name: str, column: Column) -> Feed:
@@ -58,13 +56,13 @@ def _feed(name: str, column: Column) -> Feed:
         about["unit"] = _UNITS[kind]
     elif column.unit:
         about["unit"] = f"the number as written, without its sign {column.unit}"
-    if column.kind in ("number", "date", "span"):
+    if column.kind in QUANTITIES:
         return Feed(name, about)
 
     # The column's own rule says what each spelling means, so the two cannot disagree.
     cells = _texts(name, levels) if is_text else _numbers(levels)
     keys = np.array([*cells], dtype=object if is_text else float)
-    values = column.encode(Coded(np.arange(len(cells)), [*cells.values()]), Counter())
+    values = column.encode_values([*cells.values()])
     if column.kind != "level":
         return Feed(name, about, keys, np.full(len(keys), np.nan))
     about["levels"] = [str(v) if is_text else to_float(v) for v in levels]

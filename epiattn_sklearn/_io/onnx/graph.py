@@ -145,14 +145,14 @@ class _Locator:
             inner[column, 1 : size + 1] = grid.knots[start + 1 : start + size + 1]
         origins = np.arange(len(first)) * inner.shape[1]
         self.inner, self.origins = _constant(inner.ravel()), _constant(origins)
-        self.first, self.gap = _constant(first - origins), _constant(first - 1)
+        self.first, self.if_missing = _constant(first - origins), _constant(first - 1)
         self.numeric, self.is_bare = _constant(grid.numeric), _constant(last < first)
         self.curved = _constant(grid.numeric & (last > first))
         self.low = _constant(grid.knots / 2)
         self.width = _constant(np.diff(grid.knots / 2, append=0))
         self.bounds = [_constant(ends) for ends in grid.bounds]
 
-        # By column, the slot of each code and of what a cast to float32 makes of it.
+        # By column, the slot of each special value and of its twin in float32.
         known = []
         for slots in map(grid.code_slots, range(len(first))):
             own = dict(zip(grid.knots[slots].tolist(), count(slots.start)))
@@ -168,14 +168,14 @@ class _Locator:
         self.codes, self.code_slots = _constant(codes), _constant(code_slots)
 
     def match_codes(self, values: Tensor) -> Tensor | None:
-        """Do as `Grid.match_codes`, or return None if there are no codes."""
+        """Do as `Grid.match_codes`, or return None if no value is special."""
         if not self.codes.numel():
             return None
         return ((values.unsqueeze(2) == self.codes) * self.code_slots).sum(dim=2)
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        gaps = values.isnan()
-        level = torch.where(self.numeric | gaps, 0.0, values).long()
+        missing = values.isnan()
+        level = torch.where(self.numeric | missing, 0.0, values).long()
         place = self.origins
         for power in reversed(range(self.depth)):
             further = place + 2**power
@@ -183,7 +183,7 @@ class _Locator:
         slot = torch.where((level < 0) | self.is_bare, 0, self.first + place + level)
         fraction = (values / 2 - _at(self.low, slot)) / _at(self.width, slot)
         between = self.curved & ~fraction.isnan()
-        slot = torch.where(gaps, self.gap, slot)
+        slot = torch.where(missing, self.if_missing, slot)
         if (special := self.match_codes(values)) is not None:
             slot = torch.where(special > 0, special, slot)
             between = between & (special == 0)
@@ -203,17 +203,17 @@ class _Novelty:
         self.low, self.high = _constant(self.support.low), _constant(self.support.high)
 
     def __call__(self, values: Tensor) -> Tensor:
-        each, gaps = values.unsqueeze(2), values.isnan()
+        each, missing = values.unsqueeze(2), values.isnan()
         inside = _count((each >= self.low) & (each <= self.high)) > 0
         numeric = self.locate.numeric
-        odd = (numeric & ~inside & ~gaps) | (~numeric & (values < 0))
+        odd = (numeric & ~inside & ~missing) | (~numeric & (values < 0))
         if (code := self.locate.match_codes(values)) is not None:
             unused = _at(self.is_unused.long(), code) > 0
             odd = (odd & (code == 0)) | (unused & (code > 0))
         novel = _count(odd) > 0
         if self.support.has_empty_rows:
             return novel
-        return novel | (_count(~gaps) == 0)
+        return novel | (_count(~missing) == 0)
 
 
 class _TensorModel(TableModel):
@@ -298,7 +298,7 @@ class _ScorecardPass(nn.Module):
         edges = np.full((len(axes), max(1, *(len(b.edges) for b in axes))), np.nan)
         for axis, bins in enumerate(axes):
             edges[axis, : len(bins.edges)] = bins.edges
-        # Each axis has a run of lines: an unseen level's, and then each level's.
+        # Each axis has a run of bins: an unseen level's, and then each level's.
         pools = [np.r_[b.n_plain, [] if b.pools is None else b.pools] for b in axes]
         self.edges, self.pools = (
             _constant(edges),
@@ -306,8 +306,8 @@ class _ScorecardPass(nn.Module):
         )
         self.first_level = _constant(np.cumsum([1, *map(len, pools[:-1])]))
         self.has_levels = _constant([bins.pools is not None for bins in axes])
-        self.gap = _constant([bins.n_lines - 1 for bins in axes])
-        self.code_line = _constant(
+        self.if_missing = _constant([bins.n_lines - 1 for bins in axes])
+        self.first_special = _constant(
             [b.n_plain - model.grid.code_slots(b.column).start for b in axes]
         )
         self.width = _constant(
@@ -331,8 +331,11 @@ class _ScorecardPass(nn.Module):
         )
         if (code := self.novel.locate.match_codes(values)) is not None:
             code = code.index_select(1, self.columns)
-            lines = torch.where(code > 0, code + self.code_line, lines)
-        lines, n_tables = torch.where(cells.isnan(), self.gap, lines), len(self.width)
+            lines = torch.where(code > 0, code + self.first_special, lines)
+        lines, n_tables = (
+            torch.where(cells.isnan(), self.if_missing, lines),
+            len(self.width),
+        )
         place = self.origins + lines[:, :n_tables] * self.width + lines[:, n_tables:]
         terms = _at(self.effects, place) @ self.shares
         terms = torch.where(self.is_offset, values, terms)
