@@ -9,16 +9,23 @@ from typing import Any
 
 import pandas as pd
 
+from .._base.arguments import SHARE
 from .._base.files import write_whole
 from .._base.messages import each_warning_once
-from .._estimators.wrappers import find_table
+from .._data.rows import WeightedRows
+from .._estimators.survival import SurvivalEstimator
+from .._estimators.wrappers import Resolved, resolve
 from .._explain.evidence import RelevanceEvidence
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
-from . import bounds, facts, page, words
+from . import facts, page, words
+from .bounds import bounds
+from .columns import read_cells
 from .findings import measure
+from .horizon import AtHorizon
+from .kinds import OfClasses, OfNumbers
 from .rivals import read_rivals
-from .rows import read_groupings, read_scored
+from .rows import Scored, read_groupings
 
 _MAX_CURVES = 48
 
@@ -173,11 +180,13 @@ def model_report(
     >>> list(report.comparison.loc["linear"].index)
     ['root mean squared error', 'mean absolute error']
     """
-    estimator = find_table(model, calibrated=True)
-    scored = read_scored(model, X, y, sample_weight, threshold, horizon)
-    groupings = read_groupings(by, X, scored)
+    resolved, scored = _score(model, X, y, sample_weight, threshold, horizon)
+    estimator, groupings = resolved.estimator, read_groupings(by, X, scored)
     facts.check_evidence(evidence, scored)
-    found = measure(X, scored, groupings, read_rivals(compare, X, scored))
+    cells = read_cells(
+        X, scored, groupings, is_transformed=resolved.rows is not resolved.X
+    )
+    found = measure(scored, cells, groupings, read_rivals(compare, X, scored))
     # Of three or more classes, the curves are those of the last.
     output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
     view = Overview(scored.fitted, scored.values, estimator, output, _MAX_CURVES)
@@ -193,8 +202,8 @@ def model_report(
         data=data,
         edits=getattr(estimator, "edits_", ()),
         constraints=facts.constraints(scored),
-        abstention=bounds.abstention(scored),
-        settings=facts.settings(model),
+        bounds=() if scored.selective is None else bounds(scored),
+        settings=facts.settings(resolved.layers),
         versions=facts.versions(),
     )
     return ModelReport(
@@ -208,3 +217,34 @@ def model_report(
         groups=found.groups,
         _page=text,
     )
+
+
+def _score(
+    model: Any, X: Any, y: Any, sample_weight: Any, threshold: Any, horizon: Any
+) -> tuple[Resolved, Scored]:
+    """Check the rows, and predict them."""
+    estimator = resolve(model, calibrated=True).estimator
+    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
+    if n_given < 2:
+        raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
+    are_counts = estimator.frequency_weights
+    kept = WeightedRows.read(sample_weight, n_given, are_counts=are_counts)
+    found = resolve(model, kept.take(X), calibrated=True)
+    if threshold is not None:
+        SHARE.check(threshold, "threshold")
+        threshold = float(threshold)
+    if isinstance(estimator, SurvivalEstimator):
+        return found, AtHorizon(found, kept, y, horizon, threshold)
+    if horizon is not None:
+        raise ValueError(
+            "horizon is a time of follow-up, and this is no survival model. Omit it."
+        )
+    if threshold is not None and len(getattr(estimator, "classes_", ())) != 2:
+        raise ValueError(
+            "threshold is a probability of the second of two classes, and this model "
+            "does not have two. Omit it."
+        )
+    name = y.name if isinstance(getattr(y, "name", None), str) else None
+    if hasattr(estimator, "classes_"):
+        return found, OfClasses(found, kept, y, name, threshold)
+    return found, OfNumbers(found, kept, y, name)

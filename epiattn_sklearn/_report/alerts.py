@@ -1,6 +1,7 @@
 """All that a report finds wrong, beyond chance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -14,13 +15,11 @@ from .rows import Scored
 from .text import apart, listed, number, percent
 
 
-def find_alerts(
-    scored: Scored, audit: Audit, scores: pd.DataFrame, gain: Estimate, rivals: Rivals
-) -> pd.DataFrame:
+def find_alerts(scored: Scored, audit: Audit, defeats: list[str]) -> pd.DataFrame:
     """Return the ``kind`` and ``message`` of each, the broadest first."""
-    kinds = {
+    kinds: dict[str, Iterable[str]] = {
         "bound": _of_bounds(scored),
-        "comparison": _of_rivals(scored, scores, gain, rivals),
+        "comparison": defeats,
         "calibration": _of_calibration(scored, audit),
         "balance": _of_balance(scored, audit.cells),
     }
@@ -47,39 +46,33 @@ def _of_bounds(scored: Scored) -> Iterator[str]:
             )
 
 
-def standings(scored: Scored, rivals: Rivals) -> Iterator[tuple[str, str, Estimate]]:
-    """Yield each rival with the first loss that both have, and our excess in it.
+def standings(
+    scored: Scored, scores: pd.DataFrame, gain: Estimate, rivals: Rivals
+) -> dict[bool, list[str]]:
+    """Place the model beside the constant and each rival, by whether it does worse.
 
-    The intervals allow for the number of rivals.
+    Rivals meet in the first loss that both have. The intervals allow for their number.
     """
+    found: dict[bool, list[str]] = {True: [], False: []}
+
+    def judge(name: str, measure: Any, words: str, low: float, high: float) -> None:
+        verdict = (
+            "It does better than" if high < 0 else "These rows cannot tell it from"
+        )
+        verdict = "It does worse than" if low > 0 else verdict
+        found[bool(low > 0)].append(f"{verdict} {name}: its {measure} is {words}.")
+
+    own, name = scores.iloc[0], scored.fitted.objective.constant_name
+    name += " with the offset" if scored.offset.any() else ""
+    words = ", against ".join(apart(own["model"], own["constant"], number))
+    judge(name, own.name, words, -gain.high, -gain.low)
     table = compare_with(scored, rivals, 1 - 0.05 / max(len(rivals), 1))
     known = table.dropna(subset="difference")
     first = known[~known.index.get_level_values("name").duplicated()]
-    for (name, measure), *excess in first.itertuples():
-        yield str(name), measure, Estimate(*excess)
-
-
-def against_constant(scored: Scored, scores: pd.DataFrame) -> str:
-    """Name the constant, and give the model's own loss beside its."""
-    own = scores.iloc[0]
-    ours, theirs = apart(own["model"], own["constant"], number)
-    name = scored.fitted.objective.constant_name
-    if scored.fitted.roles.offsets and scored.censored is None:
-        name += " with the offset"
-    return f"{name}: its {own.name} is {ours}, against {theirs}"
-
-
-def _of_rivals(
-    scored: Scored, scores: pd.DataFrame, gain: Estimate, rivals: Rivals
-) -> Iterator[str]:
-    if gain.high < 0:
-        yield f"It does worse than {against_constant(scored, scores)}."
-    for name, measure, excess in standings(scored, rivals):
-        if excess.low > 0:
-            yield (
-                f"It does worse than {name}: its {measure} is higher by "
-                f"{number(excess.value)}."
-            )
+    for (name, measure), excess, low, high in first.itertuples():
+        words = f"{'higher' if excess > 0 else 'lower'} by {number(abs(excess))}"
+        judge(name, measure, words if excess else "the same", low, high)
+    return found
 
 
 def _of_calibration(scored: Scored, audit: Audit) -> Iterator[str]:

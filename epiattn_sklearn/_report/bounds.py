@@ -1,33 +1,32 @@
 """A certified abstention rule, beside the rows of a report."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from .._base.estimates import share_of
-from .._data.tables.labels import find_labels
+from .._estimators.abstention.requests import read_request
 from .rows import Scored
 
 
 def bounds(scored: Scored) -> list[dict[str, Any]]:
     """Set each requested bound beside these rows, with no weights but counts."""
-    assert scored.selective is not None
-    assert scored.classes is not None
-    error, answered = scored.selective.max_error, ~scored.withheld
-    asked = []
-    if isinstance(error, Mapping):
-        for k, bound in zip(
-            find_labels(error, scored.classes), error.values(), strict=True
-        ):
-            what = f"errors among the answers {scored.classes[k]}"
-            asked.append((what, bound, answered & (scored.answer == k)))
-    elif error is not None:
-        asked.append(("errors among all answers", error, answered))
-    misses = scored.selective.max_miss or {}
-    for k, bound in zip(
-        find_labels(misses, scored.classes), misses.values(), strict=True
-    ):
-        what = f"wrong answers to rows of class {scored.classes[k]}"
-        asked.append((what, bound, scored.truth == k))
+    rule, classes, answered = scored.selective, scored.classes, ~scored.withheld
+    assert rule is not None
+    assert classes is not None
+    request = read_request(
+        rule.max_error, rule.max_miss, rule.confidence_level, classes
+    )
+    if isinstance(error := request.max_error, dict):
+        said = [answered & (scored.answer == k) for k in range(len(classes))]
+        asked = [
+            (f"errors among the answers {classes[k]}", bound, said[k])
+            for k, bound in error.items()
+        ]
+    else:
+        asked = [("errors among all answers", error, answered)]
+    asked += [
+        (f"wrong answers to rows of class {classes[k]}", bound, scored.truth == k)
+        for k, bound in request.max_miss.items()
+    ]
     wrong, lines = answered & (scored.answer != scored.truth), []
     for what, bound, rows in asked:
         flags, counts = wrong[rows], scored.weights.by_rows()[rows]
@@ -41,18 +40,3 @@ def bounds(scored: Scored) -> list[dict[str, Any]]:
             }
         )
     return lines
-
-
-def abstention(scored: Scored) -> dict[str, Any] | None:
-    """Describe the certified rule, if there is one."""
-    if (selective := scored.selective) is None:
-        return None
-    return {
-        "certified": selective.certified_,
-        "confidence": selective.confidence_level,
-        "n_calibration": selective.n_calibration_,
-        "thresholds": list(
-            zip(scored.classes or (), selective.thresholds_, strict=True)
-        ),
-        "bounds": bounds(scored),
-    }

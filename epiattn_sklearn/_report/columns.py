@@ -9,18 +9,19 @@ from ..metrics._cells import Cells, cut, cut_frame, of_levels
 from .rows import Groupings, Scored
 
 
-def read_cells(X: Any, scored: Scored, groupings: Groupings) -> dict[str, Cells]:
+def read_cells(
+    X: Any, scored: Scored, groupings: Groupings, *, is_transformed: bool
+) -> dict[str, Cells]:
     """Cut every column of X, whether or not the model reads it, and every grouping."""
     is_frame, found = hasattr(X, "columns"), {}
     # Behind a scaler or an encoder, the user's own columns say more than the model's.
-    if not (is_frame and scored.is_transformed):
+    if not (is_frame and is_transformed):
         found = _of_model(scored)
     if is_frame:
-        kept = np.isin(np.arange(scored.n_given), scored.kept)
-        found |= cut_frame(X, kept, scored.weights, known=found)
-    for name, (codes, groups) in groupings.items():
+        found |= cut_frame(X, scored.kept, known=found)
+    for name, (indices, groups) in groupings.items():
         if name not in ("", "true class"):
-            cells = of_levels(codes, groups, scored.weights)
+            cells = of_levels(indices, groups, scored.weights)
             if name not in found:
                 found[name] = cells
             elif not _is_same(cells, found[name]):
@@ -42,8 +43,8 @@ def _of_model(scored: Scored) -> dict[str, Cells]:
             found[name] = cut(shown[name], scored.weights, special)
             continue
         cells = scored.values[:, column]
-        codes = np.where(cells < 0, len(levels), cells)
-        codes = np.nan_to_num(codes, nan=len(levels) + 1).astype(int)
+        indices = np.where(cells < 0, len(levels), cells)
+        indices = np.nan_to_num(indices, nan=len(levels) + 1).astype(int)
         groups = [*levels, "an unseen level", np.nan]
-        found[name] = of_levels(codes, groups, scored.weights)
+        found[name] = of_levels(indices, groups, scored.weights)
     return found

@@ -9,7 +9,6 @@ import numpy as np
 from .. import __version__
 from .._base.messages import some
 from .._estimators.shap_format import cell_text
-from .._estimators.wrappers import layers
 from .._explain.effects import codes_of
 from .._explain.evidence import RelevanceEvidence
 from .rows import Scored
@@ -44,8 +43,8 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
     importance = estimator.feature_importances_[schema.positions]
     for column in np.argsort(-importance, kind="stable")[:MAX_LISTED]:
         cells, levels = scored.values[:, column], schema.levels[column]
-        is_code = np.isin(cells, codes_of(fitted, column))
-        seen, extent = cells[~np.isnan(cells) & ~is_code], "none"
+        is_special = np.isin(cells, codes_of(fitted, column))
+        seen, extent = cells[~np.isnan(cells) & ~is_special], "none"
         if levels is not None:
             extent = f"{len(np.unique(seen[seen >= 0])):,} of {len(levels):,} levels"
             if n_unseen := scored.weights[cells < 0].n_rows:
@@ -65,8 +64,8 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
                 "name": schema.names[column],
                 "role": " and ".join(k for k, own in parts.items() if column in own),
                 "extent": extent,
-                "gaps": scored.weights.mean(np.isnan(cells)),
-                "training_gaps": fitted.histograms[fitted.grid.starts[column]],
+                "missing": scored.weights.mean(np.isnan(cells)),
+                "training_missing": fitted.histograms[fitted.grid.starts[column]],
                 "importance": importance[column],
             }
         )
@@ -78,34 +77,34 @@ def constraints(scored: Scored) -> list[dict[str, str]]:
     fitted, lines = scored.fitted, []
     for column, direction in enumerate(fitted.roles.directions):
         slots, cells = fitted.grid.code_slots(column), scored.values[:, column]
-        codes = [
-            f"{cell_text(code, float(code))} "
+        special = [
+            f"{cell_text(value, float(value))} "
             + (
-                f"({scored.weights.mean(cells == code):.1%})"
+                f"({scored.weights.mean(cells == value):.1%})"
                 if mass
                 else "(not seen in training)"
             )
-            for code, mass in zip(
+            for value, mass in zip(
                 fitted.grid.knots[slots], fitted.histograms[slots], strict=True
             )
-            if mass or (cells == code).any()
+            if mass or (cells == value).any()
         ]
-        if direction or codes:
+        if direction or special:
             words = {1: "may only rise", -1: "may only fall", 0: "may do either"}
             lines.append(
                 {
                     "name": fitted.schema.names[column],
                     "direction": words[direction],
-                    "codes": ", ".join(codes) or "none",
+                    "special": ", ".join(special) or "none",
                 }
             )
     return lines
 
 
-def settings(model: Any) -> list[tuple[str, str]]:
+def settings(layers: list[Any]) -> list[tuple[str, str]]:
     """Name each wrapper from the outside in, with its plain arguments."""
     lines = []
-    for layer in layers(model, calibrated=True):
+    for layer in layers:
         arguments = layer.get_params(deep=False)
         for name, loss in ("quantile", "quantile"), ("power", "tweedie"):
             if arguments.get("loss", loss) != loss:

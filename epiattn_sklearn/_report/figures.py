@@ -63,7 +63,7 @@ def _calibration(scored: Scored, bins: pd.DataFrame, ax: Any) -> None:
 
 
 def _decisions(scored: Scored, rivals: dict[Any, np.ndarray], ax: Any) -> None:
-    ours = scored.probability[:, scored.positive]
+    ours = scored.prediction[:, scored.positive]
     # Hardly a row lies beyond, and a rare outcome would be squeezed into a corner.
     reach = max(np.quantile(ours, 0.995), scored.weights.mean(scored.event))
     places = THRESHOLDS * min(1, 1.2 * max(reach, scored.threshold or 0))

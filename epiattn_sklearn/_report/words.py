@@ -9,7 +9,6 @@ from .._base.estimates import Estimate, share_of
 from .._base.messages import counted
 from .._explain.evidence import RelevanceEvidence
 from ..metrics._balance import by_part
-from .alerts import against_constant, standings
 from .bounds import bounds
 from .findings import Findings
 from .rows import Scored
@@ -37,8 +36,8 @@ def summary(
 ) -> list[str]:
     """Return the sentences that follow the alerts."""
     fitted = scored.fitted
-    lines = [_subject(estimator, scored), *_edits(estimator), *_standing(scored, found)]
-    lines += _follow_up(scored, found)
+    lines = [_subject(estimator, scored), *_edits(estimator), *found.standings[False]]
+    lines += scored.remarks(found.scores)
     lines += [_calibration(scored, found), *_balance(found)]
     if scored.threshold is not None:
         sensitivity, specificity = (
@@ -79,25 +78,13 @@ def summary(
 
 
 def _subject(estimator: Any, scored: Scored) -> str:
-    classes, target, weights = scored.classes, scored.target_name, scored.weights
-    if scored.censored is not None:
-        aim = f"the risk of {scored.event_words}"
-    elif classes is None:
-        quantile = scored.outcomes.quantile
-        aim = f"the {quantile:g} quantile" if quantile else "the mean"
-        aim += f" of {target or 'y'}"
-    elif len(classes) == 2:
-        what = f"that {target} is" if target else "of class"
-        aim = f"the probability {what} {classes[1]}"
-    else:
-        aim = f"the probabilities of {len(classes):,} classes"
-        aim += f" of {target}" if target else ""
+    weights = scored.weights
     rows = counted(weights.n_rows, "row")
     if round(weights.effective) < weights.n_rows:
         rows += f", whose weights make them worth {weights.effective:,.0f}"
     return (
         f"This {'recalibrated ' * (scored.calibrator is not None)}"
-        f"{type(estimator).__name__} predicts {aim} from "
+        f"{type(estimator).__name__} predicts {scored.aim} from "
         f"{counted(len(scored.fitted.schema.names), 'column')}. It is scored here on "
         f"{rows}. If any of them took part in its fit, the scores flatter it."
     )
@@ -115,38 +102,8 @@ def _edits(estimator: Any) -> list[str]:
     ]
 
 
-def _standing(scored: Scored, found: Findings) -> list[str]:
-    """Place the model beside the constant and the rivals, unless an alert does."""
-    verdicts, lines = ("These rows cannot tell it from", "It does better than"), []
-    if not found.gain.high < 0:
-        verdict = verdicts[bool(found.gain.low > 0)]
-        lines.append(f"{verdict} {against_constant(scored, found.scores)}.")
-    for name, measure, excess in standings(scored, found.rivals):
-        if not excess.low > 0:
-            change = f"{'higher' if excess.value > 0 else 'lower'} by "
-            change = change + number(abs(excess.value)) if excess.value else "the same"
-            verdict = verdicts[bool(excess.high < 0)]
-            lines.append(f"{verdict} {name}: its {measure} is {change}.")
-    return lines
-
-
-def _follow_up(scored: Scored, found: Findings) -> list[str]:
-    """Say how much is known at a survival model's horizon, and how well it ranks."""
-    if (outcomes := scored.censored) is None:
-        return []
-    n_seen, n_lost = (
-        scored.weights[rows].n_rows for rows in (outcomes.seen, outcomes.inverse == 0)
-    )
-    concordance = Estimate(*found.scores.loc["concordance"].iloc[:3])
-    return [
-        f"By the horizon {n_seen:,} had the event and {n_lost:,} were censored, which "
-        "the scores allow for. Its concordance over the whole follow-up is "
-        f"{between(concordance, number)}."
-    ]
-
-
 def _calibration(scored: Scored, found: Findings) -> str:
-    whole = by_part(scored.outcomes, np.zeros_like(scored.kept)).iloc[0]
+    whole = by_part(scored.outcomes, np.zeros_like(scored.kept.origin)).iloc[0]
     write = number if scored.classes is None else percent
     stated, observed = write(whole["prediction"]), write(whole["observed"])
     line = f"It predicts {stated} on average, where {observed} is observed."

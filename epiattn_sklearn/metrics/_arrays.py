@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._base.arguments import FLAG, number, one_of
-from .._base.estimates import Weights
 from .._base.messages import counted, some
-from .._data.vectors import read_labels, read_quantities, read_weights
+from .._data.rows import WeightedRows
+from .._data.vectors import read_labels, read_quantities
 from .._glm.objectives.quantities import Quantities
 from ._calibration import Outcomes
 
@@ -46,7 +46,7 @@ def read_predictions(
         )
     if not (found.min() >= -1e-6 and np.allclose(found.sum(axis=1), 1, atol=1e-3)):
         raise ValueError(
-            f"{name} must hold probabilities from 0 to 1, with no gaps, that add up to "
+            f"{name} must hold probabilities from 0 to 1, none missing, that add up to "
             "1 over the classes. Pass the result of predict_proba."
         )
     return found.clip(0, 1)
@@ -59,8 +59,8 @@ def read_outcomes(
     power: float = 1.5,
     sample_weight: Any = None,
     frequency_weights: bool = False,
-) -> tuple[Outcomes, np.ndarray]:
-    """Return the rows of positive weight, and a mask of them."""
+) -> tuple[Outcomes, WeightedRows]:
+    """Return the outcomes of the rows of positive weight, and those rows."""
     _LOSS.check(loss, "loss")
     _POWER.check(power, "power")
     FLAG.check(frequency_weights, "frequency_weights")
@@ -71,20 +71,18 @@ def read_outcomes(
         observed = _events(y_true)
     else:
         observed = objective.read(y_true, n_rows, "y_true")
-    weight = read_weights(sample_weight, n_rows)
-    kept = weight > 0
+    kept = WeightedRows.read(sample_weight, n_rows, are_counts=frequency_weights)
     predicted = read_means(y_pred, kept, "y_pred", objective)
-    weights = Weights.of(weight[kept], frequency_weights)
-    return Outcomes(predicted, observed[kept], weights, objective), kept
+    return Outcomes(predicted, observed[kept.origin], kept.weights, objective), kept
 
 
 def read_means(
-    given: Any, kept: np.ndarray, name: str, objective: Quantities | None
+    given: Any, kept: WeightedRows, name: str, objective: Quantities | None
 ) -> np.ndarray:
     """Return the kept rows' predictions, or their probabilities of the event."""
     if objective is None:
-        return read_predictions(given, len(kept), name, 2)[kept, 1]
-    found = read_predictions(given, len(kept), name, None)[kept]
+        return read_predictions(given, kept.n_given, name, 2)[kept.origin, 1]
+    found = read_predictions(given, kept.n_given, name, None)[kept.origin]
     if objective.has_log_link and found.min() <= 0:
         raise ValueError(
             f"Under this loss {name} must be above 0, but its least value is "

@@ -1,6 +1,7 @@
 """Actual against expected outcomes in cells, with intervals that hold together."""
 
 from collections.abc import Mapping
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.stats import beta, gamma, norm, t
 
-from .._base.estimates import binomial, share_of
+from .._base.estimates import binomial
 from ._calibration import SUREST, Outcomes
 from ._cells import Cells
-from ._censoring import Censored
 
 #: A cell's own variance counts as much as the pooled one at this many large residuals.
 _POOLED_RESIDUALS = 20.0
@@ -56,14 +56,7 @@ def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame
     """
     weights, members = outcomes.weights, cells.members
     levels = 1 - (1 - level) * cells.shares
-    if isinstance(outcomes, Censored):
-        found = _of_censored(outcomes, members, levels)
-    elif outcomes.quantile is not None:
-        found = _of_quantile(outcomes, members, levels)
-    elif outcomes.objective is None:
-        found = _of_events(outcomes, members, levels)
-    else:
-        found = _of_numbers(outcomes, members, levels)
+    found = cell_means(outcomes, members, levels)
     table = pd.DataFrame(
         dict(zip(["expected", "actual", "low", "high"], found, strict=True)),
         cells.index,
@@ -91,10 +84,8 @@ def by_part(outcomes: Outcomes, codes: np.ndarray) -> pd.DataFrame:
     )
     each = (outcomes[codes == code] for code in range(len(distinct)))
     found: Any
-    if isinstance(outcomes, Censored):
-        found = [outcomes[codes == code].risk() for code in range(len(distinct))]
-    elif outcomes.objective is None:
-        found = [share_of(part.observed, part.weights) for part in each]
+    if outcomes.objective is None:
+        found = [part.share() for part in each]
     elif outcomes.quantile is not None:
         found = stated[:, None] + [_quantile_of_errors(part) for part in each]
     else:
@@ -124,6 +115,17 @@ def by_surprise(table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[np.lexsort((-misses, ~table["flagged"]))]
 
 
+@singledispatch
+def cell_means(
+    outcomes: Outcomes, members: Any, levels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return each cell's expected and actual mean, and the ends round the latter."""
+    if outcomes.quantile is not None:
+        return _of_quantile(outcomes, members, levels)
+    estimate = _of_events if outcomes.objective is None else _of_numbers
+    return estimate(outcomes, members, levels)
+
+
 def _of_events(
     outcomes: Outcomes, members: Any, levels: np.ndarray
 ) -> tuple[np.ndarray, ...]:
@@ -148,19 +150,6 @@ def _of_events(
     shapes = actual * n_rows + 0.5, (1 - actual) * n_rows + 0.5
     low, high = beta.ppf((1 - levels) / 2, *shapes), beta.isf((1 - levels) / 2, *shapes)
     return expected, actual, np.minimum(low, actual), np.maximum(high, actual)
-
-
-def _of_censored(
-    outcomes: Censored, members: Any, levels: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Use each cell's own Kaplan-Meier curve, as censoring may differ between cells."""
-    by_cell = members.tocsr()
-    cells = (outcomes[rows] for rows in np.split(by_cell.indices, by_cell.indptr[1:-1]))
-    lines = [
-        (cell.weights.mean(cell.predicted), *cell.risk(level))
-        for cell, level in zip(cells, levels, strict=True)
-    ]
-    return tuple(np.transpose(lines))
 
 
 def _of_quantile(

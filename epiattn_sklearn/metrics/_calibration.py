@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from .._base.estimates import Weights
+from .._base.estimates import Estimate, Weights, share_of
 from .._data.ranges import cut
 from .._glm.objectives.quantities import FARTHEST_LOG, Quantities
 
@@ -40,6 +40,10 @@ class Outcomes:
     def known(self) -> Weights:
         """The weights of the outcomes, which are 0 for any that is unknown."""
         return self.weights
+
+    def share(self, level: float = 0.95) -> Estimate:
+        """Return how often the event occurred."""
+        return share_of(self.observed, self.weights, level)
 
     def link(self, mean: Any) -> Any:
         """Return log-odds, logs or the numbers themselves."""

@@ -11,6 +11,7 @@ from .._base.estimates import Weights
 from .._data import ranges
 from .._data.grouping import read_grouping
 from .._data.ranges import level_words, range_words
+from .._data.rows import WeightedRows
 from .._data.tables.labels import as_objects
 from .._data.tables.table import as_table
 
@@ -28,7 +29,7 @@ class Cells(NamedTuple):
 
 
 def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
-    """Cut numbers and dates at quantiles. Gaps and `special` values stand apart."""
+    """Cut numbers and dates at quantiles. Missing and `special` values stand apart."""
     series = pd.Series(column).reset_index(drop=True)
     if series.dtype == object and not all(map(pd.api.types.is_hashable, series)):
         series = series.map(str)
@@ -49,7 +50,7 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
 
 
 def cut_frame(
-    frame: Any, kept: np.ndarray, weights: Weights, known: Container[str] = ()
+    frame: Any, kept: WeightedRows, known: Container[str] = ()
 ) -> dict[str, Cells]:
     """Cut the `kept` rows of a table or of one column, but not the `known` columns."""
     if isinstance(frame, pd.DataFrame):
@@ -65,13 +66,13 @@ def cut_frame(
         columns = {str(getattr(frame, "name", None) or "by"): frame}
     else:
         columns = {}
-    if {len(column) for column in columns.values()} != {len(kept)}:
+    if {len(column) for column in columns.values()} != {kept.n_given}:
         raise ValueError(
-            f"by must have one value for each of the {len(kept):,} rows, got shape "
+            f"by must have one value for each of the {kept.n_given:,} rows, got shape "
             f"{np.shape(frame)}. Pass a frame or a column itself, not its name."
         )
     return {
-        name: cut(pd.Series(column)[kept].infer_objects(), weights)
+        name: cut(pd.Series(column).iloc[kept.origin].infer_objects(), kept.weights)
         for name, column in columns.items()
         if name not in known
     }

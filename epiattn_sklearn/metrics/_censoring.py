@@ -7,6 +7,7 @@ import numpy as np
 
 from .._base.estimates import UNKNOWN, Estimate, Weights, binomial
 from .._data.events import Events
+from ._balance import cell_means
 from ._calibration import Outcomes
 
 
@@ -64,7 +65,7 @@ class Censored(Outcomes):
         events = self.events.take(rows)
         return Censored(self.predicted[rows], events, self.horizon, self.weights[rows])
 
-    def risk(self, level: float = 0.95) -> Estimate:
+    def share(self, level: float = 0.95) -> Estimate:
         """Return Kaplan and Meier's chance of the event by the horizon."""
         return KaplanMeier(self.events, self.weights).risk(self.horizon, level)
 
@@ -83,13 +84,21 @@ class Censored(Outcomes):
     @cached_property
     def known(self) -> Weights:
         """The weights under which the known outcomes stand for all."""
-        weight, risk = self.weights.weight * self.inverse, self.risk().value
+        weight, risk = self.weights.weight * self.inverse, self.share().value
         # Censorings tied with events would leave the events' share a little high.
         totals = np.bincount(self.seen, weight, 2).clip(1e-300)
         shares = np.nan_to_num([1 - risk, risk]) / totals
         weight = weight * shares[self.seen.astype(int)]
         return Weights(weight / (weight.max() or 1), self.weights.count)
 
-    def squared_errors(self, risk: Any) -> np.ndarray:
-        """Return the terms whose mean is the Brier score of these risks."""
-        return np.asarray(self.inverse * np.square(self.seen - risk))
+
+@cell_means.register
+def _(outcomes: Censored, members: Any, levels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Use each cell's own Kaplan-Meier curve, as censoring may differ between cells."""
+    by_cell = members.tocsr()
+    cells = (outcomes[rows] for rows in np.split(by_cell.indices, by_cell.indptr[1:-1]))
+    lines = [
+        (cell.weights.mean(cell.predicted), *cell.share(level))
+        for cell, level in zip(cells, levels, strict=True)
+    ]
+    return tuple(np.transpose(lines))

@@ -7,13 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._base.arguments import COUNT, FLAG, SHARE
-from .._data.vectors import read_weights
+from .._base.estimates import Weights
 from . import _ranking as ranking
 from . import _recalibration as recalibration
 from ._arrays import read_means, read_outcomes, read_predictions
 from ._balance import Partitions, balance
 from ._cells import cut_frame
-from ._comparison import as_frame, differences
+from ._comparison import as_frame, differences, scores_of
 from ._thresholds import THRESHOLDS, net_benefit
 
 
@@ -139,7 +139,7 @@ def actual_vs_expected(
     outcomes, kept = read_outcomes(
         y_true, y_pred, loss, power, sample_weight, frequency_weights
     )
-    return balance(outcomes, Partitions(cut_frame(by, kept, outcomes.weights)), 0.95)
+    return balance(outcomes, Partitions(cut_frame(by, kept)), 0.95)
 
 
 def paired_differences(
@@ -180,8 +180,9 @@ def paired_differences(
     theirs = read_means(y_rival, kept, "y_rival", objective)
     if objective is None:
         ours, theirs = (np.column_stack([1 - p, p]) for p in (ours, theirs))
-    found = differences(ours, theirs, outcomes.observed, outcomes.weights, objective)
-    return as_frame(found, "difference")
+    truth, weights = outcomes.observed, outcomes.weights
+    own, other = (scores_of(p, truth, weights, objective) for p in (ours, theirs))
+    return as_frame(differences(own, other, weights), "difference")
 
 
 def decision_curve(
@@ -260,9 +261,9 @@ def lift_curve(
     outcomes, kept = read_outcomes(
         y_true, y_pred, "poisson", 1, sample_weight, frequency_weights
     )
-    if y_rival is None:
-        return ranking.lift(outcomes, n_bins)
-    rival = read_means(y_rival, kept, "y_rival", outcomes.objective)
+    rival = None
+    if y_rival is not None:
+        rival = read_means(y_rival, kept, "y_rival", outcomes.objective)
     return ranking.lift(outcomes, n_bins, rival)
 
 
@@ -301,19 +302,12 @@ def gini_coefficient(
     0.5
     """
     FLAG.check(normalize, "normalize")
-    score = _scores(y_true, y_score, sample_weight)
-    outcomes, _ = read_outcomes(
-        y_true, np.ones(np.shape(y_true)), "poisson", sample_weight=sample_weight
-    )
-    amount, weights = outcomes.observed, outcomes.weights
+    score, amount, weights = _ranked(y_true, y_score, "poisson", sample_weight)
     found = ranking.gini(score, amount, weights).value
     if not normalize:
         return found
-    return (
-        found / ranking.gini(amount, amount, weights).value
-        if np.ptp(amount)
-        else np.nan
-    )
+    best = ranking.gini(amount, amount, weights).value if np.ptp(amount) else np.nan
+    return found / best
 
 
 def ks_statistic(
@@ -340,14 +334,15 @@ def ks_statistic(
     >>> ks_statistic([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
     0.5
     """
-    score = _scores(y_true, y_score, sample_weight)
-    outcomes, _ = read_outcomes(
-        y_true, np.zeros(np.shape(y_true)), "log_loss", sample_weight=sample_weight
-    )
-    return ranking.ks_of(score, outcomes.observed == 1, outcomes.weights).value
+    score, event, weights = _ranked(y_true, y_score, "log_loss", sample_weight)
+    return ranking.ks_of(score, event == 1, weights).value
 
 
-def _scores(y_true: Any, y_score: Any, sample_weight: Any) -> np.ndarray:
-    """Return the scores of the rows of positive weight."""
-    score = read_predictions(y_score, len(y_true), "y_score", None)
-    return score[read_weights(sample_weight, len(score)) > 0]
+def _ranked(
+    y_true: Any, y_score: Any, loss: str, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray, Weights]:
+    """Return the scores, outcomes and weights of the rows of positive weight."""
+    ones = np.ones(np.shape(y_true))
+    outcomes, kept = read_outcomes(y_true, ones, loss, sample_weight=sample_weight)
+    score = read_predictions(y_score, kept.n_given, "y_score", None)
+    return score[kept.origin], outcomes.observed, kept.weights

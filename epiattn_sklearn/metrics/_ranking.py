@@ -21,20 +21,23 @@ class Statistic(NamedTuple):
 
     value: float
     influence: np.ndarray
+    weights: Weights
 
     def __sub__(self, other: "Statistic") -> "Statistic":
-        return Statistic(self.value - other.value, self.influence - other.influence)
+        return Statistic(
+            self.value - other.value, self.influence - other.influence, self.weights
+        )
 
-    def estimate(self, weights: Weights, level: float = 0.95) -> Estimate:
+    def estimate(self, level: float = 0.95) -> Estimate:
         """Return it with Wald's interval."""
-        return Estimate.normal(self.value, weights.error(self.influence), level)
+        return Estimate.normal(self.value, self.weights.error(self.influence), level)
 
-    def as_share(self, weights: Weights) -> Estimate:
+    def as_share(self) -> Estimate:
         """Return it with Wald's interval on the logit scale."""
         share = self.value
         if not 1e-12 < share < 1 - 1e-12:
             return Estimate(share, np.nan, np.nan)
-        error = weights.error(self.influence) / (share * (1 - share))
+        error = self.weights.error(self.influence) / (share * (1 - share))
         return Estimate(share, *expit(Estimate.normal(logit(share), error)[1:]))
 
 
@@ -54,21 +57,16 @@ def auc(score: np.ndarray, event: np.ndarray, weights: Weights) -> Statistic:
             area, n_rows = weights[own].mean(beaten), weights[own].effective
             unbiased = (1 - 1 / n_rows) ** -0.5 if n_rows > 1.5 else np.nan
             influence[own] = (beaten - area) / weights.mean(own) * unbiased
-    return Statistic(area, influence)
-
-
-def auc_of(score: np.ndarray, event: np.ndarray, weights: Weights) -> Estimate:
-    """Return the AUC, with DeLong's interval on the logit scale."""
-    return auc(score, event, weights).as_share(weights)
+    return Statistic(area, influence, weights)
 
 
 def harrell(events: Events, risk: np.ndarray, weights: Weights) -> Statistic:
     """Return the concordance, with the influence of a ratio of U-statistics."""
     concordant, partners = concordant_pairs(events, risk, weights.weight)
     if not (mean := weights.mean(partners)):
-        return Statistic(np.nan, np.full(len(risk), np.nan))
+        return Statistic(np.nan, np.full(len(risk), np.nan), weights)
     share = weights.mean(concordant) / mean
-    return Statistic(share, 2 * (concordant - share * partners) / mean)
+    return Statistic(share, 2 * (concordant - share * partners) / mean, weights)
 
 
 def ks_of(score: np.ndarray, event: np.ndarray, weights: Weights) -> Estimate:
@@ -86,12 +84,14 @@ def ks_of(score: np.ndarray, event: np.ndarray, weights: Weights) -> Estimate:
 def gini(score: np.ndarray, amount: np.ndarray, weights: Weights) -> Statistic:
     """Return twice the area between the ordered Lorenz curve and the diagonal."""
     if not amount.any():
-        return Statistic(np.nan, np.full(len(score), np.nan))
+        return Statistic(np.nan, np.full(len(score), np.nan), weights)
     relative = amount / weights.mean(amount)
     below = _share_below(score, weights.weight)
     above = _share_below(-score, weights.weight * relative)
     area = weights.mean(relative * below)
-    return Statistic(2 * area - 1, 2 * (relative * (below - area) + above - area))
+    return Statistic(
+        2 * area - 1, 2 * (relative * (below - area) + above - area), weights
+    )
 
 
 def lift(

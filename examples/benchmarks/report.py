@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import epiattn_sklearn as ea
 from epiattn_sklearn._base.estimates import Weights
+from epiattn_sklearn._data.rows import WeightedRows
 from epiattn_sklearn._glm.objectives.quantities import Quantities
 from epiattn_sklearn.metrics._audit import audit
 from epiattn_sklearn.metrics._calibration import Outcomes
@@ -93,7 +94,8 @@ def rates(kind: str, fault: str, n_draws: int) -> dict[str, int]:
     rng, counts = np.random.default_rng(0), np.zeros(3, int)
     for _ in range(n_draws):
         X, outcomes = draw(kind, n_rows, slope, offset, rng)
-        columns = cut_frame(X, np.ones(len(X), bool), outcomes.weights)
+        count = outcomes.weights.count
+        columns = cut_frame(X, WeightedRows.read(count, len(X), are_counts=True))
         found = audit(outcomes, columns, n_bins=10)
         tables = found.total, found.bins, found.cells
         is_alert = found.slope.excludes(1) or any(t["flagged"].any() for t in tables)

@@ -234,7 +234,7 @@ def test_bad_input_is_named():
     for call, message in [
         (lambda: line(y, p[1:]), "599 predictions for 600 rows"),
         (lambda: line(y, logit(p)), "probabilities from 0 to 1"),
-        (lambda: line(y, np.append(p[1:], np.nan)), "no gaps"),
+        (lambda: line(y, np.append(p[1:], np.nan)), "none missing"),
         (lambda: line(p, p), "for a quantity its `loss`"),
         (lambda: line(np.arange(600) % 3, p), "two classes"),
         (lambda: line(y, p - 0.5, loss="poisson"), "must be above 0"),

@@ -94,7 +94,7 @@ def test_censoring_raises_no_alarm_and_hides_no_fault():
             tests = audit(outcomes, {"group": cut(group, weights)}, 5)
             tables = tests.total, tests.bins, tests.cells
             alarms[at] += tests.slope.excludes(1) | any(t.flagged.any() for t in tables)
-        found.append(harrell(events, risk, weights).estimate(weights))
+        found.append(harrell(events, risk, weights).estimate())
     assert alarms[0] <= 3
     assert alarms[1:].min() >= 27
     value, low, high = np.transpose(found)

@@ -23,7 +23,7 @@ def _share(value: Any, name: str) -> float:
 
 
 def read_request(
-    max_error: Any, max_miss: Any, confidence_level: Any, classes: np.ndarray
+    max_error: Any, max_miss: Any, confidence_level: Any, classes: Any
 ) -> Request:
     """Check the bounds and replace class labels by their positions."""
     labels = as_objects(classes).tolist()

@@ -1,0 +1,178 @@
+"""How a report scores a regressor, and how a classifier."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+
+from .._base.estimates import Estimate, mean_of, share_of
+from .._base.messages import some
+from .._data.rows import WeightedRows
+from .._data.tables.labels import as_objects, find_labels
+from .._data.vectors import encode_labels
+from .._estimators.selective import SelectiveClassifier
+from .._estimators.wrappers import THRESHOLDS, Resolved
+from .._glm.objectives import Target
+from ..metrics._arrays import read_predictions
+from ..metrics._calibration import Outcomes
+from ..metrics._ranking import auc
+from ..metrics._recalibration import slope_of
+from .rows import Scored
+from .scores import floored
+
+
+class OfNumbers(Scored):
+    """A regressor's rows."""
+
+    def __init__(
+        self, model: Resolved, kept: WeightedRows, y: Any, name: str | None
+    ) -> None:
+        super().__init__(model, kept)
+        objective = self.fitted.objective
+        self.truth = objective.read(kept.target(y), len(self.values), "y")
+        self.prediction = self.answer = self.fitted.predict(self.values)
+        self.outcomes = Outcomes(self.answer, self.truth, self.weights, objective)
+        what = f"{objective.quantile:g} quantile" if objective.quantile else "mean"
+        self.aim = f"the {what} of {name or 'y'}"
+        if hasattr(model.estimator, "predict_interval"):
+            low, high = model.estimator.predict_interval(model.rows, 0.9).T
+            self.covered = (low <= self.truth) & (self.truth <= high)
+
+    def constant(self) -> np.ndarray:
+        """Return the number with the least loss, plus any offset."""
+        objective = self.fitted.objective
+        target = Target(objective.scale(self.truth), self.weights.weight, self.offset)
+        best = objective.baseline(target, len(self.truth))[0] + self.offset
+        return np.asarray(objective.link(objective.origin + objective.step * best))
+
+    def in_group(self, rows: np.ndarray, is_mixed: bool) -> dict[str, Estimate]:
+        """Return the size of the errors, and how often an interval holds y."""
+        errors, weights = np.abs(self.truth - self.answer)[rows], self.weights[rows]
+        found = {"mean absolute error": floored(mean_of(errors, weights))}
+        if self.covered is not None:
+            found["within the 90% interval"] = share_of(self.covered[rows], weights)
+        return found
+
+    def predict(self, rival: Any, X: Any, name: str) -> np.ndarray:
+        """Return another regressor's numbers."""
+        if hasattr(rival, "__sklearn_tags__") and is_classifier(rival):
+            raise TypeError(
+                f"{name} is a classifier, and the model a regressor. Pass a regressor "
+                "of the same y, or its predictions."
+            )
+        return read_predictions(rival.predict(X), len(self.truth), name, None)
+
+
+class OfClasses(Scored):
+    """A classifier's rows, with the answers of its wrappers."""
+
+    classes: list[Any]
+    has_labels = True
+
+    def __init__(
+        self,
+        model: Resolved,
+        kept: WeightedRows,
+        y: Any,
+        name: str | None,
+        threshold: float | None,
+    ) -> None:
+        super().__init__(model, kept)
+        self.calibrator, rows = model.outermost(CalibratedClassifierCV)
+        if self.calibrator is None:
+            classes, stated = model.estimator.classes_, self.fitted.predict(self.values)
+        else:
+            classes = self.calibrator.classes_
+            stated = self.calibrator.predict_proba(rows)
+        self.classes = as_objects(classes).tolist()
+        self.truth = encode_labels(kept.target(y), classes, len(stated), "y")
+        self.prediction, self.answer = stated, stated.argmax(axis=1)
+        if self.is_binary:
+            event = stated[:, 1], self.truth == 1
+            what = f"that {name} is" if name else "of class"
+            self.aim = f"the probability {what} {self.classes[1]}"
+        else:
+            event = stated.max(axis=1), self.truth == self.answer
+            self.aim = f"the probabilities of {len(classes):,} classes"
+            self.aim += f" of {name}" if name else ""
+        self.outcomes = Outcomes(*event, self.weights, None)
+        self._apply_rules(model)
+        if threshold is not None:
+            self.threshold, self.positive = threshold, 1
+            # A certified bound is about the wrapper's own answers.
+            if self.selective is None:
+                self.answer = (stated[:, 1] >= threshold).astype(int)
+        self.event_words = f"class {self.classes[self.positive]}"
+
+    def _apply_rules(self, model: Resolved) -> None:
+        """Take the answers of the wrappers. Those inside a calibrator have no say."""
+        for layer, reached in model.walk():
+            if isinstance(layer, CalibratedClassifierCV):
+                break
+            if isinstance(layer, THRESHOLDS) and self.threshold is None:
+                labels = as_objects(layer.predict(reached))
+                self.answer = np.array(find_labels(labels, self.classes))
+                tuned = hasattr(layer, "best_threshold_")
+                stated = layer.best_threshold_ if tuned else layer.threshold
+                self.threshold = 0.5 if stated == "auto" else float(stated)
+                if (label := getattr(layer, "pos_label", None)) is not None:
+                    (self.positive,) = find_labels([label], self.classes)
+                else:
+                    # A tuned threshold's class is in its scorer, but shows in answers.
+                    flagged = self.prediction >= self.threshold
+                    misfits = (flagged != (self.answer[:, None] == [0, 1])).sum(axis=0)
+                    self.positive = int(misfits[1] <= misfits[0])
+            elif isinstance(layer, SelectiveClassifier) and self.selective is None:
+                self.selective, self.is_overruled = layer, self.threshold is not None
+                _, self.withheld = layer.predict_with_abstain(
+                    reached, abstain_label=None, return_mask=True
+                )
+
+    def constant(self) -> np.ndarray:
+        """Return the classes' shares, moved by any offset."""
+        objective, weight = self.fitted.objective, self.weights.weight
+        if not self.offset.any():
+            shares = np.bincount(self.truth, weight, len(self.classes))
+            return np.tile(shares / shares.sum(), (len(weight), 1))
+        best = objective.baseline(Target(self.truth, weight, self.offset), len(weight))
+        outputs = best[None, :, None] + self.offset
+        return np.asarray(objective.predict(outputs, link_first=False))
+
+    def in_group(self, rows: np.ndarray, is_mixed: bool) -> dict[str, Estimate]:
+        """Return coverage and errors and, of two classes, ranking and calibration."""
+
+        def share(flags: np.ndarray, among: np.ndarray) -> Estimate:
+            return share_of(flags[among], self.weights[among])
+
+        wrong, answered, found = self.answer != self.truth, rows, {}
+        if self.selective is not None:
+            answered = rows & ~self.withheld
+            found["coverage"] = share(answered, rows)
+        found["error"] = share(wrong, answered)
+        if is_mixed and self.is_binary:
+            # As in SelectiveClassifier, a withheld row is no miss.
+            for name, label in ("false positives", 0), ("false negatives", 1):
+                found[name] = share(wrong & answered, rows & (self.truth == label))
+            own = self.outcomes[rows]
+            found["AUC"] = auc(own.predicted, own.observed == 1, own.weights).as_share()
+            found["calibration slope"] = slope_of(own)
+        return found
+
+    def predict(self, rival: Any, X: Any, name: str) -> np.ndarray:
+        """Return another classifier's probabilities, in the order of our classes."""
+        if not hasattr(rival, "predict_proba"):
+            raise TypeError(
+                f"{name} has no predict_proba. Pass an array of probabilities, or wrap "
+                "this classifier in CalibratedClassifierCV."
+            )
+        theirs = as_objects(getattr(rival, "classes_", self.classes)).tolist()
+        places = find_labels(self.classes, theirs)
+        if len(theirs) != len(self.classes) or min(places) < 0:
+            raise ValueError(
+                f"{name} has the classes {some(theirs, 10)}, and the model has "
+                f"{some(self.classes, 10)}. Fit both on the same labels, or pass the "
+                "rival's probabilities in the order of the model's classes_."
+            )
+        stated = np.asarray(rival.predict_proba(X))[:, places]
+        return read_predictions(stated, len(self.truth), name, len(places))
