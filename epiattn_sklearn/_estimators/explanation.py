@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -127,19 +127,19 @@ class Explanation:
         if not n_rows:
             return caption, pd.DataFrame()
         head = self[:_SHOWN_ROWS]
-        terms, intercept = head.contributions, np.full(len(head.output), np.nan)
+        best = predicted_classes(head)
+        terms, intercept = of_class(head.contributions, best), self.intercept
         if self._classes is None:
             scale = "logs" if self._in_logs else "y's units"
             ends = {"prediction": head.prediction}
-        elif terms.ndim == 2:
+        elif len(self._classes) == 2:
             scale = f"log-odds of class {self._classes[1]}"
             ends = {"probability": head.probability[:, 1]}
         else:
-            scale, best = "centred logits", head.probability.argmax(axis=1)
-            terms = terms[np.arange(len(terms)), :, best]
+            scale, intercept = "centred logits", intercept[best]
             ends = {"class": self._classes[best]}
             ends["probability"] = head.probability.max(axis=1)
-        intercept[:] = self.intercept[best] if "class" in ends else self.intercept
+        intercept, digits = np.full(len(terms), intercept, float), _decimals(terms)
         caption += f", in {scale}"
         if n_rows == 1:
             ends = {"intercept": intercept} | ends
@@ -149,12 +149,11 @@ class Explanation:
             )
             table = self.top(2 * _SHOWN_COLUMNS).set_index("column")
             table["value"] = [cell_text(np.nan, cell) for cell in table["value"]]
-            sizes = {"contribution": _decimals(terms), "relevance": 3}
+            sizes = {"contribution": digits, "relevance": 3}
             return caption, table[["value", *sizes]].round(sizes)
         order = np.argsort(-np.abs(terms).sum(axis=0), kind="stable")
         shown, rest = np.split(order, [_SHOWN_COLUMNS])
         parts = [*ends.items(), ("intercept", intercept)]
-        digits = _decimals(terms)
         parts += [(self.columns[j], terms[:, j].round(digits)) for j in shown]
         if len(rest):
             pooled = terms[:, rest].sum(axis=1).round(digits)
@@ -217,18 +216,14 @@ class Explanation:
         DataFrame of shape (rows * k, 5)
             Indexed as the rows, with ``rank`` (from 1), ``column``, ``value``,
             ``contribution`` and ``relevance`` (NaN for a column that is only
-            context). An unseen level is shown as given, and a gap as None or NaN.
-            For three or more classes, contributions are to the predicted class,
+            context). An unseen level is shown as given, and a missing value as None or
+            NaN. For three or more classes, contributions are to the predicted class,
             which a further column ``class`` names.
         """
         COUNT.check(k, "k")
         k = min(k, len(self.columns))
-        every = np.arange(len(self.output))
-        contributions, extra = self.contributions, {}
-        if contributions.ndim == 3:
-            predicted = self.probability.argmax(axis=1)
-            contributions = contributions[every, :, predicted]
-            extra["class"] = self._classes[predicted].repeat(k)
+        every, predicted = np.arange(len(self.output)), predicted_classes(self)
+        contributions = of_class(self.contributions, predicted)
         order = np.argsort(-np.abs(contributions), axis=1, kind="stable")
         cells = every.repeat(k), order[:, :k].ravel()
         relevance = self.relevance.reindex(columns=self.columns).to_numpy()
@@ -239,7 +234,9 @@ class Explanation:
             "contribution": contributions[cells],
             "relevance": relevance[cells],
         }
-        return pd.DataFrame(terms | extra, index=self.relevance.index[cells[0]])
+        if self.contributions.ndim == 3:
+            terms["class"] = self._classes[predicted].repeat(k)
+        return pd.DataFrame(terms, index=self.relevance.index[cells[0]])
 
     def to_shap(self) -> "shap.Explanation":
         """Wrap the contributions for shap's plots. They are not Shapley values.
@@ -250,35 +247,34 @@ class Explanation:
             With `contributions` as its values and `intercept` as its base. For three
             or more classes, plot one at a time: ``result[:, :, k]``.
         """
-        return as_shap(
-            self.contributions,
-            self.intercept,
-            self._values,
-            self._schema.decode(self._values),
-            self._classes,
-        )
+        terms, base = self.contributions, self.intercept
+        return as_shap(terms, base, self._values, self._schema, self._classes)
 
 
-class Cells(NamedTuple):
-    """The cells that an explanation is about, both (rows, columns)."""
-
-    #: As the model read them.
-    values: np.ndarray
-    #: As levels, dates and numbers.
-    shown: pd.DataFrame
-
-
-def cells_of(explanation: Explanation) -> Cells:
-    """Return an explanation's cells, for the checks and the figures."""
-    return Cells(explanation._values, explanation._schema.decode(explanation._values))
+def values_of(explanation: Explanation) -> np.ndarray:
+    """Return an explanation's cells as the model read them, (rows, columns)."""
+    return explanation._values
 
 
 def given_cells(explanation: Explanation) -> np.ndarray:
     """Return the cells as objects, with unseen levels and zones as they were given."""
-    shown = cells_of(explanation).shown.to_numpy(dtype=object, copy=True)
+    decoded = explanation._schema.decode(explanation._values)
+    shown = decoded.to_numpy(dtype=object, copy=True)
     for column, by_row in (explanation._unseen or {}).items():
         shown[list(by_row), column] = list(by_row.values())
     return shown
+
+
+def predicted_classes(explanation: Explanation) -> np.ndarray:
+    """Return the position of each row's predicted class, or 0 for a regressor."""
+    if explanation._classes is None:
+        return np.zeros(len(explanation.output), dtype=int)
+    return np.asarray(explanation.probability.argmax(axis=1))
+
+
+def of_class(terms: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Take one class a row from (rows, columns, classes); one output has no axis."""
+    return terms if terms.ndim == 2 else terms[np.arange(len(terms)), :, classes]
 
 
 def _decimals(terms: np.ndarray) -> int:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._data.tables import Schema
+
 if TYPE_CHECKING:
     import shap
 
@@ -33,7 +35,7 @@ def as_shap(
     terms: np.ndarray,
     base: Any,
     values: np.ndarray,
-    cells: pd.DataFrame,
+    schema: Schema,
     classes: Any,
     *,
     grouped: Sequence[int] | None = None,
@@ -46,16 +48,14 @@ def as_shap(
     with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
         import shap
 
-    names = list(cells.columns)
+    names, cells = list(schema.names), schema.decode(values)
     columns = [_column(values[:, j], cells[name]) for j, name in enumerate(names)]
     if grouped is not None:
         context = _joined([columns[j][1] for j in grouped], len(values))
         kept = [j for j in range(len(names)) if j not in grouped]
-        names, columns = (
-            [names[j] for j in kept],
-            [*(columns[j] for j in kept), context],
-        )
+        names, columns = [names[j] for j in kept], [columns[j] for j in kept]
         names.append("context (grouped)" if "context" in names else "context")
+        columns.append(context)
     shown = np.empty(terms.shape[:2], dtype=object)
     for j, (_, column) in enumerate(columns):
         shown[:, j] = [_label(c) if isinstance(c, str) else c for c in column]
@@ -85,15 +85,15 @@ def _column(values: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, Sequence[
     """Return where a column's cells lie on an axis, and how they are shown."""
     if cells.dtype.kind == "f":
         return values, list(values)
-    # Gaps get a code too, since every level is given a tick.
-    distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    # Missing values get an index too, since every level is given a tick.
+    distinct, first, indices = np.unique(values, return_index=True, return_inverse=True)
     texts = list(map(cell_text, distinct, cells.iloc[first]))
     if cells.dtype.kind not in "mM":
-        return codes.astype(float), [texts[code] for code in codes]
+        return indices.astype(float), [texts[at] for at in indices]
     days = values / _DAY
     numbers = days if cells.dtype.kind == "m" else 1970 + days / 365.2425
-    pairs = zip(numbers.tolist(), codes, strict=True)
-    return numbers, [_Moment(number, texts[code]) for number, code in pairs]
+    pairs = zip(numbers.tolist(), indices, strict=True)
+    return numbers, [_Moment(number, texts[at]) for number, at in pairs]
 
 
 def _joined(
@@ -104,9 +104,9 @@ def _joined(
         ", ".join(cell_text(np.nan, column[row]) for column in columns) or "none"
         for row in range(n_rows)
     ]
-    codes = pd.factorize(np.array(texts, dtype=object), sort=True)[0]
+    indices = pd.factorize(np.array(texts, dtype=object), sort=True)[0]
     cut = _LONGEST_CONTEXT
-    return codes.astype(float), [t if len(t) <= cut else f"{t[:cut]}…" for t in texts]
+    return indices.astype(float), [t if len(t) <= cut else f"{t[:cut]}…" for t in texts]
 
 
 def _label(text: str) -> str:

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from .._estimators.base import model_of
-from .._estimators.explanation import cells_of
+from .._estimators.explanation import (
+    Explanation,
+    of_class,
+    predicted_classes,
+    values_of,
+)
 from .._estimators.wrappers import resolve
-from . import games
-from .background import read_background
-from .summaries import of_class, places, predicted_codes, spearman
+from .._network.models.interface import AdditiveModel
+from .games import read_background, shapley_values
 
 _TOP = 3
 _DISAGREEMENTS = 10
@@ -107,15 +112,10 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     clock.append(perf_counter())
     explanation = estimator.explain(rows)
     clock.append(perf_counter())
-    shapley = games.by_column(fitted, cells_of(explanation).values, reference)
+    shapley, _ = shapley_values(fitted, values_of(explanation), reference)
     clock.append(perf_counter())
 
-    features, predicted = list(fitted.roles.features), predicted_codes(explanation)
-    terms = {
-        "relevance": relevance.to_numpy(),
-        "contributions": of_class(explanation.contributions, predicted)[:, features],
-        "shap": of_class(shapley, predicted)[:, features],
-    }
+    terms = terms_by_method(fitted, explanation, shapley)
     methods, index, names = list(terms)[:2], relevance.index, relevance.columns
     scores = {m: _agreement(terms[m], terms["shap"], index) for m in methods}
     scores["relevance"]["sign_agreement"] = np.nan
@@ -144,6 +144,18 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     )
 
 
+def terms_by_method(
+    fitted: AdditiveModel, explanation: Explanation, shapley: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return each method's terms, (rows, features), for the rows' predicted classes."""
+    features, predicted = list(fitted.roles.features), predicted_classes(explanation)
+    return {
+        "relevance": explanation.relevance.to_numpy(),
+        "contributions": of_class(explanation.contributions, predicted)[:, features],
+        "shap": of_class(shapley, predicted)[:, features],
+    }
+
+
 def _agreement(terms: np.ndarray, shapley: np.ndarray, index: pd.Index) -> pd.DataFrame:
     # With a top that held most of the features, any two methods would overlap.
     top = int(np.clip(terms.shape[1] // 2, 1, _TOP))
@@ -154,3 +166,20 @@ def _agreement(terms: np.ndarray, shapley: np.ndarray, index: pd.Index) -> pd.Da
         (np.sign(terms) == np.sign(shapley)).mean(axis=1),
     ]
     return pd.DataFrame(np.column_stack(measures), index, _MEASURES)
+
+
+def pearson(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Correlate along the last axis. A constant gives NaN, and no warning."""
+    a, b = (v - v.mean(axis=-1, keepdims=True) for v in (first, second))
+    with np.errstate(invalid="ignore"):
+        return (a * b).sum(axis=-1) / np.sqrt((a**2).sum(-1) * (b**2).sum(-1))
+
+
+def spearman(first: Any, second: Any) -> np.ndarray:
+    """Correlate the ranks of absolute values along the last axis."""
+    return pearson(rankdata(np.abs(first), axis=-1), rankdata(np.abs(second), axis=-1))
+
+
+def places(terms: np.ndarray) -> np.ndarray:
+    """Return each term's place in its row by size, from 0 for the largest."""
+    return rankdata(-np.abs(terms), method="ordinal", axis=1) - 1

@@ -6,26 +6,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import log_expit, log_softmax
-from scipy.stats import t
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from .._base.arguments import COUNT
 from .._base.batches import fixed_sample
+from .._base.estimates import Estimate, Weights, mean_of
 from .._base.messages import progress
-from .._data.support import effective_rows
 from .._estimators.base import model_of
-from .._estimators.explanation import Explanation, cells_of
-from .._estimators.wrappers import reach_table, require_gates
+from .._estimators.explanation import (
+    Explanation,
+    of_class,
+    predicted_classes,
+    values_of,
+)
+from .._estimators.wrappers import resolve
 from .._glm.objectives import Prediction, Target
 from .._glm.objectives.quantities import Quantities
 from .._glm.shrinkage import FLAT
 from .._glm.solver import Curvature, Expansion, Product, fit_glm
 from .._network.models.table import TableModel
-from . import games
-from .background import read_background
+from .comparison import places, terms_by_method
+from .games import coalition_values, read_background, shapley_values
 from .observations import observations
-from .summaries import of_class, places, predicted_codes
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
@@ -139,9 +142,8 @@ def faithfulness(
     >>> list(result.losses.index)
     ['model', 'frozen gates', 'relevance alone', 'class shares']
     """
-    require_gates(model, "faithfulness")
     COUNT.check(max_rows, "max_rows")
-    estimator, rows = reach_table(model, X)
+    estimator, rows = resolve(model, X, gates_for="faithfulness").reached
     fitted, reference = model_of(estimator), read_background(model, background)
     rows, y, weight, *_ = observations(
         rows, y, sample_weight, are_counts=estimator.frequency_weights
@@ -154,12 +156,11 @@ def faithfulness(
         target = target._replace(offset=offset)
 
     chosen = fixed_sample(len(y), max_rows)
-    curves, areas = _deletion(
-        fitted, explanation, target.values, weights, reference, chosen
-    )
+    sample = target.take(chosen)
+    curves, areas = _deletion(fitted, explanation[chosen], sample, reference)
     is_number = isinstance(objective, Quantities)
     own = explanation.prediction if is_number else explanation.probability
-    frozen = fitted.predict_with_mean_gates(cells_of(explanation).values)
+    frozen = fitted.predict_with_mean_gates(values_of(explanation))
     losses = {
         "model": _losses(objective, own, target.values),
         "frozen gates": _losses(objective, frozen, target.values),
@@ -170,7 +171,7 @@ def faithfulness(
     measure = _loss_name(objective)
     differences = {
         ("deletion area over random", order): _mean(
-            areas[order] - areas["random"], weights[chosen]
+            areas[order] - areas["random"], sample.weight
         )
         for order in list(areas)[:-1]
     } | {
@@ -190,17 +191,10 @@ def faithfulness(
     )
 
 
-def _mean(numbers: np.ndarray, weight: np.ndarray) -> tuple[float, float, float]:
-    """Return the mean of the known numbers, and the ends of its 95% interval."""
-    numbers, weight = (v[~np.isnan(numbers)] for v in (numbers, weight))
-    if not len(numbers):
-        return np.nan, np.nan, np.nan
-    share, n_rows, half = weight / weight.sum(), effective_rows(weight), np.nan
-    mean = float(share @ numbers)
-    if n_rows > 1.5:
-        error = np.linalg.norm(share * (numbers - mean)) / np.sqrt(1 - 1 / n_rows)
-        half = t.isf(0.025, n_rows - 1) * error
-    return mean, mean - half, mean + half
+def _mean(numbers: np.ndarray, weight: np.ndarray) -> Estimate:
+    """Return the mean of the known numbers, with its 95% interval."""
+    known = ~np.isnan(numbers)
+    return mean_of(numbers[known], Weights.of(weight)[known])
 
 
 def _loss_name(objective: Prediction) -> str:
@@ -214,25 +208,14 @@ def _losses(
 
 
 def _deletion(
-    fitted: TableModel,
-    explanation: Explanation,
-    target: np.ndarray,
-    weights: np.ndarray,
-    background: np.ndarray,
-    chosen: np.ndarray,
+    fitted: TableModel, explanation: Explanation, sample: Target, background: np.ndarray
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """Return the mean curves, and for each order the area under each row's curve."""
-    weights, features = weights[chosen], list(fitted.roles.features)
-    values, target = cells_of(explanation).values[chosen], target[chosen]
-    predicted = predicted_codes(explanation)[chosen]
-    shapley = games.by_column(fitted, values, background)
-    contributions = explanation.contributions[chosen]
-    sizes = {
-        "relevance": explanation.relevance.to_numpy()[chosen],
-        "contributions": of_class(contributions, predicted)[:, features],
-        "shap": of_class(shapley, predicted)[:, features],
-        "random": np.random.default_rng(0).random((len(chosen), len(features))),
-    }
+    (target, weights, _), features = sample, list(fitted.roles.features)
+    values, predicted = values_of(explanation), predicted_classes(explanation)
+    shapley, _ = shapley_values(fitted, values, background)
+    sizes = terms_by_method(fitted, explanation, shapley)
+    sizes["random"] = np.random.default_rng(0).random((len(values), len(features)))
     steps = np.arange(len(features) + 1)
     if len(features) > _MAX_STEPS:
         spaced = np.geomspace(1, len(features), _MAX_STEPS).round().astype(int)
@@ -245,7 +228,8 @@ def _deletion(
         kept[:, features] = (rank[:, None] >= steps[:, None]).reshape(len(kept), -1)
         # Orders often pass through the same sets of features.
         distinct, which = np.unique(kept, axis=0, return_inverse=True)
-        outputs.append(games.worth(fitted, row, background, distinct)[which.ravel()])
+        means = coalition_values(fitted, row, background, distinct)
+        outputs.append(means[which.ravel()])
 
     curves, areas, objective = [], {}, fitted.objective
     each = np.split(np.array(outputs), len(sizes), axis=1)
@@ -287,19 +271,16 @@ def _constant(objective: Prediction, target: Target) -> np.ndarray:
 
 def _probe(objective: Prediction, relevance: np.ndarray, target: Target) -> np.ndarray:
     """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
-    losses, chosen = (
-        np.full(len(relevance), np.nan),
-        fixed_sample(len(relevance), _PROBE_ROWS),
-    )
-    _, codes, counts = np.unique(
-        objective.strata(target.values[chosen]), return_inverse=True, return_counts=True
-    )
+    losses = np.full(len(relevance), np.nan)
+    chosen = fixed_sample(len(relevance), _PROBE_ROWS)
+    strata = objective.strata(target.values[chosen])
+    counts = np.unique(strata, return_counts=True)[1]
     if len(counts) < 2 or counts.min() < 2:
         return losses
     scaler = StandardScaler().fit(relevance, sample_weight=target.weight)
     design = np.c_[scaler.transform(relevance), np.ones(len(relevance))]
     folds = StratifiedKFold(min(5, counts.min()), shuffle=True, random_state=0)
-    for train, held in ((chosen[a], chosen[b]) for a, b in folds.split(chosen, codes)):
+    for train, held in ((chosen[a], chosen[b]) for a, b in folds.split(chosen, strata)):
         outputs = design[held] @ _ridge(objective, design[train], target.take(train))
         losses[held] = _output_losses(objective, outputs, target.take(held))
     return losses

@@ -1,6 +1,6 @@
-"""Shapley values of a fitted network's output, on encoded values.
+"""Shapley values of a fitted model's output, on encoded values.
 
-A coalition is worth the mean output over background rows, with the coalition's
+A coalition's value is the mean output over background rows, with the coalition's
 columns taken from the row explained.
 
 shap's own explainers are not called. They reseed NumPy's global generator, give a row
@@ -8,25 +8,86 @@ different values in different batches, and skip a cell that is merely close to t
 background's, as timestamps and tiny numbers are, so that the values fail to add up.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import comb
 
+from .._base.batches import fixed_sample
 from .._base.messages import progress
+from .._estimators.explanation import of_class
+from .._estimators.wrappers import resolve
 from .._network.models.interface import AdditiveModel
 from .._network.models.table import TableModel
 from .._scorecard.model import ScorecardModel
+from ..nn._ambient import plain_torch
+from .impacts import Impacts
 
 #: Up to this many columns, every coalition is evaluated.
 EXACT_COLUMNS = 8
 #: Otherwise at least this many orders of the columns are, each in both directions.
 MIN_ORDERS = 100
 _BLOCK_CELLS = 2**20
+_TYPICAL_ROWS, _MAX_BACKGROUND = 100, 1_000
 
 
-def worth(
+def read_background(
+    model: Any, rows: Any, argument: str = "background", limit: int = _MAX_BACKGROUND
+) -> np.ndarray:
+    """Return the values of the user's background rows, or made-up ones for None."""
+    if rows is None:
+        return np.asarray(resolve(model).fitted.typical_rows(_TYPICAL_ROWS))
+    if (rows.shape if hasattr(rows, "shape") else np.shape(rows))[:1] == (0,):
+        raise ValueError(
+            f"{argument} has no rows. Widen the filter that selects them, or leave it "
+            "out to compare with rows that are spread as in training."
+        )
+    try:
+        values = resolve(model, rows).values
+    except (TypeError, ValueError) as error:
+        error.add_note(f"This is about {argument}, which must be rows like those of X.")
+        raise
+    return values[fixed_sample(len(values), limit)]
+
+
+def shapley_values(
+    fitted: AdditiveModel,
+    values: np.ndarray,
+    background: np.ndarray,
+    quick_for: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values, (rows, columns[, classes]), and how far each may be off.
+
+    A closed form is used wherever there is one. With `quick_for`, a class for each row,
+    only those classes' values are returned, and they may be `Impacts`' estimates. No
+    other method states an error.
+    """
+    roles = fitted.roles
+    one_apart = len(roles.context) == 1 and not roles.features_steer
+    if isinstance(fitted, ScorecardModel):
+        found = fitted.shapley(values, background)
+    elif not roles.context or values.shape[1] == 1:
+        found = fitted.contributions(values) - fitted.contributions(background).mean(0)
+    elif isinstance(fitted, TableModel) and one_apart:
+        order = np.argsort([*sorted([*roles.features, *roles.offsets]), *roles.context])
+        found = with_context_grouped(fitted, values, background)[:, order]
+    elif isinstance(fitted, TableModel) and quick_for is not None:
+        with plain_torch():
+            rows = Impacts(fitted, background).estimate(values, quick_for)
+            found = np.array(list(progress(rows, "Reasons", len(values))))
+        return found[:, 0], found[:, 1]
+    else:
+        solve = _enumerated if values.shape[1] <= EXACT_COLUMNS else _sampled
+        each = progress(values, "SHAP values")
+        found = np.array([solve(fitted, row, background) for row in each])
+    found = found if quick_for is None else of_class(found, quick_for)
+    return found, np.zeros(found.shape)
+
+
+def coalition_values(
     fitted: AdditiveModel, row: np.ndarray, background: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
-    """Return the worth of each coalition in `kept`, a mask (coalitions, columns)."""
+    """Return the value of each coalition in `kept`, a mask (coalitions, columns)."""
     size = max(1, _BLOCK_CELLS // background.size)
     means = []
     for start in range(0, len(kept), size):
@@ -36,29 +97,17 @@ def worth(
     return np.concatenate(means)
 
 
-def by_column(
-    fitted: AdditiveModel, values: np.ndarray, background: np.ndarray
-) -> np.ndarray:
-    """Return (rows, columns[, classes]), with each column as one player."""
-    if isinstance(fitted, ScorecardModel):
-        return fitted.shapley(values, background)
-    solve = _enumerated if values.shape[1] <= EXACT_COLUMNS else _sampled
-    return np.array(
-        [solve(fitted, row, background) for row in progress(values, "SHAP values")]
-    )
-
-
 def _enumerated(
     fitted: AdditiveModel, row: np.ndarray, background: np.ndarray
 ) -> np.ndarray:
     n_columns = len(row)
     kept = (np.arange(2**n_columns)[:, None] >> np.arange(n_columns) & 1).astype(bool)
-    worths = worth(fitted, row, background, kept)
+    means = coalition_values(fitted, row, background, kept)
     shares = []
     for column in range(n_columns):
         without = np.flatnonzero(~kept[:, column])
         weight = 1 / (n_columns * comb(n_columns - 1, kept[without].sum(axis=1)))
-        shares.append(weight @ (worths[without + 2**column] - worths[without]))
+        shares.append(weight @ (means[without + 2**column] - means[without]))
     return np.array(shares)
 
 
@@ -116,9 +165,9 @@ def with_context_grouped(
     offsets = list(fitted.roles.offsets)
     features = sorted([*fitted.roles.features, *offsets])
     neither = fitted.contributions(background).mean(axis=0)
-    passes, results = fitted.crossed_terms(values, background), []
-    n_passes = -(-len(values) // fitted.pass_rows)
-    for both, feature_alone, context_alone in progress(passes, "SHAP values", n_passes):
+    batches, results = fitted.crossed_terms(values, background), []
+    total = -(-len(values) // fitted.pass_rows)
+    for both, feature_alone, context_alone in progress(batches, "SHAP values", total):
         own = (both - context_alone + feature_alone - neither) / 2
         own[:, offsets] = (both - neither)[:, offsets]
         own = own[:, features]

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t
+from scipy.stats import sem, t
 
 from .._base.arguments import SHARE
 from .._base.batches import stack_rows
 from .._data.grouping import read_grouping
-from .._estimators.wrappers import reach_values, require_gates
+from .._estimators.wrappers import resolve
 from .._network.models.table import TableModel
-from .summaries import mean_interval
 
 _MAX_GROUPS = 1_000
 
@@ -33,7 +32,7 @@ def relevance_by_group(
         Rows as `model` takes them.
     by : str, or array-like of shape (rows,)
         The name of a column of `X`, or each row's group in the rows' order, such as
-        `y`. Gaps form a group. There may be up to 1,000 groups.
+        `y`. Missing values form a group. There may be up to 1,000 groups.
     confidence_level : float, default=0.95
         Of ``low`` and ``high``, Student's interval for the mean. It covers both the
         sampling of the group's rows and the disagreement among the model's networks.
@@ -59,12 +58,12 @@ def relevance_by_group(
     (4, 3)
     """
     SHARE.check(confidence_level, "confidence_level")
-    require_gates(model, "relevance_by_group")
-    fitted, values = reach_values(model, X)
-    codes, groups = read_grouping(by, X, len(values), _MAX_GROUPS)
+    found = resolve(model, X, gates_for="relevance_by_group")
+    fitted, values = found.fitted, found.values
+    member, groups = read_grouping(by, X, len(values), _MAX_GROUPS)
     table = pd.concat(
-        _describe(fitted, values[codes == code], confidence_level)
-        for code in range(len(groups))
+        _describe(fitted, values[member == k], confidence_level)
+        for k in range(len(groups))
     )
     names = fitted.feature_names
     # Levels in their own order, which from_product would sort.
@@ -80,20 +79,20 @@ def relevance_by_group(
 def _describe(fitted: TableModel, values: np.ndarray, level: float) -> pd.DataFrame:
     """Return a line for each feature, in one group's rows."""
     features, n_rows = list(fitted.roles.features), len(values)
-    passes = (fitted.terms(piece)._asdict() for piece in fitted.split(values))
-    terms, relevance, _ = stack_rows(passes, n_rows).values()
+    batches = (fitted.terms(piece)._asdict() for piece in fitted.split(values))
+    terms, relevance, _ = stack_rows(batches, n_rows).values()
     mean, half = relevance.mean(axis=0), np.nan
     if n_rows > 1:
         by_member = fitted.relevance_by_member(values)
-        half = mean_interval(relevance, level)["high"] - mean
+        half = t.ppf(0.5 + level / 2, n_rows - 1) * sem(relevance)
         if len(by_member) > 1:
             # One network's spread and not that of their mean, since they share rows.
             spread = by_member.std(axis=0, ddof=1)
             half = np.hypot(half, t.ppf(0.5 + level / 2, len(by_member) - 1) * spread)
 
-    gaps, effect = np.isnan(values[:, features]), np.zeros(len(features))
+    missing, effect = np.isnan(values[:, features]), np.zeros(len(features))
     for place, column in enumerate(features):
-        if len(seen := terms[~gaps[:, place], column]):
+        if len(seen := terms[~missing[:, place], column]):
             squares = fitted.objective.squared_sizes(seen - seen.mean(axis=0))
             effect[place] = np.sqrt(squares.mean()) * fitted.objective.step
     return pd.DataFrame(
@@ -102,7 +101,7 @@ def _describe(fitted: TableModel, values: np.ndarray, level: float) -> pd.DataFr
             "mean": mean,
             "low": np.clip(mean - half, 0, 1),
             "high": np.clip(mean + half, 0, 1),
-            "gaps": gaps.mean(axis=0),
+            "gaps": missing.mean(axis=0),
             "effect": effect,
         }
     )

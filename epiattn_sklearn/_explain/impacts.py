@@ -8,7 +8,7 @@ coalitions of its own against every reference row.
 What a column adds has two parts. The change in its own term is exact for all columns
 at once, since no column is in its own key. What it does to other gates takes a pass
 for each column. In a wide context the gradient stands in for that, and the columns
-that steer hardest get their pass: two always, and more until the values add up.
+that move them most get their pass: two always, and more until the values add up.
 """
 
 import copy
@@ -33,12 +33,12 @@ _NARROW = 8
 _FEWEST = 2
 #: The values may miss their total by this share of their summed sizes.
 _TOLERANCE = 0.05
-#: The doubt in a value, as a share of the mean size of what the column does to gates.
-_DOUBT = 0.25
+#: A value's error, as a share of the mean size of what the column does to gates.
+_ERROR = 0.25
 #: The same for its own term, which errs only by the draw of the coalitions.
-_OWN_DOUBT = 0.05
-#: A larger value is never in doubt, however much cancels in it.
-_MOST_DOUBT = 0.25
+_OWN_ERROR = 0.05
+#: The sign of a larger value is certain, however much cancels in it.
+_MAX_ERROR = 0.25
 #: In 32 bits, products of smaller weights would be subnormal, which is slow.
 _TINY = 1e-12
 
@@ -100,13 +100,13 @@ class Impacts:
             for reads in map(self._read, self.model.split(values))
             for i in range(reads.own.shape[-1])
         )
-        for row, total, code in zip(rows, totals, classes, strict=True):
-            mix = to_output[:, code] if total.ndim else to_output
+        for row, total, k in zip(rows, totals, classes, strict=True):
+            mix = to_output[:, k] if total.ndim else to_output
             # The game is played in the network's units, which 32 bits always hold.
             unit = np.abs(mix).max() or 1.0
-            total = (total[code] if total.ndim else total) / unit
-            found, doubt = self._play(row, mix / unit, total)
-            yield unit * found, unit * doubt
+            total = (total[k] if total.ndim else total) / unit
+            found, error = self._play(row, mix / unit, total)
+            yield unit * found, unit * error
 
     def _play(
         self, row: Reads, mix: np.ndarray, total: float
@@ -118,7 +118,7 @@ class Impacts:
         def values() -> np.ndarray:
             found = own.copy()
             for play in plays:
-                found[self.context] += play.steering.sum(dim=(0, 2)).numpy()
+                found[self.context] += play.indirect.sum(dim=(0, 2)).numpy()
             return found / self.n_coalitions
 
         for done in range(min(len(self.context), _NARROW)):
@@ -128,12 +128,12 @@ class Impacts:
                     break
             for play in plays:
                 play.flip()
-        doubt = np.zeros(len(own))
+        error = np.zeros(len(own))
         for play in plays:
-            doubt[self.context] += _DOUBT * play.steering.abs().sum(dim=(0, 2)).numpy()
-            doubt[self.features] += _OWN_DOUBT * play.own_size.numpy()
+            error[self.context] += _ERROR * play.indirect.abs().sum(dim=(0, 2)).numpy()
+            error[self.features] += _OWN_ERROR * play.own_size.numpy()
         share = 0.25 if self.is_narrow else 1
-        return values(), (share * doubt / self.n_coalitions).clip(max=_MOST_DOUBT)
+        return values(), (share * error / self.n_coalitions).clip(max=_MAX_ERROR)
 
 
 class _Play:
@@ -164,10 +164,10 @@ class _Play:
             keys = game.attention.keys(context, game.noise.masks)
             terms = self._terms(self.queries, keys, self.values)
             #: (members, context columns, rows) what each does to the others' terms.
-            self.steering = torch.zeros_like(self.sign)
+            self.indirect = torch.zeros_like(self.sign)
             if not game.is_narrow:
                 (slope,) = torch.autograd.grad(terms.sum(), context)
-                self.steering = (slope * self.shift).sum(dim=2)
+                self.indirect = (slope * self.shift).sum(dim=2)
         terms = terms.detach()
         self.output = terms.sum(dim=1)
 
@@ -186,7 +186,7 @@ class _Play:
 
     @cached_property
     def reach(self) -> Tensor:
-        """How far each context column moves the hidden layer, shaped as `steering`.
+        """How far each context column moves the hidden layer, shaped as `indirect`.
 
         The gradient would not do: a gate that swings shut has none at either end.
         """
@@ -199,7 +199,7 @@ class _Play:
         return (gates.mean(dim=0) * values).sum(dim=2)
 
     def flip(self) -> None:
-        """In each coalition, measure the steering of the column next in reach."""
+        """Measure the indirect effect of each coalition's column next in reach."""
         column = self.reach.max(dim=1, keepdim=True).indices
         self.reach.scatter_(1, column, -1.0)
         sign = self.sign.gather(1, column)
@@ -207,7 +207,7 @@ class _Play:
         context = torch.addcmul(self.context, self.shift, step.unsqueeze(2))
         keys = self.game.attention.keys(context, self.game.noise.masks)
         output = self._terms(self.queries, keys, self.values).sum(dim=1)
-        self.steering.scatter_(1, column, (output - self.output).unsqueeze(1) * sign)
+        self.indirect.scatter_(1, column, (output - self.output).unsqueeze(1) * sign)
 
 
 def _single(tensor: Tensor) -> Tensor:

@@ -7,24 +7,17 @@ import numpy as np
 import pandas as pd
 
 from .._base.arguments import COUNT, one_of
-from .._base.batches import fixed_sample
-from .._base.messages import progress, show
+from .._base.messages import show
 from .._data.tables.labels import as_objects, find_labels
 from .._data.tables.lookup import find_columns
-from .._estimators.base import model_of
-from .._estimators.explanation import Explanation, cells_of, given_cells
-from .._estimators.shap_format import cell_text
-from .._estimators.wrappers import (
-    THRESHOLDS,
-    resolve,
+from .._estimators.explanation import (
+    given_cells,
+    predicted_classes,
+    values_of,
 )
-from .._network.models.interface import AdditiveModel
-from .._network.models.table import TableModel
-from ..nn._ambient import plain_torch
-from . import games
-from .background import MAX_BACKGROUND, TYPICAL_ROWS
-from .impacts import Impacts
-from .summaries import of_class
+from .._estimators.shap_format import cell_text
+from .._estimators.wrappers import THRESHOLDS, resolve
+from .games import read_background, shapley_values
 
 #: An impact below this, in the network's own units, is no reason.
 _LEAST = 1e-3
@@ -45,7 +38,7 @@ def reasons(
     acts through the gates of others gets its due. It is exact for a scorecard, and for
     a model with no context or with one context column that is not a feature. Otherwise
     it is a close estimate. A column is left out if it pushes the other way, or so
-    little that its direction is in doubt. A row's reasons repeat, and never depend on
+    little that its direction is uncertain. A row's reasons repeat, and never depend on
     the rest of `X`.
 
     Parameters
@@ -87,58 +80,50 @@ def reasons(
     (['rank', 'reason', 'value', 'impact'], [0, 0, 0, 1, 1, 1])
     """
     COUNT.check(k, "k")
-    estimator, rows = resolve(model, X).reached
-    fitted, explanation = model_of(estimator), estimator.explain(rows)
+    found = resolve(model, X)
+    fitted, explanation = found.fitted, found.estimator.explain(found.rows)
     pools = _read_pools(codes, explanation.columns)
-    others = read_reference(model, reference)
-    if hasattr(estimator, "classes_"):
-        chosen = _classes(model, X, explanation, target)
-        sign = 2 * chosen - 1 if len(estimator.classes_) == 2 else np.ones_like(chosen)
+    others = read_background(model, reference, "reference")
+    chosen = predicted_classes(explanation)
+    if (classes := fitted.objective.classes) is not None:
+        if target is not None:
+            chosen[:] = class_position(target, classes, "target")
+        elif any(isinstance(layer, THRESHOLDS) for layer in found.layers):
+            chosen[:] = find_labels(as_objects(model.predict(X)), classes)
+        sign = 2 * chosen - 1 if len(classes) == 2 else np.ones_like(chosen)
     else:
-        chosen = np.zeros(len(explanation.output), dtype=int)
         sign = np.where(explanation.output < fitted.output(others).mean(), -1, 1)
         if target is not None:
             one_of("higher", "lower").check(target, "For a regressor, target")
             sign[:] = 1 if target == "higher" else -1
 
-    values = cells_of(explanation).values
-    by_column = impacts_of(fitted, values, others, chosen)
-    impact, doubt = (
+    values = values_of(explanation)
+    impact, error = (
         np.column_stack([part[:, columns].sum(axis=1) for columns in pools.values()])
-        for part in by_column
+        for part in shapley_values(fitted, values, others, chosen)
     )
     impact *= sign[:, None]
-    counts = impact > np.maximum(doubt, _LEAST * fitted.objective.step)
+    counts = impact > np.maximum(error, _LEAST * fitted.objective.step)
     order = np.argsort(np.where(counts, -impact, np.inf), axis=1, kind="stable")[:, :k]
     row, place = np.nonzero(np.take_along_axis(counts, order, axis=1))
     pool, members = order[row, place], list(pools.values())
-    found = {
+    cells = given_cells(explanation)
+
+    def value(row: int, columns: list[int]) -> Any:
+        if len(columns) == 1:
+            return cells[row, columns[0]]
+        return ", ".join(
+            f"{explanation.columns[j]} = {cell_text(values[row, j], cells[row, j])}"
+            for j in columns
+        )
+
+    lines = {
         "rank": place + 1,
         "reason": np.fromiter(pools, object)[pool],
-        "value": _cells(explanation, values, row, [members[each] for each in pool]),
+        "value": np.fromiter(map(value, row, (members[k] for k in pool)), object),
         "impact": impact[row, pool],
     }
-    return pd.DataFrame(found, index=explanation.relevance.index[row])
-
-
-def read_reference(
-    model: Any, reference: Any, limit: int = MAX_BACKGROUND
-) -> np.ndarray:
-    """Return the values of the user's reference rows, or made-up ones for None."""
-    if reference is None:
-        return resolve(model).fitted.typical_rows(TYPICAL_ROWS)
-    shape = reference.shape if hasattr(reference, "shape") else np.shape(reference)
-    if shape[:1] == (0,):
-        raise ValueError(
-            "reference has no rows. Widen the filter that selects them, or leave it "
-            "out to compare with rows that are spread as in training."
-        )
-    try:
-        values = resolve(model, reference).values
-    except (TypeError, ValueError) as error:
-        error.add_note("This is about reference, which must be rows like those of X.")
-        raise
-    return values[fixed_sample(len(values), limit)]
+    return pd.DataFrame(lines, index=explanation.relevance.index[row])
 
 
 def class_position(label: Any, classes: np.ndarray, argument: str) -> int:
@@ -150,17 +135,6 @@ def class_position(label: Any, classes: np.ndarray, argument: str) -> int:
             f"{argument}={show(label)} is not a class. Choose among {show(known)}."
         )
     return code
-
-
-def _classes(model: Any, X: Any, explanation: Explanation, target: Any) -> np.ndarray:
-    """Return the position of the class that each row's reasons speak for."""
-    found = resolve(model)
-    classes, best = found.estimator.classes_, explanation.probability.argmax(axis=1)
-    if target is not None:
-        return np.full_like(best, class_position(target, classes, "target"))
-    if any(isinstance(layer, THRESHOLDS) for layer in found.layers):
-        return np.array(find_labels(as_objects(model.predict(X)), classes))
-    return best
 
 
 def _read_pools(codes: Any, names: list[str]) -> dict[Any, list[int]]:
@@ -190,45 +164,3 @@ def _read_pools(codes: Any, names: list[str]) -> dict[Any, list[int]]:
             )
         pools.setdefault(owners.get(j, name), []).append(j)
     return pools
-
-
-def impacts_of(
-    fitted: AdditiveModel, values: np.ndarray, others: np.ndarray, chosen: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return Shapley values, (rows, columns), and how far each may be off."""
-    roles = fitted.roles
-    if not isinstance(fitted, TableModel):
-        exact = games.by_column(fitted, values, others)
-    elif not roles.context or values.shape[1] == 1:
-        exact = fitted.contributions(values) - fitted.contributions(others).mean(axis=0)
-    elif len(roles.context) == 1 and not roles.features_steer:
-        grouped = games.with_context_grouped(fitted, values, others)
-        exact = grouped[
-            :, np.argsort([*sorted([*roles.features, *roles.offsets]), *roles.context])
-        ]
-    else:
-        with plain_torch():
-            rows = Impacts(fitted, others).estimate(values, chosen)
-            found = np.array(list(progress(rows, "Reasons", len(values))))
-        return found[:, 0], found[:, 1]
-    return of_class(exact, chosen), np.zeros(values.shape)
-
-
-def _cells(
-    explanation: Explanation,
-    values: np.ndarray,
-    rows: np.ndarray,
-    pools: list[list[int]],
-) -> np.ndarray:
-    """Return the cell behind each reason, or a text of its several cells."""
-    cells = given_cells(explanation)
-
-    def value(row: int, columns: list[int]) -> Any:
-        if len(columns) == 1:
-            return cells[row, columns[0]]
-        return ", ".join(
-            f"{explanation.columns[j]} = {cell_text(values[row, j], cells[row, j])}"
-            for j in columns
-        )
-
-    return np.fromiter(map(value, rows, pools), object, len(rows))

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.messages import some
 from .._estimators.shap_format import as_shap
 from .._estimators.wrappers import resolve
-from . import games
-from .background import read_background
+from .games import read_background, shapley_values, with_context_grouped
 
 if TYPE_CHECKING:
     import shap
@@ -19,9 +18,10 @@ def shap_values(
 
     The output is that of `explain`: log-odds for two classes, centred logits for more,
     and for a regressor the prediction, or its log under a log link.
-    The values always add up to it. They are exact for up to 8 columns, and with
-    `group_context`. Otherwise they are estimated from at least 100 orders of the
-    columns, at a cost of about 200 predictions for each column of each row.
+    The values always add up to it. They are exact for up to 8 columns, with
+    `group_context`, and wherever `reasons` is. Otherwise they are estimated from at
+    least 100 orders of the columns, at a cost of about 200 predictions for each column
+    of each row.
 
     Results repeat, and a row's values do not depend on the rest of `X`. A run that
     lasts more than five seconds shows a progress bar.
@@ -75,12 +75,9 @@ def shap_values(
             "whose context_columns and feature_columns do not overlap."
         )
     reference = read_background(model, background)
-    solve = games.with_context_grouped if group_context else games.by_column
-    return as_shap(
-        solve(fitted, values, reference),
-        fitted.output(reference).mean(axis=0),
-        values,
-        fitted.schema.decode(values),
-        getattr(found.estimator, "classes_", None),
-        grouped=fitted.roles.context if group_context else None,
-    )
+    if group_context:
+        terms, grouped = with_context_grouped(fitted, values, reference), roles.context
+    else:
+        terms, grouped = shapley_values(fitted, values, reference)[0], None
+    base, classes = fitted.output(reference).mean(axis=0), fitted.objective.classes
+    return as_shap(terms, base, values, fitted.schema, classes, grouped=grouped)

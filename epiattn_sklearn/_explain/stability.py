@@ -11,7 +11,7 @@ from .._base.arguments import integer
 from .._base.messages import progress
 from .._estimators.table import TableEstimator
 from .._estimators.wrappers import resolve
-from .summaries import pearson
+from .comparison import pearson
 
 
 def relevance_stability(

@@ -12,12 +12,12 @@ from .._base.messages import counted, show
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import take_rows
 from .._estimators.base import model_of
-from .._estimators.explanation import Explanation, cells_of, given_cells
+from .._estimators.explanation import Explanation, given_cells, values_of
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import resolve
 from .._explain.bands import Bands
+from .._explain.games import read_background, shapley_values
 from .._explain.intervals import row_intervals
-from .._explain.reasons import impacts_of, read_reference
 from .._network.models.interface import AdditiveModel
 from ._common import Axes, Plot, get_axes, label_rows
 from ._scale import Scale, number_text, read_scale
@@ -109,7 +109,7 @@ def plot_waterfall(
     output = read_scale(estimator, label, "output" if as_risk else scale, best)
     readable = _readable(names, explanation.columns)
 
-    bands, values = Bands(model_of(estimator)), cells_of(explanation).values
+    bands, values = Bands(model_of(estimator)), values_of(explanation)
     data = pd.DataFrame(
         {
             "value": list(map(cell_text, values[0], given_cells(explanation)[0])),
@@ -123,8 +123,8 @@ def plot_waterfall(
     ]
     if as_risk:
         given = X if reference is None else reference
-        others = read_reference(model, given, _REFERENCE_ROWS)
-        sample = read_reference(model, given)
+        others = read_background(model, given, "reference", _REFERENCE_ROWS)
+        sample = read_background(model, given, "reference")
         start, steps, rest = _risks(bands.model, explanation, others, sample, output)
         data = data.iloc[steps.index].assign(contribution=steps.to_numpy())
         large = np.flatnonzero(steps.abs() >= _SMALL * steps.abs().max())
@@ -235,8 +235,8 @@ def _risks(
     slope = (ends[1] - ends[0]) / run if abs(run) > 1e-6 else ends[0] * (1 - ends[0])
     # A centred logit moves the log-odds by more than itself, as the others give way.
     slope *= output.sign if n_outputs == 1 else n_outputs / (n_outputs - 1)
-    values, chosen = cells_of(explanation).values, np.array([output.code])
-    steps = pd.Series(slope * impacts_of(fitted, values, sample, chosen)[0][0])
+    values, chosen = values_of(explanation), np.array([output.code])
+    steps = pd.Series(slope * shapley_values(fitted, values, sample, chosen)[0][0])
     if 0 < (end - base) * steps.sum() <= _STRETCH * steps.sum() ** 2:
         steps *= (end - base) / steps.sum()
     steps = steps.sort_values(key=abs, ascending=False, kind="stable")

@@ -39,7 +39,7 @@ def lines(fitted):
 def test_its_shapley_values_are_its_centred_terms(lines):
     model, values = lines
     terms = model.contributions(values)
-    found = games.by_column(model, values[:3], values)
+    found = games.shapley_values(model, values[:3], values)[0]
     np.testing.assert_allclose(found, terms[:3] - terms.mean(axis=0), atol=1e-12)
 
 
@@ -55,7 +55,7 @@ def test_its_drift_moves_the_output_by_the_slope(lines):
     model, values = lines
     moved = values.copy()
     moved[:, 0] = np.abs(moved[:, 0]).clip(max=values[:, 0].max())
-    batch = of_batch(model, [moved], np.ones(300))
+    batch = of_batch(model, [moved], np.ones(300), 300)
     pairs = list(zip(of_training(model, 300), batch, strict=True))
     found, _ = impacts(model, moved, pairs, np.ones(5, bool), np.random.default_rng(0))
     assert found[0] == pytest.approx(2 * (moved - values)[:, 0].mean(), abs=0.05)

@@ -19,7 +19,7 @@ from epiattn_sklearn import (
 )
 from epiattn_sklearn._base import messages
 from epiattn_sklearn._explain import games
-from epiattn_sklearn._explain.background import read_background
+from epiattn_sklearn._explain.games import read_background
 
 with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
     import shap

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data.support import effective_rows
 from ..._network.models.interface import AdditiveModel
 
 
@@ -18,7 +17,7 @@ from ..._network.models.interface import AdditiveModel
 class Histogram:
     """How some rows are spread over one column. All shares are of all the rows."""
 
-    #: The values that are not on a curve: a gap, an unseen level, then levels or codes.
+    #: The values off a curve: missing, unseen, then levels or special ones.
     kinds: np.ndarray
     shares: np.ndarray
     knots: np.ndarray
@@ -28,18 +27,8 @@ class Histogram:
     #: The numbers' mean and variance, in widths of the training range from its start.
     #: Only a straight line has them, since its two knots say little.
     moments: tuple[float, float] | None
-    #: How many rows of equal weight all this is worth.
+    #: The effective number of rows.
     n_rows: float
-
-    @property
-    def gaps(self) -> float:
-        """The share of gaps."""
-        return float(self.shares[0])
-
-    @property
-    def unseen(self) -> float:
-        """The share of unseen levels."""
-        return float(self.shares[1])
 
     @property
     def numbers(self) -> float:
@@ -59,7 +48,10 @@ def of_training(model: AdditiveModel, n_rows: float) -> list[Histogram]:
 
 
 def of_batch(
-    model: AdditiveModel, chunks: Iterable[np.ndarray], weight: np.ndarray
+    model: AdditiveModel,
+    chunks: Iterable[np.ndarray],
+    weight: np.ndarray,
+    n_rows: float,
 ) -> list[Histogram]:
     """Count the values of a batch as the training rows were counted."""
     grid, share = model.grid, weight / weight.max()
@@ -87,7 +79,7 @@ def of_batch(
     for column, both in zip(straight, sums.T, strict=True):
         mean, square = both / (mass[grid.slots_of(column)].sum() or 1)
         moments[column] = mean, max(0, square - mean**2)
-    return _by_column(model, mass, unseen, beyond, moments, effective_rows(weight))
+    return _by_column(model, mass, unseen, beyond, moments, n_rows)
 
 
 def _straight(model: AdditiveModel) -> np.ndarray:

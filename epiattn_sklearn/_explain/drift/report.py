@@ -2,21 +2,21 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 from ..._base.arguments import is_integer
 from ..._base.estimates import Weights
 from ..._base.messages import ReliabilityWarning, UnseenWarning, some, warn
 from ..._data.vectors import read_weights
-from ..._estimators.base import model_of, read_rows
+from ..._estimators.base import read_rows
 from ..._estimators.selective import SelectiveClassifier
-from ..._estimators.wrappers import find_calibrator, layers, reach_table, walk
+from ..._estimators.wrappers import resolve
 from ..._network.models.columns import ENCODED_CELLS
 from .chance import excess, p_value, stability_index
 from .histograms import of_batch, of_training
@@ -64,7 +64,7 @@ def drift_report(
         The drifted columns first, and then by the size of ``impact``.
 
         - ``psi``: the population stability index.
-        - ``gaps``, ``training_gaps``: the share of gaps now, and in training.
+        - ``gaps``, ``training_gaps``: the share of missing values now, and in training.
         - ``unseen``, ``out_of_range``: the share of rows with a new level, and with a
           number outside the training range.
         - ``impact``: how far the column's change has moved the mean output, on the
@@ -102,8 +102,8 @@ def drift_report(
         raise ValueError(
             "reference_weight needs the rows that it weighs, as reference."
         )
-    estimator, rows = reach_table(model, X, calibrated=True)
-    fitted, table = model_of(estimator), read_rows(estimator, rows)
+    found = resolve(model, X, calibrated=True)
+    estimator, fitted, table = found.estimator, found.fitted, read_rows(*found.reached)
     weight = read_weights(sample_weight, table.n_rows)
     names, rng = fitted.schema.names, np.random.default_rng(0)
 
@@ -122,8 +122,7 @@ def drift_report(
 
     training = of_training(fitted, fitted.support.n_rows)
     weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
-    n_rows = weights.effective
-    batch = [replace(now, n_rows=n_rows) for now in of_batch(fitted, chunks(), weight)]
+    batch = of_batch(fitted, chunks(), weight, weights.effective)
     pairs = list(zip(training, batch, strict=True))
     p_values = [
         p_value(*pair, pooled=rule.pooled)
@@ -134,10 +133,10 @@ def drift_report(
     report = pd.DataFrame(
         {
             "psi": [stability_index(*pair) for pair in pairs],
-            "gaps": [now.gaps for _, now in pairs],
-            "training_gaps": [then.gaps for then in training],
-            "unseen": [now.unseen for _, now in pairs],
-            "out_of_range": [now.beyond for _, now in pairs],
+            "gaps": [now.shares[0] for now in batch],
+            "training_gaps": [then.shares[0] for then in training],
+            "unseen": [now.shares[1] for now in batch],
+            "out_of_range": [now.beyond for now in batch],
             "impact": impact,
             "row_impact": row_impact,
             "drifted": drifted,
@@ -159,28 +158,25 @@ def drift_report(
             "equal weight may differ from them with no drift. Pass sample_weight like "
             "that of fit, or ones if these rows need none."
         )
-    selective = [v for v in layers(model) if isinstance(v, SelectiveClassifier)]
-    if selective and selective[0].certified_:
-        steps = walk(model, X, named=False)
-        reaching = next(rows for layer, rows in steps if layer is selective[0])
+    selective, reaching = found.outermost(SelectiveClassifier)
+    if selective is not None and selective.certified_:
         counts = weight if estimator.frequency_weights else weight > 0
-        _judge_bound(selective[0], reaching, counts, report)
+        _judge_bound(selective, reaching, counts, report)
     return report
 
 
 def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
     """Return the predictions, (rows, outputs), of the rows that have weight."""
-    estimator, rows = reach_table(model, X, calibrated=True)
-    calibrator, reached = find_calibrator(model, X)
+    found = resolve(model, X, calibrated=True)
+    calibrator, reached = found.outermost(CalibratedClassifierCV)
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):
         if calibrator is not None:
             scores = calibrator.predict_proba(reached)
         else:
-            fitted = model_of(estimator)
-            scores = fitted.predict(fitted.encode(read_rows(estimator, rows)))
+            scores = found.fitted.predict(found.values)
     weight = read_weights(sample_weight, len(scores), argument)
     scores = scores.reshape(len(scores), -1)[weight > 0]
-    weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
+    weights = Weights.of(weight[weight > 0], found.estimator.frequency_weights)
     return scores[:, 1:] if scores.shape[1] == 2 else scores, weights
 
 
@@ -189,10 +185,8 @@ def _judge_bound(
 ) -> None:
     """Note in the report whether the rows still look like the calibration rows."""
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):
-        withheld = model.predict_with_abstain(X, abstain_label=None, return_mask=True)[
-            1
-        ]
-    coverage = float(1 - np.average(withheld, weights=counts))
+        _, mask = model.predict_with_abstain(X, abstain_label=None, return_mask=True)
+    coverage = float(1 - np.average(mask, weights=counts))
     score = excess(model.coverage_, model.n_calibration_, coverage, counts.sum())
     signs = []
     if names := list(report.index[report["drifted"]]):
