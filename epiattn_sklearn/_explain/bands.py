@@ -5,8 +5,7 @@ from scipy import sparse
 from scipy.stats import t
 
 from .._glm.basis import interpolation
-from .._glm.functions import LINE_SD, with_products
-from .._network.models.covariance import Errors
+from .._network.models.covariance import LINE_SD, Errors
 from .._network.models.interface import AdditiveModel
 from .._scorecard.model import ScorecardModel
 
@@ -45,15 +44,13 @@ class Bands:
         grid, mass = self.model.grid, self.model.histograms
         slot, fraction = grid.locate_in(column, points)
         is_own = functions.column == column
-        singles = sparse.csr_array(
-            interpolation(grid, slot, fraction) @ functions.tables
-        )
+        singles = interpolation(grid, slot, fraction) @ functions.tables
         centre = (
             (mass @ functions.tables) * is_own if share is None else share @ singles
         )
 
         def design(own: np.ndarray) -> np.ndarray:
-            return with_products(np.where(is_own[joint], own, others), self.basis.pairs)
+            return self.basis.with_products(np.where(is_own[joint], own, others))
 
         queries = design(singles[:, joint].toarray()) - design(centre[None, joint])
         # A flag that is not joint is rare, so its part in the mean is left out.
@@ -85,7 +82,7 @@ class Bands:
         """
         functions = self.basis.functions
         singles = functions.at(values)
-        design = with_products(singles[:, self.basis.joint].toarray(), self.basis.pairs)
+        design = self.basis.with_products(singles[:, self.basis.joint].toarray())
         # Summed over thousands of columns, weak priors on lines would say nothing.
         singles = singles @ sparse.diags_array(functions.is_flag * 1.0)
         unknown = self._unknown(self.model.grid.locate(values)[0]) + variance

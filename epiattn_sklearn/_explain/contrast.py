@@ -231,10 +231,8 @@ def _read_ends(
         or (grid.numeric[column] and ends[0] == ends[1])
     ):
         raise ValueError(f"values must differ, got {show(values)}.")
-    slot, knots = (
-        grid.locate_in(column, ends)[0][:, 0],
-        grid.knots[grid.slots_of(column)],
-    )
+    slot = grid.locate_in(column, ends)[0][:, 0]
+    knots = grid.knots[grid.slots_of(column)]
     for value, end, own in zip(values, ends, slot, strict=True):
         is_number = grid.numeric[column] and grid.starts[column] < own < grid.starts[-1]
         if is_number and not knots[0] <= end <= knots[-1]:
@@ -308,10 +306,8 @@ def _estimate(
     objective = fitted.objective
     limit = min(MAX_UNKNOWNS, max(50, _MAX_CELLS // len(cells)))
     basis = Basis.choose(fitted, cells, limit)
-    functions, member = (
-        basis.functions,
-        subgroup[:, None] == np.arange(subgroup.max() + 1),
-    )
+    functions = basis.functions
+    member = subgroup[:, None] == np.arange(subgroup.max() + 1)
     changed = [cells.copy() for _ in ends]
     for rows, end in zip(changed, ends, strict=True):
         rows[:, column] = end
@@ -327,16 +323,9 @@ def _estimate(
 
     by_group = np.full((1 + len(free)) * member.shape[1], _SUBGROUP_VARIANCE)
     variance = np.concatenate([basis.variances, np.full(len(free), FLAT), by_group])
-    held = np.pad(basis.held, [(0, len(variance) - len(basis.held)), (0, 0)])
+    outputs = raw_outputs(fitted, cells)
     found = correct(
-        design(cells),
-        variance,
-        held,
-        raw_outputs(fitted, cells),
-        target,
-        objective,
-        units,
-        15,
+        design(cells), variance, basis.held, outputs, target, objective, units, 15
     )
     size = target.weight * objective.exposures(target.values)
     shares = np.c_[np.ones(len(cells)), member] * size[:, None]
@@ -346,9 +335,8 @@ def _estimate(
         at = design(rows)
         raw = raw_outputs(fitted, rows) + at @ found.coefficients
         output = objective.origin + objective.step * raw[:, 0]
-        mean = objective.predict(raw.T[None], link_first=False).reshape(len(rows), -1)[
-            :, -1
-        ]
+        mean = objective.predict(raw.T[None], link_first=False)
+        mean = mean.reshape(len(rows), -1)[:, -1]
         slope = {"logit": mean * (1 - mean), "log": mean}.get(objective.link_name, 1.0)
         gradients = objective.step * np.stack([shares @ at, (shares * slope) @ at])
         sides.append((np.stack([shares @ output, shares @ mean]), gradients))
@@ -382,10 +370,8 @@ def _difference_ends(found: _Estimates, quantile: float, link: str) -> np.ndarra
 def _summary(found: _Estimates, freedom: int, level: float, link: str) -> pd.DataFrame:
     effect, difference = found.means[1] - found.means[0]
     changes = found.loadings[:, 1, 0] - found.loadings[:, 0, 0]
-    error, quantile = (
-        np.linalg.norm(changes, axis=-1).max(axis=0),
-        t.ppf(0.5 + level / 2, freedom),
-    )
+    error = np.linalg.norm(changes, axis=-1).max(axis=0)
+    quantile = t.ppf(0.5 + level / 2, freedom)
     low, high = _difference_ends(found, quantile, link)
     p_heterogeneity = np.nan
     if (n_apart := len(effect) - 2) > 0 and error.all():

@@ -1,4 +1,4 @@
-"""A few functions of each column, as tables on the slots of a grid."""
+"""The basis of a GLM: a few functions of each column, as tables on a grid's slots."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,13 +18,10 @@ _VARIED = 0.5
 
 
 class Term(NamedTuple):
-    """Functions of one column that share a prior variance.
-
-    Over the training rows they are centred and uncorrelated.
-    """
+    """Functions of one column that share a prior variance."""
 
     column: int
-    #: A number's "line" or "bends", the "levels", or a "flag" for a gap or a code.
+    #: A number's "line" or "bends", the "levels", or a "flag" for any one slot.
     kind: str
     slots: np.ndarray
     #: (slots, functions).
@@ -36,6 +33,39 @@ class Term(NamedTuple):
     def size(self) -> int:
         """The number of functions."""
         return self.table.shape[1]
+
+
+class Functions:
+    """Terms side by side. The arrays have an entry for each function."""
+
+    def __init__(self, grid: Grid, terms: Sequence[Term]) -> None:
+        self.grid, self.terms = grid, terms
+        #: (terms,) how many functions each has, and where they start.
+        self.sizes = np.array([term.size for term in terms], dtype=int)
+        self.starts = self.sizes.cumsum() - self.sizes
+        self.column = np.array([t.column for t in terms], dtype=int).repeat(self.sizes)
+        self.kind = np.array([t.kind for t in terms], dtype=str).repeat(self.sizes)
+        self.is_bend, self.is_flag = self.kind == "bends", self.kind == "flag"
+        slots = [np.empty(0, int), *(t.slots for t in terms for _ in range(t.size))]
+        values = np.concatenate([[], *(t.table.T.ravel() for t in terms)])
+        #: (slots, functions).
+        self.tables = sparse.csc_array(
+            (values, np.concatenate(slots), np.cumsum([*map(len, slots)])),
+            shape=(len(grid.knots), len(self.column)),
+        ).tocsr()
+
+    def design(self, reader: sparse.csr_array) -> np.ndarray:
+        """Return the functions in the rows of an `interpolation`, (rows, functions)."""
+        found = np.empty((reader.shape[0], len(self.column)))
+        size = max(1, 2**22 // max(1, len(self.column)))
+        for start in range(0, len(found), size):
+            rows = slice(start, start + size)
+            found[rows] = (reader[rows] @ self.tables).toarray()
+        return found
+
+    def at(self, values: np.ndarray) -> sparse.csr_array:
+        """Return the functions in some encoded rows, (rows, functions)."""
+        return interpolation(self.grid, *self.grid.locate(values)) @ self.tables
 
 
 def interpolation(
@@ -53,10 +83,10 @@ def interpolation(
     return matrix
 
 
-def terms_of(
+def pilot_terms(
     grid: Grid, mass: np.ndarray, column: int, max_levels: int
 ) -> Iterator[Term]:
-    """Yield a column's terms. `mass` is each slot's share of the rows."""
+    """Yield a column's terms, uncorrelated under `mass`, each slot's share of rows."""
     for term in _standardised_terms(grid, mass, column, max_levels):
         # Standardised, a term that varies in a few rows would be huge in them.
         share = mass[term.slots]
@@ -76,22 +106,17 @@ def _standardised_terms(
             commonest = np.argsort(-mass[held], kind="stable")[:max_levels]
             flags = np.arange(len(held))[:, None] == commonest
             table = _uncorrelated(flags * 1.0, mass[held])
-            yield Term(
-                column,
-                "levels",
-                held,
-                table * table.shape[1] ** 0.5,
-                np.delete(held, commonest),
-            )
+            rare = np.delete(held, commonest)
+            yield Term(column, "levels", held, table * table.shape[1] ** 0.5, rare)
         return
     knots = np.r_[grid.slots_of(column)]
     if np.count_nonzero(mass[knots]) > 1:
         share = mass[knots] / mass[knots].sum()
-        line = line_of(grid.knots[knots], share)
+        line = _line(grid.knots[knots], share)
         yield Term(column, "line", knots, line[:, None])
         order = np.arange(1, _N_BENDS + 1)
         # Under a prior on these alike, the curve is a random walk in the ranks.
-        bends = np.cos(np.pi * np.outer(share.cumsum() - share / 2, order)) / order
+        bends = _cosines(share, order) / order
         square = line**2 - 1
         bends = np.c_[bends, 0.3 * square / np.sqrt(share @ square**2).clip(1)]
         bends -= np.outer(line, (share * line) @ bends)
@@ -99,36 +124,39 @@ def _standardised_terms(
             yield Term(column, "bends", knots, bends)
     apart = np.setdiff1d(held, knots)
     for slot in apart[len(apart) == len(held) :]:
-        yield Term(
-            column,
-            "flag",
-            held,
-            _uncorrelated((held == slot)[:, None] * 1.0, mass[held]),
-        )
+        flag = (held == slot)[:, None] * 1.0
+        yield Term(column, "flag", held, _uncorrelated(flag, mass[held]))
 
 
-def stack(terms: Sequence[Term], n_slots: int) -> sparse.csr_array:
-    """Return the terms' tables side by side, (slots, functions)."""
-    ends = np.cumsum([0, *(term.size for term in terms)])
-    entries = [(np.empty(0), np.empty(0, int), np.empty(0, int))]
-    for term, start in zip(terms, ends, strict=False):
-        row, place = np.indices(term.table.shape).reshape(2, -1)
-        entries.append((term.table.ravel(), term.slots[row], start + place))
-    values, rows, places = map(np.concatenate, zip(*entries, strict=True))
-    return sparse.csr_array((values, (rows, places)), shape=(n_slots, ends[-1]))
+def covariance_terms(grid: Grid, mass: np.ndarray) -> Iterator[Term]:
+    """Yield all the flags, and then each number's line and bends.
+
+    A saved covariance refers to them by position, so a change here needs a new format.
+    """
+    is_flag, owner = ~grid.is_knot & (mass > 0) & (mass < 1 - 1e-7), grid.column_of_slot
+    is_flag[0], one = False, np.ones((1, 1))
+    for slots in np.argwhere(is_flag):
+        yield Term(owner[slots[0]], "flag", slots, one)
+    order = np.arange(1, _N_BENDS)
+    for column in np.setdiff1d(np.flatnonzero(grid.numeric), grid.offsets).tolist():
+        knots = np.r_[grid.slots_of(column)]
+        if (n_held := np.count_nonzero(mass[knots])) > 1:
+            share = mass[knots] / mass[knots].sum()
+            line = _line(grid.knots[knots], share)
+            square = line**2 / np.sqrt(share @ line**4)
+            waves = _cosines(share, order) * 2 / order.clip(2)
+            bends = np.c_[square, waves][:, : n_held - 2]
+            bends -= share @ bends + np.outer(line, (share * line) @ bends)
+            yield Term(column, "line", knots, line[:, None])
+            yield Term(column, "bends", knots, bends)
 
 
-def design(reader: sparse.csr_array, terms: Sequence[Term]) -> np.ndarray:
-    """Return the terms in the rows of an `interpolation`, (rows, functions)."""
-    tables = stack(terms, reader.shape[1])
-    found = np.empty((reader.shape[0], tables.shape[1]))
-    size = max(1, 2**22 // max(1, tables.shape[1]))
-    for start in range(0, len(found), size):
-        found[start : start + size] = (reader[start : start + size] @ tables).toarray()
-    return found
+def _cosines(share: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return cosines of the knots' mid-ranks, (knots, orders)."""
+    return np.cos(np.pi * np.outer(share.cumsum() - share / 2, order))
 
 
-def line_of(knots: np.ndarray, share: np.ndarray) -> np.ndarray:
+def _line(knots: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Return standardised knots, with far ones drawn in lest they set the slope."""
     # Squares of the raw numbers could overflow.
     line = knots / np.abs(knots).max()

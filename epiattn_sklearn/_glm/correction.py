@@ -38,10 +38,11 @@ def correct(
 ) -> Correction:
     """Take Newton steps from `outputs`, (rows, outputs), under priors of this variance.
 
-    `held`, (functions, outputs), is what the outputs already hold of each function, and
-    the priors are on its sum with the correction. The target's weights add up
-    to the number of observations.
+    `held`, (functions, outputs), is what the outputs already hold of the first
+    functions, and the priors are on its sum with the correction. The target's weights
+    add up to the number of observations.
     """
+    held = np.pad(held, [(0, len(variance) - len(held)), (0, 0)])
     weight, offset = target.weight, outputs - design @ held
     coefficients, corrected, last = fit_glm(
         design,

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import isotonic_regression
 
-from .basis import Term, design, stack
+from .._data.grid import Grid
+from .basis import Functions, Term
 from .objectives import Prediction, Quadratic, Target
 from .shrinkage import FLAT, Shrinkage
 from .solver import Curvature, fit_glm, in_nats
@@ -26,6 +27,7 @@ class Pilot:
 
     Parameters
     ----------
+    grid : Grid
     reader : sparse array of shape (rows, slots)
         The rows, as `interpolation` returns them.
     terms : list of Term
@@ -41,6 +43,7 @@ class Pilot:
 
     def __init__(
         self,
+        grid: Grid,
         reader: sparse.csr_array,
         terms: Sequence[Term],
         target: Target,
@@ -48,25 +51,24 @@ class Pilot:
         unpenalized: Sequence[int] = (),
         groups: np.ndarray | None = None,
     ) -> None:
-        self.terms, self.target, self.objective = terms, target, objective
+        self.target, self.objective = target, objective
         self.reader, self.groups = reader, groups
-        sizes = np.array([term.size for term in terms], dtype=int)
-        is_bends = np.array([term.kind == "bends" for term in terms], dtype=bool)
-        columns = np.array([term.column for term in terms], dtype=int)
-        is_shrunk = is_bends | ~np.isin(columns, unpenalized)
-        #: (coefficients,) the column of each. The last is the intercept, with -1.
-        self.columns = np.append(columns.repeat(sizes), -1)
-        self.shrunk = np.append(is_shrunk.repeat(sizes), False)
-        self.shrinkage = Shrinkage(
-            sizes[is_shrunk], is_bends[is_shrunk], max(1, objective.n_outputs - 1)
-        )
+        # The last function is the intercept, of the column -1.
         constant = Term(-1, "flag", np.empty(0, int), np.empty((0, 1)))
-        self.design = design(reader, [*terms, constant])
+        self.basis = basis = Functions(grid, [*terms, constant])
+        self.shrunk = basis.is_bend | ~np.isin(basis.column, [*unpenalized, -1])
+        own = self.shrunk[basis.starts]
+        self.shrinkage = Shrinkage(
+            basis.sizes[own],
+            basis.is_bend[basis.starts][own],
+            max(1, objective.n_outputs - 1),
+        )
+        self.design = basis.design(reader)
         self.design[:, -1] = 1
-        self.coefficients = np.zeros((len(self.columns), objective.n_outputs))
+        self.coefficients = np.zeros((len(self.shrunk), objective.n_outputs))
         self.coefficients[-1] = objective.baseline(target, len(target.values))
-        self.variance = np.where(self.shrunk, 1 / len(self.columns), FLAT)
-        self.freedom = np.zeros(len(self.columns))
+        self.variance = np.where(self.shrunk, 1 / len(self.shrunk), FLAT)
+        self.freedom = np.zeros(len(self.shrunk))
         #: (slots, outputs) curves that are no longer fitted, and are in the offset.
         self.fixed = np.zeros((reader.shape[1], objective.n_outputs))
         self.offset = target.offset[:, None] + np.zeros(objective.n_outputs)
@@ -147,42 +149,41 @@ class Pilot:
     def _design_effects(self, scores: np.ndarray) -> np.ndarray:
         """Return how many times the groups raise the variance of each coefficient."""
         if self.groups is None:
-            return np.ones(len(self.columns))
+            return np.ones(len(self.shrunk))
         rows, first = np.arange(len(scores)), scores[:, 0]
         sums = sparse.csr_array((first, (self.groups, rows))) @ self.design
         alone = np.einsum("i,ij,ij->j", first**2, self.design, self.design)
         return np.asarray(np.square(sums).sum(axis=0) / alone.clip(1e-300)).clip(1)
 
-    def gains(self, n_columns: int) -> np.ndarray:
+    def by_column(self, numbers: np.ndarray) -> np.ndarray:
+        """Sum a number for each coefficient over each column's."""
+        n_columns = len(self.basis.grid.numeric)
+        return np.bincount(self.basis.column[:-1], numbers[:-1], n_columns)
+
+    def gains(self) -> np.ndarray:
         """Return about how many nats the fit would lose without each column."""
         spread = self.variance * (1 - self.freedom).clip(1e-12)
         nats = np.square(self.coefficients).sum(axis=1) * self.freedom / spread / 2
-        return np.bincount(self.columns[:-1], nats[:-1], n_columns)
+        return self.by_column(nats)
 
     def drop(self, columns: np.ndarray) -> None:
         """Give these columns no effect."""
-        self._freeze(np.isin(self.columns, columns))
-        self.singles = [
-            t.rare for t in self.terms if len(t.rare) > 1 and t.column not in columns
-        ]
+        self._freeze(np.isin(self.basis.column, columns))
+        owner = self.basis.grid.column_of_slot
+        self.singles = [s for s in self.singles if owner[s[0]] not in columns]
 
     def constrain(self, directions: Sequence[int], mass: np.ndarray) -> None:
         """Take the nearest curves that keep their directions, and refit the others."""
-        held = np.zeros(len(self.columns), bool)
-        basis = stack(self.terms, len(self.fixed))
-        is_curve = np.repeat(
-            [t.kind in ("line", "bends") for t in self.terms],
-            [t.size for t in self.terms],
-        )
-        for term in self.terms:
+        basis, held = self.basis, np.zeros(len(self.shrunk), bool)
+        for term in basis.terms:
             if term.kind == "line" and (direction := directions[term.column]):
-                own = (self.columns[:-1] == term.column) & is_curve
-                curve = basis[term.slots] @ (self.coefficients[:-1, 0] * own)
+                own = (basis.column == term.column) & ~basis.is_flag
+                curve = basis.tables[term.slots] @ (self.coefficients[:, 0] * own)
                 nearest = isotonic_regression(
                     curve, weights=mass[term.slots] + 1e-12, increasing=direction > 0
                 ).x
                 self.fixed[term.slots, 0] = nearest
-                held[:-1] |= own
+                held |= own
         if held.any():
             self.offset = self.offset + self.reader @ self.fixed
             self._freeze(held)
@@ -210,8 +211,7 @@ class Pilot:
                 outputs = self.offset + added + self.design @ coefficients
                 table[slots] += (found := self._fit_singles(reader, outputs, weight))
                 added += reader @ found
-        table += stack(self.terms, len(table)) @ coefficients[:-1]
-        return table, coefficients[-1]
+        return table + self.basis.tables @ coefficients, coefficients[-1]
 
     def _fit_singles(
         self, reader: sparse.csr_array, outputs: np.ndarray, weight: np.ndarray

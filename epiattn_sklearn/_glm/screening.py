@@ -14,9 +14,8 @@ from scipy.stats import chi2, false_discovery_control
 
 from .._data.grid import Grid
 from .._data.tables.roles import Roles
-from .basis import Term, interpolation, terms_of
+from .basis import Functions, Term, interpolation, pilot_terms
 from .objectives import Prediction, Target
-from .objectives.base import Quadratic
 from .pilot import Pilot
 from .score_tests import Scores, pair_p_values, term_p_values
 from .spikes import find_spikes
@@ -65,56 +64,47 @@ def screen(
     rows = rng.permutation(np.flatnonzero(target.weight))
     widths = np.diff(grid.starts).clip(max=np.where(grid.numeric, 7, _MAX_LEVELS))
     rows = np.sort(rows[: max(2000, _MAX_CELLS // widths.sum())])
-    slot, fraction, target = (
-        inputs["slot"][rows],
-        inputs["fraction"][rows],
-        target.take(rows),
-    )
+    slot, fraction = inputs["slot"][rows], inputs["fraction"][rows]
+    target = target.take(rows)
     reader = interpolation(grid, slot, fraction)
     mass = reader.T @ (target.weight / target.weight.sum())
     terms = [
         term
         for column in np.setdiff1d(np.arange(n_columns), roles.offsets).tolist()
-        for term in terms_of(
+        for term in pilot_terms(
             grid, mass, column, _MAX_FUNCTIONS if column in unpenalized else _MAX_LEVELS
         )
     ]
-
-    def tested(quadratic: Quadratic) -> tuple[Scores, np.ndarray]:
-        scores = Scores.of(quadratic.residual, quadratic.curvature, target.weight)
-        return scores, term_p_values(reader, terms, scores)
+    basis = Functions(grid, terms)
 
     constant = target.offset[:, None] + objective.baseline(target, n_rows)
-    alone = tested(objective.quadratic(constant, target))[1]
-    chosen = _affordable(terms, alone, unpenalized, len(rows), rng)
+    scores = Scores.of(objective.quadratic(constant, target), target.weight)
+    alone = term_p_values(reader, basis, scores)
+    chosen = _affordable(basis, alone, unpenalized, len(rows), rng)
     groups = None if groups is None else groups[rows]
-    pilot = Pilot(reader, chosen, target, objective, unpenalized, groups)
+    pilot = Pilot(grid, reader, chosen, target, objective, unpenalized, groups)
     pilot.constrain(roles.directions, mass)
 
-    scores, left_over = tested(pilot.quadratic())
-    is_bends = np.array([term.kind == "bends" for term in terms])
-    likeliest = [terms[i] for i in np.lexsort((alone, is_bends))]
-    paired = pair_p_values(reader, likeliest, scores, roles)
-    gains = pilot.gains(n_columns)
-    least = np.minimum(paired, chi2.sf(2 * gains, 1))
-    np.minimum.at(
-        least, [term.column for term in terms], 2 * np.minimum(alone, left_over)
+    scores = Scores.of(pilot.quadratic(), target.weight)
+    left_over = term_p_values(reader, basis, scores)
+    likeliest = np.lexsort((alone, basis.is_bend[basis.starts]))
+    paired, gains = (
+        pair_p_values(reader, basis, likeliest, scores, roles),
+        pilot.gains(),
     )
+    least = np.minimum(paired, chi2.sf(2 * gains, 1))
+    np.minimum.at(least, basis.column[basis.starts], 2 * np.minimum(alone, left_over))
     kept = np.ones(n_columns, dtype=bool)
     if selects:
-        kept = _worth_training(least, roles, n_rows)
+        kept = _columns_to_train(least, roles, n_rows)
         # Of the others, those shrunk to nearly nothing go, up to one nat in all.
-        idle = ~kept & (
-            np.bincount(pilot.columns[:-1], pilot.freedom[:-1], n_columns) < 0.3
-        )
+        idle = ~kept & (pilot.by_column(pilot.freedom) < 0.3)
         others = np.flatnonzero(idle)[np.argsort(gains[idle])]
         pilot.drop(others[gains[others].cumsum() < 1])
-    spikes = find_spikes(grid, slot, fraction, scores)
-    for column in np.unique(grid.column_of_slot[spikes]):
+    spikes, owner = find_spikes(grid, slot, fraction, scores), grid.column_of_slot
+    for column in np.unique(owner[spikes]):
         if not roles.directions[column] and column not in roles.offsets:
-            pilot.singles.append(
-                np.flatnonzero(spikes & (grid.column_of_slot == column))
-            )
+            pilot.singles.append(np.flatnonzero(spikes & (owner == column)))
     chance = false_discovery_control(paired.clip(0, 1))
     return Screening(
         pilot,
@@ -126,37 +116,35 @@ def screen(
 
 
 def _affordable(
-    terms: list[Term],
+    basis: Functions,
     p_values: np.ndarray,
     unpenalized: Sequence[int],
     n_rows: int,
     rng: np.random.Generator,
-) -> list[Term]:
+) -> Sequence[Term]:
     """Return the terms for the pilot, whose cost is cubic in their functions."""
-    sizes = np.array([term.size for term in terms], dtype=int)
+    terms, sizes, is_bends = basis.terms, basis.sizes, basis.is_bend[basis.starts]
     if sizes.sum() <= _ALL_FUNCTIONS:
         return terms
-    passes = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
-    is_bends = np.array([term.kind == "bends" for term in terms])
-    is_asked = np.isin([term.column for term in terms], unpenalized) & ~is_bends
+    is_significant = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
+    is_asked = np.isin(basis.column[basis.starts], unpenalized) & ~is_bends
     # The rest at random: the luckiest of many would make noise look like signal.
-    order = np.lexsort(
-        (np.where(passes, p_values, 1 + rng.random(len(terms))), is_bends, ~is_asked)
+    rank = np.where(is_significant, p_values, 1 + rng.random(len(terms)))
+    order = np.lexsort((rank, is_bends, ~is_asked))
+    lines, bends = (
+        order[~is_bends[order]],
+        order[is_bends[order] & is_significant[order]],
     )
-    lines, bends = order[~is_bends[order]], order[is_bends[order] & passes[order]]
-    lines = lines[
-        sizes[lines].cumsum() <= max(_MAX_FUNCTIONS, _MAX_PRODUCTS / n_rows**2)
-    ]
+    room = max(_MAX_FUNCTIONS, _MAX_PRODUCTS / n_rows**2)
+    lines = lines[sizes[lines].cumsum() <= room]
     bends = bends[sizes[bends].cumsum() <= _ALL_FUNCTIONS]
     return [terms[i] for i in np.union1d(lines, bends)]
 
 
-def _worth_training(p_values: np.ndarray, roles: Roles, n_rows: int) -> np.ndarray:
+def _columns_to_train(p_values: np.ndarray, roles: Roles, n_rows: int) -> np.ndarray:
     """Flag the columns that pass a test, those that always stay, and a few spare."""
-    stays = np.array(roles.directions) != 0
-    stays[
-        [*roles.unpenalized, *np.setdiff1d(np.arange(len(stays)), roles.features)]
-    ] = True
+    stays = ~np.isin(np.arange(len(p_values)), roles.features)
+    stays[[*roles.unpenalized, *np.flatnonzero(roles.directions)]] = True
     order = np.flatnonzero(~stays)[np.argsort(p_values[~stays], kind="stable")]
     n_passed = (false_discovery_control(p_values[order]) <= _FALSE_DISCOVERY_RATE).sum()
     n_passed = min(n_passed, max(2 * _SPARE_COLUMNS, n_rows // _ROWS_A_COLUMN))

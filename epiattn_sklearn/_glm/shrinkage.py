@@ -46,11 +46,7 @@ class Shrinkage:
         base = 0.1 + signal / (4 + signal) * (signal.clip(10) / 10) ** -0.35
         base[0] = 0
         posterior = np.empty(evidence.shape)
-        for are_bends, none in (
-            (False, _NONE),
-            (True, _NO_BENDS),
-        ):
-            own = self.is_bends == are_bends
+        for own, none in ((~self.is_bends, _NONE), (self.is_bends, _NO_BENDS)):
             prior = (1 - none) * base / base.sum()
             prior[0] = none
             likelihood, rates = softmax(evidence[own], axis=1), prior

@@ -80,8 +80,6 @@ def _contrast(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         score, expected, seen = np.moveaxis(sums, -2, 0)
         information = expected.clip(1e-100)
         difference = difference + sign * score / information
-        variance = (
-            variance
-            + np.maximum(information, (information + seen) / 2) / information**2
-        )
+        own = np.maximum(information, (information + seen) / 2)
+        variance = variance + own / information**2
     return np.asarray(difference / np.sqrt(variance))

@@ -1,15 +1,18 @@
 """The covariance that `fit` stores, from which intervals are drawn."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ..._base.batches import fixed_sample, stack_array
+from ..._glm.basis import Functions, covariance_terms
 from ..._glm.correction import Correction, correct
-from ..._glm.functions import Functions, with_pair_variances, with_products
 from ..._glm.objectives import Target
+from ..._glm.shrinkage import FLAT
 
 if TYPE_CHECKING:
     from .interface import AdditiveModel
@@ -20,39 +23,37 @@ MAX_UNKNOWNS = 750
 _MAX_CELLS = 8_000_000
 #: The columns' sizes are measured on this many rows.
 _SIZE_ROWS = 256
+#: Prior standard deviations: of a standardised line or a level, of the first bend, and
+#: of the product of two lines.
+LINE_SD, _BEND_SD, _PAIR_SD = 0.5, 0.1, 0.1
+#: Products are formed among this many functions, with at most this many a column.
+_PAIRED, _PAIRED_LEVELS = 8, 2
 
 
-class Basis(NamedTuple):
-    """The functions that are fitted jointly for one model, and all their priors."""
+class Basis:
+    """The ways in which intervals let the truth differ from a model, and their priors.
 
-    functions: Functions
+    Its design has a constant, the `joint` ones of the `functions`, and the products of
+    some `pairs`, which are places among those.
+    """
+
     joint: np.ndarray
     pairs: np.ndarray
-    #: (used columns,) the standard deviation of each one's term, in the outputs' unit.
-    sizes: np.ndarray
-    #: The prior variance of each function of one column.
-    priors: np.ndarray
-    #: (functions, outputs) the model's own effect of each flag, and else 0.
-    fitted: np.ndarray
 
-    @classmethod
-    def of(
-        cls,
-        model: "AdditiveModel",
-        functions: Functions,
-        joint: np.ndarray,
-        pairs: np.ndarray,
-        sizes: np.ndarray,
-    ) -> Self:
-        """Set the priors."""
-        rows, place = functions.flag_rows(model.typical_rows(1)[0])
-        terms = model.contributions(rows)[place, functions.column[functions.is_flag]]
-        fitted = np.zeros((len(functions.column), model.objective.n_outputs))
-        fitted[functions.is_flag] = terms.reshape(len(terms), fitted.shape[1]) / (
-            model.objective.step or 1
-        )
-        priors = functions.variances(sizes.astype(float), np.abs(fitted).max(axis=1))
-        return cls(functions, joint, pairs, sizes, priors, fitted)
+    def __init__(self, model: "AdditiveModel", sizes: np.ndarray) -> None:
+        """Take the standard deviation of each column's term, in the outputs' unit."""
+        grid, mass, objective = model.grid, model.histograms, model.objective
+        self.functions = own = Functions(grid, [*covariance_terms(grid, mass)])
+        self.sizes, self.mean_square = sizes, mass @ own.tables.power(2)
+        rows, place = _flag_rows(own, model.typical_rows(1)[0])
+        terms = model.contributions(rows)[place, own.column[own.is_flag]]
+        #: (functions, outputs) the model's own effect of each flag, and else 0.
+        self.fitted = np.zeros((len(own.column), objective.n_outputs))
+        self.fitted[own.is_flag] = terms.reshape(-1, objective.n_outputs)
+        self.fitted /= objective.step or 1
+        sd = np.maximum(sizes[own.column], abs(self.fitted).max(axis=1)).clip(LINE_SD)
+        #: The prior variance of each of the `functions`.
+        self.priors = np.where(own.is_bend, sd * _BEND_SD / LINE_SD, sd) ** 2
 
     @classmethod
     def choose(cls, model: "AdditiveModel", values: np.ndarray, limit: int) -> Self:
@@ -60,30 +61,65 @@ class Basis(NamedTuple):
         terms = model.contributions(values[fixed_sample(len(values), _SIZE_ROWS)])
         squares = model.objective.squared_sizes(terms - terms.mean(axis=0))
         sizes = np.sqrt(squares.mean(axis=0)).astype(np.float32)
+        found = cls(model, sizes)
+        column, is_bend = found.functions.column, found.functions.is_bend
         # Only a column that was screened out counts as idle, however rare the others.
-        importance = (sizes + 1e-30) * ((sizes > 0) | ~model.screened)
-        functions = Functions.of(model.grid, model.histograms)
-        joint, pairs = functions.choose(importance, model.interacts, limit)
-        return cls.of(model, functions, joint, pairs, sizes)
+        is_idle = ((sizes == 0) & model.screened)[column]
+        rank = np.argsort(np.lexsort((-sizes, (sizes == 0) & model.screened)))[column]
+        # Each column's commonest levels come before any column's rare ones.
+        order = np.lexsort((-found.mean_square, is_bend, column))
+        place = np.argsort(order) - np.sort(column).searchsorted(column)
+        stage = np.where(is_bend, 1, 2 * (place >= 30)) + 1.5 * is_idle
+        n_paired = min(_PAIRED, int((limit / 5) ** 0.5))
+        joint = np.lexsort((place, rank, stage))[: max(0, limit - 1 - n_paired**2 // 2)]
+        found.joint = joint = joint[~(is_bend & is_idle)[joint]]
+
+        n_own = np.bincount(column[~is_bend], minlength=len(sizes))[column]
+        # Of two levels, either one says it all.
+        n_first = np.where(found.functions.is_flag & (n_own > 2), _PAIRED_LEVELS, 1)
+        able = np.flatnonzero(((place < n_first) & ~is_bend & ~is_idle)[joint])
+        rank, column = rank[joint], column[joint]
+        able = able[np.lexsort((rank[able], model.interacts[column[able]] < 0.5))]
+        pairs = combinations(able[:n_paired], 2)
+        apart = [(a, b) for a, b in pairs if column[a] != column[b]]
+        found.pairs = np.array(apart, dtype=int).reshape(-1, 2)
+        return found
+
+    def with_products(self, joint: np.ndarray) -> np.ndarray:
+        """Return the design from the values of the joint functions."""
+        products = joint[:, self.pairs[:, 0]] * joint[:, self.pairs[:, 1]]
+        return np.column_stack([np.ones(len(joint)), joint, products])
 
     def design(self, values: np.ndarray) -> np.ndarray:
-        """Return the joint functions in these rows, (rows, functions)."""
+        """Return the design in these rows, (rows, its functions)."""
         pieces = np.array_split(values, 1 + values.size // 2**17)
         singles = (self.functions.at(v)[:, self.joint].toarray() for v in pieces)
-        return stack_array((with_products(v, self.pairs) for v in singles), len(values))
+        return stack_array(map(self.with_products, singles), len(values))
 
     @property
     def held(self) -> np.ndarray:
-        """What the model holds of each function of `design`, (functions, outputs).
+        """What the model holds of the design's first functions, (functions, outputs).
 
         A large effect of a few rows may be chance, so a flag's prior is centred on 0.
         """
-        return np.pad(self.fitted[self.joint], [(1, len(self.pairs)), (0, 0)])
+        return np.pad(self.fitted[self.joint], [(1, 0), (0, 0)])
 
     @property
     def variances(self) -> np.ndarray:
-        """The prior variance of each function of `design`."""
-        return with_pair_variances(self.priors[self.joint], self.pairs)
+        """The prior variance of each function of the design."""
+        return np.r_[FLAT, self.priors[self.joint], [_PAIR_SD**2] * len(self.pairs)]
+
+
+def _flag_rows(basis: Functions, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return copies of a row that between them raise every flag, and which does."""
+    grid, column = basis.grid, basis.column[basis.is_flag]
+    slot = np.array([term.slots[0] for term in basis.terms[: len(column)]], dtype=int)
+    level = slot - grid.starts[column] - 1
+    cell = np.where(slot < grid.starts[-1], level, grid.knots[slot])
+    place = pd.Series(column).groupby(column).cumcount().to_numpy()
+    rows = np.repeat(row[None], place.max(initial=0) + 1, axis=0)
+    rows[place, column] = np.where(level < 0, np.nan, cell)
+    return rows, place
 
 
 class Errors(NamedTuple):
@@ -99,7 +135,7 @@ class Errors(NamedTuple):
 
 @dataclass(frozen=True)
 class Covariance:
-    """A `Correction` of a model's training errors, and the `Basis` that it is on."""
+    """A `Correction` of a model's training errors, and what its design was."""
 
     joint: np.ndarray
     pairs: np.ndarray
@@ -126,14 +162,12 @@ class Covariance:
         n_rows = max(
             2000, _MAX_CELLS // max(values.shape[1], len(basis.variances) // 5)
         )
-        units = (
-            rows if groups is None else np.unique(groups[rows], return_inverse=True)[1]
-        )
-        n_units = len(np.unique(units))
+        units = rows
+        if groups is not None:
+            units = np.unique(groups[rows], return_inverse=True)[1]
+        n_units, end = len(np.unique(units)), units.max() + 1
         # Groups are sampled whole.
-        chosen = fixed_sample(
-            units.max() + 1, -(-(units.max() + 1) * n_rows // len(rows))
-        )
+        chosen = fixed_sample(end, -(-end * n_rows // len(rows)))
         rows = rows[np.isin(units, chosen)]
         values, target = values[rows], target.take(rows)
         target = target._replace(weight=target.weight * (total / target.weight.sum()))
@@ -154,16 +188,8 @@ class Covariance:
     ) -> Self:
         """Keep a correction on this basis, in 32 bits."""
         shift, roots, information = (array.astype(np.float32) for array in found)
-        return cls(
-            basis.joint,
-            basis.pairs,
-            basis.sizes,
-            shift,
-            roots,
-            information,
-            n_units,
-            has_groups,
-        )
+        design = basis.joint, basis.pairs, basis.sizes
+        return cls(*design, shift, roots, information, n_units, has_groups)
 
     def to_state(self) -> dict[str, Any]:
         """Return the arguments that rebuild it."""
@@ -171,31 +197,33 @@ class Covariance:
 
     def basis(self, model: "AdditiveModel") -> Basis:
         """Rebuild the functions."""
-        functions = Functions.of(model.grid, model.histograms)
-        return Basis.of(model, functions, self.joint, self.pairs, self.sizes)
+        found = Basis(model, self.sizes)
+        found.joint, found.pairs = self.joint, self.pairs
+        return found
 
     def errors(
-        self, basis: Basis, design: np.ndarray, singles: sparse.csr_array, step: float
+        self,
+        basis: Basis,
+        design: np.ndarray,
+        singles: sparse.csr_array,
+        step: float,
     ) -> Errors:
         """Return the errors of some sums of functions.
 
         `design` has their weights on the joint functions, and `singles` on all the
         functions of one column. Those that are not joint count as independent.
         """
-        functions, is_apart = basis.functions, np.ones(singles.shape[1])
+        is_apart = np.ones(singles.shape[1])
         is_apart[self.joint] = 0
         used = np.unique(singles.indices)
-        precision = np.outer(functions.mean_square[used], self.information)
+        precision = np.outer(basis.mean_square[used], self.information)
         precision += 1 / basis.priors[used, None]
         apart = singles[:, used].power(2) @ (is_apart[used, None] / precision)
         held = np.flatnonzero(design.any(axis=0))
         roots = self.roots[:, held].reshape(2, len(held), self.roots[0, 0].size)
-        loadings = (design[:, held] @ roots).reshape(
-            2, len(design), *self.roots.shape[2:]
-        )
-        return Errors(
-            step * design @ self.coefficients, step * loadings, step**2 * apart
-        )
+        loadings = design[:, held] @ roots
+        loadings = step * loadings.reshape(2, len(design), *self.roots.shape[2:])
+        return Errors(step * design @ self.coefficients, loadings, step**2 * apart)
 
 
 def raw_outputs(model: "AdditiveModel", values: np.ndarray) -> np.ndarray:
