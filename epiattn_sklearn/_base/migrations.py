@@ -42,7 +42,7 @@ _EXPORTED = (
 #: The private names that released pickles name, and where they are now.
 _MOVED = {
     "_explanation.shap_format._Moment": "_estimators.shap_format._Moment",
-    "_inspection.evidence.bases.Basis": "_explain.evidence.bases.Basis",
+    "_inspection.evidence.bases.Basis": "_explain.evidence.points.Points",
     "_inspection.evidence.fold.Amendment": "_explain.evidence.fold.Amendment",
     "_inspection.evidence.fold.Claim": "_explain.evidence.fold.Claim",
     "_inspection.evidence.fold.Fold": "_explain.evidence.fold.Fold",
@@ -50,7 +50,7 @@ _MOVED = {
     "_models.hazards.HazardModel": "_network.models.hazards.HazardModel",
     "_models.support.Support": "_data.support.Support",
     "_models.table.TableModel": "_network.models.table.TableModel",
-    "_networks.curves.Basis": "_network.modules.curves.Basis",
+    "_networks.curves.Basis": "_network.modules.curves.SlotStatistics",
     "_networks.curves.Curves": "_network.modules.curves.Curves",
     "_networks.gates.PilotGate": "_network.modules.gates.PilotGate",
     "_networks.grid.Grid": "_data.grid.Grid",

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from epiattn_sklearn import SelfEpiAttentionClassifier
 from epiattn_sklearn._estimators.wrappers import resolve
-from epiattn_sklearn._explain.evidence.bases import Basis
+from epiattn_sklearn._explain.evidence.points import Points
 from epiattn_sklearn._explain.evidence.scores import ScoreTest
 from epiattn_sklearn._glm.objectives import Classes, Target
 from epiattn_sklearn._network.models.surfaces import tabulate
@@ -44,7 +44,7 @@ def scores(wrong, *, true_size=0.0, repeats=1):
         truth = a**2 - 1 + b
         y = rng.random(len(a)) < expit(truth + true_size * a * b)
         rows = np.repeat(np.arange(len(a)), repeats)
-        curves = [Basis.learn(v, 7, numeric=True).weights(v[rows]) for v in (a, b)]
+        curves = [Points.of_numbers(v, 7).weights(v[rows]) for v in (a, b)]
         part = 0.2 * (a * b)[rows, None]
         output = wrong(truth, a)[rows, None] + part
         target = Target.of(y[rows] * 1, np.ones(len(rows)))

@@ -9,7 +9,7 @@ import numpy as np
 from ..._base.migrations import stamp, stamp_fold, upgrade
 from ..._network.models.table import TableModel
 from ...nn._ambient import plain_torch
-from .bases import Basis
+from .points import Points
 
 
 class Claim(NamedTuple):
@@ -26,7 +26,7 @@ class Amendment(NamedTuple):
     """What held-out rows would add to a model's surface for a pair of columns."""
 
     #: By the names of the two columns.
-    bases: dict[str, Basis]
+    bases: dict[str, Points]
     #: (first's points, second's points, outputs).
     surface: np.ndarray
 

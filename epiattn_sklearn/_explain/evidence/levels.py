@@ -8,8 +8,8 @@ import pandas as pd
 
 from ..._data.ranges import cut
 from ..effects import codes_of
-from .bases import Basis
 from .fold import Fold
+from .points import Points, commonest
 
 #: A quantity with more values is cut into ranges.
 _FEW_VALUES, _QUARTILES = 6, np.linspace(0, 1, 5)
@@ -51,21 +51,21 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
     The other columns are the same in all levels, so they add no difference.
     """
     folds = [f for f in folds if {context, feature} <= set(f.model.schema.names)]
-    steering, own = _Cells(folds, context), _Cells(folds, feature)
-    known = ~np.isnan(own.codes)
+    by, own = _SharedColumn(folds, context), _SharedColumn(folds, feature)
+    known = ~np.isnan(own.values)
     if own.numeric:
-        basis = Basis.with_codes(own.codes[known], _POINTS, own.special, _MAX_LEVELS)
+        basis = Points.of_numbers(own.values, _POINTS, own.special, _MAX_LEVELS)
     else:
-        basis = Basis.learn(own.codes[known], _MAX_LEVELS, numeric=False)
+        basis = Points.of_levels(own.values, _MAX_LEVELS)
     points = np.append(basis.knots, basis.codes)
-    weights = basis.weights(own.codes)[:, : len(points)]
+    weights = basis.weights(own.values)[:, : len(points)]
     covered = weights.any(axis=1)
     weight = np.concatenate([fold.weight for fold in folds])
     shares = weight @ weights / (weight @ covered or 1)
 
-    levels, rows, curves, effects, comparable = steering.levels(), [], [], [], []
+    levels, rows, curves, effects, comparable = by.levels(), [], [], [], []
     for _, inside in levels:
-        curve = _curve(folds, steering, own, inside, points)
+        curve = _curve(folds, by, own, inside, points)
         # Centred on all the rows, the levels' curves coincide if their shapes do.
         curve -= shares @ curve
         comparable.append(np.sqrt(shares @ np.square(curve).mean(axis=1)))
@@ -73,7 +73,7 @@ def describe(folds: Sequence[Fold], context: str, feature: str) -> Levels:
         curves.append((points[reached], curve[reached]))
         rows.append((inside.sum(), np.average(~known[inside], weights=weight[inside])))
         at = inside & covered
-        effects.append(_Effect(own.codes[at], weights[at] @ curve, weight[at]))
+        effects.append(_Effect(own.values[at], weights[at] @ curve, weight[at]))
 
     # A special value is neither high nor low, so it has no say in a direction.
     plain = [e.centred(~np.isin(e.cells, own.special)) for e in effects]
@@ -142,8 +142,8 @@ class _Effect(NamedTuple):
 
 def _curve(
     folds: Sequence[Fold],
-    steering: "_Cells",
-    own: "_Cells",
+    by: "_SharedColumn",
+    own: "_SharedColumn",
     inside: np.ndarray,
     knots: np.ndarray,
 ) -> np.ndarray:
@@ -153,15 +153,13 @@ def _curve(
     for k, (fold, here) in enumerate(zip(folds, np.split(inside, ends), strict=True)):
         if here.any() and len(knots):
             background = fold.values[: -(-_ROWS // len(folds))]
-            contexts = fold.values[here, steering.columns[k]]
+            contexts = fold.values[here, by.columns[k]]
             blocks = np.repeat([background], len(knots), axis=0)
-            blocks[:, :, steering.columns[k]] = np.resize(contexts, len(background))
+            blocks[:, :, by.columns[k]] = np.resize(contexts, len(background))
             blocks[:, :, own.columns[k]] = own.encode(knots, k)[:, None]
             rows, names = np.concatenate(blocks), fold.model.schema.names
             output = fold.model.output(rows, noisy=False).reshape(len(rows), -1)
-            cells = {
-                names[c.columns[k]]: rows[:, c.columns[k]] for c in (steering, own)
-            }
+            cells = {names[c.columns[k]]: rows[:, c.columns[k]] for c in (by, own)}
             for amendment in fold.amendments:
                 if amendment.bases.keys() == cells.keys():
                     output = output + amendment.at(cells)
@@ -169,72 +167,70 @@ def _curve(
     return np.mean(curves, axis=0) if curves else np.zeros((0, n_outputs))
 
 
-class _Cells:
-    """One column's held-out cells, in a coding that all the folds share."""
+class _SharedColumn:
+    """One column's held-out cells, with level indices that all the folds share."""
 
     def __init__(self, folds: Sequence[Fold], name: str) -> None:
         schemas = [fold.model.schema for fold in folds]
         self.columns = [schema.names.index(name) for schema in schemas]
         self.schema = schemas[0]
-        self.known = [
-            s.levels[j] or [] for s, j in zip(schemas, self.columns, strict=True)
-        ]
+        self.known = [s.levels[s.names.index(name)] or [] for s in schemas]
         self.numeric = not any(self.known)
         self.labels = list(dict.fromkeys(v for known in self.known for v in known))
-        place = {label: code for code, label in enumerate(self.labels)}
+        place = {label: k for k, label in enumerate(self.labels)}
         pieces = []
         for fold, column, known in zip(folds, self.columns, self.known, strict=True):
             cells = fold.values[:, column]
             if not self.numeric:
                 # A level that the fold's model never saw stays at -1.
                 shared = np.array([*(place[label] for label in known), -1.0])
-                codes = np.where((cells >= 0) & (cells < len(known)), cells, -1)
-                cells = np.where(np.isnan(cells), np.nan, shared[codes.astype(int)])
+                own = np.where((cells >= 0) & (cells < len(known)), cells, -1)
+                cells = np.where(np.isnan(cells), np.nan, shared[own.astype(int)])
             pieces.append(cells)
-        self.codes = np.concatenate(pieces)
+        self.values = np.concatenate(pieces)
         special = map(codes_of, (fold.model for fold in folds), self.columns)
         self.special = np.unique(np.concatenate(list(special)) if self.numeric else [])
 
-    def encode(self, codes: np.ndarray, fold: int) -> np.ndarray:
-        """Turn shared codes into one fold's."""
+    def encode(self, values: np.ndarray, fold: int) -> np.ndarray:
+        """Turn shared values into one fold's."""
         if self.numeric:
-            return codes
-        place = {label: code for code, label in enumerate(self.known[fold])}
-        return np.array([place.get(self.labels[int(c)], -1) for c in codes], float)
+            return values
+        place = {label: k for k, label in enumerate(self.known[fold])}
+        return np.array([place.get(self.labels[int(c)], -1) for c in values], float)
 
-    def decode(self, codes: np.ndarray) -> pd.Series:
-        """Turn shared codes into the user's cells."""
+    def decode(self, values: np.ndarray) -> pd.Series:
+        """Turn shared values into the user's cells."""
         if not self.numeric:
-            return pd.Series([self.labels[int(code)] for code in codes], dtype=object)
-        rows = np.full((len(codes), len(self.schema.names)), np.nan)
-        rows[:, self.columns[0]] = codes
+            return pd.Series([self.labels[int(k)] for k in values], dtype=object)
+        rows = np.full((len(values), len(self.schema.names)), np.nan)
+        rows[:, self.columns[0]] = values
         return self.schema.decode(rows).iloc[:, self.columns[0]]
 
     def levels(self) -> list[tuple[Any, np.ndarray]]:
-        """Return each level's label and a mask of its rows, with any gaps last.
+        """Return each level's label and a mask of its rows, with missing values last.
 
         Special values are levels of their own, after a quantity's other values.
         """
-        codes, gaps = self.codes, np.isnan(self.codes)
-        is_special = np.isin(codes, self.special)
-        plain = ~gaps & ~is_special
+        values, missing = self.values, np.isnan(self.values)
+        is_special = np.isin(values, self.special)
+        plain = ~missing & ~is_special
         if not self.numeric:
-            found = self._commonest(codes >= 0)
-        elif len(np.unique(codes[plain])) <= _FEW_VALUES:
+            found = self._commonest(values >= 0)
+        elif len(np.unique(values[plain])) <= _FEW_VALUES:
             found = self._commonest(plain)
         else:
-            ranges = np.full(len(codes), -1)
-            ranges[plain] = cut(codes[plain], _QUARTILES, isolate_ties=True)
+            ranges = np.full(len(values), -1)
+            ranges[plain] = cut(values[plain], _QUARTILES, isolate_ties=True)
             found = [self._range(ranges == k) for k in range(ranges.max() + 1)]
-        return found + self._commonest(is_special) + [(np.nan, gaps)] * bool(gaps.any())
+        found += self._commonest(is_special)
+        return [*found, (np.nan, missing)] if missing.any() else found
 
     def _commonest(self, rows: np.ndarray) -> list[tuple[Any, np.ndarray]]:
-        distinct, counts = np.unique(self.codes[rows], return_counts=True)
-        distinct = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
-        masks = [self.codes == code for code in distinct]
+        distinct = commonest(self.values[rows], _MAX_LEVELS)
+        masks = [self.values == value for value in distinct]
         return list(zip(self.decode(distinct), masks, strict=True))
 
     def _range(self, mask: np.ndarray) -> tuple[Any, np.ndarray]:
-        cells = self.codes[mask]
+        cells = self.values[mask]
         low, high = self.decode(np.array([cells.min(), cells.max()]))
         return (low if low == high else pd.Interval(low, high, "both")), mask

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import chi2
 
 from ..._data.support import effective_rows
-from .bases import VALUES_A_KNOT, Basis
+from .points import VALUES_A_KNOT, Points
 
 #: The chance that a column gets a neighbour that tells nothing about it.
 _LEVEL = 0.01
@@ -32,17 +32,15 @@ class Neighbours:
         self,
         values: np.ndarray,
         weight: np.ndarray,
-        bases: Sequence[Basis],
-        fine: Sequence[Basis],
+        bases: Sequence[Points],
+        fine: Sequence[Points],
     ) -> None:
         self.values, self.share = values, weight / weight.sum()
         self.n_rows, self.bases = effective_rows(weight), bases
         self.n_values = np.array([len(np.unique(cells)) for cells in values.T])
         ends = np.cumsum([len(basis.points) for basis in fine])
         self.places = np.split(np.arange(ends[-1]), ends[:-1])
-        self.design = np.hstack(
-            [basis.weights(cells) for basis, cells in zip(fine, values.T, strict=True)]
-        )
+        self.design = np.hstack([*map(Points.weights, fine, values.T)])
         self.design -= self.share @ self.design
         self.covariance = (self.design.T * self.share) @ self.design
         # For each column, (fine points, points): its coarse curves as fine ones.
@@ -103,10 +101,8 @@ class Neighbours:
     def beyond(self, table: np.ndarray, columns: Iterable[int]) -> np.ndarray:
         """Take off a table, (rows, any), all that curves in these columns tell."""
         at = np.concatenate([np.empty(0, int), *(self.places[j] for j in columns)])
-        design = self.design[:, at]
-        slopes = _solve(
-            self.covariance[np.ix_(at, at)], (design.T * self.share) @ table
-        )
+        design, covariance = self.design[:, at], self.covariance[np.ix_(at, at)]
+        slopes = _solve(covariance, (design.T * self.share) @ table)
         return np.asarray(table - design @ slopes)
 
 

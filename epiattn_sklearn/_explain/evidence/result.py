@@ -76,7 +76,7 @@ class RelevanceEvidence:
         -------
         DataFrame of shape (levels, 4)
             Indexed by the 32 commonest levels, or by quartile for a quantity of over
-            six values, and then by the context's special values and its gaps.
+            six values, and then by the context's special values and missing ones.
             ``rows`` counts the held-out rows, and ``gaps`` is the share of their
             weight that lacks the feature.
             ``strength`` is the standard deviation of the feature's effect over its
@@ -95,8 +95,8 @@ class RelevanceEvidence:
         has_periods = isinstance(self._folds[0].model, HazardModel)
         noun = "held-out person-period" if has_periods else "held-out row"
         rows = counted(len(weight), noun)
-        if (worth := round(effective_rows(weight))) < len(weight):
-            rows += f", whose weights make them worth {worth:,},"
+        if (n_effective := round(effective_rows(weight))) < len(weight):
+            rows += f", whose weights make them worth {n_effective:,},"
         return (
             f"Evidence from {rows} in "
             f"{counted(len(self._folds), 'fold')}, at a false discovery rate of "
@@ -110,17 +110,14 @@ class RelevanceEvidence:
         return {"strength": strength, "p_value": "{:.2g}".format}
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
+        tables = []
         frames = {"Columns": self.columns.reset_index(), "Pairs": self.pairs}
-        return [
-            (
-                title
-                + f", the first {_SHOWN_ROWS} of {len(frame):,}"
-                * (len(frame) > _SHOWN_ROWS),
-                frame.head(_SHOWN_ROWS),
-            )
-            for title, frame in frames.items()
-            if len(frame)
-        ]
+        for title, frame in frames.items():
+            if len(frame) > _SHOWN_ROWS:
+                title += f", the first {_SHOWN_ROWS} of {len(frame):,}"
+            if len(frame):
+                tables.append((title, frame.head(_SHOWN_ROWS)))
+        return tables
 
     def __repr__(self) -> str:
         findings = "\n".join(f"- {sentence}" for sentence in self.findings)
@@ -155,15 +152,8 @@ def levels_of(
 ) -> tuple[Levels, Any]:
     """Describe a pair, and name the class described if there are three or more."""
     # A survival model's time is context, and no column.
-    names = list(
-        dict.fromkeys(
-            [
-                *evidence.columns.index,
-                *evidence.pairs["context"],
-                *evidence.pairs["feature"],
-            ]
-        )
-    )
+    pairs = evidence.pairs[["context", "feature"]].to_numpy().ravel("F")
+    names = list(dict.fromkeys([*evidence.columns.index, *pairs]))
     among = "a column that the model reads"
     (first,) = find_columns([context], names, "context", among=among)
     (second,) = find_columns([feature], names, "feature", among=among)

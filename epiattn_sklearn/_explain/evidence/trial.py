@@ -10,9 +10,9 @@ from ..._glm.objectives import Target
 from ..._network.models.surfaces import tabulate
 from ..._network.models.table import TableModel
 from ..effects import codes_of
-from .bases import Basis
 from .fold import Amendment, Claim, Fold, read_surface
 from .neighbours import Neighbours
+from .points import Points
 from .scores import ScoreTest, Verdict
 
 #: The limit on used columns times outputs.
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
     values: np.ndarray
     y: np.ndarray
     weight: np.ndarray
-    #: Rows that share a code may be dependent.
+    #: Rows that share a group index may be dependent.
     groups: np.ndarray
 
 
@@ -84,7 +84,7 @@ class _Trial:
             _shares(training.weight @ basis.weights(cells))
             for basis, cells in zip(self.bases, training.values.T, strict=True)
         ]
-        # A feature has no effect where it is a gap, which says nothing of the context.
+        # A feature has no effect where it is missing, whatever the context.
         self.in_pairs = [
             ~np.isnan(basis.points) | (j not in model.roles.features)
             for j, basis in enumerate(self.bases)
@@ -94,9 +94,7 @@ class _Trial:
             _shares(s * used)
             for s, used in zip(self.shares, self.in_pairs, strict=True)
         ]
-        self.weights = [
-            b.weights(cells) for b, cells in zip(self.bases, held.values.T, strict=True)
-        ]
+        self.weights = list(map(Points.weights, self.bases, held.values.T))
         self.alone, self.gated = tabulate(
             model, [b.points for b in self.bases], training.values[:_BACKGROUND_ROWS]
         )
@@ -124,9 +122,8 @@ class _Trial:
         self.neighbours = Neighbours(values, weight, self.bases, fine)
         #: For each column, its neighbours, and what they leave of its held-out weights.
         self.near = {j: self.neighbours.of(j, self.tested) for j in self.tested}
-        self.new = {
-            j: self.neighbours.new(j, n)[: len(y)] for j, n in self.near.items()
-        }
+        new = self.neighbours.new
+        self.new = {j: new(j, near)[: len(y)] for j, near in self.near.items()}
 
     def _sd(self, part: np.ndarray) -> float:
         share = _shares(self.held.weight)
@@ -202,10 +199,8 @@ class _Trial:
         if closest := self.near[a][:1] + self.near[b][:1]:
             new = near.beyond(new, {a, b, *closest})
         used = (first @ self.in_pairs[a] > 0) & (second @ self.in_pairs[b] > 0)
-        both = (
-            np.hstack([read_surface(surface, first, second), new[: len(used)]])
-            * used[:, None]
-        )
+        both = np.hstack([read_surface(surface, first, second), new[: len(used)]])
+        both *= used[:, None]
         curves = np.hstack([self.bases[j].with_bends(self.weights[j]) for j in (a, b)])
         curves *= used[:, None]
         weighed = curves.T * np.einsum("ikk->i", self.test.curvature)
@@ -214,18 +209,20 @@ class _Trial:
         return joint, new
 
 
-def _bases(model: TableModel, training: np.ndarray) -> tuple[list[Basis], list[Basis]]:
+def _bases(
+    model: TableModel, training: np.ndarray
+) -> tuple[list[Points], list[Points]]:
     """Return the points at which to tabulate each column, and a finer basis."""
     n_columns, n_outputs = training.shape[1], model.objective.n_outputs
     roles = model.roles
     check_size(n_columns, n_outputs, len(roles.context) * len(roles.features))
     most = _UNKNOWNS // (n_columns * n_outputs)
     n_knots = int(np.clip(1.2 * len(training) ** 0.25, *_KNOTS))
-    n_knots, n_codes = min(most, n_knots), int(np.clip(most - n_knots, 1, _LEVELS))
+    n_knots, n_special = min(most, n_knots), int(np.clip(most - n_knots, 1, _LEVELS))
     bases = [
-        Basis.with_codes(training[:, j], n_knots, codes_of(model, j), n_codes)
+        Points.of_numbers(training[:, j], n_knots, codes_of(model, j), n_special)
         if levels is None
-        else Basis.learn(training[:, j], min(most, _LEVELS), numeric=False)
+        else Points.of_levels(training[:, j], min(most, _LEVELS))
         for j, levels in enumerate(model.schema.levels)
     ]
     size = min(int(len(training) ** 0.5) + n_knots, _FINE_KNOTS, _UNKNOWNS // n_columns)

@@ -8,7 +8,7 @@ from ..._data.grid import Grid
 from ...nn._random import normal_parameter
 
 
-class Basis(nn.Module):
+class SlotStatistics(nn.Module):
     """What the training rows say about each slot of a grid.
 
     A new basis is all zeros, until `measure` or ``load_state_dict`` fills it.
@@ -115,7 +115,7 @@ class Curves(nn.Module):
 
     def __init__(
         self,
-        basis: Basis,
+        basis: SlotStatistics,
         n_channels: int,
         *,
         std: float,
@@ -132,7 +132,10 @@ class Curves(nn.Module):
         self.spikes = nn.Parameter(torch.zeros(by_slot)) if spikes else None
 
     def forward(
-        self, basis: Basis, direction: Tensor | None = None, base: Tensor | None = None
+        self,
+        basis: SlotStatistics,
+        direction: Tensor | None = None,
+        base: Tensor | None = None,
     ) -> Tensor:
         """Return the lookup table, (channels, slots).
 

@@ -14,7 +14,7 @@ from ..._data.tables.roles import Roles
 from ...nn import EpiAttention
 from ...nn._random import normal_parameter
 from .base import Network, Output
-from .curves import Basis, Curves, look_up
+from .curves import Curves, SlotStatistics, look_up
 
 _CONTEXT_DIM = 8
 HIDDEN_DIM = 64
@@ -37,7 +37,7 @@ class SiameseNetwork(Network):
         self.n_components, self.sparsity = n_components, sparsity
         n_features = len(self.features)
 
-        self.basis = Basis(grid)
+        self.basis = SlotStatistics(grid)
         lines = partial(
             Curves, self.basis, bend_std=0, spikes=False, generator=generator
         )

@@ -17,7 +17,7 @@ from ..._data.tables.roles import Roles
 from ...nn._gate import softplus
 from ...nn._random import dropout_mask, paired_normal
 from .base import Network, Output
-from .curves import Basis, Curves, look_up
+from .curves import Curves, SlotStatistics, look_up
 from .gates import attention_layer
 from .recipe import Recipe
 
@@ -122,7 +122,7 @@ class TableNetwork(Network):
         self.numeric = frozenset(grid.numeric.nonzero()[0].tolist())
         members, n_features = recipe.n_members, len(roles.features)
 
-        self.basis = Basis(grid)
+        self.basis = SlotStatistics(grid)
         self.embeddings = Curves(
             self.basis,
             members * recipe.embedding_dim,
