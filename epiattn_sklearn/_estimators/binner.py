@@ -140,7 +140,7 @@ default="mean"
             As long as `ids`.
         """
         readings = Readings(X)
-        codes, found = readings.labels(self.id_column)
+        indices, found = readings.labels(self.id_column)
         wanted = [plain_value(label) for label in ids]
         places = found.get_indexer(pd.Index(wanted, dtype=object))
         if absent := [wanted[row] for row in np.flatnonzero(places < 0)]:
@@ -152,7 +152,7 @@ default="mean"
                 raise ValueError(f"{message} Pass ids of the same type.")
             warn(f"{message} Each such subject gets an empty table.")
         # The last piece is empty, and is where -1 points.
-        groups = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum())
+        groups = np.split(indices.argsort(kind="stable"), np.bincount(indices).cumsum())
         return readings.take([groups[place] for place in places])
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -234,7 +234,7 @@ default="mean"
         n_steps = self.n_steps or int(min(step.max(initial=0), 1e18)) + 1
         shape = (n_subjects, int(n_steps), len(self.variables_))
         check_size(shape)
-        variable = self._variable_codes(readings)
+        variable = self._variable_indices(readings)
         value = readings.quantities(self.value_column, value_rule)
 
         kept = np.flatnonzero((variable >= 0) & (step < n_steps) & ~np.isnan(value))
@@ -257,15 +257,15 @@ default="mean"
         sizes = readings.sizes
         if sizes is not None and not readings.has(self.id_column):
             return np.arange(len(sizes)).repeat(sizes), len(sizes), None
-        codes, ids = readings.labels(self.id_column)
+        indices, ids = readings.labels(self.id_column)
         if sizes is None:
             if not len(ids):
                 raise ValueError("X has no readings, and so no subject to put out.")
-            return codes, len(ids), ids
+            return indices, len(ids), ids
         subject = np.arange(len(sizes)).repeat(sizes)
         own = np.zeros(len(sizes), dtype=int)
-        own[subject] = codes
-        if (mixed := own[subject] != codes).any():
+        own[subject] = indices
+        if (mixed := own[subject] != indices).any():
             raise ValueError(
                 f"Table {subject[mixed][0]} of X holds several ids. A list takes one "
                 "table for each subject: join the tables, or use split_by_id."
@@ -308,8 +308,8 @@ default="mean"
             )
         return float(seconds)
 
-    def _variable_codes(self, readings: Readings) -> np.ndarray:
-        codes, labels = readings.labels(self.variable_column)
+    def _variable_indices(self, readings: Readings) -> np.ndarray:
+        indices, labels = readings.labels(self.variable_column)
         names = pd.Index([str(label) for label in labels], dtype=object)
         places = pd.Index(self.variables_, dtype=object).get_indexer(names)
         if self.variables is None and (new := names[places < 0].tolist()):
@@ -318,7 +318,7 @@ default="mean"
                 "silence this, list the variables to keep in variables.",
                 UnseenWarning,
             )
-        return np.asarray(places[codes])
+        return np.asarray(places[indices])
 
 
 def _pack(value: Any) -> Any:

@@ -4,8 +4,9 @@ import inspect
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._data.tables.table import take_rows
@@ -20,18 +21,35 @@ def splits_by_group(cv: Any) -> bool:
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
-def fit_keyword(estimator: Any, name: str) -> str | None:
+def _keyword(estimator: Any, name: str) -> str | None:
     """Return the keyword that takes `name` to the model in `estimator`, if any."""
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
-        keyword = fit_keyword(last, name)
+        keyword = _keyword(last, name)
         return keyword and f"{step}__{keyword}"
     if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
         if name == "groups":
             # A search keeps `groups` for its splitter.
             return name if splits_by_group(getattr(estimator, "cv", None)) else None
-        return fit_keyword(estimator.estimator, name)
+        return _keyword(estimator.estimator, name)
     return name if has_fit_parameter(estimator, name) else None
+
+
+def route(estimator: Any, sample_weight: Any, groups: Any) -> dict[str, Any]:
+    """Return the keywords of `fit` that take any weights and groups to the model."""
+    # Weights that nothing takes are an error, which the estimator gets to explain.
+    for_weight = _keyword(estimator, "sample_weight") or "sample_weight"
+    for_groups = _keyword(estimator, "groups")
+    if get_config()["enable_metadata_routing"] and isinstance(
+        router := get_routing_for_object(estimator), MetadataRouter
+    ):
+        for_weight = "sample_weight"
+        for_groups = "groups" if router.consumes("fit", ["groups"]) else None
+    given = {for_weight: sample_weight, for_groups: groups}
+    return {name: value for name, value in given.items() if name and value is not None}
+
+
+fit_keyword = _keyword
 
 
 def take_params(

@@ -5,7 +5,6 @@ from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 from sklearn import get_config
@@ -24,9 +23,8 @@ from .._base.arguments import SHARE, integer, is_integer
 from .._base.messages import ReliabilityWarning, each_warning_once, warn
 from .._base.migrations import stamp, upgrade
 from .._base.splits import last_split, one_row_each, random_holdout
-from .._data.tables.labels import as_objects, find_labels
 from .._data.tables.table import take_rows
-from .._data.vectors import read_groups, read_labels, read_weights
+from .._data.vectors import encode_labels, read_groups, read_labels, read_weights
 from . import routing
 from .abstention.labels import withhold
 from .abstention.planning import Predictions
@@ -317,16 +315,9 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **given, **fit_params)
             return dict(routed.estimator.fit), dict(routed.splitter.split)
-        params = dict(fit_params)
-        if weights is not None:
-            # An estimator that takes no weights gets to say so itself.
-            keyword = routing.fit_keyword(self.estimator, "sample_weight")
-            params.setdefault(keyword or "sample_weight", weights)
-        if groups is None:
-            return params, {}
-        if keyword := routing.fit_keyword(self.estimator, "groups"):
-            params.setdefault(keyword, groups)
-        return params, {"groups": groups} if routing.splits_by_group(self.cv) else {}
+        params = routing.route(self.estimator, weights, groups) | fit_params
+        by_group = groups is not None and routing.splits_by_group(self.cv)
+        return params, {"groups": groups} if by_group else {}
 
     def _store(self, model: Any, rows: Predictions, thresholds: np.ndarray) -> None:
         self.estimator_ = model
@@ -373,19 +364,8 @@ def _predictions(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return probabilities, and the position of the class that `predict` gives."""
     proba = np.asarray(model.predict_proba(X), dtype=np.float64)
     # Not the most probable class: the model may have its own decision threshold.
-    return proba, _positions(np.ravel(model.predict(X)), model, "predict's output")
-
-
-def _positions(labels: np.ndarray, model: Any, source: str) -> np.ndarray:
-    classes = as_objects(model.classes_).tolist()
-    codes, seen = pd.factorize(labels, use_na_sentinel=False)
-    places = np.array(find_labels(as_objects(seen), classes), dtype=int)
-    if unknown := as_objects(seen)[places < 0].tolist():
-        raise ValueError(
-            f"{source} holds the labels {unknown[:10]}, but the model knows only the "
-            f"classes {classes}. Train it on rows of every class, with the same labels."
-        )
-    return places[codes]
+    predicted = np.ravel(model.predict(X))
+    return proba, encode_labels(predicted, model.classes_, len(proba), "predict")
 
 
 def _calibration_rows(
@@ -399,4 +379,5 @@ def _calibration_rows(
             f"predict_proba gave NaN or values outside [0, 1] for {n_bad} calibration "
             "rows. Check the estimator and its input."
         )
-    return Predictions(proba, predicted, _positions(labels[rows], model, "y"))
+    truth = encode_labels(labels[rows], model.classes_, len(rows), "y")
+    return Predictions(proba, predicted, truth)

@@ -23,6 +23,10 @@ from .selective import SelectiveClassifier
 from .siamese import SiameseEpiAttentionEncoder
 
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+WRAPPERS_ADVICE = (
+    "Pass one bare, or inside Pipeline, a search such as GridSearchCV, "
+    "FrozenEstimator, SelectiveClassifier or a threshold classifier."
+)
 
 
 @dataclass
@@ -199,9 +203,7 @@ def _check_ours(found: Any) -> None:
     if not isinstance(found, NetworkEstimator | AdditiveEstimator):
         raise TypeError(
             "Cannot reach an epiattn_sklearn estimator through "
-            f"{type(found).__name__}. Pass one bare, or inside Pipeline, a search such "
-            "as GridSearchCV, FrozenEstimator, SelectiveClassifier or a threshold "
-            "classifier."
+            f"{type(found).__name__}. {WRAPPERS_ADVICE}"
         )
     check_is_fitted(found)
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from .._explain.effects import codes_of
-from ..metrics._cells import Cells, cut, cut_frame, of_levels
+from ..metrics._cells import Partition, cut, cut_frame, of_levels
 from .rows import Groupings, Scored
 
 
 def read_cells(
     X: Any, scored: Scored, groupings: Groupings, *, is_transformed: bool
-) -> dict[str, Cells]:
+) -> dict[str, Partition]:
     """Cut every column of X, whether or not the model reads it, and every grouping."""
     is_frame, found = hasattr(X, "columns"), {}
     # Behind a scaler or an encoder, the user's own columns say more than the model's.
@@ -29,12 +29,12 @@ def read_cells(
     return {name: cells for name, cells in found.items() if len(cells.labels) > 1}
 
 
-def _is_same(first: Cells, second: Cells) -> bool:
-    pairs = np.unique(first.codes * len(second.labels) + second.codes)
+def _is_same(first: Partition, second: Partition) -> bool:
+    pairs = np.unique(first.indices * len(second.labels) + second.indices)
     return len(pairs) == len(first.labels) == len(second.labels)
 
 
-def _of_model(scored: Scored) -> dict[str, Cells]:
+def _of_model(scored: Scored) -> dict[str, Partition]:
     schema, found = scored.fitted.schema, {}
     shown = schema.decode(scored.values)
     for column, name in enumerate(schema.names):

@@ -8,7 +8,7 @@ from .._base.estimates import Estimate
 from ..metrics._audit import Audit, audit
 from ..metrics._balance import by_part
 from ..metrics._calibration import Outcomes
-from ..metrics._cells import Cells
+from ..metrics._cells import Partition
 from ..metrics._recalibration import intercept_of, slope_of
 from . import scores
 from .alerts import find_alerts, standings
@@ -37,7 +37,7 @@ class Findings:
 
 
 def measure(
-    scored: Scored, cells: dict[str, Cells], groupings: Groupings, rivals: Rivals
+    scored: Scored, cells: dict[str, Partition], groupings: Groupings, rivals: Rivals
 ) -> Findings:
     """Score the rows, and test all that could be wrong."""
     outcomes, n_bins, by_class = scored.outcomes, scores.n_bins(scored), {}

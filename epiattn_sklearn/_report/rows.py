@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 
 from .._base.estimates import Estimate
-from .._base.messages import show, warn
+from .._base.messages import warn
 from .._data.grouping import names_column, read_grouping
 from .._data.rows import WeightedRows
 from .._data.tables.labels import find_labels
@@ -133,14 +133,9 @@ def read_groupings(by: Any, X: Any, scored: Scored) -> Groupings:
         found["true class"] = scored.truth, pd.Index(scored.classes, dtype=object)
     are_names = isinstance(by, list) and len(by) < min(kept.n_given, _MAX_GROUPS)
     for each in () if by is None else by if are_names else [by]:
-        indices, groups = read_grouping(each, X, kept.n_given)
+        indices, groups = read_grouping(each, X, kept.n_given, _MAX_GROUPS)
         label = each if names_column(each, X) else getattr(each, "name", None)
         name = "group" if label is None else str(label)
-        if len(groups) > _MAX_GROUPS:
-            raise ValueError(
-                f"by={show(name)} makes {len(groups):,} groups; the limit is "
-                f"{_MAX_GROUPS}. Bin a quantity first, for example with pandas.qcut."
-            )
         found[f"{name} (given)" if name in found else name] = (
             indices[kept.origin],
             groups,

@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from .._base.arguments import COUNT
+from .._data.grouping import read_grouping
 from .._data.tables.labels import as_objects
 from .._estimators.abstention.labels import as_labels, is_wrong, label_and_probability
 from .._explain.methods import answers
+from ._arrays import read_predictions
 from ._measures import (
     actual_vs_expected,
     calibration_line,
@@ -178,16 +180,8 @@ def reliability_curve(
     1          0.9        1.0     2
     """
     COUNT.check(n_bins, "n_bins")
-    check_consistent_length(y_true, y_proba)
-    proba = check_array(y_proba, ensure_2d=False, dtype=float, input_name="y_proba")
-    if proba.ndim == 1:
-        proba = np.column_stack([1 - proba, proba])
-    if proba.min() < -1e-6 or not np.allclose(proba.sum(axis=1), 1, atol=1e-3):
-        raise ValueError(
-            "y_proba must hold probabilities that sum to 1 in each row, as from "
-            f"predict_proba; got values from {proba.min():g} to {proba.max():g}."
-        )
-    truth = as_labels(y_true, "y_true")
+    truth, shape = as_labels(y_true, "y_true"), np.shape(y_proba)
+    proba = read_predictions(y_proba, len(truth), "y_proba", max([2, *shape[1:]]))
     classes = np.unique(truth) if labels is None else as_labels(labels, "labels")
     if len(classes) != proba.shape[1] or set(truth) - set(classes):
         raise ValueError(
@@ -220,8 +214,8 @@ def expected_calibration_error(
     0.2
     """
     curve = reliability_curve(y_true, y_proba, labels=labels, n_bins=n_bins)
-    gaps = (curve["probability"] - curve["frequency"]).abs()
-    return float(np.average(gaps, weights=curve["rows"]))
+    errors = (curve["probability"] - curve["frequency"]).abs()
+    return float(np.average(errors, weights=curve["rows"]))
 
 
 def abstention_report(
@@ -242,7 +236,7 @@ def abstention_report(
     withheld : array-like of bool, shape (n_rows,)
         True where the model does not answer.
     groups : array-like of shape (n_rows,), default=None
-        Report each group apart, such as each hospital. Gaps form a group.
+        Report each group apart, such as each hospital. Missing values form a group.
 
     Returns
     -------
@@ -276,17 +270,11 @@ def abstention_report(
             "predict, which tell what those rows would have been."
         )
     wrong = is_wrong(truth, predicted)
-    codes, names = np.zeros(len(truth), dtype=int), pd.Index([0])
-    if groups is not None:
-        values = pd.Series(column_or_1d(as_objects(groups)))
-        codes, names = pd.factorize(
-            groups if isinstance(groups, pd.Series | pd.Categorical) else values,
-            sort=True,
-            use_na_sentinel=False,
-        )
+    group, names = read_grouping(groups, None, len(truth))
+    names = names.infer_objects()
 
     def count(rows: np.ndarray) -> pd.Series:
-        return pd.Series(np.bincount(codes[rows], minlength=len(names)), index=names)
+        return pd.Series(np.bincount(group[rows], minlength=len(names)), index=names)
 
     lines = {}
     for label in sorted(known | marks):

@@ -10,7 +10,7 @@ import pandas as pd
 from .._base.estimates import Estimate
 from ._balance import Partitions, balance
 from ._calibration import Outcomes
-from ._cells import Cells
+from ._cells import Partition
 from ._recalibration import slope_of, varies
 
 #: How often each test may flag a calibrated model. They add up to 7%. Overfitting is
@@ -41,7 +41,7 @@ class Audit:
 
 def audit(
     outcomes: Outcomes,
-    columns: Mapping[str, Cells],
+    columns: Mapping[str, Partition],
     n_bins: int,
     by_class: Mapping[Any, Outcomes] | None = None,
 ) -> Audit:
@@ -49,8 +49,8 @@ def audit(
     levels = {name: 1 - rate for name, rate in FALSE_ALARMS.items()}
     if outcomes.objective is not None:
         levels["slope"] = 1 - _SLOPE_OF_NUMBERS
-    everything = Cells(np.zeros(len(outcomes.observed), int), ["all rows"])
-    whole = Partitions.of(everything.codes)
+    everything = Partition(np.zeros(len(outcomes.observed), int), ["all rows"])
+    whole = Partitions.of(everything.indices)
     ranges = Partitions.of(outcomes.bins(n_bins))
     if by_class:
         parts = Partitions({**columns, "": everything})

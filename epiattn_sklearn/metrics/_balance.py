@@ -11,7 +11,7 @@ from scipy.stats import beta, gamma, norm, t
 
 from .._base.estimates import binomial
 from ._calibration import SUREST, Outcomes
-from ._cells import Cells
+from ._cells import Partition
 
 #: A cell's own variance counts as much as the pooled one at this many large residuals.
 _POOLED_RESIDUALS = 20.0
@@ -22,18 +22,18 @@ _TIE = 0.02
 class Partitions:
     """Several ways to divide the same rows, by name."""
 
-    def __init__(self, columns: Mapping[Any, Cells]) -> None:
+    def __init__(self, columns: Mapping[Any, Partition]) -> None:
         sizes = [len(cells.labels) for cells in columns.values()]
         starts = np.cumsum([0, *sizes])
-        codes = np.column_stack([cells.codes for cells in columns.values()])
+        indices = np.column_stack([cells.indices for cells in columns.values()])
         #: (cells, rows), so that a product with it sums within each cell.
         self.members = sparse.csc_array(
             (
-                np.ones(codes.size),
-                (codes + starts[:-1]).ravel(),
-                np.arange(len(codes) + 1) * len(columns),
+                np.ones(indices.size),
+                (indices + starts[:-1]).ravel(),
+                np.arange(len(indices) + 1) * len(columns),
             ),
-            shape=(starts[-1], len(codes)),
+            shape=(starts[-1], len(indices)),
         )
         #: Bonferroni's shares. Columns get equal ones, however many levels one has.
         self.shares = 1 / (len(columns) * np.repeat(sizes, sizes))
@@ -43,9 +43,9 @@ class Partitions:
         )
 
     @classmethod
-    def of(cls, codes: np.ndarray) -> "Partitions":
+    def of(cls, indices: np.ndarray) -> "Partitions":
         """Return one partition, into the cells 0, 1 and so on."""
-        return cls({"": Cells(codes, list(map(str, range(codes.max() + 1))))})
+        return cls({"": Partition(indices, list(map(str, range(indices.max() + 1))))})
 
 
 def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame:
@@ -71,18 +71,18 @@ def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame
     )
 
 
-def by_part(outcomes: Outcomes, codes: np.ndarray) -> pd.DataFrame:
+def by_part(outcomes: Outcomes, indices: np.ndarray) -> pd.DataFrame:
     """Return each part's mean prediction, and what it should have been.
 
-    The index holds the distinct `codes`. Each interval stands alone, at 95%.
+    The index holds the distinct `indices`. Each interval stands alone, at 95%.
     """
-    distinct, codes = np.unique(codes, return_inverse=True)
-    parts = Partitions.of(codes)
+    distinct, indices = np.unique(indices, return_inverse=True)
+    parts = Partitions.of(indices)
     weights, members = outcomes.weights, parts.members
     stated = (
         members @ (weights.weight * outcomes.predicted) / (members @ weights.weight)
     )
-    each = (outcomes[codes == code] for code in range(len(distinct)))
+    each = (outcomes[indices == index] for index in range(len(distinct)))
     found: Any
     if outcomes.objective is None:
         found = [part.share() for part in each]

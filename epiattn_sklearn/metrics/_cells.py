@@ -21,14 +21,14 @@ _FEW_VALUES = 12
 _MANY_LEVELS, _RARE_ROWS = 20, 20
 
 
-class Cells(NamedTuple):
+class Partition(NamedTuple):
     """Each row's cell, numbered from 0 with none empty, and the cells in words."""
 
-    codes: np.ndarray
+    indices: np.ndarray
     labels: list[str]
 
 
-def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
+def cut(column: Any, weights: Weights, special: Any = ()) -> Partition:
     """Cut numbers and dates at quantiles. Missing and `special` values stand apart."""
     series = pd.Series(column).reset_index(drop=True)
     if series.dtype == object and not all(map(pd.api.types.is_hashable, series)):
@@ -36,22 +36,22 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Cells:
     if series.dtype.kind not in "iufmM" or series.nunique() <= _FEW_VALUES:
         return of_levels(*read_grouping(series, None, len(series)), weights)
     is_plain = (series.notna() & ~series.isin(special)).to_numpy(bool)
-    codes, labels = np.zeros(len(series), int), []
+    indices, labels = np.zeros(len(series), int), []
     if is_plain.any():
         ranks = pd.factorize(series[is_plain], sort=True)[0]
         rows = weights[is_plain].by_rows()
         found = ranges.cut(ranks, _places(rows.n_rows), rows, isolate_ties=True)
-        codes[is_plain], labels = found, range_words(series[is_plain], found)
+        indices[is_plain], labels = found, range_words(series[is_plain], found)
     if not is_plain.all():
         others, groups = read_grouping(series[~is_plain], None, (~is_plain).sum())
-        codes[~is_plain] = len(labels) + others
+        indices[~is_plain] = len(labels) + others
         labels += map(level_words, groups)
-    return Cells(codes, labels)
+    return Partition(indices, labels)
 
 
 def cut_frame(
     frame: Any, kept: WeightedRows, known: Container[str] = ()
-) -> dict[str, Cells]:
+) -> dict[str, Partition]:
     """Cut the `kept` rows of a table or of one column, but not the `known` columns."""
     if isinstance(frame, pd.DataFrame):
         columns = {
@@ -78,14 +78,16 @@ def cut_frame(
     }
 
 
-def of_levels(codes: np.ndarray, groups: Any, weights: Weights) -> Cells:
+def of_levels(indices: np.ndarray, groups: Any, weights: Weights) -> Partition:
     """Give each group that has rows a cell, but pool the rare ones among many."""
-    rows = np.bincount(codes, weights.count, len(groups))
+    rows = np.bincount(indices, weights.count, len(groups))
     is_own = rows >= _RARE_ROWS if (rows > 0).sum() > _MANY_LEVELS else rows > 0
     labels = [level_words(groups[at]) for at in np.flatnonzero(is_own)]
     if rows[~is_own].any():
         labels.append("a rarer level")
-    return Cells(np.where(is_own, is_own.cumsum() - 1, is_own.sum())[codes], labels)
+    return Partition(
+        np.where(is_own, is_own.cumsum() - 1, is_own.sum())[indices], labels
+    )
 
 
 def _places(n_rows: int) -> list[float]:

@@ -263,7 +263,9 @@ def test_bad_models_and_labels_are_explained():
     with pytest.raises(TypeError, match="CalibratedClassifierCV"):
         SelectiveClassifier(LinearSVC()).fit(X, y)
     model = SelectiveClassifier(FrozenEstimator(Spy().fit(X, y)))
-    with pytest.raises(ValueError, match=r"y holds the labels \[2\]"):
+    with pytest.raises(
+        ValueError, match=r"y has labels that are not among the classes: 2\."
+    ):
         model.fit(X, y + 1)
     with pytest.raises(ValueError, match="predict_proba gave NaN"):
         model.fit(X * np.nan, y)

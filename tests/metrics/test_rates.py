@@ -9,7 +9,7 @@ from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._glm.objectives.quantities import Quantities
 from epiattn_sklearn.metrics._audit import audit
 from epiattn_sklearn.metrics._calibration import Outcomes
-from epiattn_sklearn.metrics._cells import Cells
+from epiattn_sklearn.metrics._cells import Partition
 from examples.benchmarks.report import rates
 
 KINDS = [
@@ -77,5 +77,5 @@ def test_a_median_may_lie_on_tied_values_but_not_beside_them():
     y = rng.exponential(size=2000) * (rng.random(2000) < np.where(level, 0.7, 0.2))
     median = Quantities.of("absolute_error", 0.5, 1)
     outcomes = Outcomes(np.full(2000, 1e-4), y, Weights.of(np.ones(2000)), median)
-    found = audit(outcomes, {"level": Cells(level, ["rare", "common"])}, 1)
+    found = audit(outcomes, {"level": Partition(level, ["rare", "common"])}, 1)
     assert found.cells["flagged"].tolist() == [False, True]

@@ -1,1 +1,1 @@
-"""When to answer: measures of doubt, rules and their bounds, on plain arrays."""
+"""When to answer: measures of uncertainty, rules and bounds, on plain arrays."""

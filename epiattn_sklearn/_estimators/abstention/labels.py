@@ -46,8 +46,8 @@ def resolve_abstain_label(classes: np.ndarray, abstain_label: Any = "auto") -> A
         numeric = all(isinstance(c, int | float | np.number | np.bool_) for c in known)
         label = -1 if numeric and classes.dtype.kind not in "mM" else "abstain"
     elif isinstance(label, np.generic | np.ndarray):
-        is_gap = label.dtype.kind in "mM" and np.isnat(label)
-        label = pd.NaT if is_gap else as_objects(label).item()
+        is_missing = label.dtype.kind in "mM" and np.isnat(label)
+        label = pd.NaT if is_missing else as_objects(label).item()
     # `is True` because comparing with pandas' NA gives NA, which has no truth value.
     matches = (comparable(label) == comparable(c) for c in known)
     if any(match is True or match is np.True_ for match in matches):
@@ -100,8 +100,8 @@ def as_labels(y: ArrayLike, name: str) -> np.ndarray:
     if not len(labels) or pd.isna(labels).any():
         raise ValueError(f"{name} must hold a label in every row, and at least one.")
     # Equal dates of several types would otherwise count as different labels.
-    codes, distinct = pd.factorize(labels)
-    return np.fromiter(map(comparable, distinct), object, len(distinct))[codes]
+    indices, distinct = pd.factorize(labels)
+    return np.fromiter(map(comparable, distinct), object, len(distinct))[indices]
 
 
 def is_wrong(y_true: ArrayLike, y_pred: ArrayLike) -> np.ndarray:

@@ -3,16 +3,9 @@
 Nothing here needs to be right for the guarantee to hold, since the tests use other
 rows. A poor plan only costs coverage.
 
-1. Up to a tenth of the calibration rows, and at most 1,000, plan a sequence of ever
-   looser rules and choose where to start: where a rule should answer enough rows, with
-   few enough errors, to pass. These rows are not used again.
-2. The other rows test each rule with exact binomial tails. A rule passes if every bound
-   does.
-3. The planned start gets most of the allowed failure probability, and eight other
-   starts share a fifth if rows are plentiful. A rule that passes hands its share to the
-   next. The loosest rule that passes is kept.
-4. If the planning rows have no error, the rule that answers everything gets at least
-   the share that it needs to pass should the other rows have none either.
+The plan starts where a rule should answer enough rows, with few enough errors, to pass.
+That start gets most of the allowed failure probability, and eight others share a fifth
+if rows are plentiful. `risk` describes the tests.
 """
 
 from dataclasses import dataclass

@@ -4,12 +4,13 @@ A rule answers a row when the probability of its predicted class reaches that cl
 threshold. For a rule fixed in advance, the errors among its answers are binomial
 given their number, and so are the misses among a class's rows. Hence Learn-then-Test:
 
-1. A few rows plan a sequence of ever looser rules, and share the error probability
-   among them. Those rows are not used again.
+1. Up to a tenth of the rows, and at most 1,000, plan a sequence of ever looser rules,
+   and share the error probability among them. Those rows are not used again.
 2. The other rows test each rule with exact binomial tails. A rule passes only if
    every bound does, which needs no correction (an intersection-union test).
 3. A rule that passes hands its level to the next (the fallback procedure), so the
-   chance that any bad rule passes is at most the sum of the shares.
+   chance that any bad rule passes is at most the sum of the shares. The loosest rule
+   that passes is kept.
 
 If the planning rows have no error, the last rule, which answers everything, is given
 the share that it needs to pass should the other rows have none either.

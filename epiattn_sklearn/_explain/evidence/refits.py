@@ -4,9 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
     PredefinedSplit,
     StratifiedGroupKFold,
@@ -14,21 +12,13 @@ from sklearn.model_selection import (
     check_cv,
 )
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ..._base.arguments import integer, is_integer
 from ..._base.messages import UnseenWarning, counted
-from ..._estimators.routing import fit_keyword, splits_by_group
-from ..._estimators.selective import SelectiveClassifier
+from ..._estimators.routing import route, splits_by_group
 from ..._estimators.survival import SurvivalEstimator, at_risk_rows
 from ..._estimators.table import TableEstimator
-from ..._estimators.wrappers import (
-    THRESHOLDS,
-    find_table,
-    reach_table,
-    reach_values,
-    require_gates,
-)
+from ..._estimators.wrappers import WRAPPERS_ADVICE, is_search, resolve
 from ..._network.models.hazards import HazardModel
 from ..._network.models.table import TableModel
 from ..observations import Observations
@@ -47,40 +37,27 @@ def template_of(model: Any) -> tuple[Any, bool]:
 
     Wrappers that leave the output as it is are dropped.
     """
-    if isinstance(model, FrozenEstimator):
-        return template_of(model.estimator)
-    if isinstance(model, TableEstimator):
-        return clone(model).set_params(store_relevance=False), False
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        inner, searched = template_of(last)
-        return clone(model).set_params(**{name: inner}), searched
-    if isinstance(model, (SelectiveClassifier, *THRESHOLDS)):
-        return template_of(getattr(model, "estimator_", model.estimator))
-    if hasattr(model, "best_estimator_"):
-        return template_of(model.best_estimator_)[0], True
-    if hasattr(model, "refit") and hasattr(model, "return_train_score"):
-        if not model.refit:
-            raise ValueError(
-                f"This {type(model).__name__} has refit=False, so it keeps no fitted "
-                "model. Set refit=True, or pass the estimator that it chose."
-            )
-        return clone(model).set_params(estimator=template_of(model.estimator)[0]), False
-    require_gates(model, "relevance_evidence")
-    raise TypeError(
-        f"Cannot reach a table estimator of epiattn_sklearn through "
-        f"{type(model).__name__}. Pass one bare, or inside Pipeline, a search such as "
-        "GridSearchCV, FrozenEstimator, SelectiveClassifier or a threshold classifier."
-    )
+    found = resolve(model, need="nothing", gates_for="relevance_evidence")
+    if not isinstance(found.estimator, TableEstimator):
+        raise TypeError(
+            "Cannot reach a table estimator of epiattn_sklearn through "
+            f"{type(found.estimator).__name__}. {WRAPPERS_ADVICE}"
+        )
+    template = clone(found.estimator).set_params(store_relevance=False)
+    searched = False
+    for layer in found.layers[-2::-1]:
+        if isinstance(layer, Pipeline):
+            template = clone(layer).set_params(**{layer.steps[-1][0]: template})
+        elif is_search(layer) and hasattr(layer, "best_estimator_"):
+            searched = True
+        elif is_search(layer):
+            template = clone(layer).set_params(estimator=template)
+    return template, searched
 
 
 def takes_counts(template: Any) -> bool:
     """Tell whether the estimator in a template has `frequency_weights`."""
-    if isinstance(template, Pipeline):
-        return takes_counts(template.steps[-1][1])
-    if isinstance(template, TableEstimator):
-        return bool(getattr(template, "frequency_weights", False))
-    return takes_counts(template.estimator)
+    return bool(resolve(template, need="nothing").estimator.frequency_weights)
 
 
 def carried_over(cv: Any, origin: np.ndarray, n_rows: int) -> Any:
@@ -152,19 +129,7 @@ def refit(template: Any, rows: Observations, seed: int) -> Any:
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
     model.set_params(**dict.fromkeys(unseeded, seed))
-    for_groups, for_weight = (
-        fit_keyword(model, n) for n in ("groups", "sample_weight")
-    )
-    if get_config()["enable_metadata_routing"] and not isinstance(
-        model, TableEstimator
-    ):
-        asked = get_routing_for_object(model).consumes("fit", ["groups"])
-        # Weights that nothing asked for are an error, which scikit-learn explains.
-        for_groups, for_weight = "groups" if asked else None, "sample_weight"
-    given = {for_groups: rows.groups, for_weight: rows.weight}
-    return model.fit(
-        rows.X, rows.y, **{k: v for k, v in given.items() if k and v is not None}
-    )
+    return model.fit(rows.X, rows.y, **route(model, rows.weight, rows.groups))
 
 
 def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold:
@@ -195,9 +160,10 @@ def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold
 def _as_sample(model: Any, rows: Observations) -> tuple[TableModel, Sample]:
     """Return the table model inside `model`, and these rows as it reads them."""
     weight, groups = np.asarray(rows.weight), np.asarray(rows.groups)
-    if isinstance(find_table(model), SurvivalEstimator):
-        fitted, values, y, subject = at_risk_rows(*reach_table(model, rows.X), rows.y)
+    found = resolve(model, rows.X)
+    if isinstance(found.estimator, SurvivalEstimator):
+        fitted, values, y, subject = at_risk_rows(*found.reached, rows.y)
         return fitted, Sample(values, y, weight[subject], groups[subject])
-    fitted, values = reach_values(model, rows.X)
+    fitted, values = found.fitted, found.values
     y = fitted.objective.encode(rows.y, len(values), "y")
     return fitted, Sample(values, y, weight, groups)
