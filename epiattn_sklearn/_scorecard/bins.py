@@ -1,4 +1,4 @@
-"""How a column is cut into the lines of a table, and the tables themselves."""
+"""How a column is cut into bins, and the tables themselves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,21 +12,21 @@ from .._data.tables.columns import QUANTITIES, UNSEEN
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """One column's lines: the *plain* ones, then one a code, then one for a gap.
+    """One column's bins: the *plain* ones, one a special value, and one for missing.
 
-    A plain line is a range of numbers that includes its lower edge, or some levels.
+    A plain bin is a range of numbers that includes its lower edge, or some levels.
     """
 
     column: int
-    #: Special values. Of a column of levels, the code of an unseen one.
+    #: Special values. Of a column of levels, the index of an unseen one.
     codes: np.ndarray
     edges: np.ndarray = field(default_factory=lambda: np.empty(0))
-    #: (levels,) the line of each level, or None for a column of numbers.
+    #: (levels,) the bin of each level, or None for a column of numbers.
     pools: np.ndarray | None = None
 
     @classmethod
     def wholes(cls, schema: Schema) -> list[Self]:
-        """Put all of each used column's numbers, or all its levels, on one line."""
+        """Put all of each used column's numbers, or all its levels, in one bin."""
         found = []
         for j, rule in enumerate(schema.columns):
             if rule.kind in QUANTITIES:
@@ -39,30 +39,30 @@ class Bins:
 
     @property
     def n_plain(self) -> int:
-        """The number of plain lines."""
+        """The number of plain bins."""
         if self.pools is None:
             return len(self.edges) + 1
         return int(self.pools.max(initial=-1)) + 1
 
     @property
     def n_lines(self) -> int:
-        """The number of all lines."""
+        """The number of all bins."""
         return self.n_plain + len(self.codes) + 1
 
     def locate(self, cells: np.ndarray) -> np.ndarray:
-        """Return the line of each encoded cell."""
-        is_gap, n_plain = np.isnan(cells), self.n_plain
+        """Return the bin of each encoded cell."""
+        missing, n_plain = np.isnan(cells), self.n_plain
         if self.pools is None:
-            lines = self.edges.searchsorted(cells, side="right")
+            index = self.edges.searchsorted(cells, side="right")
         else:
-            lines = np.append(self.pools, 0)[np.where(is_gap, -1, cells).astype(int)]
-        for line, code in enumerate(self.codes, n_plain):
-            lines[cells == code] = line
-        lines[is_gap] = n_plain + len(self.codes)
-        return lines
+            index = np.append(self.pools, 0)[np.where(missing, -1, cells).astype(int)]
+        for place, value in enumerate(self.codes, n_plain):
+            index[cells == value] = place
+        index[missing] = n_plain + len(self.codes)
+        return index
 
     def lines_in(self, coarser: "Bins") -> np.ndarray:
-        """Return, for each line, that of `coarser` in which it starts."""
+        """Return, for each bin, that of `coarser` in which it starts."""
         if self.pools is None or coarser.pools is None:
             plain = coarser.edges.searchsorted([-np.inf, *self.edges], side="right")
         else:
@@ -70,7 +70,7 @@ class Bins:
         return np.append(plain, np.arange(coarser.n_plain, coarser.n_lines))
 
     def merged(self, groups: np.ndarray) -> Self:
-        """Join the plain lines that share a group. Ranges must be neighbours."""
+        """Join the plain bins that share a group. Ranges must be neighbours."""
         if self.pools is None:
             return replace(self, edges=self.edges[np.diff(groups) != 0])
         _, first, pools = np.unique(
@@ -94,7 +94,7 @@ class Term(NamedTuple):
         return tuple(bins.column for bins in self.bins)
 
     def locate(self, values: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return each row's line on each axis."""
+        """Return each row's bin on each axis."""
         return tuple(bins.locate(values[:, bins.column]) for bins in self.bins)
 
     def at(self, values: np.ndarray) -> np.ndarray:
@@ -112,6 +112,11 @@ class Term(NamedTuple):
         return cls(bins, state["effect"], state["rows"])
 
 
+def by_bin(table: np.ndarray, axis: int) -> np.ndarray:
+    """Return a table with a row for each bin of one of its columns."""
+    return np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)
+
+
 def least_steps(
     terms: Sequence[Term], column: int, direction: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +129,6 @@ def least_steps(
     least = np.zeros(len(edges))
     for term, axis in own:
         bins = term.bins[axis]
-        lines = np.moveaxis(term.effect, axis, 0).reshape(bins.n_lines, -1)
-        steps = direction * np.diff(lines[: bins.n_plain], axis=0)
+        steps = direction * np.diff(by_bin(term.effect, axis)[: bins.n_plain], axis=0)
         least[edges.searchsorted(bins.edges)] += steps.min(axis=1)
     return edges, least

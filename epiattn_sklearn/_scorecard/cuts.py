@@ -19,7 +19,7 @@ _TIME_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us")
 
 
 def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
-    """Return a line for each level, or the round edges from which bins are chosen."""
+    """Return a bin for each level, or the round edges from which bins are chosen."""
     if whole.pools is not None:
         return replace(whole, pools=np.arange(len(whole.pools)))
     plain = cells[whole.locate(cells) == 0]
@@ -80,34 +80,31 @@ def segment(
     cost: float | np.ndarray,
     kept: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Join neighbouring lines into at most `limit` groups, and return each one's group.
+    """Join neighbouring bins into at most `limit` groups, and return each one's group.
 
-    `weight` and the weighted `total` of a signal are (lines, curves). The groups lose
+    `weight` and the weighted `total` of a signal are (bins, curves). The groups lose
     the least of half its sum of squares, at `cost` a group: a number, or by the group's
-    start and stop. `kept`, (lines - 1,), marks cuts that must stay.
+    start and stop. `kept`, (bins - 1,), marks cuts that must stay.
     """
-    n_lines = len(weight)
-    weights, totals = (
-        np.concatenate([0 * v[:1], v.cumsum(axis=0)]) for v in (weight, total)
-    )
+    n_bins = len(weight)
+    weights = np.pad(weight.cumsum(axis=0), [(1, 0), (0, 0)])
+    totals = np.pad(total.cumsum(axis=0), [(1, 0), (0, 0)])
     tiny = 1e-12 * weights[-1].sum() + 1e-300
-    # From the line at which a group starts, to that before which it ends.
-    worth = np.square(totals - totals[:, None]) / (
-        np.abs(weights - weights[:, None]) + tiny
-    )
-    worth = worth.sum(axis=2) / 2 - cost
-    start, stop = np.indices(worth.shape)
-    worth[stop <= start] = -np.inf
+    # From the bin at which a group starts, to that before which it ends.
+    sizes = np.abs(weights - weights[:, None]) + tiny
+    gain = (np.square(totals - totals[:, None]) / sizes).sum(axis=2) / 2 - cost
+    start, stop = np.indices(gain.shape)
+    gain[stop <= start] = -np.inf
     if kept is not None:
         limit, passed = max(limit, kept.sum() + 1), np.r_[0, kept.cumsum()]
-        worth[passed[start.clip(max=n_lines - 1)] < passed[stop - 1]] = -np.inf
-    best, starts, ends = worth[0], [np.zeros(n_lines + 1, dtype=int)], [worth[0, -1]]
-    for _ in range(1, min(limit, n_lines)):
-        options = best[:, None] + worth
+        gain[passed[start.clip(max=n_bins - 1)] < passed[stop - 1]] = -np.inf
+    best, starts, ends = gain[0], [np.zeros(n_bins + 1, dtype=int)], [gain[0, -1]]
+    for _ in range(1, min(limit, n_bins)):
+        options = best[:, None] + gain
         best = options.max(axis=0)
         starts.append(options.argmax(axis=0))
         ends.append(best[-1])
-    groups, at = np.zeros(n_lines, dtype=int), n_lines
+    groups, at = np.zeros(n_bins, dtype=int), n_bins
     for group in reversed(range(int(np.argmax(ends)) + 1)):
         groups[starts[group][at] : at] = group
         at = starts[group][at]
@@ -121,7 +118,7 @@ def digits(edges: np.ndarray) -> np.ndarray:
 
 
 def evenly(weight: np.ndarray, limit: int, groups: np.ndarray) -> np.ndarray:
-    """Halve the heaviest of some runs of lines, until there are `limit` of them."""
+    """Halve the heaviest of some runs of bins, until there are `limit` of them."""
     groups = groups.copy()
     for _ in range(groups[-1] + 1, min(limit, len(groups))):
         sizes = np.where(np.bincount(groups) > 1, np.bincount(groups, weight), -1)

@@ -22,11 +22,12 @@ from .._network.models.interface import AdditiveModel
 from .bins import Bins, Term
 from .cuts import digits, evenly, finest, segment
 from .glm import TableFit
-from .pairs import Pair, PairSearch
+from .pairs import Pair, PairBins, PairSearch
 from .purity import purify, rounded
 
-#: Only this many columns get more than one bin, and this many are tried in pairs.
-MAX_COLUMNS, _PAIRED_COLUMNS = 300, 40
+#: Only this many columns get more than one bin, and this many are tried in pairs. Of
+#: the pairs, this many are cut in each round.
+MAX_COLUMNS, _PAIRED_COLUMNS, _CUT_PAIRS = 300, 40, 6
 #: The share of a copy's cells that are swapped, and of all the weight that copies have.
 _SWAPPED, _COPIES = 0.3, 0.5
 #: A row has four copies, or up to forty in a small table, within these limits.
@@ -36,17 +37,17 @@ _LEAST_COPIES, _MOST_COPIES, _COPIED_CELLS = 8000, 60_000, 3_000_000
 _SOFTER = 1.5
 #: Weak priors on the cells, in the network's unit.
 _MAIN_VARIANCE, _PAIR_VARIANCE = 100.0, 25.0
-#: The nats that a line must gain: this many, and this many times one row's misfit.
-_LINE_COST, _MISFITS = 0.005, 5.0
+#: The nats that a bin must gain: this many, and this many times one row's misfit.
+_BIN_COST, _MISFITS = 0.005, 5.0
 #: A range of this many rows must gain twice that, and one of a tenth as many 11 times.
 _FEW_ROWS = 50
-#: Two more digits in an edge must gain as much as a line, plus this share of its curve.
+#: Two more digits in an edge must gain as much as a bin, plus this share of its curve.
 _DIGIT_COST = 5e-4
 #: The nats that a pair must gain beyond its cells' cost: this many, and as many a row.
 #: A network's chance interactions are mostly below that.
 _PAIR_COST, _PAIR_COST_A_ROW = 2.0, 5e-5
-#: A level with this many rows has a line of its own, if all the levels could.
-_OWN_LINE = 20
+#: A level with this many rows has a bin of its own, if all the levels could.
+_OWN_BIN = 20
 #: Levels are first joined into at most this many runs.
 _LEVEL_RUNS = 200
 #: The network's interaction in a pair is measured on this many rows, or fewer if wide.
@@ -97,44 +98,37 @@ class Distiller:
         self.real = slice(len(values))
         values, origin = _with_copies(values, rng)
         self.goal, self.curves, offset = self._ask(values)
+        objective, goal = self.objective, self.goal[self.real]
         #: On the training rows, in the unit shown.
-        self.teacher_output = (
-            self.objective.origin + self.objective.step * self.goal[self.real]
-        )
-        near = self.objective.quadratic(self.goal[self.real, None], target)
-        spread = self.objective.dispersion(near, target.weight, 0)
+        self.teacher_output = objective.origin + objective.step * goal
+        near = objective.quadratic(goal[:, None], target)
+        spread = objective.dispersion(near, target.weight, 0)
         #: Each training row's weight, in nats.
         self.weight = target.weight / max(spread / target.weight.mean(), 1e-4)
         weight = self.weight[origin]
-        if getattr(self.objective, "quantile", None) is not None:
-            weight = weight * near.curvature[0]
+        if objective.classes is not None:
+            objective = _Softened(objective.classes)
+        elif objective.quantile is not None:
+            # A quantile is copied by least squares, like a mean.
+            objective = replace(objective, quantile=None)
+            weight *= near.curvature[0]
         total, copies = weight[self.real].sum(), slice(self.real.stop, None)
         weight[self.real] *= 1 - _COPIES
         weight[copies] *= _COPIES * total / weight[copies].sum()
-        # A quantile is copied by least squares, like a mean.
-        classes = self.objective.classes
-        loss = (
-            replace(self.objective, quantile=None)
-            if classes is None
-            else _Softened(classes)
-        )
-        self.fit = TableFit(values, loss, Target(self._means(), weight, offset))
+        self.fit = TableFit(values, objective, Target(self._means(), weight, offset))
 
     def _ask(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the network's outputs, its terms of `columns`, and the offset."""
         network, step = self.teacher, self.objective.step or 1
         offsets = list(network.roles.offsets)
-        found = stack_rows(
-            (
-                {
-                    "sum": terms.sum(axis=1) / step,
-                    "curves": (terms[:, self.columns] / step).astype(np.float32),
-                }
-                for terms in map(network.contributions, network.split(values))
-            ),
-            len(values),
+        parts = (
+            {"sum": v.sum(axis=1), "curves": (v[:, self.columns] / step).astype("f4")}
+            for v in map(network.contributions, network.split(values))
         )
-        output = found["sum"] + (network.intercept - self.objective.origin) / step
+        found = stack_rows(parts, len(values))
+        output = (
+            found["sum"] / step + (network.intercept - self.objective.origin) / step
+        )
         return output, found["curves"], values[:, offsets].sum(axis=1) / step
 
     def _means(self) -> np.ndarray:
@@ -152,7 +146,7 @@ class Distiller:
         for j, curve in zip(self.columns, self.curves.T, strict=True):
             weight, total = self._sums(j, curvature, curvature * curve)
             self.first[j] = total / weight.clip(1e-300)
-            bins = self._cut(j, weight, total, _LINE_COST)
+            bins = self._cut(j, weight, total, _BIN_COST)
             fit.put((bins,), _MAIN_VARIANCE, curve)
         del self.curves
         fit.intercept = np.average(self.goal - fit.output, weights=fit.weight)
@@ -169,8 +163,8 @@ class Distiller:
         step, found = self.objective.step, {t.columns: t for t in terms}
         for j, bins in self.whole.items():
             if (j,) not in found:
-                lines = bins.locate(fit.values[self.real, j])
-                rows = np.bincount(lines, self.counts, bins.n_lines)
+                index = bins.locate(fit.values[self.real, j])
+                rows = np.bincount(index, self.counts, bins.n_lines)
                 found[j,] = Term((bins,), 0 * rows, rows)
         terms = [found[j,] for j in self.whole] + [t for t in terms if t.bins[1:]]
         return rounded(
@@ -182,26 +176,23 @@ class Distiller:
 
     def _shift(self) -> float:
         """Return what gives the training rows, without the copies, the right level."""
+        objective, (y, weight, _) = self.objective, self.target
         output, goal = self.fit.output[self.real], self.goal[self.real]
-        if getattr(self.objective, "quantile", None) is not None:
-            return float(self.objective.best_shift(output, *self.target[:2]))
-        if self.objective.classes is None:
-            means = self.objective.as_target(goal)
-            return float(self.objective.best_shift(output, means, self.weight))
-        target, ones = Target(expit(goal), self.weight, output), np.ones((len(goal), 1))
-        return float(
-            fit_glm(ones, self.objective, target, longest=1).coefficients.item()
-        )
+        if objective.classes is None:
+            y = objective.as_target(goal) if objective.quantile is None else y
+            return float(objective.best_shift(output, y, weight))
+        target, ones = Target(expit(goal), weight, output), np.ones((len(goal), 1))
+        return float(fit_glm(ones, objective, target, longest=1).coefficients.item())
 
     def _sums(self, j: int, *by_row: np.ndarray) -> list[np.ndarray]:
-        """Sum over each of a column's finest plain lines."""
+        """Sum over each of a column's finest plain bins."""
         fine = self.fine[j]
-        lines = fine.locate(self.fit.values[: len(by_row[0]), j])
-        return [np.bincount(lines, v, fine.n_lines)[: fine.n_plain] for v in by_row]
+        index = fine.locate(self.fit.values[: len(by_row[0]), j])
+        return [np.bincount(index, v, fine.n_lines)[: fine.n_plain] for v in by_row]
 
     def _cost(self, curvature: np.ndarray, residual: np.ndarray) -> float:
-        """Return what a line must gain, or it may only fit the misfit of a few rows."""
-        return float(_LINE_COST + _MISFITS * (residual @ residual) / curvature.sum())
+        """Return what a bin must gain, or it may only fit the misfit of a few rows."""
+        return float(_BIN_COST + _MISFITS * (residual @ residual) / curvature.sum())
 
     def _cut(self, j: int, weight: np.ndarray, total: np.ndarray, cost: float) -> Bins:
         """Return the bins that keep most of a curve, with the cuts of its pairs."""
@@ -209,8 +200,8 @@ class Distiller:
         if j in self.request.bins or fine.n_plain < 2:
             return fine
         pairs = [t for key, t in self.fit.terms.items() if j in key and key[1:]]
-        lines = [fine.lines_in(t.bins[t.columns.index(j)]) for t in pairs]
-        marks = np.column_stack([np.zeros(fine.n_lines), *lines])[: fine.n_plain]
+        index = [fine.lines_in(t.bins[t.columns.index(j)]) for t in pairs]
+        marks = np.column_stack([np.zeros(fine.n_lines), *index])[: fine.n_plain]
         if fine.pools is not None:
             return fine.merged(self._pool(j, weight, total, cost, marks))
         if direction := self.teacher.roles.directions[j]:
@@ -222,10 +213,9 @@ class Distiller:
         costs = cost * (1 + _FEW_ROWS / (rows - rows[:, None]).clip(1))
         if self.teacher.schema.kinds[j] == "number":
             held = weight.clip(1e-300)
-            worth = ((total**2 / held).sum() - total.sum() ** 2 / held.sum()) / 2
-            costs[1:-1] += (
-                (cost + _DIGIT_COST * worth) / 2 * digits(fine.edges)[:, None]
-            )
+            gain = ((total**2 / held).sum() - total.sum() ** 2 / held.sum()) / 2
+            a_digit = (cost + _DIGIT_COST * gain) / 2
+            costs[1:-1] += a_digit * digits(fine.edges)[:, None]
         return fine.merged(segment(weight[:, None], total[:, None], limit, costs, kept))
 
     def _pool(
@@ -238,10 +228,10 @@ class Distiller:
     ) -> np.ndarray:
         """Join levels of like effect, unless their `marks` differ."""
         (rows,), limit = self._sums(j, self.counts), self.request.max_bins
-        own = (rows >= _OWN_LINE) * (len(rows) <= limit) * np.arange(1, len(rows) + 1)
+        own = (rows >= _OWN_BIN) * (len(rows) <= limit) * np.arange(1, len(rows) + 1)
         apart = np.unique(np.c_[marks, own], axis=0, return_inverse=True)[1].ravel()
         # A rare level is placed by the network's own term, and not by its rows' misfit.
-        trust = rows / (rows + _OWN_LINE)
+        trust = rows / (rows + _OWN_BIN)
         effect = trust * total / weight.clip(1e-300) + (1 - trust) * self.first[j]
         order = np.lexsort((effect, apart))
         is_apart = np.diff(apart[order]) > 0
@@ -250,12 +240,10 @@ class Distiller:
         cuts[np.argsort(-np.diff(effect[order]))[: _LEVEL_RUNS // 2]] = True
         cuts[:: max(1, 2 * len(cuts) // _LEVEL_RUNS)] = True
         runs = np.append(0, cuts.cumsum())
-        sums = (np.bincount(runs, v[order])[:, None] for v in (weight, total))
-        groups = np.empty(len(rows), dtype=int)
-        groups[order] = segment(next(sums), next(sums), limit, cost, is_apart[cuts])[
-            runs
+        weight, total = (np.bincount(runs, v[order])[:, None] for v in (weight, total))
+        return segment(weight, total, limit, cost, is_apart[cuts])[
+            runs[order.argsort()]
         ]
-        return groups
 
     def _cut_again(self) -> None:
         """Cut each column for all that the other tables leave to it."""
@@ -266,17 +254,17 @@ class Distiller:
             self.fit.put((self._cut(j, sums[0], sums[1], cost),), _MAIN_VARIANCE)
         self.fit.solve(3)
 
-    def _lines_for_pairs(self, j: int) -> Bins:
+    def _bins_for_pairs(self, j: int) -> Bins:
         """Return a column's bins, with its largest halved while it may have more."""
         fine, (main,) = self.fine[j], self.fit.terms[j,].bins
         if j in self.request.bins or fine.n_plain < 2:
             return main
-        (rows,), lines = self._sums(j, self.counts), fine.lines_in(main)[: fine.n_plain]
-        order = (
-            np.arange(len(rows)) if fine.pools is None else np.lexsort((rows, lines))
-        )
-        lines[order] = evenly(rows[order], self.request.max_bins, lines[order])
-        return fine.merged(lines)
+        (rows,), index = self._sums(j, self.counts), fine.lines_in(main)[: fine.n_plain]
+        order = np.arange(len(rows))
+        if fine.pools is not None:
+            order = np.lexsort((rows, index))
+        index[order] = evenly(rows[order], self.request.max_bins, index[order])
+        return fine.merged(index)
 
     def _add_pairs(self) -> int:
         """Add the pairs one by one, and count them."""
@@ -285,7 +273,7 @@ class Distiller:
         pairs = request.pairs or []
         if is_chosen and request.max_pairs:
             pairs = list(combinations(sorted(self.columns[:_PAIRED_COLUMNS]), 2))
-        lines = {j: self._lines_for_pairs(j) for j in {j for p in pairs for j in p}}
+        fine = {j: self._bins_for_pairs(j) for j in {j for p in pairs for j in p}}
         formed = [
             pair
             for pair in pairs
@@ -298,18 +286,22 @@ class Distiller:
             and (not is_chosen or all(roles.directions[j] for j in pair))
         ]
         limit = max(2, request.max_bins // 2)
-        n_pairs = self._add_from_y(others, lines, limit, is_chosen) if others else 0
-        search, most = PairSearch(fit, lines, limit), cache(self._interaction)
+        n_pairs = self._add_from_y(others, fine, limit, is_chosen) if others else 0
+        search, most = PairSearch(fit, fine, limit), cache(self._interaction)
         least = _PAIR_COST + _PAIR_COST_A_ROW * self.counts.sum()
         while formed and (not is_chosen or n_pairs < request.max_pairs):
             cost = self._cost(search.curvature, search.residual) / 2
             if is_chosen:
                 formed = search.ranked(formed)
-                gain, bins = search.best(formed, cost, most)
+                cuts = {pair: search.cut(pair, cost) for pair in formed[:_CUT_PAIRS]}
+                capped = [
+                    (min(gain, most(p)), bins) for p, (gain, bins) in cuts.items()
+                ]
+                gain, bins = max(capped, key=lambda each: each[0])
                 if gain < least:
                     break
             else:
-                bins = search.cut(formed[0], cost, least=2).bins
+                bins = search.cut(formed[0], cost, least=2)[1]
             formed.remove((bins[0].column, bins[1].column))
             fit.put(bins, _PAIR_VARIANCE)
             n_pairs += 1
@@ -334,14 +326,14 @@ class Distiller:
         return float(np.mean(twist**2) / 2 * fit.working()[0].sum())
 
     def _add_from_y(
-        self, pairs: list[Pair], lines: Mapping[int, Bins], limit: int, is_chosen: bool
+        self, pairs: list[Pair], fine: Mapping[int, Bins], limit: int, is_chosen: bool
     ) -> int:
         """Learn the pairs that the network cannot form, and add them to the goal."""
         values = self.fit.values
         target = Target(self.target.values, self.weight, self.goal[self.real])
         own = TableFit(values[self.real], self.objective, target)
-        search, n_tests = PairSearch(own, lines, limit), len(pairs)
-        added: list[tuple[Bins, Bins]] = []
+        search, n_tests = PairSearch(own, fine, limit), len(pairs)
+        added: list[PairBins] = []
         while pairs and (not is_chosen or len(added) < self.request.max_pairs):
             tests = {pair: search.test(pair, n_tests) for pair in pairs}
             if is_chosen:

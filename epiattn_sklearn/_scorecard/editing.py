@@ -15,7 +15,7 @@ from .._data.tables.lookup import find_columns
 from .bins import Bins, Term, least_steps
 from .frames import PLACES, cells, edits, key_of
 from .model import ScorecardModel
-from .wording import INTERCEPT, Line, Wording, is_blank, read_number, snapped
+from .wording import INTERCEPT, Bin, Wording, is_blank, read_number, snapped
 
 #: A step against a constraint is rounding if under this share of the largest effect.
 _ROUNDING = 1e-14
@@ -61,10 +61,8 @@ def edited(model: ScorecardModel, frame: Any) -> ScorecardModel:
         if len(entries[name]) > 1:
             raise entries[name][1].error("this term has only one line.")
     for name in offsets:
-        if entries[name][0].effect(1.0) != 1:
-            raise entries[name][0].error(
-                "an offset is added as it is, so keep it at 1."
-            )
+        if (entry := entries[name][0]).effect(1.0) != 1:
+            raise entry.error("an offset is added as it is, so keep it at 1.")
     (constant,) = entries[INTERCEPT]
     intercept, tables = constant.effect(model.intercept), []
     kept = [(constant, float(model.intercept))]
@@ -114,7 +112,7 @@ def _read_table(
     wording: Wording, old: Term, entries: list[Entry]
 ) -> tuple[Term, list[tuple[Entry, float]]]:
     """Return a table, and the lines whose cell is not new, with its old effect."""
-    given: dict[tuple[Line, ...], Entry] = {}
+    given: dict[tuple[Bin, ...], Entry] = {}
     for entry in entries:
         with entry.blamed():
             places = [[entry.cells.get(name) for name in names] for names in PLACES]
@@ -126,7 +124,7 @@ def _read_table(
             raise entry.error(f"it repeats the cell at position {first.position}.")
     axes = []
     for axis, bins in enumerate(old.bins):
-        lines: dict[Line, Entry] = {}
+        lines: dict[Bin, Entry] = {}
         for key, entry in given.items():
             lines.setdefault(key[axis], entry)
         axes.append(_read_bins(wording, bins, lines))
@@ -147,24 +145,24 @@ def _read_table(
 
 
 def _read_bins(
-    wording: Wording, old: Bins, lines: dict[Line, Entry]
-) -> tuple[Bins, list[Line]]:
-    """Return the bins that some lines make, and those lines in order."""
-    name, last = wording.schema.names[old.column], [*lines.values()][-1]
-    plain = sorted(line for line in lines if line.special is None)
+    wording: Wording, old: Bins, given: dict[Bin, Entry]
+) -> tuple[Bins, list[Bin]]:
+    """Return the bins that a table's lines give, and each of them in order."""
+    name, last = wording.schema.names[old.column], [*given.values()][-1]
+    plain = sorted(one for one in given if one.special is None)
     if old.pools is None:
         reached = -math.inf
-        for line in plain:
-            assert line.ends is not None
-            low, high = line.ends
+        for one in plain:
+            assert one.ends is not None
+            low, high = one.ends
             if low != reached:
                 fault = "overlaps the one before" if low < reached else "leaves a hole"
-                raise lines[line].error(
+                raise given[one].error(
                     f"its bin of {name!r} {fault}. It starts at "
                     f"{wording.edge(old.column, low)}, where "
                     f"{wording.edge(old.column, reached)} is due."
                 )
-            reached, last = high, lines[line]
+            reached, last = high, given[one]
         if reached != math.inf:
             raise last.error(
                 f"no bin of {name!r} follows it. The last must end at inf."
@@ -172,11 +170,11 @@ def _read_bins(
         bins = replace(old, edges=np.array([v.ends[0] for v in plain[1:] if v.ends]))
     else:
         pools, levels = np.full(len(old.pools), -1), wording.schema.levels[old.column]
-        for place, line in enumerate(plain):
-            for level in line.levels:
+        for place, one in enumerate(plain):
+            for level in one.levels:
                 if pools[level] >= 0:
-                    other = lines[plain[pools[level]]].position
-                    raise lines[line].error(
+                    other = given[plain[pools[level]]].position
+                    raise given[one].error(
                         f"its level {show((levels or [])[level])} of {name!r} is also "
                         f"in the line at position {other}. Keep it in one."
                     )
@@ -184,9 +182,9 @@ def _read_bins(
         if absent := [(levels or [])[k] for k in np.flatnonzero(pools < 0)]:
             raise last.error(f"its table lacks {some(absent)} of {name!r}. Add them.")
         bins = replace(old, pools=pools)
-    specials = [Line(special=k) for k in range(len(old.codes) + 1)]
-    if lacking := [wording.words(old, line) for line in specials if line not in lines]:
-        raise last.error(f"its table lacks the line {lacking[0]} of {name!r}. Add it.")
+    specials = [Bin(special=k) for k in range(len(old.codes) + 1)]
+    if lacking := [wording.words(old, one) for one in specials if one not in given]:
+        raise last.error(f"its table lacks the bin {lacking[0]} of {name!r}. Add it.")
     return bins, plain + specials
 
 
@@ -217,9 +215,8 @@ def _check_derived(lines: list[tuple[Entry, float]]) -> None:
         effects, slack, given = np.array([each[1:] for each in found]).T
         allowed = 0.501 * 10.0 ** -_decimals(given) + 1e-9 * np.abs(given)
         if column == "factor":
-            off = (
-                np.abs(given - np.exp(effects)) - allowed - 2 * slack * np.exp(effects)
-            )
+            factors = np.exp(effects)
+            off = np.abs(given - factors) - allowed - 2 * slack * factors
             is_wrong = not (off <= 0).all()
         else:
             # Some one falling line must give all the points from their effects.

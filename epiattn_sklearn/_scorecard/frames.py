@@ -12,7 +12,7 @@ from .._base.arguments import POSITIVE, number
 from .._base.messages import show
 from .bins import Term
 from .model import ScorecardModel
-from .wording import INTERCEPT, OFFSET, Line, Wording
+from .wording import INTERCEPT, OFFSET, Bin, Wording
 
 #: What says which cell a line is, for a table's first column and for its second.
 PLACES = (("lower", "upper", "level"), ("lower_2", "upper_2", "level_2"))
@@ -21,25 +21,21 @@ _NOWHERE = (math.nan, math.nan, None)
 
 def cells(
     wording: Wording, table: Term
-) -> Iterator[tuple[tuple[Line, ...], float, float]]:
-    """Yield each cell's lines, rows and effect, in the order shown."""
+) -> Iterator[tuple[tuple[Bin, ...], float, float]]:
+    """Yield each cell's bins, rows and effect, in the order shown."""
     seen = set()
     for each in product(*map(wording.lines, table.bins)):
-        at, lines = zip(*each, strict=True)
+        at, bins = zip(*each, strict=True)
         # A pool that takes several lines has its rows on the first.
-        yield lines, table.rows[at] * (at not in seen), float(table.effect[at])
+        yield bins, table.rows[at] * (at not in seen), float(table.effect[at])
         seen.add(at)
 
 
 def to_frame(model: ScorecardModel, points: Any) -> pd.DataFrame:
     """Do as the estimators' method of this name."""
-    wording, n_rows = (
-        Wording(model.schema),
-        (model.original or model).tables[0].rows.sum(),
-    )
-    lines: list[Any] = [
-        (INTERCEPT, *_NOWHERE, *_NOWHERE, n_rows, float(model.intercept))
-    ]
+    wording = Wording(model.schema)
+    n_rows = (model.original or model).tables[0].rows.sum()
+    lines: list[Any] = [(INTERCEPT, *_NOWHERE * 2, n_rows, float(model.intercept))]
     for j in model.roles.offsets:
         lines.append((wording.term((j,)), *_NOWHERE[:2], OFFSET, *_NOWHERE, n_rows, 1))
     for table in model.tables:
@@ -47,9 +43,8 @@ def to_frame(model: ScorecardModel, points: Any) -> pd.DataFrame:
         for own, rows, effect in cells(wording, table):
             first, second, *_ = *map(wording.write, table.bins, own), _NOWHERE
             lines.append((name, *first, *second, rows, effect))
-    frame = pd.DataFrame(
-        lines, columns=["term", *PLACES[0], *PLACES[1], "rows", "effect"]
-    )
+    names = ["term", *PLACES[0], *PLACES[1], "rows", "effect"]
+    frame = pd.DataFrame(lines, columns=names)
     if (frame["rows"] % 1 == 0).all():
         frame["rows"] = frame["rows"].astype(np.int64)
     if model.objective.has_log_link:
@@ -90,6 +85,6 @@ def edits(model: ScorecardModel) -> pd.DataFrame:
     return frame.astype({"before": float, "after": float})
 
 
-def key_of(lines: tuple[Line, ...]) -> tuple[Line, ...]:
+def key_of(bins: tuple[Bin, ...]) -> tuple[Bin, ...]:
     """Return what is equal for the same cell, however its levels are ordered."""
-    return tuple(line._replace(levels=tuple(sorted(line.levels))) for line in lines)
+    return tuple(one._replace(levels=tuple(sorted(one.levels))) for one in bins)

@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 
 from .._glm.objectives import Prediction, Target
 from .._glm.solver import fit_glm
-from .bins import Bins, Term
+from .bins import Bins, Term, by_bin
 from .purity import margins
 
 #: Newton steps end when one gains less than this share of the loss.
@@ -26,11 +26,8 @@ class TableFit:
     ) -> None:
         """Start from the target's offset. Its weights turn the loss into nats."""
         self.values, self.objective, self.target = values, objective, target
-        self.weight, self.output, self.intercept = (
-            target.weight,
-            target.offset.copy(),
-            0.0,
-        )
+        self.weight = target.weight
+        self.output, self.intercept = target.offset.copy(), 0.0
         #: By their columns: the tables, each row's cell, and the priors' variances.
         self.terms: dict[tuple[int, ...], Term] = {}
         self._cells: dict[tuple[int, ...], np.ndarray] = {}
@@ -56,11 +53,9 @@ class TableFit:
             start = self.own(key)
             self.output -= start
         if start is not None:
-            weight, total = (
-                np.bincount(cells, v, term.effect.size)
-                for v in (self.weight, self.weight * start)
-            )
-            term.effect.flat[:] = total / weight.clip(1e-300)
+            mass = np.bincount(cells, self.weight, term.rows.size).clip(1e-300)
+            total = np.bincount(cells, self.weight * start, term.rows.size)
+            term.effect.flat[:] = total / mass
         self.terms[key], self._cells[key], self._variances[key] = term, cells, variance
         self.output += self.own(key)
 
@@ -87,14 +82,9 @@ class TableFit:
         cells = np.zeros((len(self.output), len(terms) + 1), dtype=np.int32)
         for place, key in enumerate(keys):
             cells[:, place + 1] = self._cells[key] + starts[place]
-        design = sparse.csr_array(
-            (
-                np.ones(cells.size),
-                cells.ravel(),
-                np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32),
-            ),
-            shape=(len(cells), starts[-1]),
-        )
+        ends = np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32)
+        shape = len(cells), starts[-1]
+        design = sparse.csr_array((np.ones(cells.size), cells.ravel(), ends), shape)
         found = np.concatenate([[self.intercept], *(t.effect.ravel() for t in terms)])
         near = self.objective.quadratic(self.output[:, None], self.target)
         base, curvature = self.output - design @ found, self.weight * near.curvature
@@ -131,11 +121,9 @@ def _rising(
     Each table must follow a constraint on its own. That loses nothing, since a pair can
     take any step over from its column. So must the column's table once it is pure.
     """
-    found = [np.empty((0, starts[-1]))]
+    found, placed = [np.empty((0, starts[-1]))], list(zip(terms, starts, strict=False))
     for column in np.flatnonzero(directions).tolist():
-        own = [
-            (t, s) for t, s in zip(terms, starts, strict=False) if column in t.columns
-        ]
+        own = [(term, start) for term, start in placed if column in term.columns]
         if not own:
             continue
         main = own[0][0]
@@ -143,12 +131,9 @@ def _rising(
         for term, start in own:
             axis, size = term.columns.index(column), term.effect.size
             bins, place = term.bins[axis], slice(start, start + size)
-            lines = main.bins[0].lines_in(bins)
-            pure[:, place] = margins(term.rows)[axis][lines]
-            cells, rows = (
-                np.moveaxis(v, axis, 0).reshape(bins.n_lines, -1)
-                for v in (np.arange(size).reshape(term.rows.shape), term.rows)
-            )
+            pure[:, place] = margins(term.rows)[axis][main.bins[0].lines_in(bins)]
+            cells = by_bin(np.arange(size).reshape(term.rows.shape), axis)
+            rows = by_bin(term.rows, axis)
             held = np.flatnonzero(rows[: bins.n_plain].any(axis=1))
             picks = np.eye(size)[cells[held][:, rows.any(axis=0)]]
             steps = np.diff(picks, axis=0).reshape(-1, size)

@@ -1,8 +1,7 @@
 """Which pairs of columns get a table, and how each is cut."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import chi2
@@ -13,26 +12,20 @@ from .glm import TableFit
 from .purity import margins
 
 Pair = tuple[int, int]
+PairBins = tuple[Bins, ...]
 
-#: After the first round only this many pairs are looked at, and fewer still are cut.
-_SHORTLIST, _CUT = 60, 6
+#: After the first round only this many pairs are looked at.
+_SHORTLIST = 60
 #: The chance that residuals of noise give any pair a table.
 _FALSE_ALARMS = 0.01
 
 
-class Candidate(NamedTuple):
-    """A pair's bins, with the nats that they would gain beyond their cost."""
-
-    gain: float
-    bins: tuple[Bins, Bins]
-
-
 class PairSearch:
-    """Looks at a fit's residuals, on the lines from which pairs choose theirs."""
+    """Looks at a fit's residuals, on the bins from which pairs choose theirs."""
 
-    def __init__(self, fit: TableFit, lines: Mapping[int, Bins], limit: int) -> None:
-        self.fit, self.bins, self.limit = fit, lines, limit
-        self._lines = cache(lambda j: lines[j].locate(fit.values[:, j]))
+    def __init__(self, fit: TableFit, bins: Mapping[int, Bins], limit: int) -> None:
+        self.fit, self.bins, self.limit = fit, bins, limit
+        self._index = cache(lambda j: bins[j].locate(fit.values[:, j]))
         self.look()
 
     def look(self) -> None:
@@ -41,18 +34,15 @@ class PairSearch:
 
     def _sums(self, pair: Pair, *by_row: np.ndarray) -> list[np.ndarray]:
         shape = tuple(self.bins[j].n_lines for j in pair)
-        cells = self._lines(pair[0]) * shape[1] + self._lines(pair[1])
-        size = shape[0] * shape[1]
-        return [np.bincount(cells, v, size).reshape(shape) for v in by_row]
+        cells = self._index(pair[0]) * shape[1] + self._index(pair[1])
+        return [np.bincount(cells, v, np.prod(shape)).reshape(shape) for v in by_row]
 
     def ranked(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Return the most promising pairs, the best first, by a quick measure."""
-        squares = self.residual**2
+        by_row = self.curvature, self.residual, self.residual**2
 
         def promise(pair: Pair) -> float:
-            weight, total, own = self._sums(
-                pair, self.curvature, self.residual, squares
-            )
+            weight, total, own = self._sums(pair, *by_row)
             for axis in (0, 1):
                 sums, weights = (v.sum(axis, keepdims=True) for v in (total, weight))
                 total = total - weight * sums / weights.clip(1e-300)
@@ -61,18 +51,11 @@ class PairSearch:
 
         return sorted(pairs, key=promise, reverse=True)[:_SHORTLIST]
 
-    def best(
-        self, ranked: Sequence[Pair], cost: float, most: Callable[[Pair], float]
-    ) -> Candidate:
-        """Return the best of the first pairs. None can gain more than its `most`."""
-        found = []
-        for pair in ranked[:_CUT]:
-            gain, bins = self.cut(pair, cost)
-            found.append(Candidate(min(gain, most(pair)), bins))
-        return max(found, key=lambda each: each.gain)
+    def cut(self, pair: Pair, cost: float, least: int = 1) -> tuple[float, PairBins]:
+        """Cut each column in turn into at least `least` bins, at `cost` a cell.
 
-    def cut(self, pair: Pair, cost: float, least: int = 1) -> Candidate:
-        """Cut each column in turn into at least `least` bins, at `cost` a cell."""
+        Return the nats that they would gain beyond that cost, and the bins.
+        """
         weight, total = self._sums(pair, self.curvature, self.residual)
         total = _beyond_margins(weight, total)
         bins = [self.bins[j] for j in pair]
@@ -91,16 +74,15 @@ class PairSearch:
         down, across = map(_joining, bins, groups)
         weight, total = down.T @ weight @ across, down.T @ total @ across
         gain = _statistic(weight, total)[0] / 2 - cost * np.count_nonzero(weight)
-        return Candidate(gain, (bins[0].merged(groups[0]), bins[1].merged(groups[1])))
+        return gain, tuple(map(Bins.merged, bins, groups))
 
-    def test(self, pair: Pair, n_tests: int) -> tuple[bool, float, tuple[Bins, Bins]]:
+    def test(self, pair: Pair, n_tests: int) -> tuple[bool, float, PairBins]:
         """Test residuals of y for an interaction, on thirds of each column.
 
         Return whether it is beyond chance, the variance of its cells, and their bins.
         """
-        weight, total, squares = self._sums(
-            pair, self.curvature, self.residual, self.residual**2
-        )
+        by_row = self.curvature, self.residual, self.residual**2
+        weight, total, squares = self._sums(pair, *by_row)
         bins, groups = [self.bins[j] for j in pair], []
         for axis, each in enumerate(bins):
             own = weight.sum(axis=1 - axis)[: each.n_plain]
@@ -118,19 +100,19 @@ class PairSearch:
         variance = excess * np.count_nonzero(weight) / weight.sum()
         gain, chosen = self.cut(pair, 1.0)
         if not is_found or gain < statistic / 2 - np.count_nonzero(weight):
-            chosen = (bins[0].merged(groups[0]), bins[1].merged(groups[1]))
+            chosen = tuple(map(Bins.merged, bins, groups))
         return bool(is_found), float(variance), chosen
 
 
 def _joining(bins: Bins, groups: np.ndarray) -> np.ndarray:
-    """Return the sums that join plain lines, (lines, fewer lines)."""
+    """Return the sums that join plain bins, (bins, fewer bins)."""
     n_groups = groups.max(initial=-1) + 1
-    lines = np.append(groups, n_groups + np.arange(bins.n_lines - bins.n_plain))
-    return np.eye(lines[-1] + 1)[lines]
+    index = np.append(groups, n_groups + np.arange(bins.n_lines - bins.n_plain))
+    return np.eye(index[-1] + 1)[index]
 
 
 def _order(bins: Bins, weight: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Put lines next to those that they may join: levels by their main contrast."""
+    """Put bins next to those that they may join: levels by their main contrast."""
     if bins.pools is None:
         return np.arange(len(weight))
     pattern = np.linalg.svd(total / np.sqrt(weight + 1e-9), full_matrices=False)[0]
@@ -147,6 +129,6 @@ def _beyond_margins(weight: np.ndarray, total: np.ndarray) -> np.ndarray:
 def _statistic(weight: np.ndarray, total: np.ndarray) -> tuple[float, int]:
     """Return the score statistic of an interaction, and its degrees of freedom."""
     left = _beyond_margins(weight, total)
-    n_lines = sum(np.count_nonzero(weight.any(axis=axis)) for axis in (0, 1))
-    freedom = int(np.count_nonzero(weight) - n_lines + 1)
+    n_held = sum(np.count_nonzero(weight.any(axis=axis)) for axis in (0, 1))
+    freedom = int(np.count_nonzero(weight) - n_held + 1)
     return float((left**2 / weight.clip(1e-300)).sum()), freedom

@@ -14,13 +14,13 @@ _DECIMALS = 9
 def margins(weight: np.ndarray) -> list[np.ndarray]:
     """Return, for each axis, the map from a table's cells to its best additive fit.
 
-    Each is (lines, cells), and the fit is by least squares under `weight`.
+    Each is (bins, cells), and the fit is by least squares under `weight`.
     """
     if weight.ndim == 1:
         return [np.eye(len(weight))]
-    n_first, lines = len(weight), np.indices(weight.shape).reshape(2, -1)
-    design = np.eye(sum(weight.shape))[lines[0]]
-    design[np.arange(weight.size), n_first + lines[1]] = 1
+    n_first, index = len(weight), np.indices(weight.shape).reshape(2, -1)
+    design = np.eye(sum(weight.shape))[index[0]]
+    design[np.arange(weight.size), n_first + index[1]] = 1
     root = np.sqrt(weight.ravel())
     found = np.linalg.pinv(design * root[:, None], 1e-9) * root
     return [found[:n_first], found[n_first:]]
@@ -49,14 +49,14 @@ def purify(terms: Sequence[Term], intercept: float) -> tuple[list[Term], float]:
 
 
 def _fill(bins: Bins, rows: np.ndarray) -> np.ndarray:
-    """Return the map that fills the lines with no rows, (lines, lines).
+    """Return the map that fills the bins with no rows, (bins, bins).
 
     A range copies the nearest that has some. Any other takes the mean of all rows.
     """
     found = np.where(rows[:, None] > 0, np.eye(len(rows)), rows / rows.sum())
     if bins.pools is None and len(held := np.flatnonzero(rows[: bins.n_plain])):
-        lines = np.arange(bins.n_plain)
-        found[lines] = found[held[np.abs(lines[:, None] - held).argmin(axis=1)]]
+        index = np.arange(bins.n_plain)
+        found[index] = found[held[np.abs(index[:, None] - held).argmin(axis=1)]]
     return found
 
 

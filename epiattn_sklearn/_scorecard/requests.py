@@ -19,11 +19,9 @@ from .wording import Wording
 def _used(keys: list[Any], table: Table, model: AdditiveModel, name: str) -> list[int]:
     """Return the places of some columns of X among those that may have a table."""
     positions, found = model.schema.positions, []
+    offsets = [positions[j] for j in model.roles.offsets]
     for position in resolve_keys(keys, table, name):
-        if (
-            position not in positions
-            or positions.index(position) in model.roles.offsets
-        ):
+        if position not in positions or position in offsets:
             raise ValueError(
                 f"{name} names {table.names[position]!r}, which the estimator does not "
                 "read, or adds as an offset. Take it out."
@@ -61,9 +59,8 @@ def read_bins(
         return {}
     found, schema, wording = {}, model.schema, Wording(model.schema)
     every = Bins.wholes(schema)
-    for j, own in zip(
-        _used(list(bins), table, model, "bins"), bins.values(), strict=True
-    ):
+    columns = _used(list(bins), table, model, "bins")
+    for j, own in zip(columns, bins.values(), strict=True):
         name, whole = f"bins[{schema.names[j]!r}]", every[j]
         if not pd.api.types.is_list_like(own):
             raise ValueError(
@@ -79,17 +76,17 @@ def read_bins(
                 raise ValueError(f"{name} must be rising edges, got {show(own)}.")
             found[j] = replace(whole, edges=edges[np.isfinite(edges)])
             continue
-        # Levels that are not listed share a last line.
+        # Levels that are not listed share a last bin.
         pools = np.full(len(whole.pools), -1)
         for place, pool in enumerate(own):
             levels = list(pool) if pd.api.types.is_list_like(pool) else [pool]
-            codes = schema.encode_cells(j, levels)
+            index = schema.encode_cells(j, levels)
             # It is no error, since a fold of a search may lack a level.
-            known = codes[codes >= 0].astype(int)
+            known = index[index >= 0].astype(int)
             if (pools[known] >= 0).any():
                 raise ValueError(f"{name} lists a level of {show(pool)} twice.")
             if len(known) < len(levels):
-                absent = [v for v, k in zip(levels, codes, strict=True) if not k >= 0]
+                absent = [v for v, k in zip(levels, index, strict=True) if not k >= 0]
                 warn(f"{name} lists {some(absent)}, which no training row has.")
             pools[known] = place
         found[j] = replace(whole, pools=np.arange(len(pools))).merged(pools)

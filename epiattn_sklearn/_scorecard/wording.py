@@ -1,4 +1,4 @@
-"""How terms and lines are written in a frame, and read back from one.
+"""How terms and bins are written in a frame, and read back from one.
 
 Spreadsheets and CSV readers change text such as "007", "NA", "=A1" or "Mar-1". So only
 a harmless name stands as it is, and anything else is in a JSON list.
@@ -35,12 +35,12 @@ _LONGEST = 30_000
 _KEPT = 1e-12
 
 
-class Line(NamedTuple):
-    """One line of a column: a range, some levels, or else a code or the gap."""
+class Bin(NamedTuple):
+    """One bin of a column: a range, some levels, or a special or missing value."""
 
     ends: tuple[float, float] | None = None
     levels: tuple[int, ...] = ()
-    #: The position among the codes, after which comes the gap.
+    #: The position among the special values, after which comes the missing one.
     special: int | None = None
 
 
@@ -83,7 +83,7 @@ def _written(values: list[Any]) -> str:
 
 
 class Wording:
-    """The text of one scorecard's terms and lines."""
+    """The text of one scorecard's terms and bins."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.kinds = schema, schema.kinds
@@ -96,22 +96,22 @@ class Wording:
         """Name a column's table or a pair's."""
         return " & ".join(_written([self.schema.names[j]]) for j in columns)
 
-    def lines(self, bins: Bins) -> list[tuple[int, Line]]:
-        """Return a column's lines in the order shown, each with its position."""
+    def lines(self, bins: Bins) -> list[tuple[int, Bin]]:
+        """Return a column's bins in the order shown, each with its position."""
         if bins.pools is None:
             ends = [-math.inf, *bins.edges.tolist(), math.inf]
-            found = [(k, Line((ends[k], ends[k + 1]))) for k in range(bins.n_plain)]
+            found = [(k, Bin((ends[k], ends[k + 1]))) for k in range(bins.n_plain)]
         else:
             pools: dict[int, list[int]] = {}
             for level in self._order(bins.column):
                 pools.setdefault(int(bins.pools[level]), []).append(level)
             found = [
-                (k, Line(levels=part))
+                (k, Bin(levels=part))
                 for k, levels in pools.items()
                 for part in self._parts(bins.column, levels)
             ]
         others = range(bins.n_plain, bins.n_lines)
-        return found + [(k, Line(special=k - bins.n_plain)) for k in others]
+        return found + [(k, Bin(special=k - bins.n_plain)) for k in others]
 
     def _parts(self, column: int, levels: list[int]) -> Iterator[tuple[int, ...]]:
         names: Any = self.schema.levels[column]
@@ -121,19 +121,19 @@ class Wording:
 
     def _specials(self, bins: Bins) -> list[str]:
         if bins.pools is None:
-            codes = [_written([plain_value(code)]) for code in bins.codes]
-            return [*codes, "(missing)"]
+            names = [_written([plain_value(value)]) for value in bins.codes]
+            return [*names, "(missing)"]
         return ["(unseen)", "(missing)"] if len(bins.codes) else ["(missing or unseen)"]
 
-    def write(self, bins: Bins, line: Line) -> tuple[Any, Any, str | None]:
-        """Return a line's lower edge, upper edge and level."""
-        if line.ends is not None:
-            lower, upper = (self.edge(bins.column, end) for end in line.ends)
+    def write(self, bins: Bins, one: Bin) -> tuple[Any, Any, str | None]:
+        """Return a bin's lower edge, upper edge and level."""
+        if one.ends is not None:
+            lower, upper = (self.edge(bins.column, end) for end in one.ends)
             return lower, upper, None
-        if line.special is not None:
-            return math.nan, math.nan, self._specials(bins)[line.special]
+        if one.special is not None:
+            return math.nan, math.nan, self._specials(bins)[one.special]
         names: Any = self.schema.levels[bins.column]
-        return math.nan, math.nan, _written([names[k] for k in line.levels])
+        return math.nan, math.nan, _written([names[k] for k in one.levels])
 
     def edge(self, column: int, edge: float) -> Any:
         """Return an edge as a number, or as the text of a date or a time span."""
@@ -142,24 +142,22 @@ class Wording:
         moment = from_seconds(np.array([edge]), self.kinds[column])[0]
         return cell_text(edge, plain_value(moment))
 
-    def words(self, bins: Bins, line: Line) -> str:
-        """Describe a line for a reader."""
-        if line.ends is None:
-            return str(self.write(bins, line)[2])
+    def words(self, bins: Bins, one: Bin) -> str:
+        """Describe a bin for a reader."""
+        if one.ends is None:
+            return str(self.write(bins, one)[2])
         lower, upper = (
             end if isinstance(end, str) else f"{end:,.12g}"
-            for end in self.write(bins, line)[:2]
+            for end in self.write(bins, one)[:2]
         )
-        if math.isinf(line.ends[0]):
-            return "any value" if math.isinf(line.ends[1]) else f"under {upper}"
-        return f"from {lower}" if math.isinf(line.ends[1]) else f"{lower} to {upper}"
+        if math.isinf(one.ends[0]):
+            return "any value" if math.isinf(one.ends[1]) else f"under {upper}"
+        return f"from {lower}" if math.isinf(one.ends[1]) else f"{lower} to {upper}"
 
-    def read(self, bins: Bins, lower: Any, upper: Any, level: Any) -> Line:
-        """Undo `write`. An error's message continues the name of the line."""
-        name, has_edges = (
-            self.schema.names[bins.column],
-            not (is_blank(lower) and is_blank(upper)),
-        )
+    def read(self, bins: Bins, lower: Any, upper: Any, level: Any) -> Bin:
+        """Undo `write`. An error's message continues the name of a frame's line."""
+        name = self.schema.names[bins.column]
+        has_edges = not (is_blank(lower) and is_blank(upper))
         if is_blank(level) == (not has_edges) or (has_edges and bins.pools is not None):
             needs = "a level" if bins.pools is not None else "either edges or a level"
             raise ValueError(f"it needs {needs} for {name!r}, and nothing else.")
@@ -168,12 +166,10 @@ class Wording:
             high = self.read_edge(bins, upper, "upper edge")
             if not low < high:
                 raise ValueError(f"its lower edge for {name!r} is not below its upper.")
-            return Line((low, high))
-        text = (
-            level.strip() if isinstance(level, str) else _written([plain_value(level)])
-        )
-        if text in (specials := self._specials(bins)):
-            return Line(special=specials.index(text))
+            return Bin((low, high))
+        text = level if isinstance(level, str) else _written([plain_value(level)])
+        if (text := text.strip()) in (specials := self._specials(bins)):
+            return Bin(special=specials.index(text))
         try:
             values = json.loads(text) if text.startswith("[") else [text]
         except ValueError:
@@ -185,7 +181,7 @@ class Wording:
                 f"{name!r} has no level or special value {unknown[0][:60]}. Write it "
                 'as to_frame does, and several as in ["a", "b"].'
             )
-        return Line(levels=tuple(places[key] for key in keys))
+        return Bin(levels=tuple(places[key] for key in keys))
 
     def read_edge(self, bins: Bins, cell: Any, what: str) -> float:
         """Undo `edge`."""

@@ -80,15 +80,19 @@ class Objective(ABC):
         return self.loss(outputs, target, weight)
 
 
-class Weighing:
-    """A factor on each row's weight, by its target. This one weighs all alike."""
+class Weighing(NamedTuple):
+    """A factor on each row's weight, by its class. Without any, all count alike."""
 
-    #: The mean factor over all values of the target.
-    typical = 1.0
+    factors: np.ndarray | None = None
+
+    @property
+    def typical(self) -> float:
+        """The mean factor over the classes."""
+        return 1.0 if self.factors is None else self.factors.mean() or 1.0
 
     def __call__(self, target: np.ndarray) -> np.ndarray:
         """Return each row's factor."""
-        return np.ones(len(target))
+        return np.ones(len(target)) if self.factors is None else self.factors[target]
 
 
 class Prediction(Objective):

@@ -49,7 +49,7 @@ class Classes(Prediction):
                 "the next. Pass a dict of weights by class instead."
             )
         indices, weight = target.values, target.weight
-        weighing = _ByClass(self._class_weights(indices, weight))
+        weighing = Weighing(self._class_weights(indices, weight))
         if whole and len(np.unique(indices[weight * weighing(indices) > 0])) < 2:
             raise ValueError(
                 "Fewer than two classes have rows of positive weight. Check "
@@ -189,14 +189,6 @@ class Classes(Prediction):
             lambda v: p * (v - (p * v).sum(axis=1, keepdims=True)),
             lambda v: logsumexp(outputs + v, axis=1) - (outputs + v)[is_class],
         )
-
-
-class _ByClass(Weighing):
-    def __init__(self, factors: np.ndarray) -> None:
-        self.factors, self.typical = factors, factors.mean() or 1
-
-    def __call__(self, target: np.ndarray) -> np.ndarray:
-        return self.factors[target]
 
 
 def _log_probabilities(logits: Tensor) -> Tensor:

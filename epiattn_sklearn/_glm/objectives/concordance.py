@@ -36,12 +36,8 @@ def _later_and_lower(
 ) -> np.ndarray:
     """Return (2, subjects): the weight that is later and lower, and all later."""
     distinct, rank = np.unique(risk, return_inverse=True)
-    limits = np.stack(
-        [
-            distinct.searchsorted(risk - _TIED),
-            distinct.searchsorted(risk + _TIED, "right"),
-        ]
-    )
+    below = distinct.searchsorted(risk - _TIED)
+    limits = np.stack([below, distinct.searchsorted(risk + _TIED, "right")])
     span, lower = turn.max() + 1, np.zeros(len(turn))
     # The ranks below a limit are a few blocks, one for each of the limit's bits.
     for bit in range(len(distinct).bit_length()):

@@ -62,9 +62,8 @@ class Hazards(Quantities):
         self, outputs: np.ndarray, target: np.ndarray, weight: np.ndarray
     ) -> float:
         """Return the log of the events seen over those expected."""
-        return math.log(
-            weight @ (target < 0) / (weight @ (np.abs(target) * np.exp(outputs)))
-        )
+        expected = weight @ (np.abs(target) * np.exp(outputs))
+        return math.log(weight @ (target < 0) / expected)
 
     def _deviances(self, outputs: Tensor, target: Tensor) -> Tensor:
         # The constant of a true deviance would be huge for an event with no exposure.

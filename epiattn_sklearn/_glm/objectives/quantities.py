@@ -71,9 +71,8 @@ class Quantities(Prediction):
         """Return the objective of this loss, not yet scaled."""
         quantiles = {"absolute_error": 0.5, "quantile": float(quantile)}
         powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(power)}
-        return cls(
-            quantiles.get(loss), powers.get(loss, 0.0), is_pinball=loss == "quantile"
-        )
+        is_pinball = loss == "quantile"
+        return cls(quantiles.get(loss), powers.get(loss, 0.0), is_pinball=is_pinball)
 
     def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         """Return y as numbers that the loss allows."""
@@ -148,9 +147,8 @@ class Quantities(Prediction):
         """What turns `row_losses` into the loss that scikit-learn's metrics give."""
         if self.quantile is None:
             return self.unit ** (1 - self.power) * self.unit
-        return (
-            self.unit if self.quantile == 0.5 and not self.is_pinball else self.unit / 2
-        )
+        is_absolute = self.quantile == 0.5 and not self.is_pinball
+        return self.unit if is_absolute else self.unit / 2
 
     def unscaled(self) -> Self:
         """Return the objective whose y is the target itself."""
@@ -362,9 +360,8 @@ class Quantities(Prediction):
         """
         squares = np.square(weight * quadratic.residual[:, 0]).sum()
         left = max(len(weight) - n_fitted, 1) / len(weight)
-        return float(
-            squares / (weight @ quadratic.curvature) / left + _EXACT * weight.mean()
-        )
+        curvature = weight @ quadratic.curvature
+        return float(squares / curvature / left + _EXACT * weight.mean())
 
 
 def _quantile(numbers: np.ndarray, share: float, weight: np.ndarray) -> float:
