@@ -140,21 +140,6 @@ def walk(model: Any, X: Any, *, named: bool = True) -> Any:
     return resolve(model, X, need="fitted").walk(named=named)
 
 
-def find_calibrator(model: Any, X: Any) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, X, need="fitted").outermost(CalibratedClassifierCV)
-
-
-def find_estimator(model: Any) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, need="ours").estimator
-
-
-def unwrap(model: Any, X: Any) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, X, need="ours").reached
-
-
 def find_table(model: Any, *, calibrated: bool = False) -> Any:
     """Do as `resolve`."""
     return resolve(model, calibrated=calibrated).estimator
@@ -169,11 +154,6 @@ def reach_values(model: Any, X: Any) -> Any:
     """Do as `resolve`."""
     found = resolve(model, X)
     return found.fitted, found.values
-
-
-def require_gates(model: Any, caller: str) -> None:
-    """Do as `resolve`."""
-    resolve(model, need="fitted", gates_for=caller)
 
 
 def is_search(model: Any) -> bool:

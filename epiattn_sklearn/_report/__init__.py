@@ -21,7 +21,7 @@ from ..plotting._scale import read_scale
 from . import facts, page, words
 from .bounds import bounds
 from .columns import read_cells
-from .findings import measure
+from .findings import Findings
 from .horizon import AtHorizon
 from .kinds import OfClasses, OfNumbers
 from .rivals import read_rivals
@@ -186,7 +186,7 @@ def model_report(
     cells = read_cells(
         X, scored, groupings, is_transformed=resolved.rows is not resolved.X
     )
-    found = measure(scored, cells, groupings, read_rivals(compare, X, scored))
+    found = Findings(scored, cells, groupings, read_rivals(compare, X, scored))
     # Of three or more classes, the curves are those of the last.
     output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
     view = Overview(scored.fitted, scored.values, estimator, output, _MAX_CURVES)

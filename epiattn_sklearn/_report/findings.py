@@ -1,11 +1,6 @@
 """All that a report measures, before any of it is worded or drawn."""
 
-from dataclasses import dataclass
-
-import pandas as pd
-
-from .._base.estimates import Estimate
-from ..metrics._audit import Audit, audit
+from ..metrics._audit import audit
 from ..metrics._balance import by_part
 from ..metrics._calibration import Outcomes
 from ..metrics._cells import Partition
@@ -16,52 +11,28 @@ from .rivals import Rivals, compare_with
 from .rows import Groupings, Scored
 
 
-@dataclass(frozen=True, kw_only=True)
 class Findings:
     """The frames of a `ModelReport`, and what its sentences need besides."""
 
-    scores: pd.DataFrame
-    #: The constant's loss less the model's.
-    gain: Estimate
-    #: Sentences on the constant and the rivals, by whether the model does worse.
-    standings: dict[bool, list[str]]
-    #: The calibration intercept and slope.
-    line: tuple[Estimate, Estimate]
-    measures: pd.DataFrame
-    calibration: pd.DataFrame
-    audit: Audit
-    groups: pd.DataFrame
-    rivals: Rivals
-    comparison: pd.DataFrame
-    alerts: pd.DataFrame
-
-
-def measure(
-    scored: Scored, cells: dict[str, Partition], groupings: Groupings, rivals: Rivals
-) -> Findings:
-    """Score the rows, and test all that could be wrong."""
-    outcomes, n_bins, by_class = scored.outcomes, scores.n_bins(scored), {}
-    if scored.classes is not None and len(scored.classes) > 2:
-        by_class = {
-            label: Outcomes(p, scored.truth == k, scored.weights, None)
-            for k, (label, p) in enumerate(
-                zip(scored.classes, scored.prediction.T, strict=True)
-            )
-        }
-    tests = audit(outcomes, cells, n_bins, by_class)
-    table, gain = scores.overall(scored)
-    line = intercept_of(outcomes), slope_of(outcomes)
-    verdicts = standings(scored, table, gain, rivals)
-    return Findings(
-        scores=table,
-        gain=gain,
-        standings=verdicts,
-        line=line,
-        measures=scores.measures(scored, *line),
-        calibration=by_part(outcomes, outcomes.bins(n_bins)),
-        audit=tests,
-        groups=scores.by_group(scored, groupings),
-        rivals=rivals,
-        comparison=compare_with(scored, rivals),
-        alerts=find_alerts(scored, tests, verdicts[True]),
-    )
+    def __init__(
+        self,
+        scored: Scored,
+        columns: dict[str, Partition],
+        groupings: Groupings,
+        rivals: Rivals,
+    ) -> None:
+        outcomes, n_bins, by_class = scored.outcomes, scores.n_bins(scored), {}
+        if scored.classes is not None and len(scored.classes) > 2:
+            for k, label in enumerate(scored.classes):
+                event = scored.prediction[:, k], scored.truth == k
+                by_class[label] = Outcomes(*event, scored.weights, None)
+        self.audit = audit(outcomes, columns, n_bins, by_class)
+        #: The gain is the constant's loss less the model's.
+        self.scores, self.gain = scores.overall(scored)
+        self.line = intercept_of(outcomes), slope_of(outcomes)
+        self.measures = scores.measures(scored, *self.line)
+        self.calibration = by_part(outcomes, outcomes.bins(n_bins))
+        self.groups = scores.by_group(scored, groupings)
+        self.rivals, self.comparison = rivals, compare_with(scored, rivals)
+        self.standings = standings(scored, self.scores, self.gain, rivals)
+        self.alerts = find_alerts(scored, self.audit, self.standings[True])

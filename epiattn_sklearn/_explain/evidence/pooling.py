@@ -14,14 +14,20 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from ..._base.arguments import NONE, RULES, SHARE, Rule, is_integer
 from ..._base.messages import progress
-from ..._data.events import read_events
+from ..._data.rows import WeightedRows
 from ..._data.tables.table import as_table
-from ..._data.vectors import learn_classes, read_groups, read_quantities
+from ..._data.vectors import learn_classes, read_quantities
 from ..._estimators.survival import SurvivalEstimator
 from ..._estimators.table import TableEstimator
-from ..observations import observations
+from ..._estimators.wrappers import resolve
 from .fold import Claim, Fold
-from .refits import carried_over, make_splits, run_fold, takes_counts, template_of
+from .refits import (
+    Observations,
+    carried_over,
+    make_splits,
+    run_fold,
+    template_of,
+)
 from .result import RelevanceEvidence
 from .sentences import write_findings
 from .trial import check_size
@@ -107,30 +113,30 @@ def relevance_evidence(
     RULES["random_state"].check(random_state, "random_state")
     template, searched = template_of(model)
     table = as_table(X)
-    parts = [template, *template.get_params().values()]
-    is_survival = any(isinstance(part, SurvivalEstimator) for part in parts)
-    given, y = y, np.arange(table.n_rows) if is_survival else y
-    rows = observations(table.data, y, sample_weight, are_counts=takes_counts(template))
-    y, classes, strata = rows.y, None, np.zeros(len(rows.y), dtype=int)
-    if is_survival:
-        y = read_events(given, table.n_rows, "y", rows.origin).to_records()
+    estimator = resolve(template, need="nothing").estimator
+    kept = WeightedRows.read(
+        sample_weight, table.n_rows, are_counts=estimator.frequency_weights
+    ).repeated(table.n_columns, at_random=True)
+    classes, strata = None, np.zeros(len(kept.origin), dtype=int)
+    if isinstance(estimator, SurvivalEstimator):
+        y = kept.events(y).to_records()
         strata = y["event"].astype(int)
     elif is_classifier(template):
-        classes, strata = learn_classes(y, len(y))
+        classes, strata = learn_classes(kept.target(y), len(strata))
         y = classes[strata]
     else:
-        y = read_quantities(y, len(y))
+        y = read_quantities(kept.target(y), len(strata))
     # Where the model reads every column, its width is known before any fit.
     chosen = getattr(template, "feature_columns", None)
     if isinstance(template, TableEstimator) and chosen is None:
         n_outputs = 1 if classes is None or len(classes) < 3 else len(classes)
         all_steer = not hasattr(template, "context_columns")
         check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
-    if groups is not None:
-        codes = np.asarray(read_groups(groups, table.n_rows))
-        groups = np.unique(codes[rows.origin], return_inverse=True)[1]
-    rows = rows._replace(y=y, groups=groups)
-    cv = carried_over(cv, rows.origin, table.n_rows)
+    if (groups := kept.groups(groups)) is not None:
+        groups = np.unique(groups, return_inverse=True)[1]
+    weight = None if (kept.weight == 1).all() else kept.weight
+    rows = Observations(kept.take(table.data), y, weight, groups)
+    cv = carried_over(cv, kept.origin, table.n_rows)
 
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31 - 1)

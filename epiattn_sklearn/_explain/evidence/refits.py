@@ -1,7 +1,7 @@
 """The folds, and the model that is fitted again in each."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -15,13 +15,13 @@ from sklearn.pipeline import Pipeline
 
 from ..._base.arguments import integer, is_integer
 from ..._base.messages import UnseenWarning, counted
+from ..._data.tables.table import take_rows
 from ..._estimators.routing import route, splits_by_group
 from ..._estimators.survival import SurvivalEstimator, at_risk_rows
 from ..._estimators.table import TableEstimator
 from ..._estimators.wrappers import WRAPPERS_ADVICE, is_search, resolve
 from ..._network.models.hazards import HazardModel
 from ..._network.models.table import TableModel
-from ..observations import Observations
 from .fold import Fold
 from .trial import Sample, examine
 
@@ -30,6 +30,21 @@ Split = tuple[np.ndarray, np.ndarray]
 #: A fold reads at most this many of its held-out rows, and of its training rows.
 _MAX_ROWS = 20_000
 _MIN_ROWS = 10
+
+
+class Observations(NamedTuple):
+    """Rows as a user's model takes them, each of which was observed once."""
+
+    X: Any
+    y: np.ndarray
+    #: Positive, or None where each is 1.
+    weight: np.ndarray | None
+    groups: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "Observations":
+        """Return those at these positions."""
+        others: list[Any] = [v if v is None else v[rows] for v in self[1:]]
+        return Observations(take_rows(self.X, rows), *others)
 
 
 def template_of(model: Any) -> tuple[Any, bool]:
@@ -53,11 +68,6 @@ def template_of(model: Any) -> tuple[Any, bool]:
         elif is_search(layer):
             template = clone(layer).set_params(estimator=template)
     return template, searched
-
-
-def takes_counts(template: Any) -> bool:
-    """Tell whether the estimator in a template has `frequency_weights`."""
-    return bool(resolve(template, need="nothing").estimator.frequency_weights)
 
 
 def carried_over(cv: Any, origin: np.ndarray, n_rows: int) -> Any:
