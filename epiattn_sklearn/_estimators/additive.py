@@ -1,16 +1,15 @@
 """What every fitted estimator of a table offers, whether or not it is a network."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from .._base.batches import stack_rows
 from .._data.tables import Schema, Table, read_table
 from .._data.tables.table import as_frame
 from .._network.models.interface import AdditiveModel
+from .base import NetworkEstimator, read_batches
 from .explanation import Explanation
 
 
@@ -30,15 +29,6 @@ class AdditiveEstimator:
     def _read(self, X: Any, *, reset: bool) -> Table:
         return read_table(X, self, reset=reset)
 
-    def _passes(self, X: Any) -> tuple[Table, Iterator[np.ndarray]]:
-        """Return the table of new rows, and their values a pass at a time."""
-        check_is_fitted(self)
-        table = self._read(X, reset=False)
-        return table, self._model.chunks(table)
-
-    def _name_roles(self, model: Any) -> None:
-        """Set the attributes that hold names of columns."""
-
     def explain(self, X: Any) -> Explanation:
         """Take each prediction apart into one exact term for each column.
 
@@ -52,9 +42,9 @@ class AdditiveEstimator:
         Explanation
             Contributions, which add up to the output, and the relevance of any gates.
         """
-        table, passes = self._passes(X)
+        table, batches = read_batches(self, X)
         model = self._model
-        parts = ({"values": v, **model.terms(v)._asdict()} for v in passes)
+        parts = ({"values": v, **model.terms(v)._asdict()} for v in batches)
         stacked = stack_rows(parts, table.n_rows)
         values, contributions, relevance, prediction = stacked.values()
         classes = model.objective.classes
@@ -106,5 +96,6 @@ def with_names(estimator: AdditiveEstimator, names: list[str]) -> Any:
     view.__dict__.update(vars(estimator))
     view.feature_names_in_ = np.array(names, dtype=object)
     view._model = estimator._model.renamed(names)  # noqa: SLF001
-    view._name_roles(view._model)  # noqa: SLF001
+    if isinstance(view, NetworkEstimator):
+        view._name_roles(view._model)  # noqa: SLF001
     return view

@@ -1,6 +1,7 @@
-"""The half of a classifier that knows about classes: predicting and abstaining."""
+"""What the classifiers share: reading labels, predicting and abstaining."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,13 @@ from sklearn.base import ClassifierMixin
 from .._base.batches import stack_array, stack_rows
 from .._data.vectors import learn_classes, read_labels, read_weights
 from .._glm.objectives import Classes
-from .._network.training.data import FitState, HeldOut
+from .._network.fitting.data import Given
+from .._network.models.uncertainty import measure_uncertainty
 from .abstention.labels import withhold
-from .abstention.uncertainty import CRITERIA, doubt_frame, doubt_limit, measure_doubt
-from .base import NetworkEstimator
-
-_ROWS_FOR_A_QUANTILE = 20
+from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
+from .base import NetworkEstimator, read_batches
+from .docstrings import estimator_class
+from .table import TableEstimator
 
 
 class LabelScoreMixin(ClassifierMixin):
@@ -38,84 +40,38 @@ class LabelScoreMixin(ClassifierMixin):
         return float(np.average(predicted == labels, weights=weights / weights.max()))
 
 
+@estimator_class
 class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
     """The methods of a classifier that do not depend on what a row is."""
 
-    class_weight: Any
-    _is_precise = False
+    class_weight: Any = None
 
-    def _learn_target(self, y: Any, weight: np.ndarray, offset: Any) -> np.ndarray:
-        self.classes_, target = learn_classes(y, len(weight))
-        return target
+    def _learn_target(self, given: Given) -> tuple[Classes, np.ndarray]:
+        y = given.kept.target(given.y)
+        self.classes_, target = learn_classes(y, given.rows.n_rows)
+        return self._objective(), target
 
     def _objective(self) -> Classes:
         return Classes(self.classes_, self.class_weight)
 
-    def _learn_stream_target(
-        self, y: Any, weight: np.ndarray, offset: Any, *, classes: Any, first: bool
-    ) -> np.ndarray:
-        n_rows = len(weight)
-        if not first:
-            if classes is not None and not np.array_equal(
-                learn_classes([], 0, classes)[0], self.classes_
-            ):
-                raise ValueError(
-                    f"classes={classes!r} is not the same as in the first call, "
-                    f"{self.classes_!r}. Pass every class from the start."
-                )
-            return self._objective().encode(y, n_rows, "y")
-        labels = read_labels(y, n_rows)
-        if classes is None and (labels == labels[0]).all():
-            raise ValueError(
-                "y has one class. Pass all the classes in the first call, as in "
-                "partial_fit(X, y, classes=[0, 1])."
-            )
-        self.classes_, target = learn_classes(labels, n_rows, classes)
-        return target
-
-    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
-        """Keep the doubt about some rows, which sets the threshold for a coverage."""
-        model = self._model
-        # A model is surer of its training rows, so they serve only for want of others.
-        if held_out is not None and len(held_out.values) >= _ROWS_FOR_A_QUANTILE:
-            sample, draws = held_out.values, held_out.draws(model)
-        else:
-            sample = fit.data.values[fit.data.sample(fit.rng)]
-            draws = map(model.draws, model.split(sample))
-        found = stack_rows(map(self._measure, draws), len(sample))
-        # A few more rows of a stream move the thresholds little.
-        earlier = getattr(self, "_doubts", dict.fromkeys(CRITERIA, ()))
-        self._doubts: dict[str, np.ndarray] = {
-            name: np.append(found[name], earlier[name])[: max(len(sample), 256)]
-            for name in CRITERIA
-        }
-
-    def _measure(self, draws: np.ndarray) -> dict[str, np.ndarray]:
-        """Return each measure of doubt, and the "predicted" class with its "top"."""
-        probability = self._model.combine(draws)
-        each = self._model.objective.predict_each(draws)
-        return measure_doubt(each, probability) | {
-            "predicted": probability.argmax(axis=1),
-            "top": probability.max(axis=1),
-        }
-
-    def _doubt(
-        self, passes: Iterator[np.ndarray], n_rows: int
+    def _uncertainty(
+        self, batches: Iterator[np.ndarray], n_rows: int
     ) -> dict[str, np.ndarray]:
-        """Return what `_measure` does for new rows, and whether they are "novel"."""
+        """Return what `measure_uncertainty` does, and whether each row is "novel"."""
         model = self._model
         found = (
-            self._measure(model.draws(v)) | {"novel": model.novel(v)} for v in passes
+            measure_uncertainty(model, model.draws(v)) | {"novel": model.novel(v)}
+            for v in batches
         )
         return stack_rows(found, n_rows)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log probability of each class, (rows, classes)."""
-        data, passes = self._passes(X)
+        data, batches = read_batches(self, X)
         model = self._model
         parts = (
             model.objective.log_probability(draws, link_first=model.link_first)
-            for draws in map(model.draws, passes)
+            for draws in map(model.draws, batches)
         )
         return stack_array(parts, data.n_rows)
 
@@ -132,7 +88,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         return self.classes_[best]
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
-        """Measure the doubt about each row, over members and draws.
+        """Measure the uncertainty about each row, over members and draws.
 
         Parameters
         ----------
@@ -149,8 +105,8 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             range by more than half that range. Stray training values, such as a few
             -999, do not stretch the range.
         """
-        data, passes = self._passes(X)
-        return doubt_frame(self._doubt(passes, data.n_rows), data.index)
+        data, batches = read_batches(self, X)
+        return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)
 
     def predict_with_abstain(
         self,
@@ -164,7 +120,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         abstain_label: Any = "auto",
         return_mask: bool = False,
     ) -> Any:
-        """Predict, but answer "I don't know" for the most doubtful rows.
+        """Predict, but answer "I don't know" for the most uncertain rows.
 
         Give at most one of `coverage`, `min_probability` and `max_uncertainty`.
         None of them bounds the error; `SelectiveClassifier` does.
@@ -183,7 +139,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         max_uncertainty : float, optional
             Answer where the criterion is at most this.
         criterion : {"probability", "epistemic", "std"}, default="probability"
-            The measure of doubt: one minus the top probability, or a column of
+            The measure of uncertainty: one minus the top probability, or a column of
             `predict_uncertainty`.
         abstain_on_novel : bool, default=False
             Also withhold the rows that `predict_uncertainty` calls novel.
@@ -200,35 +156,53 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         withheld : boolean ndarray of shape (rows,)
             Only with `return_mask`.
         """
-        data, passes = self._passes(X)
-        limit = doubt_limit(
+        data, batches = read_batches(self, X)
+        limit = uncertainty_limit(
             self._doubts,
             coverage=coverage,
             min_probability=min_probability,
             max_uncertainty=max_uncertainty,
             criterion=criterion,
         )
-        doubt = self._doubt(passes, data.n_rows)
+        found = self._uncertainty(batches, data.n_rows)
         if min_probability is None:
-            withheld = doubt[criterion] > limit
+            withheld = found[criterion] > limit
         else:
-            withheld = doubt["top"] < min_probability
+            withheld = found["top"] < min_probability
         if abstain_on_novel:
-            withheld |= doubt["novel"]
-        predicted = self.classes_[doubt["predicted"]]
+            withheld |= found["novel"]
+        predicted = self.classes_[found["predicted"]]
         labels = withhold(predicted, withheld, self.classes_, abstain_label)
         return (labels, withheld) if return_mask else labels
 
 
-class StreamClassifier(NetworkClassifier):
-    """A classifier whose other half can learn from a stream."""
+@estimator_class
+class TableClassifier(NetworkClassifier, TableEstimator):
+    """A classifier of a table, which can also learn from a stream."""
 
-    _partial_fit: Any
+    def _read_chunk(self, given: Given, classes: Any) -> tuple[Classes, np.ndarray]:
+        if not self.__sklearn_is_fitted__():
+            labels = read_labels(given.kept.target(given.y), given.rows.n_rows)
+            if classes is None and (labels == labels[0]).all():
+                raise ValueError(
+                    "y has one class. Pass all the classes in the first call, as in "
+                    "partial_fit(X, y, classes=[0, 1])."
+                )
+            self.classes_, target = learn_classes(labels, len(labels), classes)
+            return self._objective(), target
+        if classes is not None and not np.array_equal(
+            learn_classes([], 0, classes)[0], self.classes_
+        ):
+            raise ValueError(
+                f"classes={classes!r} is not the same as in the first call, "
+                f"{self.classes_!r}. Pass every class from the start."
+            )
+        return self._objective(), given.encoded(self._objective())
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Train for one pass over these rows, going on from any earlier training.
+        """Train for one epoch on these rows, going on from any earlier training.
 
         The columns' roles, knots and levels are those of the first call, or of an
         earlier `fit`, so make the first rows many and typical. A warning says when
@@ -251,5 +225,6 @@ class StreamClassifier(NetworkClassifier):
             The classifier, without a `feature_relevance_`. A call that raises leaves
             it as it was.
         """
-        self._partial_fit(X, y, sample_weight, classes=classes)
+        read_target = partial(self._read_chunk, classes=classes)
+        self._partial_fit(X, y, sample_weight, read_target)
         return self

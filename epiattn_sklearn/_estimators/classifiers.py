@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from .classification import StreamClassifier
-from .docstrings import fill_docstring
-from .kinds import EpiGates, RandomGates, SelfGates
+from .classification import TableClassifier
+from .docstrings import estimator_class
 
 
-@fill_docstring
-class EpiAttentionClassifier(StreamClassifier, EpiGates):
+@estimator_class
+class EpiAttentionClassifier(TableClassifier):
     """A classifier in which context columns decide how much each feature counts.
 
     With no spec, the categorical columns gate the numeric ones. A table of only one
@@ -35,47 +34,16 @@ class EpiAttentionClassifier(StreamClassifier, EpiGates):
     (3, 16)
     """
 
-    def __init__(
-        self,
-        *,
-        context_columns: Any = None,
-        feature_columns: Any = None,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        special_values: Any = None,
-        offset_column: Any = None,
-        unpenalized_columns: Any = None,
-        architecture: str = "tuned",
-        n_estimators: int | str = "auto",
-        sparsity: float | str = "auto",
-        dropout: float = 0.1,
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        cv: Any = None,
-        n_iter_no_change: int | str = "auto",
-        class_weight: Any = None,
-        frequency_weights: bool = False,
-        store_relevance: bool = True,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    context_columns: Any = None
 
 
-@fill_docstring
-class SelfEpiAttentionClassifier(StreamClassifier, SelfGates):
+@estimator_class
+class SelfEpiAttentionClassifier(TableClassifier):
     """A classifier in which each column is gated by all the others.
 
     Parameters
     ----------
-    feature_columns : column spec, optional
-        The columns that gate each other; the rest are ignored. A spec is anything
-        that ``ColumnTransformer`` takes. By default, all columns.
+    $self
     $parameters
 
     Attributes
@@ -92,39 +60,11 @@ class SelfEpiAttentionClassifier(StreamClassifier, SelfGates):
     (569, 30)
     """
 
-    def __init__(
-        self,
-        *,
-        feature_columns: Any = None,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        special_values: Any = None,
-        offset_column: Any = None,
-        unpenalized_columns: Any = None,
-        architecture: str = "tuned",
-        n_estimators: int | str = "auto",
-        sparsity: float | str = "auto",
-        dropout: float = 0.1,
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        cv: Any = None,
-        n_iter_no_change: int | str = "auto",
-        class_weight: Any = None,
-        frequency_weights: bool = False,
-        store_relevance: bool = True,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    _default_context = "features"
 
 
-@fill_docstring
-class UncertaintyAttentionClassifier(StreamClassifier, RandomGates):
+@estimator_class
+class UncertaintyAttentionClassifier(TableClassifier):
     """A classifier with random gates, whose spread shows where it is unsure.
 
     With no spec each column is gated by all the others, and with one the roles are
@@ -135,13 +75,7 @@ class UncertaintyAttentionClassifier(StreamClassifier, RandomGates):
     Parameters
     ----------
     $specs
-    variant : {"ua", "ua+", "independent", "stochastic", "deterministic"}, \
-default="ua"
-        The gate. "ua" has a Gaussian logit whose scale depends on the row, and
-        "ua+" makes the output logit Gaussian too. "independent" learns one scale a
-        gate, "stochastic" draws 0 or 1, and "deterministic" leaves only dropout.
-    n_draws : int, default=30
-        Draws for a prediction, shared evenly among the networks and rounded up.
+    $draws
     $parameters
 
     Attributes
@@ -158,35 +92,8 @@ default="ua"
     ['aleatoric', 'epistemic', 'total', 'std', 'novel']
     """
 
-    def __init__(
-        self,
-        *,
-        context_columns: Any = None,
-        feature_columns: Any = None,
-        variant: str = "ua",
-        n_draws: int = 30,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        special_values: Any = None,
-        offset_column: Any = None,
-        unpenalized_columns: Any = None,
-        architecture: str = "tuned",
-        n_estimators: int | str = "auto",
-        sparsity: float | str = "auto",
-        dropout: float = 0.1,
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        cv: Any = None,
-        n_iter_no_change: int | str = "auto",
-        class_weight: Any = None,
-        frequency_weights: bool = False,
-        store_relevance: bool = True,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    context_columns: Any = None
+    variant: str = "ua"
+    n_draws: int = 30
+
+    _default_context = "all"

@@ -1,30 +1,33 @@
-"""The parts of their docstrings that the table estimators share."""
+"""Constructors from fields, and the parts of docstrings that estimators share."""
 
+import inspect
+import re
+from dataclasses import dataclass, field
 from string import Template
-from typing import TypeVar
+from typing import Any, TypeVar, dataclass_transform
 
 _Class = TypeVar("_Class", bound=type)
 
-_SPECS = """\
+_PARTS = {
+    "specs": """\
 context_columns : column spec, optional
-        The columns that steer the gates. A spec is anything that
+        The columns that set the gates. A spec is anything that
         ``ColumnTransformer`` takes: a name, a position, a list of either, a slice, a
         mask or a callable. Given alone, it leaves all other columns as features.
     feature_columns : column spec, optional
         The columns that are gated. Given alone, it leaves all other columns as
         context. With both specs, a column in neither is ignored, and a column in
-        both is left out of its own key."""
-
-_PARAMETERS = """\
+        both is left out of its own key.""",
+    "parameters": """\
 categorical_features : column spec or "from_dtype", default="from_dtype"
         Text, category and boolean columns are categorical. A spec adds others,
         such as integer codes.
     monotonic_cst : dict or array-like of shape (columns,), optional
         By column name: 1 where $rises may only rise with
-        a numeric feature, -1 where it may only fall. Such a column steers no gate.
+        a numeric feature, -1 where it may only fall. Such a column is never context.
     special_values : list of numbers, or dict of such lists by column, optional
-        Numbers that are codes, such as -8 for "no record". A list serves all numeric
-        columns. Each code gets an offset of its own, and stays out of the column's
+        Numbers with a meaning, such as -8 for "no record". A list serves all numeric
+        columns. Each one gets an offset of its own, and stays out of the column's
         curve, its constraint and its range.
     offset_column : column name or position, optional
         A numeric column that is added to the output as it is, such as the log of
@@ -77,9 +80,8 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState or Generator, optional
-        An integer gives the same model each time."""
-
-_ATTRIBUTES = """\
+        An integer gives the same model each time.""",
+    "attributes": """\
 ${classes}feature_columns_, context_columns_ : list of str
         The columns in each role, in input order. An array's are x0, x1 and so on.
     feature_relevance_ : ndarray of shape (training rows, feature columns)
@@ -92,9 +94,8 @@ ${classes}feature_columns_, context_columns_ : list of str
     n_features_in_ : int
         The number of columns given to `fit`.
     feature_names_in_ : ndarray of shape (columns,)
-        Their names, where all are text."""
-
-_LOSS = """\
+        Their names, where all are text.""",
+    "loss": """\
 loss : {"squared_error", "absolute_error", "quantile", "poisson", "gamma", \
 "tweedie"}, default="squared_error"
         What is predicted: the mean, the median, a quantile, or for the last three the
@@ -104,8 +105,19 @@ loss : {"squared_error", "absolute_error", "quantile", "poisson", "gamma", \
     quantile : float, default=0.5
         The quantile for ``loss="quantile"``, between 0 and 1.
     power : float, default=1.5
-        The power for ``loss="tweedie"``, from 1 (Poisson) to 2 (Gamma)."""
-
+        The power for ``loss="tweedie"``, from 1 (Poisson) to 2 (Gamma).""",
+    "self": """\
+feature_columns : column spec, optional
+        The columns that gate each other; the rest are ignored. A spec is anything
+        that ``ColumnTransformer`` takes. By default, all columns.""",
+    "draws": """\
+variant : {"ua", "ua+", "independent", "stochastic", "deterministic"}, default="ua"
+        The gate. "ua" has a Gaussian logit whose scale depends on the row, and
+        "ua+" makes the output logit Gaussian too. "independent" learns one scale a
+        gate, "stochastic" draws 0 or 1, and "deterministic" leaves only dropout.
+    n_draws : int, default=30
+        Draws for a prediction, shared evenly among the networks and rounded up.""",
+}
 _OF_CLASSIFIERS = {
     "rises": "the probability of the second of two classes",
     "class_weight": """class_weight : dict or "balanced", optional
@@ -119,16 +131,25 @@ _OF_REGRESSORS = {"rises": "the prediction", "class_weight": "", "classes": ""}
 _OF_SURVIVAL = _OF_REGRESSORS | {"rises": "the hazard"}
 
 
-def fill_docstring(cls: _Class) -> _Class:
-    """Replace $loss, $specs, $parameters and $attributes in a docstring."""
-    if cls.__doc__:
-        parts = {"specs": _SPECS, "parameters": _PARAMETERS, "attributes": _ATTRIBUTES}
-        words = _OF_REGRESSORS if "$loss" in cls.__doc__ else _OF_CLASSIFIERS
-        words = _OF_SURVIVAL if cls.__name__.endswith("Survival") else words
-        parts = {key: Template(text).substitute(words) for key, text in parts.items()}
-        parts["loss"] = _LOSS
-        # Python 3.13 strips the indentation of docstrings.
-        if "\n$parameters" in cls.__doc__:
-            parts = {key: text.replace("\n    ", "\n") for key, text in parts.items()}
-        cls.__doc__ = Template(cls.__doc__).substitute(parts)
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+def estimator_class(cls: _Class) -> _Class:
+    """Fill in a class's docstring, and give it a constructor that stores its fields.
+
+    The arguments are keyword-only, and are shown in the order of the docstring.
+    """
+    words = _OF_REGRESSORS if "Regressor" in cls.__name__ else _OF_CLASSIFIERS
+    words = _OF_SURVIVAL if "Survival" in cls.__name__ else words
+    fill_docstring(cls, {k: Template(v).substitute(words) for k, v in _PARTS.items()})
+    made: Any = dataclass(cls, kw_only=True, eq=False, repr=False)
+    heads = ", ".join(re.findall(r"(?m)^(\w+(?:, \w+)*)(?: : |$)", made.__doc__))
+    signature = inspect.signature(made.__init__)
+    order = dict.fromkeys(["self", *heads.split(", "), *signature.parameters])
+    arguments = [signature.parameters[k] for k in order if k in signature.parameters]
+    made.__init__.__signature__ = signature.replace(parameters=arguments)
     return cls
+
+
+def fill_docstring(cls: type, parts: dict[str, str]) -> None:
+    """Replace each $name in a docstring by a part that is indented as in a class."""
+    parts = {name: text.replace("\n    ", "\n") for name, text in parts.items()}
+    cls.__doc__ = Template(inspect.cleandoc(cls.__doc__ or "")).substitute(parts)

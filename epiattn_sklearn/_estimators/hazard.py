@@ -7,7 +7,7 @@ import numpy as np
 from .._base.batches import stack_array
 from .._glm.objectives import Hazards
 from .._network.models.table import TableModel
-from .._network.training.data import TrainingData
+from .base import read_batches
 from .table import TableEstimator
 
 _SHARED = (
@@ -50,13 +50,10 @@ class HazardAtTime(TableEstimator):
             "survival model itself, with a y of events and times."
         )
 
-    _learn_target = _split = set_params = fit
+    # Whatever refits a copy sets its arguments first, and should say the same.
+    set_params = fit
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's hazard, (rows,), in events for each unit of y's time."""
-        table, passes = self._passes(X)
-        return stack_array(map(self._model.predict, passes), table.n_rows)
-
-    def relevance_in(self, data: TrainingData) -> np.ndarray:
-        """Return the relevance in the rows that `fit` was given."""
-        return self._training_relevance(data)
+        table, batches = read_batches(self, X)
+        return stack_array(map(self._model.predict, batches), table.n_rows)

@@ -1,4 +1,4 @@
-"""The half of a regressor that knows about a numeric target."""
+"""What the regressors share: reading a numeric target, and predicting it."""
 
 from dataclasses import asdict
 from typing import Any, Self
@@ -9,96 +9,70 @@ from sklearn.utils import Tags
 
 from .._base.arguments import RULES, SHARE, number, one_of
 from .._base.batches import stack_array
-from .._base.messages import warn
+from .._base.messages import UnseenWarning, warn
 from .._glm.objectives.quantities import LOSSES, Quantities
-from .._network.training.data import FitState, HeldOut
-from .base import NetworkEstimator
+from .._network.fitting.data import Fitted, Given
+from .base import read_batches
+from .docstrings import estimator_class
+from .table import TableEstimator
 
 
-class NetworkRegressor(RegressorMixin, NetworkEstimator):
-    """The methods of a regressor that do not depend on what a row is."""
+@estimator_class
+class TableRegressor(RegressorMixin, TableEstimator):
+    """The arguments and methods of every network that predicts a number."""
+
+    loss: str = "squared_error"
+    quantile: float = 0.5
+    power: float = 1.5
 
     _rules = RULES | {
         "loss": one_of(*LOSSES),
         "quantile": SHARE,
         "power": number("a number from 1 to 2", lambda v: 1 <= v <= 2),
     }
-    _fitted_state = (*NetworkEstimator._fitted_state, "_coding")  # noqa: SLF001
-
-    loss: str
-    quantile: float
-    power: float
-    _partial_fit: Any
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.loss in LOSSES[3:]
         return tags
 
-    @property
-    def _is_precise(self) -> bool:
-        """Whether to spend longer on the last few percent of the error."""
-        return not self._objective().has_log_link
-
-    def _learn_target(
-        self, y: Any, weight: np.ndarray, offset: Any = None
-    ) -> np.ndarray:
-        blank = Quantities.of(self.loss, self.quantile, self.power)
-        numbers = blank.read(y, len(weight), "y")
-        self._coding = asdict(blank.scaled_to(numbers, weight, offset))
-        return self._objective().scale(numbers)
-
-    def _objective(self) -> Quantities:
-        return Quantities(**self._coding)
-
-    def _learn_stream_target(
-        self, y: Any, weight: np.ndarray, offset: Any, *, first: bool
-    ) -> np.ndarray:
-        if first:
-            return self._learn_target(y, weight, offset)
-        objective = self._objective()
+    def _learn_target(self, given: Given) -> tuple[Quantities, np.ndarray]:
+        """Scale y by these rows, or in a stream as the earlier rows did."""
         asked = Quantities.of(self.loss, self.quantile, self.power)
+        is_first, weight = not self.__sklearn_is_fitted__(), given.kept.weight
+        objective = asked if is_first else self._objective()
         if (asked.quantile, asked.power) != (objective.quantile, objective.power):
             raise ValueError(
                 "loss, quantile or power has changed since training began. Set it "
                 "back, or start again with fit or a clone."
             )
-        numbers = objective.read(y, len(weight), "y")
-        if objective.is_constant:
+        numbers = objective.read(given.kept.target(given.y), len(weight), "y")
+        if is_first:
+            objective = objective.scaled_to(numbers, weight, given.offset)
+        elif objective.is_constant:
             # Until y varies, nothing tells its scale.
             earlier = objective.link(np.array([objective.origin]))
             objective = objective.scaled_to(
                 np.append(earlier, numbers), np.append(weight.max(), weight)
             )
-            self._coding = asdict(objective)
         elif objective.is_outgrown(objective.scale(numbers)):
             warn(
                 "y in these rows is on a far larger scale than in the first training "
                 "rows, and the model would take very long to follow. Check y's unit, "
-                "or start again from rows that cover its whole range."
+                "or start again from rows that cover its whole range.",
+                UnseenWarning,
             )
-        return objective.scale(numbers)
+        return objective, objective.scale(numbers)
 
-    def _calibrate(self, fit: FitState, held_out: HeldOut | None) -> None:
-        model, data = self._model, fit.data
-        self._coding = asdict(data.objective)
-        if (row := data.objective.dominant_row(data.target)) is not None:
-            warn(
-                f"y is {data.objective.decode(data.target.values[row]):.6g} at row "
-                f"position {data.origin[row]}, which is so far from all other rows "
-                "that it can decide the fit. If it is a total or a mistake, remove "
-                "it. If it is real, loss='absolute_error' resists it."
-            )
-        if data.objective.has_log_link and data.whole:
-            # The mean of logs is below the log of the mean, so totals would fall short.
-            means = (
-                model.draws(v)[:, 0].mean(axis=0) for v in model.split(data.values)
-            )
-            outputs = stack_array(means, len(data.values))
-            model.shift(data.objective.best_shift(outputs, *data.weighted[:2]))
+    def _objective(self) -> Quantities:
+        return Quantities(**self._coding)
+
+    def _keep(self, fitted: Fitted) -> None:
+        super()._keep(fitted)
+        self._coding = asdict(fitted.model.objective)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one pass over these rows, going on from any earlier training.
+        """Train for one epoch on these rows, going on from any earlier training.
 
         The scale of y, and the columns' roles, knots and levels, are those of the
         first call, or of an earlier `fit`, so make the first rows many and typical.
@@ -119,7 +93,7 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
             The regressor, without a `feature_relevance_`. A call that raises leaves
             it as it was.
         """
-        self._partial_fit(X, y, sample_weight)
+        self._partial_fit(X, y, sample_weight, self._learn_target)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -127,6 +101,5 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):
 
         A row's answer never depends on the rows beside it.
         """
-        data, passes = self._passes(X)
-        model = self._model
-        return stack_array((model.combine(model.draws(v)) for v in passes), data.n_rows)
+        data, batches = read_batches(self, X)
+        return stack_array(map(self._model.predict, batches), data.n_rows)

@@ -1,25 +1,23 @@
 """The classifier for sequences."""
 
-from dataclasses import replace
+from dataclasses import field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
-from torch import Generator
 
 from .._base.arguments import COUNT, RULES
 from .._base.batches import stack_rows
 from .._data.sequences import Sequences, read_sequences
+from .._network.fitting.sequences import fit_sequences
 from .._network.models.sequence import SequenceModel
-from .._network.modules.retain import PAPER, TUNED, Design
-from .._network.training import train
-from .._network.training.batches import Inputs
-from .._network.training.data import FitState, TrainingData
+from .base import read_batches
 from .classification import NetworkClassifier
+from .docstrings import estimator_class
 from .sequence_explanation import SequenceExplanation
 
 
+@estimator_class
 class SequenceAttentionClassifier(NetworkClassifier):
     """A classifier of sequences that says which variable mattered, and when.
 
@@ -28,10 +26,10 @@ class SequenceAttentionClassifier(NetworkClassifier):
     last to the first; one weighs the steps and the other the variables. A prediction
     is the mean probability over draws that are fixed in `fit` and shared by all rows.
 
-    X is an array of shape (rows, steps, variables) in raw units, with NaN for a gap,
-    or a list of (steps, variables) arrays or frames. A row ends at its last reading,
-    so NaN pads the shorter ones, and the number of steps may change after `fit`.
-    `SequenceBinner` makes X from a long table.
+    X is an array of shape (rows, steps, variables) in raw units, with NaN for a missing
+    value, or a list of (steps, variables) arrays or frames. A row ends at its last
+    reading, so NaN pads the shorter ones, and the number of steps may change after
+    `fit`. `SequenceBinner` makes X from a long table.
 
     Parameters
     ----------
@@ -42,7 +40,7 @@ default="ua"
         ignore the row, "stochastic" draws all or nothing, and "deterministic" leaves
         only dropout.
     architecture : {"tuned", "paper"}, default="tuned"
-        "paper" is one network on standardised values, with the mean in each gap.
+        "paper" is one network on standardised values, with the mean for missing ones.
         "tuned" scales by rank, carries values forward, lets each variable's effect
         bend, and learns from whether it was read and from its last, lowest and
         highest readings.
@@ -83,100 +81,32 @@ default="ua"
     (2, 6, 3)
     """
 
+    variant: str = "ua"
+    architecture: str = "tuned"
+    n_estimators: int | str = "auto"
+    hidden_size: int = 8
+    n_draws: int = 30
+    dropout: float = 0.3
+
+    _fit = staticmethod(fit_sequences)
     _model_type = SequenceModel
-    _model: SequenceModel
+    _model: SequenceModel = field(init=False)
     _rules = RULES | {"hidden_size": COUNT}
-
-    variant: str
-    architecture: str
-    n_estimators: int | str
-    hidden_size: int
-    n_draws: int
-    dropout: float
-    n_features_in_: int
-
-    def __init__(
-        self,
-        *,
-        variant: str = "ua",
-        architecture: str = "tuned",
-        n_estimators: int | str = "auto",
-        hidden_size: int = 8,
-        n_draws: int = 30,
-        dropout: float = 0.3,
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        cv: Any = None,
-        n_iter_no_change: int | str = "auto",
-        class_weight: Any = None,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
+        tags.input_tags.two_d_array = tags.input_tags.sparse = False
         tags.input_tags.three_d_array = True
         return tags
 
     def _read(self, X: Any, *, reset: bool) -> Sequences:
         return read_sequences(X, self, reset=reset)
 
-    def _design(self) -> Design:
-        design = PAPER if self.architecture == "paper" else TUNED
-        if not isinstance(self.n_estimators, str):
-            design = replace(design, n_members=int(self.n_estimators))
-        return replace(
-            design,
-            variant=str(self.variant),
-            width=int(self.hidden_size),
-            dropout=float(self.dropout),
-            n_draws=-(-int(self.n_draws) // design.n_members),
-        )
-
-    def _encode(self, data: TrainingData) -> TrainingData:
-        values = data.rows.values.astype(float, copy=False)
-        if np.isnan(values).all():
-            raise ValueError(
-                "X holds no reading: every cell of the training rows is NaN. Check the "
-                "step that made it."
-            )
-        return replace(data, values=values)
-
-    def _build(
-        self, data: TrainingData, generator: Generator
-    ) -> tuple[SequenceModel, Inputs]:
-        model = SequenceModel.start(
-            data.values, self._design(), data.objective, generator
-        )
-        return model, model.inputs(data.values)
-
-    def _train(self, fit: FitState) -> int:
-        model, data, (rows, validation, held_out) = self._model, fit.data, fit.split
-        trained = train(
-            model.network, data.objective, rows, validation, fit.schedule, fit.generator
-        )
-        if model.network.design.variable_dropout and not trained.is_overruled:
-            # Hiding variables in training distorts the probabilities.
-            if held_out is not None:
-                held_out = held_out.sample(fit.rng)
-                draws = np.concatenate([*held_out.draws(model)], axis=2)
-                model.sharpen(draws, held_out.target)
-            sample = data.sample(fit.rng)
-            model.match_shares(data.values[sample], data.weighted.take(sample))
-        return trained.n_epochs
-
     def _terms(
         self, X: Any, *, contributions: bool
     ) -> tuple[Sequences, dict[str, Any]]:
-        data, passes = self._passes(X)
-        parts = (self._model.terms(v, contributions=contributions) for v in passes)
+        data, batches = read_batches(self, X)
+        parts = (self._model.terms(v, contributions=contributions) for v in batches)
         return data, stack_rows(parts, data.n_rows)
 
     def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:

@@ -1,34 +1,27 @@
 """The encoder that gates a signal by its context and learns from pairs."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
-from torch import Generator
 
 from .._base.arguments import COUNT, NON_NEGATIVE, RULES
 from .._base.batches import stack_array
-from .._base.splits import validation_masks
-from .._data.tables import Schema, Table, read_table
-from .._data.tables.roles import assign_roles, split_or_guess
+from .._data.tables import Table
 from .._data.vectors import learn_classes
 from .._glm.objectives import Pairs
-from .._glm.objectives.pairs import contrast_blocks, has_both_pairs
+from .._network.fitting.data import Given
+from .._network.fitting.encoder import fit_encoder
 from .._network.models.columns import embed_levels
 from .._network.models.siamese import SiameseModel
-from .._network.training import Schedule, couples
-from .._network.training.batches import Inputs
-from .._network.training.data import Split, TrainingData
-from .._network.training.schedule import plan_couples
-from .base import NetworkEstimator, model_of
-from .docstrings import fill_docstring
+from .base import NetworkEstimator, model_of, read_batches
+from .docstrings import estimator_class
 
 
-@fill_docstring
+@estimator_class
 class SiameseEpiAttentionEncoder(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator
 ):
@@ -86,42 +79,17 @@ class SiameseEpiAttentionEncoder(
     (4, 4)
     """
 
+    context_columns: Any = None
+    feature_columns: Any = None
+    categorical_features: Any = "from_dtype"
+    n_components: int = 8
+    sparsity: float = 0.01
+    learning_rate: float = 0.01
+
+    _fit = staticmethod(fit_encoder)
     _model_type = SiameseModel
-    _model: SiameseModel
+    _model: SiameseModel = field(init=False)
     _rules = RULES | {"n_components": COUNT, "sparsity": NON_NEGATIVE}
-
-    context_columns: Any
-    feature_columns: Any
-    categorical_features: Any
-    n_components: int
-    sparsity: float
-
-    def __init__(
-        self,
-        *,
-        context_columns: Any = None,
-        feature_columns: Any = None,
-        categorical_features: Any = "from_dtype",
-        n_components: int = 8,
-        sparsity: float = 0.01,
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        cv: Any = None,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     @property
     def _n_features_out(self) -> int:
@@ -149,105 +117,11 @@ class SiameseEpiAttentionEncoder(
         """
         return super().fit(X, y, groups=groups)
 
-    def _read(self, X: Any, *, reset: bool) -> Table:
-        return read_table(X, self, reset=reset)
-
-    def _learn_target(self, y: Any, weight: np.ndarray, offset: Any) -> np.ndarray:
-        return learn_classes(y, len(weight), expect_many=True)[1]
+    def _learn_target(self, given: Given) -> tuple[Pairs, np.ndarray]:
+        return Pairs(), learn_classes(given.y, given.rows.n_rows, expect_many=True)[1]
 
     def _objective(self) -> Pairs:
         return Pairs()
-
-    def _schedule(self, model: Any, data: TrainingData, n_rows: int) -> Schedule:
-        return plan_couples(self, n_rows)
-
-    def _encode(self, data: TrainingData) -> TrainingData:
-        table = data.rows
-        specs = self.context_columns, self.feature_columns, self.categorical_features
-        used, roles = assign_roles(
-            table, *split_or_guess(table, *specs), None, context_is_named=False
-        )
-        schema = Schema.learn(table, used, self.categorical_features)
-        return replace(data, values=schema.encode(table), columns=(schema, roles))
-
-    def _build(
-        self, data: TrainingData, generator: Generator
-    ) -> tuple[SiameseModel, Inputs]:
-        schema, roles = data.columns
-        model, inputs = SiameseModel.start(
-            schema,
-            data.values,
-            roles,
-            generator,
-            n_components=int(self.n_components),
-            sparsity=float(self.sparsity),
-        )
-        self.feature_columns_ = model.feature_names
-        self.context_columns_ = model.context_names
-        return model, inputs
-
-    def _hold_out(
-        self,
-        model: SiameseModel,
-        data: TrainingData,
-        inputs: Inputs,
-        X: Any,
-        rng: np.random.Generator,
-    ) -> Split:
-        labels = data.target.values
-        trains, validates = self._sides(X, labels, data.groups, rng)
-        block = contrast_blocks(labels, model.context_levels(inputs))
-        rows = couples(inputs, labels, block, trains, rng)
-        if validates is None:
-            return Split(rows)
-        return Split(rows, couples(inputs, labels, block, validates, rng))
-
-    def _sides(
-        self,
-        X: Any,
-        target: np.ndarray,
-        groups: np.ndarray | None,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return masks of the rows to train on and, if any, of those to stop on."""
-        every = np.ones(len(target), dtype=bool)
-        if not self.early_stopping:
-            return every, None
-        strata = target
-        if self.cv is None:
-            if groups is not None and not groups.any():
-                raise ValueError(
-                    "groups holds a single group, so none can be held out for early "
-                    "stopping. Drop groups, or set early_stopping=False."
-                )
-            sizes = np.bincount(target)
-            if groups is None and np.median(sizes) * self.validation_fraction < 2:
-                # A share of each small label would hold no pair: take whole labels.
-                groups = target
-            if groups is not None:
-                # Unlike a classifier, an encoder need not train on every label.
-                strata = np.zeros_like(target)
-        trains, validates = validation_masks(
-            strata,
-            every,
-            groups,
-            n_members=1,
-            fraction=self.validation_fraction,
-            cv=self.cv,
-            X=X,
-            origin=np.arange(len(target)),
-            rng=rng,
-        )
-        if validates is not None:
-            sides = trains[:, 0], validates[:, 0]
-            if all(has_both_pairs(target[side]) for side in sides):
-                return sides
-        if self.cv is not None:
-            raise ValueError(
-                "Each side of the last split of cv needs two rows with one label and "
-                "a row with another. Choose larger splits, or drop cv."
-            )
-        return every, None
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each row's embedding, (rows, n_components).
@@ -275,8 +149,8 @@ class SiameseEpiAttentionEncoder(
     def _apply(
         self, method: Callable[[SiameseModel, np.ndarray], np.ndarray], X: Any
     ) -> tuple[np.ndarray, Table]:
-        table, passes = self._passes(X)
-        results = (method(self._model, values) for values in passes)
+        table, batches = read_batches(self, X)
+        results = (method(self._model, values) for values in batches)
         return stack_array(results, table.n_rows), table
 
     def context_embedding(self, column: str) -> pd.DataFrame:

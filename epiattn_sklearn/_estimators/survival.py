@@ -1,6 +1,6 @@
 """The two estimators of a time to an event."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.arguments import NON_NEGATIVE
 from .._base.messages import each_warning_once
 from .._data.events import read_events
-from .._data.tables import read_table
-from .._data.vectors import read_weights
+from .._data.rows import WeightedRows
+from .._data.tables import Table, read_table
+from .._glm.objectives import Hazards
 from .._glm.objectives.concordance import concordance
 from .._glm.objectives.periods import Periods
+from .._network.fitting.data import Fitted, Given
+from .._network.fitting.hazards import fit_hazards
 from .._network.models.hazards import (
+    HazardModel,
     at_time,
     in_periods,
     log_factors,
@@ -22,10 +26,9 @@ from .._network.models.hazards import (
 )
 from .._network.models.table import TableModel
 from .base import model_of
-from .docstrings import fill_docstring
-from .follow_up import FollowUpEstimator
+from .docstrings import estimator_class
 from .hazard import HazardAtTime
-from .kinds import SelfGates, TimeGates
+from .table import TableEstimator
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,8 +64,37 @@ class SurvivalFunction:
         return f"<Survival function of the times from 0 to {self.domain[1]:g}>"
 
 
-class SurvivalEstimator(FollowUpEstimator):
-    """The methods of a fitted survival model."""
+class SurvivalEstimator(TableEstimator):
+    """A table network for the hazard in each period, with time as context."""
+
+    _model_type = HazardModel
+
+    def _read(self, X: Any, *, reset: bool) -> Table:
+        if self.__sklearn_is_fitted__():
+            raise TypeError(
+                f"The effects of {type(self).__name__} may change with time, so this "
+                "needs its view at one time. Pass model.at(time); of a Pipeline, "
+                "make_pipeline(pipeline[:-1], pipeline[-1].at(time))."
+            )
+        return super()._read(X, reset=reset)
+
+    def _learn_target(self, given: Given) -> tuple[Hazards, np.ndarray]:
+        events, weight = given.kept.events(given.y), given.kept.weight
+        periods = Periods.learn(events, weight, are_counts=self.frequency_weights)
+        self._cuts = asdict(periods)
+        return Hazards(), periods.exits(events)
+
+    def _objective(self) -> Hazards:
+        return Hazards()
+
+    def _fit(self, *arguments: Any) -> Fitted:
+        fitted, periods = fit_hazards(Periods(**self._cuts), *arguments)
+        self._cuts = asdict(periods)
+        return fitted
+
+    def _name_roles(self, model: TableModel) -> None:
+        self.feature_columns_ = model.feature_names
+        self.context_columns_ = model.context_names[:-1]
 
     @property
     def follow_up_(self) -> float:
@@ -116,10 +148,9 @@ class SurvivalEstimator(FollowUpEstimator):
         higher score. A pair weighs as the product of its two `sample_weight`.
         """
         risk = self.predict(X)
-        weight = read_weights(sample_weight, len(risk))
-        kept = np.flatnonzero(weight)
-        events = read_events(y, len(risk), "y", kept)
-        found = concordance(events, risk[kept], weight[kept] / weight.max())
+        kept = WeightedRows.read(sample_weight, len(risk))
+        weight = kept.weight / kept.weight.max()
+        found = concordance(kept.events(y), risk[kept.origin], weight)
         if np.isnan(found):
             raise ValueError(
                 "y has no event that another subject outlasts, so no pair can be "
@@ -167,8 +198,7 @@ class SurvivalEstimator(FollowUpEstimator):
         DataFrame of shape (rows, feature columns), or a pair of them
             With the index of `X`.
         """
-        check_is_fitted(self)
-        views = (HazardAtTime.of(self, own, None) for own in self._by_period())
+        views = (HazardAtTime.of(self, own, None) for own in model_of(self).by_period())
         found = [view.feature_relevance(X, return_std=True) for view in views]
         mean, std = (sum(each) / len(found) for each in zip(*found, strict=True))
         return (mean, std) if return_std else mean
@@ -178,8 +208,8 @@ class SurvivalEstimator(FollowUpEstimator):
         return super().explain(X)
 
 
-@fill_docstring
-class EpiAttentionSurvival(SurvivalEstimator, TimeGates):
+@estimator_class
+class EpiAttentionSurvival(SurvivalEstimator):
     """A model of the time to an event, in which time decides how much a feature counts.
 
     y is scikit-survival's structured array, or a frame of two columns: whether the
@@ -209,48 +239,20 @@ class EpiAttentionSurvival(SurvivalEstimator, TimeGates):
     (3, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        context_columns: Any = None,
-        feature_columns: Any = None,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        special_values: Any = None,
-        offset_column: Any = None,
-        unpenalized_columns: Any = None,
-        architecture: str = "tuned",
-        n_estimators: int | str = "auto",
-        sparsity: float | str = "auto",
-        dropout: float = 0.1,
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        cv: Any = None,
-        n_iter_no_change: int | str = "auto",
-        frequency_weights: bool = False,
-        store_relevance: bool = True,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    context_columns: Any = None
+
+    _default_context = "none"
 
 
-@fill_docstring
-class SelfEpiAttentionSurvival(SurvivalEstimator, SelfGates):
+@estimator_class
+class SelfEpiAttentionSurvival(SurvivalEstimator):
     """A model of the time to an event, with each column gated by time and the others.
 
     y, and the limits, are as in `EpiAttentionSurvival`.
 
     Parameters
     ----------
-    feature_columns : column spec, optional
-        The columns that gate each other; the rest are ignored. A spec is anything
-        that ``ColumnTransformer`` takes. By default, all columns.
+    $self
     $parameters
 
     Attributes
@@ -270,34 +272,7 @@ class SelfEpiAttentionSurvival(SurvivalEstimator, SelfGates):
     (3, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        feature_columns: Any = None,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        special_values: Any = None,
-        offset_column: Any = None,
-        unpenalized_columns: Any = None,
-        architecture: str = "tuned",
-        n_estimators: int | str = "auto",
-        sparsity: float | str = "auto",
-        dropout: float = 0.1,
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int = 200,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.1,
-        cv: Any = None,
-        n_iter_no_change: int | str = "auto",
-        frequency_weights: bool = False,
-        store_relevance: bool = True,
-        device: str = "cpu",
-        callbacks: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    _default_context = "features"
 
 
 class AtRiskRows(NamedTuple):
@@ -314,7 +289,7 @@ class AtRiskRows(NamedTuple):
 def periods_of(estimator: SurvivalEstimator) -> Periods:
     """Return how a fitted estimator cuts follow-up, and its baseline hazard."""
     check_is_fitted(estimator)
-    return estimator._periods  # noqa: SLF001
+    return Periods(**estimator._cuts)  # noqa: SLF001
 
 
 def subject_values(estimator: SurvivalEstimator, X: Any) -> np.ndarray:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._estimators.base import model_of
+from .._network.fitting.data import TrainingData
 from .._network.models.covariance import Covariance
-from .._network.training.data import TrainingData
 from .distil import Distiller, Request
 from .model import Misfit, ScorecardModel
 

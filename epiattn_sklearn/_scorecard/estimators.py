@@ -17,19 +17,20 @@ from .._base.arguments import NONE, RULES, Rule, check_parameters, integer
 from .._base.batches import stack_array
 from .._base.messages import each_warning_once
 from .._base.migrations import stamp, upgrade
-from .._data.vectors import read_groups, read_labels, read_vector, read_weights
+from .._data.vectors import read_labels, read_weights
 from .._estimators import routing
 from .._estimators.additive import AdditiveEstimator
-from .._estimators.base import model_of, read_rows
-from .._estimators.classification import LabelScoreMixin, NetworkClassifier
+from .._estimators.base import model_of, read_batches, read_rows
+from .._estimators.classification import LabelScoreMixin, TableClassifier
 from .._estimators.classifiers import SelfEpiAttentionClassifier
-from .._estimators.regression import NetworkRegressor
+from .._estimators.docstrings import fill_docstring
+from .._estimators.regression import TableRegressor
 from .._estimators.regressors import SelfEpiAttentionRegressor
 from .._estimators.table import TableEstimator
 from .._estimators.wrappers import is_search, resolve
-from .._glm.objectives import Classes, Target
+from .._glm.objectives import Classes
 from .._glm.objectives.quantities import Quantities
-from .._network.training.data import TrainingData
+from .._network.fitting.data import Given, TrainingData
 from ..nn._ambient import plain_torch
 from . import editing, frames
 from .building import build
@@ -90,7 +91,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
     """What the two scorecards share."""
 
     _default: ClassVar[type[TableEstimator]]
-    _half: ClassVar[type]
+    _kind: ClassVar[type[TableEstimator]]
     _model: ScorecardModel
 
     def __init__(
@@ -147,7 +148,11 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             read_bins(self.bins, table, teacher),
         )
         with plain_torch():
-            data = _training_data(network, table, y, sample_weight, groups)
+            counts = network.frequency_weights
+            given = Given.read(table, y, sample_weight, are_counts=counts)
+            objective = copy.copy(teacher.objective)
+            data = TrainingData.of(given, objective, given.encoded(objective), groups)
+            data = replace(data, values=teacher.encode(data.rows))
             model = build(network, data, request, np.random.default_rng(seed))
 
         self.__dict__.pop("feature_names_in_", None)
@@ -163,7 +168,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         outer = self._default() if self.estimator is None else self.estimator
         layers = resolve(outer, need="nothing").layers
         inner = next(v for v in layers if not _adds_nothing(v))
-        if not (isinstance(inner, TableEstimator) and isinstance(inner, self._half)):
+        if not isinstance(inner, self._kind):
             advice = " Put the scorecard itself at the end of the Pipeline."
             raise TypeError(
                 f"The estimator of a {type(self).__name__} must be a table estimator "
@@ -209,8 +214,8 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         return frames.edits(model_of(self))
 
     def _predict(self, X: Any, method: str = "predict") -> np.ndarray:
-        table, passes = self._passes(X)
-        return stack_array(map(getattr(self._model, method), passes), table.n_rows)
+        table, batches = read_batches(self, X)
+        return stack_array(map(getattr(self._model, method), batches), table.n_rows)
 
     def to_frame(self, *, points: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Return the whole model, with a line for each cell.
@@ -321,29 +326,6 @@ def find_scorecard(model: Any, caller: str) -> Scorecard:
     return card
 
 
-def _training_data(
-    network: Any, table: Any, y: Any, sample_weight: Any, groups: Any
-) -> TrainingData:
-    """Return the rows that count, read as the fitted network reads them."""
-    teacher, weight = model_of(network), read_weights(sample_weight, table.n_rows)
-    rows, origin, objective = (
-        table,
-        np.flatnonzero(weight),
-        copy.copy(teacher.objective),
-    )
-    if len(origin) < table.n_rows:
-        rows, y = table.take(origin), read_vector(y, table.n_rows, "y")[origin]
-    target = Target.of(objective.encode(y, len(origin), "y"), weight[origin])
-    weighing = objective.weigh(target, whole=True)
-    data = TrainingData(
-        table, rows, origin, target, objective, weighing, len(origin), True
-    )
-    if network.frequency_weights and sample_weight is not None:
-        data = data.spelled_out()
-    groups = read_groups(groups, table.n_rows)
-    return replace(data, values=teacher.encode(data.rows), groups=groups)
-
-
 class ScorecardClassifier(LabelScoreMixin, Scorecard):
     """Two classes from tables alone: one of bins for each column, and a few of pairs.
 
@@ -351,7 +333,7 @@ class ScorecardClassifier(LabelScoreMixin, Scorecard):
     ``classes_[1]``. They can be read with `to_frame`, changed with `edited`, drawn with
     `plotting.plot_scorecard` and run in a database with `to_sql`.
 
-    {shared}
+    $shared
     classes_ : ndarray of shape (2,)
         The sorted labels.
 
@@ -367,7 +349,7 @@ class ScorecardClassifier(LabelScoreMixin, Scorecard):
     ([-inf, 1.0, 1.75, nan], [50, 54, 46, 0])
     """
 
-    _default, _half = SelfEpiAttentionClassifier, NetworkClassifier
+    _default, _kind = SelfEpiAttentionClassifier, TableClassifier
 
     def _check_target(self, y: Any, sample_weight: Any) -> None:
         if y is not None and len(labels := read_labels(y)):
@@ -402,7 +384,7 @@ class ScorecardRegressor(RegressorMixin, Scorecard):
     Under the losses "poisson", "gamma" and "tweedie" they add up to its log, so the
     tables are a tariff of factors. It has the methods of `ScorecardClassifier`.
 
-    {shared}
+    $shared
 
     Examples
     --------
@@ -415,7 +397,7 @@ class ScorecardRegressor(RegressorMixin, Scorecard):
     ['rows', 'effect', 'factor']
     """
 
-    _default, _half = SelfEpiAttentionRegressor, NetworkRegressor
+    _default, _kind = SelfEpiAttentionRegressor, TableRegressor
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, (rows,), in y's units."""
@@ -423,13 +405,5 @@ class ScorecardRegressor(RegressorMixin, Scorecard):
 
 
 for _class in (ScorecardClassifier, ScorecardRegressor):
-    _kind = _class.__name__.removeprefix("Scorecard")
-    if _class.__doc__:
-        _text = _SHARED.format(kind=_kind.lower(), Kind=_kind)
-        # Python 3.13 takes the indentation out of docstrings.
-        _text = (
-            _text
-            if "\n    {shared}" in _class.__doc__
-            else _text.replace("\n    ", "\n")
-        )
-        _class.__doc__ = _class.__doc__.replace("{shared}", _text)
+    _name = _class.__name__.removeprefix("Scorecard")
+    fill_docstring(_class, {"shared": _SHARED.format(kind=_name.lower(), Kind=_name)})

@@ -11,9 +11,8 @@ from .._data.support import Support
 from .._data.tables import Schema
 from .._data.tables.roles import Roles
 from .._glm.objectives import Prediction
-from .._network.models.columns import Tabular
 from .._network.models.covariance import Covariance
-from .._network.models.interface import Terms
+from .._network.models.interface import AdditiveModel, Terms
 from .bins import Term
 
 _PASS_CELLS = 2**20
@@ -30,13 +29,12 @@ class Misfit:
     by_line: list[np.ndarray]
 
 
-class ScorecardModel(Tabular):
-    """An `AdditiveModel` in which each column's term has half of each of its pairs.
+class ScorecardModel(AdditiveModel):
+    """A model in which each column's term has half of each of its pairs.
 
     The grid and the histograms describe the training rows, for drift and intervals.
     """
 
-    covariance: Covariance | None = None
     misfit: Misfit | None = None
     #: The share of the variance of the network's output that the tables keep.
     fidelity = np.nan

@@ -1,14 +1,16 @@
 """What each part of the tuned architecture earns: Self with one part taken out."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from epiattn_sklearn import SelfEpiAttentionClassifier
+from epiattn_sklearn._network.fitting import network, table
 
 from . import common, suite, synthetic
 
@@ -33,15 +35,19 @@ class Ablated(SelfEpiAttentionClassifier):
         super().__init__(random_state=random_state, store_relevance=False)
         self.without = without
 
-    def _changed(self, settings: Any) -> Any:
-        changes = {k: v for k, v in PARTS[self.without].items() if k in vars(settings)}
-        return dataclasses.replace(settings, **changes)
+    def _changed(self, choose: Callable[..., Any], *args: Any) -> Any:
+        chosen = choose(*args)
+        changes = {k: v for k, v in PARTS[self.without].items() if k in vars(chosen)}
+        return dataclasses.replace(chosen, **changes)
 
-    def _recipe(self, *args: Any) -> Any:
-        return self._changed(super()._recipe(*args))
-
-    def _schedule(self, *args: Any) -> Any:
-        return self._changed(super()._schedule(*args))
+    def fit(self, X: Any, y: Any, **params: Any) -> Any:
+        recipe = partial(self._changed, network.choose_recipe)
+        schedule = partial(self._changed, table.choose_schedule)
+        with (
+            patch.object(network, "choose_recipe", recipe),
+            patch.object(table, "choose_schedule", schedule),
+        ):
+            return super().fit(X, y, **params)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import BaseCrossValidator
 
 from epiattn_sklearn import EpiAttentionClassifier
+from epiattn_sklearn._network.fitting import summaries
 from tests.common import CtrlC, assert_identical, loans, quick
 
 
@@ -182,7 +183,7 @@ def test_ctrl_c_at_any_stage_of_a_chunk_leaves_the_model(classifier, monkeypatch
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("epiattn_sklearn._estimators.table.shuffle_effects", interrupt)
+        patch.setattr(summaries, "shuffle_effects", interrupt)
         with pytest.raises(KeyboardInterrupt):
             model.set_params(callbacks=None).partial_fit(X, y)
     assert_identical(model.partial_fit(X, y), twin.partial_fit(X, y), X)

@@ -19,8 +19,8 @@ from statsmodels.duration.survfunc import SurvfuncRight
 import epiattn_sklearn as ea
 from epiattn_sklearn import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from epiattn_sklearn._data.events import Events
-from epiattn_sklearn._estimators.follow_up import FollowUpEstimator
 from epiattn_sklearn._glm.objectives.concordance import concordance
+from epiattn_sklearn._network.fitting import hazards
 from examples.benchmarks.cohorts import make_cohort
 from tests.cohorts import peer, records
 from tests.common import quick
@@ -221,15 +221,19 @@ def test_a_weight_of_0_is_absence_and_counts_are_repeats():
 
 @pytest.mark.parametrize("how", ["at random", "groups", "cv"])
 def test_a_subject_stays_on_one_side(monkeypatch, how):
-    seen = []
-    monkeypatch.setattr(FollowUpEstimator, "_train", lambda _, fit: seen.append(fit))
-    monkeypatch.setattr(FollowUpEstimator, "_finish", lambda *_: None)
+    seen, start_members = [], hazards.start_members
+
+    def spy(model, data, rows):
+        seen.append((data, rows))
+        start_members(model, data, rows)
+
+    monkeypatch.setattr(hazards, "start_members", spy)
     groups = np.arange(len(X)) // (10 if how == "groups" else 1)
     given = {"groups": groups} if how == "groups" else {}
     fit(given=given, cv=KFold(3) if how == "cv" else None)
-    ((data, split, *_),) = seen
+    ((data, rows),) = seen
     assert len(data.values) > 3 * len(X)
-    for trains in split.training.inputs["weight"].numpy().T > 0:
+    for trains in rows.inputs["weight"].numpy().T > 0:
         assert not trains.all()
         assert not set(groups[data.origin[trains]]) & set(groups[data.origin[~trains]])
 

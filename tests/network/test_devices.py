@@ -16,6 +16,7 @@ from epiattn_sklearn import (
     SiameseEpiAttentionEncoder,
     UncertaintyAttentionClassifier,
 )
+from epiattn_sklearn._estimators.base import read_batches
 from epiattn_sklearn._network.training import Rows
 from tests.common import (
     CLASSIFIERS,
@@ -115,7 +116,7 @@ def test_so_does_a_step_of_the_encoder():
 
 
 def step_on_meta(model, rows, labels):
-    inputs = model._model.training_inputs(next(model._passes(rows)[1]))
+    inputs = model._model.training_inputs(next(read_batches(model, rows)[1]))
     inputs = Rows(inputs, labels, np.ones((8, 2))).inputs
     batch = {name: tensor.to("meta") for name, tensor in inputs.items()}
     target, weight = torch.tensor(labels).to("meta"), batch.pop("weight")

@@ -11,6 +11,7 @@ from epiattn_sklearn import (
     SelfEpiAttentionClassifier,
     UncertaintyAttentionClassifier,
 )
+from epiattn_sklearn._estimators.base import read_batches
 from tests.common import (
     CLASSIFIERS,
     VARIANTS,
@@ -64,7 +65,7 @@ def assert_monotonic(model, may_be_flat=False):
         assert abs(steps(explanation.to_frame().drop(columns=column).T)).max() < 1e-9
         # No public method shows a single member or draw.
         draws = torch.tensor(
-            np.dstack([*map(model._model.draws, model._passes(rows)[1])])
+            np.dstack([*map(model._model.draws, read_batches(model, rows)[1])])
         )
         assert (direction * steps(draws.numpy())).min() > -1e-8
 

@@ -1,40 +1,21 @@
-"""Measures of doubt from several predictions of each row, and thresholds on them."""
+"""Thresholds on the measures of uncertainty."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 from sklearn.utils import check_scalar
 
-CRITERIA = ("probability", "epistemic", "std")
+from ..._network.models.uncertainty import CRITERIA
 
 
-def measure_doubt(draws: np.ndarray, probability: np.ndarray) -> dict[str, np.ndarray]:
-    """Summarise probabilities, (draws, rows, classes), beside the final prediction.
-
-    Every measure grows with doubt, so "probability" is one minus the top probability.
-    """
-    aleatoric = entr(draws).sum(axis=2).mean(axis=0)
-    epistemic = np.maximum(entr(draws.mean(axis=0)).sum(axis=1) - aleatoric, 0)
-    predicted = probability.argmax(axis=1)
-    return {
-        "aleatoric": aleatoric,
-        "epistemic": epistemic,
-        "total": aleatoric + epistemic,
-        "std": draws[:, np.arange(len(predicted)), predicted].std(axis=0),
-        # Summing the others keeps apart rows whose top probability rounds to 1.
-        "probability": np.sort(probability, axis=1)[:, :-1].sum(axis=1),
-    }
-
-
-def doubt_frame(doubt: dict[str, np.ndarray], index: Any) -> pd.DataFrame:
+def uncertainty_frame(found: dict[str, np.ndarray], index: Any) -> pd.DataFrame:
     """Return the measures that `predict_uncertainty` shows, in its order."""
     names = ["aleatoric", "epistemic", "total", "std", "novel"]
-    return pd.DataFrame({name: doubt[name] for name in names}, index=index)
+    return pd.DataFrame({name: found[name] for name in names}, index=index)
 
 
-def doubt_limit(
+def uncertainty_limit(
     reference: dict[str, np.ndarray],
     *,
     coverage: Any,
@@ -42,7 +23,7 @@ def doubt_limit(
     max_uncertainty: Any,
     criterion: Any,
 ) -> float:
-    """Turn a request into the most doubt, by `criterion`, that is still answered."""
+    """Turn a request into the most uncertainty, by `criterion`, that is answered."""
     if not isinstance(criterion, str) or criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {CRITERIA}, got {criterion!r}.")
     name, value = read_rule(
@@ -84,9 +65,9 @@ def read_rule(**rules: Any) -> tuple[str, float]:
     return name, float(value)
 
 
-def limit_for(coverage: float, doubts: np.ndarray) -> float:
-    """Return the most doubt that answers this share of rows like those of `doubts`."""
+def limit_for(coverage: float, reference: np.ndarray) -> float:
+    """Return the limit that answers this share of rows like those of `reference`."""
     if coverage in (0, 1):
         return np.inf if coverage else -np.inf
     # The margin keeps rounding from splitting rows that tie with the quantile.
-    return float(np.quantile(doubts, coverage)) * (1 + 1e-9)
+    return float(np.quantile(reference, coverage)) * (1 + 1e-9)

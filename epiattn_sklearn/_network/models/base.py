@@ -93,10 +93,6 @@ class Predictor(Model):
     #: Whether the draws are averaged after the link, as probabilities for instance.
     link_first: bool
 
-    @abstractmethod
-    def novel(self, values: np.ndarray) -> np.ndarray:
-        """Flag the rows that are unlike any training row."""
-
     @property
     def n_members(self) -> int:
         """The size of the ensemble."""

@@ -31,9 +31,21 @@ _MAX_ROWS = 50_000
 class HazardModel(TableModel):
     """The model of all periods. Its last column is no column of X."""
 
+    @classmethod
+    def of(cls, model: TableModel) -> Self:
+        """Return a table model as one whose last column is the period."""
+        parts = model.schema, model.grid, model.network, model.objective
+        return cls(*parts, model.support)
+
     def renamed(self, names: list[str]) -> Self:
         """Return a view in which the columns of X have these names."""
         return super().renamed([*names, _time_name(names)])
+
+    def by_period(self) -> list[TableModel]:
+        """Return a model for each period, or just one if no gate changes."""
+        periods = self.grid.knots[self.grid.slots_of(len(self.grid.numeric) - 1)]
+        n_models = len(periods) if self.steers[-1] else 1
+        return [of_period(self, period) for period in range(n_models)]
 
 
 def _time_name(taken: list[str]) -> str:

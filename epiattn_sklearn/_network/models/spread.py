@@ -50,7 +50,7 @@ class Errors(NamedTuple):
         scores = self.error / np.sqrt(factor * (self.aleatoric + self.epistemic))
         order = scores.argsort()
         scores, weight = scores[order], self.weight[order] / self.weight.mean()
-        # A new error is as likely in any of the n + 1 gaps between n earlier ones.
+        # A new error is as likely in any of the n + 1 spaces among n earlier ones.
         places = (weight.cumsum() - weight / 2 + 0.5) / (len(scores) + 1)
         below = np.interp(0, scores, places)
         tail = np.clip((1 - level) / 2, below - level, below)
@@ -168,11 +168,12 @@ def start_spread(
     objective = Quantities(quantile=None, power=2.0).scaled_to(sizes, weight)
     target = Target.of(objective.scale(sizes), weight)
     objective.weigh(target, whole=True)
-    n_columns, n_rows = len(model.schema.names), model.network.recipe.n_rows
+    n_columns = len(model.schema.names)
+    n_rows = max(model.network.recipe.n_rows, len(sizes))
     # A constraint on the prediction says nothing of its error.
     roles = model.roles._replace(directions=[0] * n_columns)
     recipe = replace(
-        tuned(max(n_rows, len(sizes)), n_columns, 1, roles.features_steer),
+        tuned(n_rows, n_rows, n_columns, 1, roles.features_steer),
         n_members=model.n_members,
         n_gates=1,
         has_pilot=False,
@@ -182,7 +183,7 @@ def start_spread(
     )
     network = TableNetwork(model.grid, roles, recipe, 1, generator)
     network.basis.load_state_dict(model.network.basis.state_dict())
-    spread = TableModel(model.schema, model.grid, network, objective, None)
+    spread = TableModel(model.schema, model.grid, network, objective, model.support)
     spread.start_at(objective.baseline(target, len(sizes)))
     return spread
 

@@ -21,7 +21,7 @@ from ..modules.table import Noise, Parts, Reads, TableNetwork
 from .base import Predictor
 from .columns import ColumnModel
 from .covariance import Covariance
-from .interface import Terms
+from .interface import AdditiveModel, Terms
 
 _EMBEDDING_ROWS = 32
 #: The least effect that a relevance of 1 stands for, or something would always get 1.
@@ -38,14 +38,13 @@ class Columns(NamedTuple):
     inputs: dict[str, np.ndarray]
 
 
-class TableModel(ColumnModel, Predictor):
+class TableModel(ColumnModel, Predictor, AdditiveModel):
     """The fitted part of a table estimator.
 
     Methods that say *one pass* take at most `pass_rows` rows.
     """
 
     network: TableNetwork
-    covariance: Covariance | None = None
 
     def __init__(
         self,
@@ -60,7 +59,7 @@ class TableModel(ColumnModel, Predictor):
         self.roles, self.objective = network.roles, objective
         columns = np.unique(grid.code_columns).tolist()
         schema.codes = {j: grid.knots[grid.code_slots(j)] for j in columns}
-        self.link_first = network.recipe.variant is not None
+        self.link_first = network.link_first
 
     @property
     def pass_rows(self) -> int:
@@ -99,13 +98,21 @@ class TableModel(ColumnModel, Predictor):
             parts.queries, parts.keys, noise.gates
         )
 
+    def _gated(self, parts: Parts, gates: Tensor) -> Tensor:
+        """Return (members, features, outputs, rows), averaged over draws."""
+        return (gates.mean(dim=0).unsqueeze(3) * parts.values).sum(dim=2)
+
+    def _in_order(self, gated: Tensor, direct: Tensor) -> Tensor:
+        """Join the features' terms to the others', (..., columns, outputs, rows)."""
+        shape = *gated.shape[:-3], len(self.schema.names), *gated.shape[-2:]
+        terms = gated.new_empty(shape)
+        terms[..., list(self.roles.features), :, :] = gated
+        terms[..., self.network.context_only, :, :] = direct
+        return terms
+
     def _terms(self, parts: Parts, gates: Tensor) -> Tensor:
         """Return (used columns, outputs, rows), averaged over members and draws."""
-        gated = (gates.mean(dim=0).unsqueeze(3) * parts.values).sum(dim=2).mean(dim=0)
-        terms = gated.new_empty(len(self.schema.names), *gated.shape[1:])
-        terms[list(self.roles.features)] = gated
-        terms[self.network.context_only] = parts.direct.mean(dim=0)
-        return terms
+        return self._in_order(self._gated(parts, gates).mean(0), parts.direct.mean(0))
 
     def _contributions(self, parts: Parts, gates: Tensor) -> np.ndarray:
         return self._by_row(self._terms(parts, gates))
@@ -171,6 +178,14 @@ class TableModel(ColumnModel, Predictor):
         """Return the terms of any number of rows, (rows, used columns[, classes])."""
         terms = [self._contributions(*self._parts(v)) for v in self.split(values)]
         return np.concatenate(terms)
+
+    def member_terms(self, values: np.ndarray) -> np.ndarray:
+        """Return each member's terms, (rows, members, used columns[, classes])."""
+        terms = (
+            self._in_order(self._gated(parts, gates), parts.direct)
+            for parts, gates in map(self._parts, self.split(values))
+        )
+        return np.concatenate([*map(self._by_row, terms)])
 
     def terms(self, values: np.ndarray) -> Terms:
         """Take one pass apart."""
@@ -298,7 +313,7 @@ class TableModel(ColumnModel, Predictor):
             "recipe": asdict(self.network.recipe),
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
-            "support": self.support and self.support.to_state(),
+            "support": self.support.to_state(),
             "covariance": self.covariance and self.covariance.to_state(),
         }
 
@@ -314,28 +329,6 @@ class TableModel(ColumnModel, Predictor):
         if state["covariance"]:
             model.covariance = Covariance(**state["covariance"])
         return model.load_weights(state["weights"])
-
-    @classmethod
-    def start(
-        cls,
-        columns: Columns,
-        values: np.ndarray,
-        weight: np.ndarray,
-        recipe: Recipe,
-        objective: Prediction,
-        spikes: np.ndarray | None,
-        generator: Generator,
-    ) -> Self:
-        """Return an untrained model for these training rows."""
-        grid, plain = columns.grid, values
-        if len(grid.code_columns):
-            plain = np.where(grid.match_codes(values), np.nan, values)
-        support = Support.learn(plain, bool(np.isnan(values).all(axis=1).any()), weight)
-        network = TableNetwork(
-            grid, columns.roles, recipe, objective.n_outputs, generator
-        )
-        network.basis.measure(grid, weight=weight, spikes=spikes, **columns.inputs)
-        return cls(columns.schema, grid, network, objective, support)
 
     def start_from(
         self, tables: np.ndarray, intercepts: np.ndarray, additive: np.ndarray

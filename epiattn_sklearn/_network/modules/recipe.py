@@ -72,14 +72,15 @@ def max_knots(n_rows: int) -> int:
 
 def tuned(
     n_rows: int,
+    n_subjects: int,
     n_columns: int,
     n_outputs: int,
     features_steer: bool,
     information: float = 1.0,
 ) -> Recipe:
-    """Return the default recipe for a table of this shape."""
-    # From 0 with many rows a column to 1 with few, where gates would learn the noise.
-    crowding = 1 / (1 + (n_rows / (10 * n_columns)) ** 2)
+    """Return the default recipe for a table whose subjects may have several rows."""
+    # From 0 with many subjects a column to 1 with few, where gates would learn noise.
+    crowding = 1 / (1 + (n_subjects / (10 * n_columns)) ** 2)
     return Recipe(
         # Each further class costs as much as a further network.
         n_members=max(3, round(6 / n_outputs**0.2)),
@@ -87,7 +88,7 @@ def tuned(
         embedding_dim=4,
         key_dim=2,
         hidden_dim=16,
-        max_knots=max_knots(n_rows),
+        max_knots=max_knots(n_subjects),
         direct_effects=True,
         has_pilot=True,
         # Like the priors it fades, or it would erase weak effects in a large table.
@@ -100,7 +101,7 @@ def tuned(
         embedding_prior=0.3 * 30**crowding,
         key_prior=3**crowding,
         tail=2.0,
-        rare_rows=30.0,
+        rare_rows=30.0 * n_rows / n_subjects,
         spike_prior=3.0,
         likelihood_floor=0.0 if n_outputs == 1 else 0.05,
         training_draws=4,

@@ -1,7 +1,8 @@
 """The one trainer, on skorch."""
 
 from .batches import OwnRows, Rows, couples
-from .schedule import Schedule, resolve_device
+from .schedule import Schedule
+from .settings import Settings
 from .trainer import train
 
-__all__ = ["OwnRows", "Rows", "Schedule", "couples", "resolve_device", "train"]
+__all__ = ["OwnRows", "Rows", "Schedule", "Settings", "couples", "train"]

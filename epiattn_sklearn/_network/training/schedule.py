@@ -2,29 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
 from .batches import whole_blocks
+from .settings import Settings
 
 #: A step scores every pair of its rows, so its cost grows with their square.
 _AUTO_PAIR_ROWS = 256
 _MAX_PAIR_ROWS = 8192
-
-
-class Settings(Protocol):
-    """The arguments of an estimator that bear on its schedule."""
-
-    learning_rate: float
-    batch_size: int | str
-    max_iter: int
-    early_stopping: bool
-    n_iter_no_change: int | str
-    device: str
-    callbacks: Any
-    verbose: int
 
 
 @dataclass(frozen=True)
@@ -53,6 +41,8 @@ class Schedule:
     device: str = "cpu"
     verbose: bool = False
     callbacks: Sequence[Any] = ()
+    #: Whether the rows are one chunk of a stream.
+    streaming: bool = False
 
     def with_batches_of(self, n_rows: float) -> "Schedule":
         """Enlarge the batches to about `n_rows`, with steps that make up for it."""
@@ -81,7 +71,7 @@ def plan(settings: Settings, n_rows: int) -> Schedule:
         max_epochs=int(settings.max_iter),
         n_rows=n_rows,
         patience=int(patience) if settings.early_stopping else None,
-        average_steps=1 if _is_paper(settings) else 50,
+        average_steps=1 if settings.architecture == "paper" else 50,
         device=resolve_device(settings.device),
         verbose=bool(settings.verbose),
         callbacks=settings.callbacks or (),
@@ -96,7 +86,7 @@ def plan_table(
     `precise` says that the loss keeps falling for long, as a quantity's error does.
     """
     schedule = plan(settings, n_rows)
-    if _is_paper(settings):
+    if settings.architecture == "paper":
         return schedule
     steps = n_rows / schedule.batch_size
     # A short fit may end within 50 steps, and useless effects must be gone by then.
@@ -121,7 +111,7 @@ def plan_table(
 
 
 def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
-    """Return one pass over `n_rows` of a stream that has already shown `n_seen`."""
+    """Return one epoch on `n_rows` of a stream that has already shown `n_seen`."""
     schedule = plan(settings, n_rows)
     # Adam's step is as long for one row as for many, so a few late rows would
     # shake all that the earlier ones taught.
@@ -131,6 +121,7 @@ def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
         learning_rate=schedule.learning_rate * calm,
         max_epochs=1,
         patience=None,
+        streaming=True,
     )
 
 
@@ -146,10 +137,6 @@ def plan_couples(settings: Settings, n_rows: int) -> Schedule:
             f"every pair of its rows, got {size}."
         )
     return replace(schedule, batch_size=-(-size // 2))
-
-
-def _is_paper(settings: Settings) -> bool:
-    return getattr(settings, "architecture", None) == "paper"
 
 
 def resolve_device(device: Any) -> str:

@@ -52,19 +52,16 @@ def train(
     schedule: Schedule,
     generator: Generator,
     progress: Mapping[str, np.ndarray] | None = None,
-    *,
-    streaming: bool = False,
 ) -> Trained:
     """Train a float32 copy of `network`, and on success freeze it with the result.
 
     Early stopping watches the loss on `validation`, or else the training loss.
-    `streaming` says that the rows are one chunk of a stream.
     """
     theirs = adopt(
         schedule.callbacks,
         objective,
         validates=validation is not None,
-        streaming=streaming,
+        streaming=schedule.streaming,
     )
     # Ours come first, so that theirs have the last word on the weights.
     callbacks: list[Any] = [DivergenceCheck()]

@@ -1,0 +1,126 @@
+"""The stages that deal with a table's columns: their roles, encoding and screening."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._base.messages import UnseenWarning, some, warn
+from ..._data.grid import Grid
+from ..._data.tables import Schema, Table, resolve_columns
+from ..._data.tables.roles import (
+    Roles,
+    assign_roles,
+    check_roles,
+    find_offset,
+    read_directions,
+    read_unpenalized,
+    split_columns,
+    split_or_guess,
+)
+from ..._data.tables.special_values import read_codes, warn_of_codes
+from ..._glm.screening import screen
+from ..models.table import Columns, TableModel
+from ..modules.recipe import PAPER, max_knots
+from ..training import Settings
+from .data import TrainingData
+
+
+def _features_and_context(
+    table: Table, settings: Settings
+) -> tuple[list[int], list[int]]:
+    context, features = settings.context_columns, settings.feature_columns
+    if settings.default_context == "categorical":
+        return split_or_guess(table, context, features, settings.categorical_features)
+    if context is None and features is None:
+        every = list(range(table.n_columns))
+        return every, [] if settings.default_context == "none" else every
+    if settings.default_context == "features":
+        columns = resolve_columns(features, table, "feature_columns")
+        return columns, columns
+    return split_columns(table, context, features)
+
+
+def learn_schema(table: Table, settings: Settings) -> tuple[Schema, Roles]:
+    """Return how the used columns are read, and what each one does."""
+    used, roles = assign_roles(
+        table,
+        *_features_and_context(table, settings),
+        settings.monotonic_cst,
+        context_is_named=settings.context_columns is not None,
+        offsets=find_offset(settings.offset_column, table),
+    )
+    schema = Schema.learn(table, used, settings.categorical_features)
+    unpenalized = read_unpenalized(settings.unpenalized_columns, table, used)
+    return schema, roles._replace(unpenalized=unpenalized)
+
+
+def _special_values(
+    table: Table, schema: Schema, roles: Roles, settings: Settings
+) -> list[np.ndarray]:
+    found = read_codes(settings.special_values, table, schema)
+    return [own[:0] if j in roles.offsets else own for j, own in enumerate(found)]
+
+
+def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
+    """Learn the columns' roles, levels and knots, and turn the cells into floats."""
+    schema, roles = learn_schema(data.rows, settings)
+    check_roles(schema, roles, data.objective.n_outputs)
+    special = _special_values(data.rows, schema, roles, settings)
+    schema.codes = {j: own for j, own in enumerate(special) if len(own)}
+    values = schema.encode(data.rows)
+    for column in np.flatnonzero(roles.directions).tolist():
+        if schema.kinds[column] == "number":
+            warn_of_codes(schema.names[column], values[:, column], special[column])
+    n_levels = [None if levels is None else len(levels) for levels in schema.levels]
+    is_paper = settings.architecture == "paper"
+    n_knots = PAPER.max_knots if is_paper else max_knots(data.n_observed)
+    grid = Grid.learn(values, n_levels, n_knots, is_paper, special, roles.offsets)
+    columns = Columns(schema, roles, grid, grid.locate_all(values))
+    return replace(data, values=values, columns=columns)
+
+
+def encode_chunk(
+    model: TableModel, data: TrainingData, settings: Settings
+) -> TrainingData:
+    """Encode a later chunk of a stream, by the first one's rules."""
+    table, schema, roles, grid = data.rows, model.schema, model.roles, model.grid
+
+    def require(is_same: bool, argument: str) -> None:
+        if not is_same:
+            raise ValueError(
+                f"{argument} has changed to {getattr(settings, argument)!r} since "
+                "training began. Set it back, or start again with fit or a clone."
+            )
+
+    directions = np.zeros(table.n_columns, dtype=int)
+    directions[schema.positions] = roles.directions
+    asked = read_directions(settings.monotonic_cst, table)
+    require(np.array_equal(asked, directions), "monotonic_cst")
+    offsets = [schema.positions[j] for j in roles.offsets]
+    require(find_offset(settings.offset_column, table) == offsets, "offset_column")
+    special = _special_values(table, schema, roles, settings)
+    known = (grid.knots[grid.code_slots(j)] for j in range(len(special)))
+    require(all(map(np.array_equal, special, known)), "special_values")
+    values = schema.encode(table)
+    if columns := model.outgrown(values[data.weighted.weight > 0]):
+        warn(
+            f"These rows outgrow the first training rows in {some(columns)}: they have "
+            "missing values, special values or numbers outside the knots that the "
+            "model has no place to learn. Start again from rows that cover the whole "
+            "range.",
+            UnseenWarning,
+        )
+    return replace(data, values=values)
+
+
+def screen_columns(
+    data: TrainingData, settings: Settings, *, selects: bool = True
+) -> TrainingData:
+    """Fit the pilot GLM and, if it `selects`, choose the columns for the network."""
+    if settings.architecture == "paper":
+        return data
+    _, roles, grid, inputs = data.columns
+    selects = selects and settings.sparsity != 0
+    target, groups = data.counted, data.row_groups
+    found = screen(grid, inputs, roles, target, data.objective, groups, selects=selects)
+    return replace(data, screening=found)
