@@ -135,7 +135,7 @@ _OF_SURVIVAL = _OF_REGRESSORS | {"rises": "the hazard"}
 def estimator_class(cls: _Class) -> _Class:
     """Fill in a class's docstring, and give it a constructor that stores its fields.
 
-    The arguments are keyword-only, and are shown in the order of the docstring.
+    The arguments are keyword-only by default, and come in the docstring's order.
     """
     words = _OF_REGRESSORS if "Regressor" in cls.__name__ else _OF_CLASSIFIERS
     words = _OF_SURVIVAL if "Survival" in cls.__name__ else words

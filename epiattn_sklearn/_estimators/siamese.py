@@ -1,6 +1,5 @@
 """The encoder that gates a signal by its context and learns from pairs."""
 
-from collections.abc import Callable
 from dataclasses import field
 from typing import Any, Self
 
@@ -10,7 +9,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .._base.arguments import COUNT, NON_NEGATIVE, RULES
 from .._base.batches import stack_array
-from .._data.tables import Table
 from .._data.vectors import learn_classes
 from .._glm.objectives import Pairs
 from .._network.fitting.data import Given
@@ -128,7 +126,8 @@ class SiameseEpiAttentionEncoder(
 
         It never depends on the rows beside it.
         """
-        return self._apply(SiameseModel.embed, X)[0]
+        table, batches = read_batches(self, X)
+        return stack_array(map(self._model.embed, batches), table.n_rows)
 
     def feature_relevance(self, X: Any) -> pd.DataFrame:
         """Return how far each element's gate is open in each row, from 0 to 1.
@@ -143,15 +142,9 @@ class SiameseEpiAttentionEncoder(
         DataFrame of shape (rows, feature columns)
             With the index of `X`. A missing number has a gate too, on a signal of 0.
         """
-        gates, table = self._apply(SiameseModel.relevance, X)
-        return pd.DataFrame(gates, table.index, self.feature_columns_, copy=False)
-
-    def _apply(
-        self, method: Callable[[SiameseModel, np.ndarray], np.ndarray], X: Any
-    ) -> tuple[np.ndarray, Table]:
         table, batches = read_batches(self, X)
-        results = (method(self._model, values) for values in batches)
-        return stack_array(results, table.n_rows), table
+        gates = stack_array(map(self._model.relevance, batches), table.n_rows)
+        return pd.DataFrame(gates, table.index, self.feature_columns_, copy=False)
 
     def context_embedding(self, column: str) -> pd.DataFrame:
         """Place the levels of a categorical context column by how they set the gates.

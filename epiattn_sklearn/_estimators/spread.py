@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,8 @@ import pandas as pd
 from .._base.arguments import SHARE, one_of
 from .._base.batches import stack_rows
 from .._base.messages import ReliabilityWarning, counted, warn
-from .._network.models.spread import (
-    Errors,
-    Spread,
-    measure,
-    spread_from_state,
-    spread_state,
-)
+from .._glm.objectives import Quantities
+from .._network.models.spread import Errors, Spread, measure
 from .._network.models.table import TableModel
 from ..nn._ambient import plain_torch
 from .abstention.uncertainty import limit_for, read_rule, uncertainty_frame
@@ -30,7 +26,7 @@ class SpreadRegressor(TableRegressor):
     """A table regressor with a second network, for the size of its errors."""
 
     _model: Any
-    _spread: TableModel
+    _spread: Any
     _errors: Errors
     #: Whether `_errors` are from rows that the model had not trained on.
     _held_out: bool
@@ -59,7 +55,8 @@ class SpreadRegressor(TableRegressor):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_spread" in state:
-            state["_spread"] = spread_state(self._spread)
+            coding = asdict(self._spread.objective)
+            state["_spread"] = {"model": self._spread.to_state(), "coding": coding}
             state["_errors"] = self._errors._asdict()
         return state
 
@@ -67,7 +64,8 @@ class SpreadRegressor(TableRegressor):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_spread" in state:
-            self._spread = spread_from_state(vars(self)["_spread"])
+            objective = Quantities(**self._spread["coding"])
+            self._spread = TableModel.from_state(self._spread["model"], objective)
             self._errors = Errors(**state["_errors"])
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

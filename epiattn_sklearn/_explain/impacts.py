@@ -20,7 +20,8 @@ import torch
 from torch import Tensor
 
 from .._network.models.table import TableModel
-from .._network.modules.table import Noise, Reads
+from .._network.modules.base import Noise
+from .._network.modules.table import Reads
 
 #: The lower of Gauss's two points on 0 to 1.
 _LOW = 0.5 - 12**-0.5

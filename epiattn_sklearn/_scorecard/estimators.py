@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from .._estimators.additive import AdditiveEstimator
 from .._estimators.base import model_of, read_batches, read_rows
 from .._estimators.classification import LabelScoreMixin, TableClassifier
 from .._estimators.classifiers import SelfEpiAttentionClassifier
-from .._estimators.docstrings import fill_docstring
+from .._estimators.docstrings import estimator_class, fill_docstring
 from .._estimators.regression import TableRegressor
 from .._estimators.regressors import SelfEpiAttentionRegressor
 from .._estimators.table import TableEstimator
@@ -87,29 +87,20 @@ _SHARED = """Parameters
         Their names, if they are all text."""
 
 
+@estimator_class
 class Scorecard(AdditiveEstimator, BaseEstimator):
     """What the two scorecards share."""
 
+    estimator: Any = field(default=None, kw_only=False)
+    max_pairs: int = 10
+    pairs: Any = None
+    max_bins: int = 16
+    bins: Any = None
+    random_state: Any = None
+
     _default: ClassVar[type[TableEstimator]]
     _kind: ClassVar[type[TableEstimator]]
-    _model: ScorecardModel
-
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        max_pairs: int = 10,
-        pairs: Any = None,
-        max_bins: int = 16,
-        bins: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.max_pairs = max_pairs
-        self.pairs = pairs
-        self.max_bins = max_bins
-        self.bins = bins
-        self.random_state = random_state
+    _model: ScorecardModel = field(init=False)
 
     @each_warning_once()
     def fit(

@@ -23,15 +23,9 @@ def fit_encoder(
     values, labels = schema.encode(data.rows), data.target.values
 
     rng, generator = settings.randomness()
+    options = int(settings.n_components), float(settings.sparsity)
     with plain_torch(building=True):
-        model, inputs = SiameseModel.start(
-            schema,
-            values,
-            roles,
-            generator,
-            n_components=int(settings.n_components),
-            sparsity=float(settings.sparsity),
-        )
+        model, inputs = SiameseModel.start(schema, values, roles, generator, *options)
     block = contrast_blocks(labels, model.context_levels(inputs))
     trains, validates = _sides(data, settings, rng)
     rows = couples(inputs, labels, block, trains, rng)

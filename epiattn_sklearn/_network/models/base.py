@@ -110,8 +110,8 @@ class Predictor(Model):
             intercept = self.network.get_parameter("intercept")
             intercept.copy_(torch.tensor(baseline[:, None]))
 
-    def shift(self, amount: float) -> None:
-        """Add a constant to every output of a trained model."""
+    def shift(self, amount: float | Tensor) -> None:
+        """Add a constant, or one for each output, to a trained model."""
         intercept = self.network.get_parameter("intercept")
         # Rounded as it will be saved.
         intercept.copy_((intercept + amount).float())

@@ -134,9 +134,7 @@ class SequenceModel(Predictor):
         probability. With nothing hidden, it would be too low.
         """
         draws = np.concatenate([self.draws(v) for v in self.split(values)], axis=2)
-        intercept = self.network.intercept
-        # Rounded as it will be saved.
-        intercept.copy_((intercept + from_numpy(self._shift(draws, target))).float())
+        self.shift(from_numpy(self._shift(draws, target)))
 
     def _shift(self, draws: np.ndarray, target: Target) -> np.ndarray:
         """Return what gives each class its share when added to draws, (outputs, 1)."""

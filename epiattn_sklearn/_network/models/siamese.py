@@ -26,7 +26,6 @@ class SiameseModel(ColumnModel):
         grid: Grid,
         roles: Roles,
         generator: Generator,
-        *,
         n_components: int,
         sparsity: float,
     ) -> None:
@@ -40,12 +39,12 @@ class SiameseModel(ColumnModel):
         values: np.ndarray,
         roles: Roles,
         generator: Generator,
-        **options: Any,
+        *options: Any,
     ) -> tuple[Self, dict[str, np.ndarray]]:
         """Return an untrained model for these training rows, and their inputs."""
         n_levels = [None if levels is None else len(levels) for levels in schema.levels]
         grid = Grid.learn(values, n_levels, max_knots=2, extrapolate=True)
-        model = cls(schema, grid, roles, generator, **options)
+        model = cls(schema, grid, roles, generator, *options)
         inputs, basis = model.inputs(values), model.network.basis
         basis.measure(grid, weight=np.ones(len(values)), **inputs)
         # Gaps pad short signals, and must not become a signal themselves.

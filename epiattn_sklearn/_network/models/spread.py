@@ -3,7 +3,7 @@
 Everything here is on the scale of the target, which `Quantities.decode` undoes.
 """
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,9 +96,8 @@ def missed_averaging(model: Any, draws: np.ndarray, unseen: np.ndarray) -> np.nd
     means, seen = model.objective.as_target(by_member).T, ~unseen
     n_seen = seen.sum(axis=1)
     centre = (means * seen).sum(axis=1) / n_seen.clip(1)
-    variance = (seen * (means - centre[:, None]) ** 2).sum(axis=1) / (n_seen - 1).clip(
-        1
-    )
+    squares = (seen * (means - centre[:, None]) ** 2).sum(axis=1)
+    variance = squares / (n_seen - 1).clip(1)
     return np.asarray(variance * (1 / unseen.sum(axis=1) - 1 / unseen.shape[1]))
 
 
@@ -193,14 +192,3 @@ def noise_variance(spread: TableModel, draws: np.ndarray) -> np.ndarray:
     objective: Any = spread.objective
     size = objective.link(objective.origin + draws[:, 0].mean(0).clip(-REACH, REACH))
     return np.asarray(np.pi / 2 * size**2)
-
-
-def spread_state(spread: TableModel) -> dict[str, Any]:
-    """Describe a model of errors in plain Python values and NumPy arrays."""
-    objective: Any = spread.objective
-    return {"model": spread.to_state(), "coding": asdict(objective)}
-
-
-def spread_from_state(state: dict[str, Any]) -> TableModel:
-    """Undo `spread_state`."""
-    return TableModel.from_state(state["model"], Quantities(**state["coding"]))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..modules.table import Noise, Parts
+from ..modules.base import Noise
+from ..modules.table import Parts
 from .table import TableModel
 
 

@@ -16,8 +16,9 @@ from ..._data.support import Support
 from ..._data.tables import Schema
 from ..._data.tables.roles import Roles
 from ..._glm.objectives import Prediction
+from ..modules.base import Noise
 from ..modules.recipe import Recipe
-from ..modules.table import Noise, Parts, Reads, TableNetwork
+from ..modules.table import Parts, Reads, TableNetwork
 from .base import Predictor
 from .columns import ColumnModel
 from .covariance import Covariance

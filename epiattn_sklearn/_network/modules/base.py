@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+_NOISE_BUFFERS = ("masks", "gate_noise", "logit_noise")
+
 
 class Output(NamedTuple):
     """The result of a forward pass."""
@@ -12,6 +14,15 @@ class Output(NamedTuple):
     logits: Tensor
     #: A scalar added to the loss. In training it is ramped in.
     penalty: Tensor | float = 0.0
+
+
+class Noise(NamedTuple):
+    """The random numbers of a batch. Each begins with (draws, members)."""
+
+    #: For dropout, for the gates, and for the logits of "ua+".
+    masks: Tensor | None = None
+    gates: Tensor | None = None
+    logits: Tensor | None = None
 
 
 class Network(nn.Module):
@@ -30,6 +41,16 @@ class Network(nn.Module):
     takes_own_rows = False
     #: Whether a score averages the draws after the link, as the model's predictions do.
     link_first = True
+
+    def keep_noise(self, noise: Noise) -> None:
+        """Store draws with the weights, so that predictions repeat on any machine."""
+        for name, draws in zip(_NOISE_BUFFERS, noise, strict=True):
+            self.register_buffer(name, draws)
+
+    @property
+    def fixed_noise(self) -> Noise:
+        """The draws that every prediction uses, for all rows alike."""
+        return Noise(*(getattr(self, name) for name in _NOISE_BUFFERS))
 
     def freeze(self) -> None:
         """Get ready to predict, in float64."""

@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from ...nn import GaussianGate
 from ...nn._gate import softplus
 from ...nn._random import dropout_mask, normal_parameter, paired_normal
-from .base import Network, Output
+from .base import Network, Noise, Output
 
 _PASS_ELEMENTS = 2**20
 #: An LSTM's states start small, and gates that read them alone learn few interactions.
@@ -74,17 +74,6 @@ PAPER = Design(
 )
 
 
-class Noise(NamedTuple):
-    """The random numbers of a pass. Fixed ones have 1 for rows."""
-
-    #: (draws, members, 2, rows, 1, width) dropout on the states of the two LSTMs.
-    masks: Tensor | None = None
-    #: (draws, members, rows, steps, 1 + width) for alpha, then beta.
-    gates: Tensor | None = None
-    #: (draws, members, outputs, rows) for the logits of "ua+".
-    logits: Tensor | None = None
-
-
 class Pass(NamedTuple):
     """What a pass computes. Draws is 1 where nothing is random."""
 
@@ -102,10 +91,6 @@ class Pass(NamedTuple):
 
 class Retain(Network):
     """An ensemble in which two LSTMs attend to the steps and to the variables."""
-
-    masks: Tensor | None
-    gate_noise: Tensor | None
-    logit_noise: Tensor | None
 
     def __init__(
         self, n_variables: int, design: Design, n_outputs: int, generator: Generator
@@ -154,12 +139,7 @@ class Retain(Network):
             squash=_tanh_as_probability if variant == "stochastic" else torch.tanh,
             scale_shape=(members, 1, 1, width),
         )
-        # Stored with the weights, so that predictions repeat on any machine.
-        fixed = self._draw(design.n_draws, 1, design.period, generator)
-        for name, noise in zip(
-            ("masks", "gate_noise", "logit_noise"), fixed, strict=True
-        ):
-            self.register_buffer(name, noise)
+        self.keep_noise(self._draw(design.n_draws, 1, design.period, generator))
 
     @property
     def pass_cells(self) -> int:
@@ -206,7 +186,7 @@ class Retain(Network):
                 shape = (len(x), 1, 1, x.shape[3])
                 x = x * dropout_mask(shape, design.variable_dropout, generator).to(x)
         else:
-            noise = self._fixed_noise(n_steps)
+            noise = self._noise_over(n_steps)
 
         # The marks grow with the length, so the LSTMs do not read them.
         v = _embed(x[:, :, :4], self.embedding[:4])
@@ -329,13 +309,13 @@ class Retain(Network):
             for decays, group in groups.items()
         ]
 
-    def _fixed_noise(self, n_steps: int) -> Noise:
+    def _noise_over(self, n_steps: int) -> Noise:
         """Return the draws that all rows share, counted back from their last steps."""
-        gates = self.gate_noise
+        masks, gates, logits = self.fixed_noise
         if gates is not None:
             steps = torch.arange(n_steps, device=gates.device) % self.design.period
             gates = gates[:, :, :, steps]
-        return Noise(self.masks, gates, self.logit_noise)
+        return Noise(masks, gates, logits)
 
     def _draw(
         self, n_draws: int, n_rows: int, n_steps: int, generator: Generator | None

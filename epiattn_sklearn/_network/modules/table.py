@@ -16,7 +16,7 @@ from ..._data.grid import Grid
 from ..._data.tables.roles import Roles
 from ...nn._gate import softplus
 from ...nn._random import dropout_mask, paired_normal
-from .base import Network, Output
+from .base import Network, Noise, Output
 from .curves import Curves, SlotStatistics, look_up
 from .gates import attention_layer
 from .recipe import Recipe
@@ -32,17 +32,6 @@ _FEW_LEVELS = 30
 _RELAXED = 0.2
 #: The cost of moving the pilot's gate fully, for a column that does not interact.
 _ANCHOR = 0.03
-
-
-class Noise(NamedTuple):
-    """Random numbers that all rows of a pass share."""
-
-    #: (draws, members, features, hidden) dropout on the key network.
-    masks: Tensor | None = None
-    #: (draws, members, features, gates, 1) for the gates.
-    gates: Tensor | None = None
-    #: (draws, members, outputs, 1) for the logits of "ua+".
-    logits: Tensor | None = None
 
 
 class Tables(NamedTuple):
@@ -71,7 +60,7 @@ class Reads(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """A pass up to the point where features meet their context."""
+    """A forward pass up to the point where features meet their context."""
 
     #: As the attention layer returns them.
     queries: Tensor
@@ -95,16 +84,13 @@ class TableNetwork(Network):
     pilot: Tensor | None
     #: (used columns,) near 0 for a column that interacts with another, and else 1.
     additive: Tensor
-    #: (slots,) the rows that a level needs to steer the gates, or 0.
+    #: (slots,) the rows that a level needs to count as context, or 0.
     rare_rows: Tensor | None
     pilot_gain: Tensor
     #: (slots,) where an offset's own values take the place of a learned curve.
     is_fixed: Tensor | None
     #: (features,) from the size of a gated curve to relevance on the common scale.
     gauge: Tensor | None
-    masks: Tensor | None
-    gate_noise: Tensor | None
-    logit_noise: Tensor | None
 
     def __init__(
         self,
@@ -174,24 +160,15 @@ class TableNetwork(Network):
         gauge = torch.ones(n_features) if recipe.common_scale else None
         self.register_buffer("gauge", gauge)
         self.frozen: Tables | None = None
-        # Stored with the weights, so that predictions repeat on any machine.
         fixed = Noise()
         if recipe.variant is not None:
             fixed = self._draw(recipe.n_draws, recipe.n_draws, generator)
-        for name, noise in zip(
-            ("masks", "gate_noise", "logit_noise"), fixed, strict=True
-        ):
-            self.register_buffer(name, noise)
+        self.keep_noise(fixed)
 
     @property
     def prior_factor(self) -> Tensor:
         """A factor on each column's priors, which is low for one that interacts."""
         return _RELAXED + (1 - _RELAXED) * self.additive
-
-    @property
-    def fixed_noise(self) -> Noise:
-        """The draws that every prediction uses."""
-        return Noise(self.masks, self.gate_noise, self.logit_noise)
 
     def freeze(self) -> None:
         """Get ready to predict: in float64, with the tables computed once."""
