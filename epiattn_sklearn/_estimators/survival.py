@@ -280,7 +280,7 @@ class AtRiskRows(NamedTuple):
 
     model: TableModel
     values: np.ndarray
-    #: As `Hazards` codes it.
+    #: As `Hazards` encodes it.
     target: np.ndarray
     #: Each row's position among the subjects.
     subject: np.ndarray

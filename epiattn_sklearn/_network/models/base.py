@@ -18,15 +18,15 @@ class Reader(ABC):
 
     @abstractmethod
     def chunks(self, data: Any) -> Iterator[np.ndarray]:
-        """Yield the values of `data`, in pieces small enough for one pass."""
+        """Yield the values of `data`, a batch at a time."""
 
     @property
     @abstractmethod
     def pass_rows(self) -> int:
-        """How many rows one pass takes, to stay within the processor's cache."""
+        """How many rows one batch takes, to stay within the processor's cache."""
 
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield `values` in pieces small enough for one pass."""
+        """Yield `values` a batch at a time."""
         size = self.pass_rows
         return (values[start : start + size] for start in range(0, len(values), size))
 
@@ -66,7 +66,7 @@ class Model(Reader):
         return {name: torch.tensor(v, device="cpu") for name, v in inputs.items()}
 
     def draws(self, values: np.ndarray) -> np.ndarray:
-        """Return one pass's outputs, (draws times members, outputs, rows)."""
+        """Return one batch's outputs, (draws times members, outputs, rows)."""
         return self.network(**self.tensors(values)).logits.flatten(0, 1).numpy()
 
     def weights(self) -> dict[str, np.ndarray]:
@@ -133,8 +133,8 @@ class Predictor(Model):
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         """Return the predictions of any number of rows."""
-        passes = map(self.combine, map(self.draws, self.split(values)))
-        return stack_array(passes, len(values))
+        batches = map(self.combine, map(self.draws, self.split(values)))
+        return stack_array(batches, len(values))
 
     def _by_row(self, terms: Tensor) -> np.ndarray:
         return self.objective.by_row(terms.numpy())

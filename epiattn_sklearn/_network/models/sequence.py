@@ -17,11 +17,11 @@ from ..._glm.objectives import Prediction, Target
 from ..modules.retain import Design, Pass, Retain
 from .base import Predictor
 
-#: Each step of a pass has a fixed cost. Were passes to shrink as the rows lengthen,
+#: Each step of a batch has a fixed cost. Were batches to shrink as the rows lengthen,
 #: the time would grow with the square of the steps.
 _FEWEST_ROWS = 64
-#: Only this bound on rows times steps times variables makes a pass smaller.
-_PASS_READINGS = 2**22
+#: Only this bound on rows times steps times variables makes a batch smaller.
+_BATCH_READINGS = 2**22
 _KNOTS = 65
 _LONGEST_PERIOD = 128
 _SHARE_STEPS = 20
@@ -71,19 +71,19 @@ class SequenceModel(Predictor):
 
     @property
     def pass_rows(self) -> int:
-        """How many rows of a single step one pass takes."""
-        return self.network.pass_cells
+        """How many rows of a single step one batch takes."""
+        return self.network.batch_cells
 
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield `values` in pieces small enough for one pass."""
-        fewest = int(np.clip(_PASS_READINGS // values[0].size, 1, _FEWEST_ROWS))
+        """Yield `values` a batch at a time."""
+        fewest = int(np.clip(_BATCH_READINGS // values[0].size, 1, _FEWEST_ROWS))
         size = max(fewest, self.pass_rows // values.shape[1])
         starts = range(0, len(values), size)
         for start in progress(starts, "Sequences") if len(starts) > 1 else starts:
             yield values[start : start + size]
 
     def chunks(self, data: Sequences) -> Iterator[np.ndarray]:
-        """Yield the values of `data`, in pieces small enough for one pass."""
+        """Yield the values of `data`, a batch at a time."""
         return (piece.astype(float, copy=False) for piece in self.split(data.values))
 
     def inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -151,7 +151,7 @@ class SequenceModel(Predictor):
     def terms(
         self, values: np.ndarray, *, contributions: bool
     ) -> dict[str, np.ndarray]:
-        """Take one pass apart, into means and spreads over members and draws."""
+        """Take one batch apart, into means and spreads over members and draws."""
         inputs = self.tensors(values)
         parts = (
             self._moments(done, values.shape[1], contributions=contributions)

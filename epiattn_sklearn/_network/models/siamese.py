@@ -12,7 +12,7 @@ from ..._data.tables.roles import Roles
 from ..modules.siamese import HIDDEN_DIM, SiameseNetwork
 from .columns import ColumnModel
 
-_PASS_ELEMENTS = 2**22
+_BATCH_ELEMENTS = 2**22
 
 
 class SiameseModel(ColumnModel):
@@ -47,27 +47,27 @@ class SiameseModel(ColumnModel):
         model = cls(schema, grid, roles, generator, *options)
         inputs, basis = model.inputs(values), model.network.basis
         basis.measure(grid, weight=np.ones(len(values)), **inputs)
-        # Gaps pad short signals, and must not become a signal themselves.
+        # Missing values pad short signals, and must not become a signal themselves.
         basis.is_level[torch.tensor(grid.starts[:-1][grid.numeric])] = 0
         return model, inputs
 
     @property
     def pass_rows(self) -> int:
-        """How many rows one pass takes, to bound its memory."""
+        """How many rows one batch takes, to bound its memory."""
         row = HIDDEN_DIM * len(self.schema.names)
-        return int(np.clip(_PASS_ELEMENTS // row, 64, 2048))
+        return int(np.clip(_BATCH_ELEMENTS // row, 64, 2048))
 
     def context_levels(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        """Return codes of the categorical context, (rows, columns); gaps have one."""
+        """Return the categorical context's slots, (rows, columns)."""
         columns = [c for c in self.roles.context if not self.grid.numeric[c]]
         return inputs["slot"][:, columns]
 
     def embed(self, values: np.ndarray) -> np.ndarray:
-        """Return one pass's embeddings, (rows, components)."""
+        """Return one batch's embeddings, (rows, components)."""
         return self.draws(values)[0].T
 
     def relevance(self, values: np.ndarray) -> np.ndarray:
-        """Return one pass's gates, (rows, features)."""
+        """Return one batch's gates, (rows, features)."""
         return self.network.gates(**self.tensors(values))[0].T.numpy()
 
     def level_keys(self, column: int, n_levels: int) -> np.ndarray:

@@ -76,7 +76,7 @@ class Spread(NamedTuple):
     scale: float
 
     def std(self, model: TableModel, values: np.ndarray) -> np.ndarray:
-        """Return one pass's spread about the predictions of `model`."""
+        """Return one batch's spread about the predictions of `model`."""
         noise = noise_variance(self.errors, self.errors.draws(values))
         return self.scale * np.sqrt(noise + moments(model, model.draws(values))[1])
 
@@ -111,8 +111,8 @@ def error_sizes(
     if unseen is None:
         unseen = np.zeros((len(values), model.n_members), dtype=bool)
     unseen = unseen | ~unseen.any(axis=1, keepdims=True)
-    passes = zip(model.split(values), model.split(unseen), strict=True)
-    means = (moments(model, model.unseen_draws(*rows))[0] for rows in passes)
+    batches = zip(model.split(values), model.split(unseen), strict=True)
+    means = (moments(model, model.unseen_draws(*rows))[0] for rows in batches)
     sizes = np.abs(target - stack_array(means, len(values))).clip(_LEAST_ERROR)
     return np.asarray(sizes.clip(max=_WILD * np.quantile(sizes, 0.99)))
 
@@ -123,7 +123,7 @@ def measure(
     values: np.ndarray,
     unseen: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """Return one pass's predictions, and its variances before they are scaled."""
+    """Return one batch's predictions, and its variances before they are scaled."""
     draws, sizes = (
         each.draws(values) if unseen is None else each.unseen_draws(values, unseen)
         for each in (model, spread)
@@ -148,8 +148,8 @@ def measure_errors(
     unseen: np.ndarray,
 ) -> Errors:
     """Compare predictions with targets, as if no member had trained on the rows."""
-    passes = zip(model.split(values), model.split(unseen), strict=True)
-    found = stack_rows((measure(model, spread, *rows) for rows in passes), len(values))
+    batches = zip(model.split(values), model.split(unseen), strict=True)
+    found = stack_rows((measure(model, spread, *rows) for rows in batches), len(values))
     error = (
         target.values - found["mean"] if model.objective.step else np.zeros(len(values))
     )

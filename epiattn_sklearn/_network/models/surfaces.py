@@ -54,8 +54,8 @@ def tabulate(
     for context in model.roles.context:
         blocks = np.repeat(background[None], len(points[context]), axis=0)
         blocks[:, :, context] = points[context][:, None]
-        passes = [terms(blocks[at : at + size]) for at in range(0, len(blocks), size)]
-        table = np.concatenate(passes, axis=1).swapaxes(0, 1)
+        batches = [terms(blocks[at : at + size]) for at in range(0, len(blocks), size)]
+        table = np.concatenate(batches, axis=1).swapaxes(0, 1)
         for place, feature in enumerate(features):
             if feature != context:
                 surfaces[context, feature] = table[:, : len(points[feature]), place]

@@ -27,7 +27,7 @@ from .interface import AdditiveModel, Terms
 _EMBEDDING_ROWS = 32
 #: The least effect that a relevance of 1 stands for, or something would always get 1.
 _LEAST_SCALE = 1.0
-_PASS_ELEMENTS = 2**20
+_BATCH_ELEMENTS = 2**20
 
 
 class Columns(NamedTuple):
@@ -42,7 +42,7 @@ class Columns(NamedTuple):
 class TableModel(ColumnModel, Predictor, AdditiveModel):
     """The fitted part of a table estimator.
 
-    Methods that say *one pass* take at most `pass_rows` rows.
+    Methods that say *one batch* take at most `pass_rows` rows.
     """
 
     network: TableNetwork
@@ -64,12 +64,12 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
 
     @property
     def pass_rows(self) -> int:
-        """How many rows one pass takes, to stay within the processor's cache."""
+        """How many rows one batch takes, to stay within the processor's cache."""
         recipe = self.network.recipe
         each_gate = max(self.network.n_outputs, recipe.key_dim) * recipe.n_draws
         width = max(recipe.hidden_dim, recipe.n_gates * each_gate)
         row = recipe.n_members * len(self.schema.names) * width
-        return int(np.clip(_PASS_ELEMENTS // row, 16, 2048))
+        return int(np.clip(_BATCH_ELEMENTS // row, 16, 2048))
 
     @property
     def steers(self) -> np.ndarray:
@@ -92,7 +92,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         return 1 - self.network.additive.numpy()
 
     def _parts(self, values: np.ndarray, *, noisy: bool = True) -> tuple[Parts, Tensor]:
-        """Return one pass's parts, and its gates as the layer's `attend` gives them."""
+        """Return one batch's parts, and its gates as `attend` gives them."""
         noise = self.network.fixed_noise if noisy else Noise()
         parts = self.network.parts(**self.tensors(values), noise=noise)
         return parts, self.network.attention.attend(
@@ -133,7 +133,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         return self._relevance(parts, gates).mean(dim=0).clamp(0, 1)
 
     def relevance(self, values: np.ndarray, *, with_std: bool) -> dict[str, np.ndarray]:
-        """Return one pass's relevance, (rows, features), and perhaps its spread."""
+        """Return one batch's relevance, (rows, features), and perhaps its spread."""
         parts, gates = self._parts(values)
         found = {"mean": self._mean_relevance(parts, gates).numpy()}
         if with_std:
@@ -189,7 +189,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         return np.concatenate([*map(self._by_row, terms)])
 
     def terms(self, values: np.ndarray) -> Terms:
-        """Take one pass apart."""
+        """Take one batch apart."""
         parts, gates = self._parts(values)
         logits = self.network.logits(parts, gates, self.network.fixed_noise)
         return Terms(
@@ -221,7 +221,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     def first_order_moves(
         self, values: np.ndarray, others: np.ndarray, signs: np.ndarray
     ) -> np.ndarray:
-        """Estimate, in one pass, what taking each column alone from `others` does.
+        """Estimate, in one batch, what taking each column alone from `others` does.
 
         Return how the outputs, times `signs` (outputs, rows or 1), move: (used columns,
         rows). A column's own term is exact, and what it does to other gates follows
@@ -240,12 +240,12 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
             before = terms(now._replace(context=context))
             (slope,) = torch.autograd.grad(before.sum(), context)
         shifts = terms(then._replace(context=now.context)) - before.detach()
-        steering = slope * (then.context - now.context)
-        shifts[list(self.roles.context)] += steering.sum(dim=(0, 2))
+        through_gates = slope * (then.context - now.context)
+        shifts[list(self.roles.context)] += through_gates.sum(dim=(0, 2))
         return self.objective.step * shifts.numpy()
 
     def relevance_shifts(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Take each context column in turn from `others`, in one pass.
+        """Take each context column in turn from `others`, in one batch.
 
         Return how far the relevance moves, summed over rows: (context, features).
         """
@@ -263,7 +263,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     def crossed_terms(
         self, values: np.ndarray, background: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield, a pass at a time, the rows' contributions and two means of them.
+        """Yield, a batch at a time, the rows' contributions and two means of them.
 
         In the first mean the context comes from each background row in turn, and in
         the second the features do. No column may have both roles.
@@ -298,8 +298,8 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     def level_keys(self, column: int, n_levels: int) -> np.ndarray:
         """Return each level's keys, with the other context spread as in training."""
         rows, keys = self.typical_rows(_EMBEDDING_ROWS), []
-        for code in progress(range(n_levels), "Levels"):
-            rows[:, column] = code
+        for level in progress(range(n_levels), "Levels"):
+            rows[:, column] = level
             # The first moment is the gate's mean; a second would be its scale.
             each = self._parts(rows, noisy=False)[0].keys[:, :, :, 0]
             keys.append(each.mean(dim=(0, -1)).flatten().numpy())
@@ -360,13 +360,13 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         return self.grid.locate_all(values)
 
     def outgrown(self, values: np.ndarray) -> list[str]:
-        """Name the numeric columns whose knots these rows outgrow, and new gaps."""
+        """Name the numeric columns with cells that the knots have no place for."""
         special = self.grid.match_codes(values)
         slot = np.where(np.isnan(values), self.grid.starts[:-1], special)
-        new_gaps = ((slot > 0) & (self.histograms[slot] == 0)).any(axis=0)
+        is_new = ((slot > 0) & (self.histograms[slot] == 0)).any(axis=0)
         numbers = np.where(special, np.nan, values)
         far = Support.around(self.grid, 0.5).outside(numbers).any(axis=0)
         n_beyond = Support.around(self.grid, 0).outside(numbers).sum(axis=0)
         beyond = n_beyond > 0.1 * len(values) + 1
-        found = new_gaps | (self.grid.numeric & (far | beyond))
+        found = is_new | (self.grid.numeric & (far | beyond))
         return [self.schema.names[column] for column in np.flatnonzero(found)]

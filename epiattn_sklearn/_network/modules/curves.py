@@ -57,9 +57,9 @@ class SlotStatistics(nn.Module):
         ):
             low, part = slot[:, column] - start, fraction[:, column]
             size, own = end - start, share
-            if (is_code := slot[:, column] >= grid.starts[-1]).any():
-                np.add.at(mass, slot[is_code, column], share[is_code])
-                low, own = np.where(is_code, 0, low), np.where(is_code, 0, share)
+            if (is_special := slot[:, column] >= grid.starts[-1]).any():
+                np.add.at(mass, slot[is_special, column], share[is_special])
+                low, own = np.where(is_special, 0, low), np.where(is_special, 0, share)
             mass[start:end] += np.bincount(low, own * (1 - part), size)
             mass[start:end] += np.bincount(low + 1, own * part, size)
 
@@ -110,7 +110,7 @@ class Curves(nn.Module):
     """Many channels of functions over a basis, each centred on the training rows.
 
     A curve is two straight lines plus small bends, whose running sum keeps it
-    smooth. Levels and gaps have an offset each. So may knots: spikes.
+    smooth. Levels and missing values have an offset each. So may knots: spikes.
     """
 
     def __init__(

@@ -22,7 +22,7 @@ from ...nn._gate import softplus
 from ...nn._random import dropout_mask, normal_parameter, paired_normal
 from .base import Network, Noise, Output
 
-_PASS_ELEMENTS = 2**20
+_BATCH_ELEMENTS = 2**20
 #: An LSTM's states start small, and gates that read them alone learn few interactions.
 _OVERVIEW_GAIN = 1.5
 #: The penalty on a cue levels off from this size, so that a real one can be sharp.
@@ -75,7 +75,7 @@ PAPER = Design(
 
 
 class Pass(NamedTuple):
-    """What a pass computes. Draws is 1 where nothing is random."""
+    """What a forward pass computes. Draws is 1 where nothing is random."""
 
     #: (rows, steps, channels, variables).
     x: Tensor
@@ -142,16 +142,16 @@ class Retain(Network):
         self.keep_noise(self._draw(design.n_draws, 1, design.period, generator))
 
     @property
-    def pass_cells(self) -> int:
+    def batch_cells(self) -> int:
         """How many rows times steps to attend to at once, to stay within the cache."""
         design = self.design
         width = max(2 * design.width, self.embedding.shape[1] * self.n_outputs)
-        return _PASS_ELEMENTS // (design.n_draws * design.n_members * width)
+        return _BATCH_ELEMENTS // (design.n_draws * design.n_members * width)
 
     def forward(self, generator: Generator | None = None, **inputs: Tensor) -> Output:
         """Return the logits. The inputs are those of `run`."""
-        passes = self.run(**inputs, generator=generator)
-        return Output(torch.cat([done.logits for done in passes], dim=3))
+        batches = self.run(**inputs, generator=generator)
+        return Output(torch.cat([done.logits for done in batches], dim=3))
 
     def run(
         self,
@@ -165,7 +165,7 @@ class Retain(Network):
 
         The LSTMs read all the rows together, since each of their steps has a fixed
         cost. The draws take far more memory, so outside training they are made for a
-        few rows at a time, each lot a `Pass`.
+        few rows at a time, each batch a `Pass`.
 
         Parameters
         ----------
@@ -203,7 +203,7 @@ class Retain(Network):
             mean = total / length.clamp(min=1)[:, None]
             overview = torch.baddbmm(self.overview_bias, mean, self.overview_weight)
             hidden = hidden + _OVERVIEW_GAIN * overview.tanh()[:, None, :, None]
-        size = len(x) if self.training else max(1, self.pass_cells // n_steps)
+        size = len(x) if self.training else max(1, self.batch_cells // n_steps)
         if size >= len(x):
             yield self._attend(x, v, hidden, length, noise)
             return

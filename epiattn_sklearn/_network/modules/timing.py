@@ -20,7 +20,7 @@ class _AtOneTime(Narrowing):
             tensor.copy_(source[name][self._part(name)])
 
 
-def _steering(network: TableNetwork) -> Tensor:
+def _shifts(network: TableNetwork) -> Tensor:
     """Return what each period adds to the hidden layer, (members, hidden, periods)."""
     slots = network.grid.slots_of(len(network.grid.numeric) - 1)
     embeddings = network.tables().embeddings[:, slots]
@@ -40,7 +40,7 @@ def direct_effects(network: TableNetwork) -> Tensor:
 def in_period(whole: TableNetwork, period: int) -> TableNetwork:
     """Return a network on the other columns that gives the outputs of one period."""
     network = _AtOneTime(whole).network
-    network.attention.hidden_bias.add_(_steering(whole)[:, :, [period]])
+    network.attention.hidden_bias.add_(_shifts(whole)[:, :, [period]])
     network.intercept.add_(direct_effects(whole)[:, period, None, None])
     network.freeze()
     return network
@@ -49,7 +49,7 @@ def in_period(whole: TableNetwork, period: int) -> TableNetwork:
 @torch.no_grad()
 def make_proportional(network: TableNetwork) -> None:
     """Hold every gate as it is on average over the periods."""
-    network.attention.hidden_bias.add_(_steering(network).mean(dim=2, keepdim=True))
+    network.attention.hidden_bias.add_(_shifts(network).mean(dim=2, keepdim=True))
     network.attention.hidden_weight[:, -1] = 0
     # Rounded as it will be saved.
     network.float().freeze()

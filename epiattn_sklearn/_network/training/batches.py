@@ -35,7 +35,7 @@ class Rows(Dataset[Batch]):
     inputs : dict of arrays
         The network's arguments, rows first. They are shared, not copied.
     target : array of shape (rows,)
-        As the objective codes it.
+        As the objective encodes it.
     weight : array of shape (rows, members)
         On any scale.
     mean_weight : float, default=1
