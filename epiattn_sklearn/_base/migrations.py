@@ -185,6 +185,7 @@ def _from_format_2(state: State) -> None:
 def _from_format_3(state: State) -> None:
     """Fill what format 1 lacks, even in a model that has been saved again since."""
     for model in _models(state, "recipe"):
+        model["recipe"] = {k: v for k, v in model["recipe"].items() if k != "max_knots"}
         # Nor had a regressor's model of its errors any.
         if model["support"] is None:
             grid, starts = model["grid"], model["grid"]["starts"]

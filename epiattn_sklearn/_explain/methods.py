@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from .._base.messages import warn
+from .._base.messages import ReliabilityWarning, warn
 from .._estimators.abstention.labels import withhold
 from .._estimators.explanation import Explanation
 from .._estimators.selective import SelectiveClassifier
@@ -181,7 +181,8 @@ def answers(
                 cause = f"the rule {rule}" if rule else "an outer threshold classifier"
                 warn(
                     f"SelectiveClassifier's guarantee does not hold under {cause}. To "
-                    "keep it, pass no rule, and put any threshold classifier inside."
+                    "keep it, pass no rule, and put any threshold classifier inside.",
+                    ReliabilityWarning,
                 )
             if not rule:
                 break

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 from epiattn_sklearn import SelfEpiAttentionClassifier
-from epiattn_sklearn._network.fitting import network, table
+from epiattn_sklearn._network.fitting import columns, network, table
 
 from . import common, suite, synthetic
 
 PRIORS = ("slope_prior", "bend_prior", "level_prior", "embedding_prior", "key_prior")
-#: Changes to the network's private recipe, or to its training schedule.
+#: Changes to the network's private recipe, or to its training schedule. Without its
+#: curves, a column also has two knots alone, which make a straight line.
 PARTS: dict[str, dict[str, Any]] = {
     "nothing": {},
     "ensemble": {"n_members": 1},
-    "curves": {"max_knots": 2, "spike_prior": None},
+    "curves": {"spike_prior": None},
     "spikes": {"spike_prior": None},
     "extra gates": {"n_gates": 1},
     "priors": dict.fromkeys(PRIORS, 0.0),
@@ -43,7 +44,9 @@ class Ablated(SelfEpiAttentionClassifier):
     def fit(self, X: Any, y: Any, **params: Any) -> Any:
         recipe = partial(self._changed, network.choose_recipe)
         schedule = partial(self._changed, table.choose_schedule)
+        knots = (lambda n_rows: 2) if self.without == "curves" else columns.max_knots
         with (
+            patch.object(columns, "max_knots", knots),
             patch.object(network, "choose_recipe", recipe),
             patch.object(table, "choose_schedule", schedule),
         ):

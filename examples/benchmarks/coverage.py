@@ -9,7 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from epiattn_sklearn import confidence_interval, contrast, effects
+from epiattn_sklearn import (
+    ReliabilityWarning,
+    UnseenWarning,
+    confidence_interval,
+    contrast,
+    effects,
+)
 
 from . import common
 from .hard_cases import dummies
@@ -245,7 +251,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     cache, table = common.start(args), common.load_suite(args.data, ["bank"])["bank"][0]
     new, code = table[COLUMNS].sample(500, random_state=1), ours("self", "labels")
     # A few of the new rows have a level that a small sample lacks.
-    warnings.filterwarnings("ignore", "X has .* unseen level|This fit is worse")
+    warnings.simplefilter("ignore", UnseenWarning)
+    warnings.simplefilter("ignore", ReliabilityWarning)
     for name in args.models if "intervals" in args.parts else ():
         found = {}
         for n_rows in args.rows:

@@ -16,7 +16,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import train_test_split
 
 import epiattn_sklearn
-from epiattn_sklearn import SelectiveClassifier, metrics
+from epiattn_sklearn import ReliabilityWarning, SelectiveClassifier, metrics
 
 from . import common
 from .models import MODELS
@@ -122,8 +122,7 @@ def worlds() -> dict[str, World]:
 
 
 def quietly_fit(model: SelectiveClassifier, X: Any, y: Any) -> SelectiveClassifier:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(cannot certify|never answered)")
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
         return model.fit(X, y)
 
 

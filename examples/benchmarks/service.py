@@ -155,7 +155,7 @@ def measure(
     model = clone(model).fit(training, y[train])
     rows = strain(held_out, training, n_rows, rng)
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X has ")
+        warnings.simplefilter("ignore", ea.UnseenWarning)
         folder = Path(name)
         size = ea.to_onnx(model, folder / "model.onnx").ByteSize()
         session = service_scorer.open_session(folder / "model.onnx")

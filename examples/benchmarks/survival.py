@@ -19,8 +19,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from epiattn_sklearn import (
     EpiAttentionClassifier,
     EpiAttentionSurvival,
+    InputWarning,
     SelfEpiAttentionClassifier,
     SelfEpiAttentionSurvival,
+    UnseenWarning,
     effects,
     relevance_evidence,
 )
@@ -102,7 +104,8 @@ def _score(
     model, held = MODELS[name](), y[test]
     times = np.linspace(*np.quantile(held["time"][held["event"]], [0.05, 0.9]), 50)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X has .* an unseen level|Found no context")
+        warnings.simplefilter("ignore", UnseenWarning)
+        warnings.simplefilter("ignore", InputWarning)
         found = {"seconds": _seconds(model, X.iloc[train], y[train])}
         if name in CLASSIFIERS:
             classifier = CLASSIFIERS[name](random_state=0)

@@ -12,8 +12,19 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from epiattn_sklearn._estimators.base import model_of
 from epiattn_sklearn.datasets import make_context_switch
-from examples.benchmarks import common, models, peers, probes, speed, suite, synthetic
+from examples.benchmarks import (
+    ablation,
+    common,
+    models,
+    peers,
+    probes,
+    speed,
+    suite,
+    synthetic,
+)
+from tests.common import loans
 
 
 @pytest.fixture
@@ -291,3 +302,12 @@ def test_a_wide_suite_adds_tables_whose_groups_stay_whole(folder):
     assert list(X) == ["a", "b"]
     for first, second in common.splits(X, y) + common.splits(X, y, "validation"):
         assert set(first // 4).isdisjoint(second // 4)
+
+
+@pytest.mark.parametrize("without", ["nothing", "curves"])
+def test_the_ablation_of_curves_leaves_straight_lines(without):
+    X, y, _ = loans(300)
+    model = ablation.Ablated(without=without).fit(X, y)
+    grid = model_of(model).grid
+    n_knots = [len(grid.knots[grid.slots_of(j)]) for j in np.flatnonzero(grid.numeric)]
+    assert (n_knots == [2, 2, 2]) == (without == "curves")

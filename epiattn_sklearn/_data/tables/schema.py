@@ -110,6 +110,12 @@ class Schema:
         """Each used column's kind, as `Column` has it."""
         return [column.kind for column in self._columns]
 
+    def with_columns(
+        self, positions: list[int], names: list[str], columns: list[Column]
+    ) -> "Schema":
+        """Return a schema for the same table, with other used columns."""
+        return Schema(positions, names, columns, self._labels)
+
     def display_order(self, column: int) -> list[int]:
         """Return the positions in a column's `levels`, in the order to show them."""
         rule = self._columns[column]

@@ -20,7 +20,7 @@ from ..._data.tables.roles import (
 from ..._data.tables.special_values import read_codes, warn_of_codes
 from ..._glm.screening import screen
 from ..models.table import Columns, TableModel
-from ..modules.recipe import PAPER, max_knots
+from ..modules.recipe import max_knots
 from ..training import Settings
 from .data import TrainingData
 
@@ -73,7 +73,8 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
             warn_of_codes(schema.names[column], values[:, column], special[column])
     n_levels = [None if levels is None else len(levels) for levels in schema.levels]
     is_paper = settings.architecture == "paper"
-    n_knots = PAPER.max_knots if is_paper else max_knots(data.n_observed)
+    # Two knots make a straight line.
+    n_knots = 2 if is_paper else max_knots(data.n_observed)
     grid = Grid.learn(values, n_levels, n_knots, is_paper, special, roles.offsets)
     columns = Columns(schema, roles, grid, grid.locate_all(values))
     return replace(data, values=values, columns=columns)

@@ -47,9 +47,9 @@ class Tabular(Reader):
             if not n_left and is_empty.any():
                 names = [self.schema.names[j] for j in np.flatnonzero(is_empty)]
                 warn(
-                    f"X has no value at all in {some(names, 10)}, which had no gap in "
-                    "fit. The answers treat that as neutral, and may be poor. Check "
-                    "the step or the query that fills it.",
+                    f"X has no value at all in {some(names, 10)}, which was never "
+                    "missing in fit. The answers treat that as neutral, and may be "
+                    "poor. Check the step or the query that fills it.",
                     UnseenWarning,
                 )
             yield from self.split(values)

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from ..._base.batches import fixed_sample
-from ..._data.tables import Schema
 from ..._data.tables.columns import Column
 from ..._glm.correction import correct
 from ..._glm.objectives import Hazards, Target
@@ -57,10 +56,7 @@ def _time_name(taken: list[str]) -> str:
 
 def with_time(columns: Columns, n_periods: int, position: int) -> Columns:
     """Add the period as a last column of context, at a `position` beyond X's own."""
-    state, (schema, roles, grid, _) = columns.schema.to_state(), columns
-    state["positions"].append(position)
-    state["names"].append(_time_name(schema.names))
-    state["columns"].append(Column("number").to_state())
+    schema, roles, grid, _ = columns
     time, end = len(schema.names), grid.starts[-1]
     roles = roles._replace(
         context=[*roles.context, time],
@@ -73,20 +69,20 @@ def with_time(columns: Columns, n_periods: int, position: int) -> Columns:
         numeric=np.append(grid.numeric, True),
         knots=np.insert(grid.knots, end, [0, *range(n_periods)]),
     )
-    return Columns(Schema.from_state(state), roles, grid, {})
-
-
-def _without_time(schema: Schema) -> Schema:
-    state = schema.to_state()
-    cut = {key: state[key][:-1] for key in ("positions", "names", "columns")}
-    return Schema.from_state(state | cut)
+    schema = schema.with_columns(
+        [*schema.positions, position],
+        [*schema.names, _time_name(schema.names)],
+        [*schema.columns, Column("number")],
+    )
+    return Columns(schema, roles, grid, {})
 
 
 @plain_torch(building=True)
 def of_period(model: TableModel, period: int) -> TableModel:
     """Return the model of one period, on X's own columns and with no covariance."""
     network = in_period(model.network, period)
-    schema = _without_time(model.schema)
+    own = model.schema
+    schema = own.with_columns(own.positions[:-1], own.names[:-1], own.columns[:-1])
     low, high = model.support.low[:-1], model.support.high[:-1]
     support = replace(model.support, low=low, high=high)
     return TableModel(schema, network.grid, network, Hazards(), support)

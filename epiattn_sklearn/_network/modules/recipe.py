@@ -14,8 +14,6 @@ class Recipe:
     embedding_dim: int
     key_dim: int
     hidden_dim: int
-    #: At most this many knots a numeric column. Two make a straight line.
-    max_knots: int
     direct_effects: bool
     #: Whether each curve has a fixed part from a pilot GLM, behind its first gate. The
     #: penalties then apply to the departure from it.
@@ -88,7 +86,6 @@ def tuned(
         embedding_dim=4,
         key_dim=2,
         hidden_dim=16,
-        max_knots=max_knots(n_subjects),
         direct_effects=True,
         has_pilot=True,
         # Like the priors it fades, or it would erase weak effects in a large table.
@@ -122,7 +119,6 @@ PAPER = Recipe(
     embedding_dim=16,
     key_dim=4,
     hidden_dim=16,
-    max_knots=2,
     direct_effects=False,
     weight_decay=1e-4,
 )
