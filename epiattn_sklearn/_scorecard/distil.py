@@ -98,7 +98,8 @@ class Distiller:
         self.real = slice(len(values))
         values, origin = _with_copies(values, rng)
         self.goal, self.curves, offset = self._ask(values)
-        objective, goal = self.objective, self.goal[self.real]
+        objective: Any = self.objective
+        goal = self.goal[self.real]
         #: On the training rows, in the unit shown.
         self.teacher_output = objective.origin + objective.step * goal
         near = objective.quadratic(goal[:, None], target)

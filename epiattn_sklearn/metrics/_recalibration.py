@@ -122,7 +122,7 @@ def _regress(outcomes: Outcomes, design: np.ndarray, offset: np.ndarray) -> _Fit
             weight=weight,
             max_steps=1 if is_linear else 60,
             longest=np.inf if is_linear else 3,
-            tolerance=1e-14 * weight.sum(),
+            tolerance=1e-12 * weight.sum(),
         )
     except np.linalg.LinAlgError:
         return None

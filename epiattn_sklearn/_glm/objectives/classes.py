@@ -180,7 +180,7 @@ class Classes(Prediction):
                 y - p,
                 variance[:, 0],
                 lambda v: variance * v,
-                lambda v: (np.logaddexp(0, outputs + v) - y * (outputs + v))[:, 0],
+                lambda v: (_softplus(outputs + v) - y * (outputs + v))[:, 0],
             )
         p, is_class = softmax(outputs, axis=1), y == np.arange(self.n_outputs)
         return Quadratic(
@@ -189,6 +189,11 @@ class Classes(Prediction):
             lambda v: p * (v - (p * v).sum(axis=1, keepdims=True)),
             lambda v: logsumexp(outputs + v, axis=1) - (outputs + v)[is_class],
         )
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    """Return log(1 + exp(x)), several times faster than `np.logaddexp`."""
+    return np.asarray(np.log1p(np.exp(-np.abs(x))) + x.clip(0))
 
 
 def _log_probabilities(logits: Tensor) -> Tensor:
