@@ -93,6 +93,10 @@ class Grid:
         first, last = self.code_columns.searchsorted([column, column + 1])
         return slice(self.starts[-1] + first, self.starts[-1] + last)
 
+    def special_values(self, column: int) -> np.ndarray:
+        """Return a column's special values."""
+        return self.knots[self.code_slots(column)]
+
     def match_codes(self, values: np.ndarray) -> np.ndarray:
         """Return the slot of each special value, and 0 for the other cells."""
         found = np.zeros(values.shape, dtype=np.int64)

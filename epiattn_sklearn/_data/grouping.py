@@ -66,7 +66,7 @@ def read_grouping(
     return np.where(codes < 0, len(groups), codes), index
 
 
-def commonest(counts: np.ndarray, limit: int) -> np.ndarray:
+def top_counts(counts: np.ndarray, limit: int) -> np.ndarray:
     """Return the positions, in order, of at most `limit` of the largest counts."""
     return np.sort(np.argsort(-counts, kind="stable")[:limit])
 

@@ -18,8 +18,8 @@ _DRIVER_CELLS = 2_000_000
 def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     """Measure how far each context column moves each feature's gate.
 
-    This finds a column that matters by steering others, which its own relevance and
-    contribution do not show.
+    This finds a column that matters through the gates of others, which its own
+    relevance and contribution do not show.
 
     Parameters
     ----------
@@ -55,8 +55,8 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
 
     moved = np.zeros((len(context), len(fitted.roles.features)))
     others = fitted.split(fitted.typical_rows(n_rows))
-    passes = list(zip(fitted.split(values), others, strict=True))
-    for piece, other in progress(passes, "Gate drivers"):
+    batches = list(zip(fitted.split(values), others, strict=True))
+    for piece, other in progress(batches, "Gate drivers"):
         moved += fitted.relevance_shifts(piece, other) / n_rows
     # Only rounding error is left there.
     moved[np.equal.outer(context, fitted.roles.features)] = 0

@@ -26,7 +26,6 @@ from .._glm.objectives import Target
 from .._glm.shrinkage import FLAT
 from .._network.models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
 from .._network.models.interface import AdditiveModel
-from .effects import codes_of
 
 _MAX_GROUPS = 50
 #: The prior variance of a subgroup's departure. It tells only where one has no events.
@@ -264,13 +263,11 @@ def _check_subgroups(
             f"by makes {len(names):,} groups; the limit is {_MAX_GROUPS}. Bin a "
             "quantity first, for example with pandas.qcut."
         )
-    grid = fitted.grid
-    is_exact = (
-        ~grid.numeric[column] | np.isnan(ends) | np.isin(ends, codes_of(fitted, column))
-    )
+    special = fitted.grid.special_values(column)
+    is_exact = ~fitted.grid.numeric[column] | np.isnan(ends) | np.isin(ends, special)
     for group in range(subgroup.max() + 1):
         own = cells[subgroup == group]
-        numbers = own[~np.isnan(own) & ~np.isin(own, codes_of(fitted, column))]
+        numbers = own[~np.isnan(own) & ~np.isin(own, special)]
         held = [
             (own == end).any() or (np.isnan(end) and np.isnan(own).any())
             for end in ends

@@ -17,18 +17,13 @@ _POINTS = 20
 _LEAST_ROWS, _CELLS = 16, 6_000_000
 
 
-def codes_of(fitted: AdditiveModel, column: int) -> np.ndarray:
-    """Return a column's special values."""
-    return fitted.grid.knots[fitted.grid.code_slots(column)]
-
-
 def points_of(fitted: AdditiveModel, values: np.ndarray, column: int) -> pd.DataFrame:
     """Choose some numbers, every level and special value, and any missing value.
 
     Return each one's encoded ``cell``, its ``kind`` ("value", "code" or "gap"), and how
     many ``rows`` are nearest to it.
     """
-    cells, special = values[:, column], codes_of(fitted, column)
+    cells, special = values[:, column], fitted.grid.special_values(column)
     is_missing = np.isnan(cells)
     seen = cells[~is_missing & ~np.isin(cells, special)]
     if fitted.schema.levels[column] is not None:

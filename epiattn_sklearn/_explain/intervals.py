@@ -127,7 +127,7 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
         member_terms(fitted, values).sum(axis=2).var(axis=1).reshape(len(values), -1)
     )
     several = predicted if objective.n_outputs > 1 else None
-    reach = np.stack(bands.of_rows(values, spread, several), axis=-1)
+    reach = np.moveaxis(bands.of_rows(values, spread, several), 0, -1)
     if objective.classes is None:
         centre, reach = predicted[:, None], reach[:, 0]
         return centre * np.exp(reach) if objective.has_log_link else centre + reach

@@ -109,8 +109,8 @@ def reasons(
     pool, members = order[row, place], list(pools.values())
     cells = given_cells(explanation)
 
-    def value(row: int, columns: list[int]) -> Any:
-        if len(columns) == 1:
+    def value(row: Any, pool: Any) -> Any:
+        if len(columns := members[pool]) == 1:
             return cells[row, columns[0]]
         return ", ".join(
             f"{explanation.columns[j]} = {cell_text(values[row, j], cells[row, j])}"
@@ -120,7 +120,7 @@ def reasons(
     lines = {
         "rank": place + 1,
         "reason": np.fromiter(pools, object)[pool],
-        "value": np.fromiter(map(value, row, (members[k] for k in pool)), object),
+        "value": np.fromiter(map(value, row, pool), object),
         "impact": impact[row, pool],
     }
     return pd.DataFrame(lines, index=explanation.relevance.index[row])

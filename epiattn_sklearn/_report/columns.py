@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._explain.effects import codes_of
 from ..metrics._cells import Partition, cut, cut_frame, of_levels
 from .rows import Groupings, Scored
 
@@ -39,7 +38,7 @@ def _of_model(scored: Scored) -> dict[str, Partition]:
     shown = schema.decode(scored.values)
     for column, name in enumerate(schema.names):
         if (levels := schema.levels[column]) is None:
-            special = codes_of(scored.fitted, column)
+            special = scored.fitted.grid.special_values(column)
             found[name] = cut(shown[name], scored.weights, special)
             continue
         cells = scored.values[:, column]

@@ -9,7 +9,6 @@ import numpy as np
 from .. import __version__
 from .._base.messages import some
 from .._estimators.shap_format import cell_text
-from .._explain.effects import codes_of
 from .._explain.evidence import RelevanceEvidence
 from .rows import Scored
 
@@ -43,7 +42,7 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
     importance = estimator.feature_importances_[schema.positions]
     for column in np.argsort(-importance, kind="stable")[:MAX_LISTED]:
         cells, levels = scored.values[:, column], schema.levels[column]
-        is_special = np.isin(cells, codes_of(fitted, column))
+        is_special = np.isin(cells, fitted.grid.special_values(column))
         seen, extent = cells[~np.isnan(cells) & ~is_special], "none"
         if levels is not None:
             extent = f"{len(np.unique(seen[seen >= 0])):,} of {len(levels):,} levels"

@@ -9,7 +9,7 @@ from ._style import BLACK, GREY, VERMILION
 
 _NEEDED = {"psi", "gaps", "training_gaps", "unseen", "out_of_range"}
 _NEEDED |= {"impact", "row_impact", "drifted"}
-#: A smaller change of a share is not worth a note.
+#: A smaller change of a share gets no note.
 _NOTED = 0.02
 
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._data.grouping import commonest, grouping_name, names_column, read_grouping
+from .._data.grouping import grouping_name, names_column, read_grouping, top_counts
 from .._data.tables.lookup import find_columns
 from .._estimators.base import model_of
 from .._estimators.wrappers import resolve
 from .._explain.bands import Bands
-from .._explain.effects import codes_of, effect_tables, points_of
+from .._explain.effects import effect_tables, points_of
 from ._common import BESIDE, Axes, Plot, add_legend, get_axes, stack
 from ._panel import Panel
 from ._scale import Scale, read_scale
@@ -87,7 +87,7 @@ def plot_effect(
     output, bands = read_scale(found.estimator, label, scale), Bands(fitted)
     member, groups = read_grouping(by, X, len(values))
     curves = {}
-    for k in commonest(np.bincount(member), _MAX_CURVES):
+    for k in top_counts(np.bincount(member), _MAX_CURVES):
         rows = values[member == k]
         for profile in profiles(
             bands, rows, [column], output, _MAX_LEVELS, _CELLS // 8
@@ -133,7 +133,7 @@ def plot_effect(
         labels = [group_name(groups[k]) for k in curves]
         add_legend(panel.side, handles, labels, title=title.strip(), **BESIDE)
     columns = ["group", "value", "contribution", "low", "high", "is_code", "factor"]
-    if len(codes_of(fitted, column)):
+    if len(fitted.grid.special_values(column)):
         data["is_code"] = data["kind"] == "code"
     if scale == "factor":
         data["factor"] = output.show(data["contribution"])
@@ -163,7 +163,7 @@ def profiles(
     """Yield the columns' effects at the points that rows hold, but for the rarest."""
     points = {column: points_of(bands.model, values, column) for column in columns}
     for column, table in effect_tables(bands, values, points, n_cells):
-        table = table[table["output"] == min(output.code, table["output"].max())]
+        table = table[table["output"] == min(output.position, table["output"].max())]
         table = table[table["rows"] > 0].assign(share=lambda t: t["rows"] / len(values))
         table[HEIGHTS] *= output.sign
         table[["low", "high"]] = np.sort(table[["low", "high"]])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from .._base.arguments import COUNT
 from .._base.messages import counted
-from .._data.grouping import commonest
+from .._data.grouping import top_counts
 from .._data.ranges import level_words
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
 from ._common import BESIDE, Axes, Plot, add_legend, check_result, get_axes, label_rows
@@ -124,7 +124,7 @@ def plot_pair(
         pd.Index(curves["level"], dtype=object, tupleize_cols=False)
     )
     present = np.unique(owner)
-    drawn = present[commonest(counts[present], len(PALETTE))]
+    drawn = present[top_counts(counts[present], len(PALETTE))]
     kind = np.where(levels.is_code, "code", "value")
     points = curves.assign(kind=kind, low=np.nan, high=np.nan, owner=owner)
     points = points[np.isin(owner, drawn)].reset_index(drop=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._base.arguments import COUNT, check_row
-from .._data.grouping import commonest, grouping_name, read_grouping
+from .._data.grouping import grouping_name, read_grouping, top_counts
 from .._data.ranges import cut, level_words
 from .._data.tables.table import take_rows
 from .._estimators.wrappers import resolve
@@ -209,7 +209,7 @@ def plot_relevance_by_group(
     cells = np.arange(len(table)).reshape(-1, table.index.levshape[1])
     n_groups, n_features = cells.shape
     sizes, means = table["rows"].to_numpy(), table["mean"].to_numpy()
-    cells = cells[commonest(sizes[cells[:, 0]], _MAX_GROUPS)]
+    cells = cells[top_counts(sizes[cells[:, 0]], _MAX_GROUPS)]
     cells = cells[:, np.argsort(-means[cells].max(axis=0))[:max_features]]
     groups = table.index.get_level_values("group")[cells[:, 0]]
     features = table.index.get_level_values("feature")[cells[0]]

@@ -15,7 +15,7 @@ class Scale(NamedTuple):
     """The output drawn."""
 
     #: The position of the class, or 0 for a regressor.
-    code: int
+    position: int
     #: -1 for the first of two classes, whose output is the second's negated.
     sign: int
     #: The output in words, ready for a label.
@@ -25,7 +25,7 @@ class Scale(NamedTuple):
 
     def pick(self, terms: Any, axes: int) -> Any:
         """Return the class's part of terms that have `axes` other axes."""
-        return terms[..., self.code] if np.ndim(terms) > axes else self.sign * terms
+        return terms[..., self.position] if np.ndim(terms) > axes else self.sign * terms
 
     def show(self, terms: Any) -> Any:
         """Return terms as they are drawn."""
@@ -61,21 +61,23 @@ def read_scale(
             raise ValueError(
                 f"label={label!r} picks a class, and a regressor has none. Omit it."
             )
-        code, sign, name = 0, 1, "the prediction, in y's units"
+        position, sign, name = 0, 1, "the prediction, in y's units"
         if (objective := model_of(estimator).objective).has_log_link:
             product = objective.prediction_name
             name = f"the log of {product}"
     else:
-        code = 1 if len(classes) == 2 else of_many % len(classes)
-        code = code if label is None else class_position(label, classes, "label")
-        of_class = f"of class {plain(classes[code], max_length=20)}"
+        position = 1 if len(classes) == 2 else of_many % len(classes)
+        position = (
+            position if label is None else class_position(label, classes, "label")
+        )
+        of_class = f"of class {plain(classes[position], max_length=20)}"
         sign, name = 1, f"centred logit {of_class}"
         if len(classes) == 2:
-            sign, name = 2 * code - 1, f"log-odds {of_class}"
+            sign, name = 2 * position - 1, f"log-odds {of_class}"
             product = f"the odds {of_class}"
     if scale == "factor" and product is None:
         raise ValueError(f"{NO_FACTORS} Leave scale out.")
-    return Scale(code, sign, name, product if scale == "factor" else None)
+    return Scale(position, sign, name, product if scale == "factor" else None)
 
 
 def number_text(value: float, largest: float, sign: str = "") -> str:

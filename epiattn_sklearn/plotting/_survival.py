@@ -10,13 +10,12 @@ from .._base.batches import fixed_sample
 from .._base.estimates import Weights
 from .._base.messages import each_warning_once, show
 from .._data.events import read_events
-from .._data.grouping import commonest, read_grouping
+from .._data.grouping import read_grouping, top_counts
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import take_rows
 from .._estimators.hazard import HazardAtTime
 from .._estimators.wrappers import resolve
 from .._explain.contrast import read_change
-from .._explain.effects import codes_of
 from .._explain.groups import relevance_by_group
 from .._explain.over_time import OverTime
 from ..metrics._censoring import KaplanMeier
@@ -82,15 +81,15 @@ def plot_survival(
     n_rows = len(view.values)
     events = None if y is None else read_events(y, n_rows)
     if by is None and n_rows <= _MAX_CURVES:
-        codes = np.arange(n_rows)
-        groups = X.index if isinstance(X, pd.DataFrame) else pd.Index(codes)
+        member = np.arange(n_rows)
+        groups = X.index if isinstance(X, pd.DataFrame) else pd.Index(member)
     else:
-        codes, groups = read_grouping(by, X, n_rows, _MAX_CURVES)
+        member, groups = read_grouping(by, X, n_rows, _MAX_CURVES)
     ends = view.periods.ends
     times = np.union1d(np.linspace(0, ends[-1], _POINTS), ends)
     ax, tables, handles = get_axes(ax), [], []
-    for code, (group, colour) in enumerate(zip(groups, PALETTE, strict=False)):
-        table = view.mean_curve(rows := codes == code, times)
+    for k, (group, colour) in enumerate(zip(groups, PALETTE, strict=False)):
+        table = view.mean_curve(rows := member == k, times)
         handles.append(draw_band(ax, times, table, "survival", color=colour))
         if events is not None:
             seen = KaplanMeier(events.take(rows), Weights.of(np.ones(rows.sum())))
@@ -186,7 +185,7 @@ def _usual_change(view: OverTime, column: Any, is_transformed: bool) -> list[Any
         [column], fitted.schema.names, "column", among="a column of the model"
     )
     cells = view.values[:, place]
-    cells = cells[~np.isnan(cells) & ~np.isin(cells, codes_of(fitted, place))]
+    cells = cells[~np.isnan(cells) & ~np.isin(cells, fitted.grid.special_values(place))]
     if fitted.grid.numeric[place] and len(cells):
         knots = fitted.grid.knots[fitted.grid.slots_of(place)]
         cells = cells.clip(knots.min(initial=np.inf), knots.max(initial=-np.inf))
@@ -194,7 +193,7 @@ def _usual_change(view: OverTime, column: Any, is_transformed: bool) -> list[Any
         ends = ends if len(ends) == 2 else np.unique([cells.min(), cells.max()])
     else:
         levels, counts = np.unique(cells[cells >= 0], return_counts=True)
-        ends = levels[commonest(counts, 2)]
+        ends = levels[top_counts(counts, 2)]
     if is_transformed or len(ends) < 2:
         cause = "passes through earlier steps" if is_transformed else "does not vary"
         raise ValueError(

@@ -10,7 +10,7 @@ from .._data.sequences import labelled
 from .._estimators.base import read_rows
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.wrappers import resolve
-from ._common import Axes, Plot, get_axes
+from ._common import Axes, Plot, get_axes, label_rows
 from ._style import BLACK, BLUE, GREY, VERMILION, plain
 
 #: Beyond this many steps a cell has no room for its value.
@@ -99,13 +99,13 @@ def plot_timeline(
         for x, y, value in zip(step, line, values[shown][line, step], strict=True):
             text = f"{value:.0f}" if 1000 <= abs(value) < 1e5 else f"{value:.3g}"
             ax.text(int(x), int(y), text, ha="center", va="center", fontsize=7)
-    ax.set_yticks(range(len(data)), [plain(text, max_length=28) for text in labels])
+    label_rows(ax, [plain(text, max_length=28) for text in labels])
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.set_xlabel("step")
 
     classes = classifier.classes_
-    code = 1 if len(classes) == 2 else found.probability[0].argmax()
-    label = plain(classes[code], max_length=28)
+    drawn = 1 if len(classes) == 2 else found.probability[0].argmax()
+    label = plain(classes[drawn], max_length=28)
     above = ax.inset_axes((0, 1.03, 1, 0.22), sharex=ax)
     above.bar(
         range(n_steps),
@@ -117,7 +117,7 @@ def plot_timeline(
     above.set(ylabel="attention", ylim=(0, None), xlim=(-0.5, n_steps - 0.5))
     above.set_title(
         f"{plain(name, max_length=40)}: probability of class {label} is "
-        f"{found.probability[0, code]:.2f}",
+        f"{found.probability[0, drawn]:.2f}",
         loc="left",
     )
     above.tick_params(labelbottom=False, bottom=False)
@@ -125,7 +125,7 @@ def plot_timeline(
     totals = data.sum(axis=1).to_numpy()
     beside.barh(range(len(data)), totals, color=np.where(totals > 0, VERMILION, BLUE))
     beside.axvline(0, color=BLACK, linewidth=0.6)
-    beside.set(xlabel="total", ylim=(len(data) - 0.5, -0.5))
+    beside.set_xlabel("total")
     beside.tick_params(labelleft=False, left=False)
     above.spines[["top", "right"]].set_visible(False)
     beside.spines[["top", "right", "left"]].set_visible(False)

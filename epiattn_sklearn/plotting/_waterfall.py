@@ -132,7 +132,7 @@ def plot_waterfall(
         if abs(rest) > 1e-9:
             data = _with_bar(data, "averaging over rows", rest)
         # Random gates average probabilities, which no sum of terms quite gives.
-        end = explanation.probability[0, output.code]
+        end = explanation.probability[0, output.position]
         if abs(rest := end - start - data["contribution"].sum()) > 1e-9:
             data = _with_bar(data, "averaging over draws", rest)
         data = data.iloc[_within_bounds(start, data["contribution"].tolist())]
@@ -148,7 +148,7 @@ def plot_waterfall(
     ax = get_axes(ax, size=(8.0, 1.7 + 0.3 * len(data)))
     if as_risk:
         title = _draw_risks(ax, data, len(others))
-        of_class = plain(estimator.classes_[output.code], max_length=30)
+        of_class = plain(estimator.classes_[output.position], max_length=30)
         ax.set_xlabel(f"Probability of class {of_class}")
     else:
         reach = _reach(bands, values, data.index, output)
@@ -179,7 +179,7 @@ def _interval_words(bands: Bands, values: np.ndarray, output: Scale) -> str:
         low, high = (number_text(v, np.abs(ends).max() / 10) for v in ends)
     else:
         by_class = ends if ends.ndim > 1 else [1 - ends[::-1], ends]
-        low, high = (f"{v:.1%}" for v in by_class[output.code])
+        low, high = (f"{v:.1%}" for v in by_class[output.position])
     return f"\n95% confidence interval of the prediction: {low} to {high}"
 
 
@@ -225,7 +225,7 @@ def _risks(
 
     def rates(outputs: np.ndarray) -> np.ndarray:
         draws = outputs.reshape(len(outputs), -1).T[None]
-        return fitted.objective.predict(draws, link_first=False)[:, output.code]
+        return fitted.objective.predict(draws, link_first=False)[:, output.position]
 
     base, (end,) = rates(fitted.output(others)).mean(), rates(explanation.output)
     (typical,) = rates(fitted.output(sample).mean(axis=0, keepdims=True))
@@ -235,7 +235,7 @@ def _risks(
     slope = (ends[1] - ends[0]) / run if abs(run) > 1e-6 else ends[0] * (1 - ends[0])
     # A centred logit moves the log-odds by more than itself, as the others give way.
     slope *= output.sign if n_outputs == 1 else n_outputs / (n_outputs - 1)
-    values, chosen = values_of(explanation), np.array([output.code])
+    values, chosen = values_of(explanation), np.array([output.position])
     steps = pd.Series(slope * shapley_values(fitted, values, sample, chosen)[0][0])
     if 0 < (end - base) * steps.sum() <= _STRETCH * steps.sum() ** 2:
         steps *= (end - base) / steps.sum()
@@ -284,7 +284,7 @@ def _draw_terms(
     largest = data["contribution"].abs().max()
     if hasattr(explanation, "probability"):
         largest = 1
-        result = f"probability {explanation.probability[0, output.code]:.3f}"
+        result = f"probability {explanation.probability[0, output.position]:.3f}"
     else:
         predicted = explanation.prediction[0]
         result = f"prediction {number_text(predicted, abs(predicted) / 10)}"

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from ..._data.ranges import cut
-from ..effects import codes_of
 from .fold import Fold
 from .points import Points, commonest
 
@@ -188,8 +187,9 @@ class _SharedColumn:
                 cells = np.where(np.isnan(cells), np.nan, shared[own.astype(int)])
             pieces.append(cells)
         self.values = np.concatenate(pieces)
-        special = map(codes_of, (fold.model for fold in folds), self.columns)
-        self.special = np.unique(np.concatenate(list(special)) if self.numeric else [])
+        pairs = zip(folds, self.columns, strict=True)
+        special = [fold.model.grid.special_values(j) for fold, j in pairs]
+        self.special = np.unique(np.concatenate(special) if self.numeric else [])
 
     def encode(self, values: np.ndarray, fold: int) -> np.ndarray:
         """Turn shared values into one fold's."""

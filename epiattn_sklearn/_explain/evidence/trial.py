@@ -9,7 +9,6 @@ import numpy as np
 from ..._glm.objectives import Target
 from ..._network.models.surfaces import tabulate
 from ..._network.models.table import TableModel
-from ..effects import codes_of
 from .fold import Amendment, Claim, Fold, read_surface
 from .neighbours import Neighbours
 from .points import Points
@@ -220,7 +219,9 @@ def _bases(
     n_knots = int(np.clip(1.2 * len(training) ** 0.25, *_KNOTS))
     n_knots, n_special = min(most, n_knots), int(np.clip(most - n_knots, 1, _LEVELS))
     bases = [
-        Points.of_numbers(training[:, j], n_knots, codes_of(model, j), n_special)
+        Points.of_numbers(
+            training[:, j], n_knots, model.grid.special_values(j), n_special
+        )
         if levels is None
         else Points.of_levels(training[:, j], min(most, _LEVELS))
         for j, levels in enumerate(model.schema.levels)

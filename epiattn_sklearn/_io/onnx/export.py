@@ -284,7 +284,7 @@ def _describe(
     """Say how to feed the file, and how to read its outputs."""
     columns = [dict(feed.description) for feed in inputs]
     for position, column in enumerate(columns):
-        if special := model.grid.knots[model.grid.code_slots(position)].tolist():
+        if special := model.grid.special_values(position).tolist():
             column["special_values"] = special
     return {
         "inputs": columns,
