@@ -13,7 +13,7 @@ from .._base.batches import stack_array, stack_rows
 from .._data.vectors import learn_classes, read_labels, read_weights
 from .._glm.objectives import Classes
 from .._network.fitting.data import Given
-from .._network.models.uncertainty import measure_uncertainty
+from .._network.models.uncertainty import CRITERIA, measure_uncertainty
 from .abstention.labels import withhold
 from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
 from .base import NetworkEstimator, read_batches
@@ -159,10 +159,12 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         data, batches = read_batches(self, X)
         limit = uncertainty_limit(
             self._doubts,
+            criterion,
+            CRITERIA,
+            can_rank=self._doubts["std"].any() or criterion == "probability",
             coverage=coverage,
             min_probability=min_probability,
             max_uncertainty=max_uncertainty,
-            criterion=criterion,
         )
         found = self._uncertainty(batches, data.n_rows)
         if min_probability is None:

@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._base.arguments import SHARE, one_of
+from .._base.arguments import SHARE
 from .._base.batches import stack_rows
 from .._base.messages import ReliabilityWarning, counted, warn
 from .._glm.objectives import Quantities
 from .._network.models.spread import Errors, Spread, measure
 from .._network.models.table import TableModel
 from ..nn._ambient import plain_torch
-from .abstention.uncertainty import limit_for, read_rule, uncertainty_frame
+from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
 from .base import read_batches
 from .regression import TableRegressor
-
-_CRITERIA = one_of("std", "total", "aleatoric", "epistemic")
 
 
 class SpreadRegressor(TableRegressor):
@@ -201,17 +199,14 @@ class SpreadRegressor(TableRegressor):
             Only with `return_mask`.
         """
         data, batches = read_batches(self, X)
-        _CRITERIA.check(criterion, "criterion")
-        name, limit = read_rule(coverage=coverage, max_uncertainty=max_uncertainty)
-        if name == "coverage":
-            reference = self._in_units(self._errors.aleatoric, self._errors.epistemic)
-            if criterion == "epistemic" and not self._errors.epistemic.any():
-                raise ValueError(
-                    "criterion='epistemic' cannot rank rows, since all of this model's "
-                    "members and draws agree. Use criterion='std', or fit with "
-                    "n_estimators of 2 or more."
-                )
-            limit = limit_for(limit, reference[criterion])
+        limit = uncertainty_limit(
+            self._in_units(self._errors.aleatoric, self._errors.epistemic),
+            criterion,
+            ("std", "total", "aleatoric", "epistemic"),
+            can_rank=self._errors.epistemic.any() or criterion != "epistemic",
+            coverage=coverage,
+            max_uncertainty=max_uncertainty,
+        )
         found = self._uncertainty(batches, data.n_rows)
         withheld = found[criterion] > limit
         if abstain_on_novel:

@@ -81,9 +81,3 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
             for moment in stack_rows(found, table.n_rows).values()
         )
         return frames if return_std else frames[0]
-
-
-def rows_seen(estimator: TableEstimator) -> tuple[int, bool]:
-    """Return how many rows an estimator has trained on, and whether in a stream."""
-    fitted = fitted_of(estimator)
-    return fitted.n_rows_seen, fitted.progress is not None

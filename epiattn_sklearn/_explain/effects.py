@@ -7,7 +7,6 @@ import pandas as pd
 
 from .._base.batches import fixed_sample
 from .._network.models.interface import AdditiveModel
-from .._network.models.members import member_terms
 from .bands import Bands
 
 #: A curve has this many points at quantiles of the rows, and as many evenly spaced.
@@ -61,7 +60,7 @@ def effect_tables(
     column's own term, ``contribution``; the ``effect``, which is the mean output less
     the mean of those by ``rows``; and the ends of its interval, ``low`` and ``high``.
     """
-    fitted, is_context = bands.model, bands.model.steers
+    fitted, is_context = bands.model, bands.model.is_context
     cells = {j: own["cell"].to_numpy() for j, own in points.items() if len(own)}
     # Columns that move no other term can all be set in the same rows.
     passive = {j: own for j, own in cells.items() if not is_context[j]}
@@ -125,7 +124,7 @@ def _means(
     for block in np.split(settings, range(size, n_points, size)):
         changed = np.repeat(rows[None], len(block), axis=0)
         changed[:, :, columns] = block[:, None]
-        terms = member_terms(fitted, changed.reshape(-1, rows.shape[1]))
+        terms = fitted.member_terms(changed.reshape(-1, rows.shape[1]))
         terms = terms.reshape(*changed.shape[:2], *terms.shape[1:3], -1)
         own = terms[:, :, :, columns]
         read = terms.sum(axis=3, keepdims=True) if whole else own

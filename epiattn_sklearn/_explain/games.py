@@ -63,7 +63,7 @@ def shapley_values(
     other method states an error.
     """
     roles = fitted.roles
-    one_apart = len(roles.context) == 1 and not roles.features_steer
+    one_apart = len(roles.context) == 1 and not roles.features_are_context
     if isinstance(fitted, ScorecardModel):
         found = fitted.shapley(values, background)
     elif not roles.context or values.shape[1] == 1:
@@ -166,7 +166,7 @@ def with_context_grouped(
     features = sorted([*fitted.roles.features, *offsets])
     neither = fitted.contributions(background).mean(axis=0)
     batches, results = fitted.crossed_terms(values, background), []
-    total = -(-len(values) // fitted.pass_rows)
+    total = -(-len(values) // fitted.batch_rows)
     for both, feature_alone, context_alone in progress(batches, "SHAP values", total):
         own = (both - context_alone + feature_alone - neither) / 2
         own[:, offsets] = (both - neither)[:, offsets]

@@ -73,7 +73,7 @@ class Impacts:
         joined = np.stack([first, ~first], axis=2).reshape(n_columns, members, -1)
         masks = torch.tensor(joined, dtype=torch.float32, device="cpu").transpose(0, 1)
 
-        rows, size = np.tile(reference, (copies, 1)), max(16, 2 * model.pass_rows)
+        rows, size = np.tile(reference, (copies, 1)), max(16, 2 * model.batch_rows)
         self.blocks = []
         for at in range(0, len(rows), size):
             reads, mask = self._read(rows[at : at + size]), masks[..., at : at + size]

@@ -8,9 +8,8 @@ from scipy.special import expit, logit
 
 from .._base.arguments import SHARE
 from .._base.batches import stack_array
-from .._estimators.table import rows_seen
+from .._estimators.base import fitted_of
 from .._estimators.wrappers import resolve
-from .._network.models.members import member_terms
 from .._scorecard.model import ScorecardModel
 from .bands import Bands
 from .effects import effect_tables, join_tables, points_of
@@ -124,7 +123,7 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
     predicted = fitted.predict(values)
     # The members differ in what the covariance does not span, such as interactions.
     spread = (
-        member_terms(fitted, values).sum(axis=2).var(axis=1).reshape(len(values), -1)
+        fitted.member_terms(values).sum(axis=2).var(axis=1).reshape(len(values), -1)
     )
     several = predicted if objective.n_outputs > 1 else None
     reach = np.moveaxis(bands.of_rows(values, spread, several), 0, -1)
@@ -146,7 +145,7 @@ def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
     fitted, values = found.fitted, found.values
     if fitted.covariance is None and not isinstance(fitted, ScorecardModel):
         cause = "was saved by a release that stored no covariance"
-        if rows_seen(found.estimator)[1]:
+        if fitted_of(found.estimator).progress is not None:
             cause = "was trained by partial_fit, which keeps no covariance"
         raise ValueError(
             f"This model {cause}, so it has no confidence intervals. It needs a new "

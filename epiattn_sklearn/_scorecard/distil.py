@@ -270,7 +270,7 @@ class Distiller:
     def _add_pairs(self) -> int:
         """Add the pairs one by one, and count them."""
         fit, request, roles = self.fit, self.request, self.teacher.roles
-        is_chosen, steers = request.pairs is None, self.teacher.steers
+        is_chosen, is_context = request.pairs is None, self.teacher.is_context
         pairs = request.pairs or []
         if is_chosen and request.max_pairs:
             pairs = list(combinations(sorted(self.columns[:_PAIRED_COLUMNS]), 2))
@@ -278,7 +278,7 @@ class Distiller:
         formed = [
             pair
             for pair in pairs
-            if any(steers[a] and b in roles.features for a, b in (pair, pair[::-1]))
+            if any(is_context[a] and b in roles.features for a, b in (pair, pair[::-1]))
         ]
         others = [
             pair

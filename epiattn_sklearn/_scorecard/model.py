@@ -15,7 +15,7 @@ from .._network.models.covariance import Covariance
 from .._network.models.interface import AdditiveModel, Terms
 from .bins import Term
 
-_PASS_CELLS = 2**20
+_BATCH_CELLS = 2**20
 _TYPICAL_ROWS = 512
 
 
@@ -73,9 +73,9 @@ class ScorecardModel(AdditiveModel):
         return []
 
     @property
-    def pass_rows(self) -> int:
-        """How many rows one pass takes."""
-        return max(16, _PASS_CELLS // len(self.schema.names))
+    def batch_rows(self) -> int:
+        """How many rows one batch takes."""
+        return max(16, _BATCH_CELLS // len(self.schema.names))
 
     @property
     def active(self) -> list[Term]:
@@ -86,7 +86,7 @@ class ScorecardModel(AdditiveModel):
         return np.isin(np.arange(len(self.schema.names)), columns)
 
     @property
-    def steers(self) -> np.ndarray:
+    def is_context(self) -> np.ndarray:
         """(used columns,) whether the column is in a pair."""
         return self._flags([j for t in self.active if t.bins[1:] for j in t.columns])
 
@@ -99,7 +99,7 @@ class ScorecardModel(AdditiveModel):
     @property
     def interacts(self) -> np.ndarray:
         """(used columns,) 1 for a column in a pair, and else 0."""
-        return self.steers * 1.0
+        return self.is_context * 1.0
 
     def contributions(self, values: np.ndarray) -> np.ndarray:
         """Return the terms, (rows, used columns)."""

@@ -9,6 +9,7 @@ from epiattn_sklearn._explain.bands import Bands
 from epiattn_sklearn._explain.drift.histograms import of_batch, of_training
 from epiattn_sklearn._explain.drift.impact import impacts
 from epiattn_sklearn._explain.effects import effect_tables, points_of
+from epiattn_sklearn._network.models.interface import AdditiveModel
 from tests.common import loans
 
 SLOPES = np.array([2.0, 0.0, -0.1, 0.0, 0.0])
@@ -17,7 +18,9 @@ SLOPES = np.array([2.0, 0.0, -0.1, 0.0, 0.0])
 class Lines:
     """A linear model on the columns of a fitted one."""
 
-    intercept, covariance, steers = np.float64(1), None, np.zeros(5, bool)
+    intercept, covariance, is_context = np.float64(1), None, np.zeros(5, bool)
+
+    member_terms = AdditiveModel.member_terms
 
     def __init__(self, other):
         for name in ("schema", "roles", "objective", "grid", "histograms"):

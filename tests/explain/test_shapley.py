@@ -100,7 +100,7 @@ def test_closed_form_with_a_constraint_or_no_context(small, options):
 def test_closed_form_does_not_depend_on_the_size_of_a_pass(small, epi, monkeypatch):
     X, model = small[0][:30], epi[3]
     whole = shap_values(model, X, background=X, group_context=True)
-    monkeypatch.setattr(type(model._model), "pass_rows", 7)
+    monkeypatch.setattr(type(model._model), "batch_rows", 7)
     pieces = shap_values(model, X, background=X, group_context=True)
     np.testing.assert_allclose(pieces.values, whole.values, atol=1e-12)
 

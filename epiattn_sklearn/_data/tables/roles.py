@@ -25,7 +25,7 @@ class Roles(NamedTuple):
     unpenalized: Sequence[int] = ()
 
     @property
-    def features_steer(self) -> bool:
+    def features_are_context(self) -> bool:
         """Whether some feature is also context."""
         return not set(self.features).isdisjoint(self.context)
 

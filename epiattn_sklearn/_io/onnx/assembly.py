@@ -63,31 +63,31 @@ class Graph:
         # Not every runtime finds NaN among the keys.
         return self.add("Where", self.add("IsNaN", feed.name), feed.name, found)
 
-    def in_passes(
-        self, one_pass: onnx.GraphProto, values: str, pass_rows: int
+    def in_batches(
+        self, one_batch: onnx.GraphProto, values: str, batch_rows: int
     ) -> dict[str, str]:
-        """Apply a graph to at most `pass_rows` rows at a time, and name its outputs.
+        """Apply a graph to at most `batch_rows` rows at a time, and name its outputs.
 
         All at once, a large batch would take gigabytes and miss the processor's cache.
         """
         n_rows = self.add("Shape", values, end=1)
         last = self.add("Sub", self.add("Max", n_rows, [1]), [1])
-        n_passes = self.add("Add", self.add("Div", last, [pass_rows]), [1])
-        size = self.add("Add", self.add("Div", last, n_passes), [1])
-        n_padded = self.add("Mul", n_passes, size)
+        n_batches = self.add("Add", self.add("Div", last, [batch_rows]), [1])
+        size = self.add("Add", self.add("Div", last, n_batches), [1])
+        n_padded = self.add("Mul", n_batches, size)
         pads = self.add(
             "Concat", [0, 0], self.add("Sub", n_padded, n_rows), [0], axis=0
         )
-        shape = self.add("Concat", n_passes, size, [len(self.feeds)], axis=0)
+        shape = self.add("Concat", n_batches, size, [len(self.feeds)], axis=0)
         pieces = self.add("Reshape", self.add("Pad", values, pads), shape)
 
-        body = compose.add_prefix_graph(one_pass, f"{self.prefix}pass/")
+        body = compose.add_prefix_graph(one_batch, f"{self.prefix}pass/")
         stacks = [next(self._names) for _ in body.output]
         self.nodes.append(
             helper.make_node("Scan", [pieces], stacks, body=body, num_scan_inputs=1)
         )
         found = {}
-        for output, stack in zip(one_pass.output, stacks, strict=True):
+        for output, stack in zip(one_batch.output, stacks, strict=True):
             each = [size.dim_value for size in output.type.tensor_type.shape.dim[1:]]
             whole = self.add("Reshape", stack, [-1, *each])
             found[output.name] = self.add("Slice", whole, [0], n_rows)

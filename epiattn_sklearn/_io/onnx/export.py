@@ -107,8 +107,8 @@ def to_onnx(
 
     graph = Graph(inputs)
     # onnxruntime spends less than torch on each pass, and gains from smaller ones.
-    pass_rows = max(16, fitted.pass_rows // 4)
-    found = graph.in_passes(trace(fitted, spread), graph.values(), pass_rows)
+    batch_rows = max(16, fitted.batch_rows // 4)
+    found = graph.in_batches(trace(fitted, spread), graph.values(), batch_rows)
     withheld = None
     if classes is None:
         graph.give("prediction", found["prediction"], float)

@@ -40,7 +40,7 @@ def fit_hazards(
     data = screen_columns(_person_periods(subjects, periods), settings)
 
     rng, generator = settings.randomness()
-    model = HazardModel.of(start_model(data, settings, generator))
+    model = start_model(HazardModel, data, settings, generator)
     given = validation and _encode_validation(model, subjects, validation, periods)
     split = split_rows(model, data, data.columns.inputs, given, settings, rng)
     schedule = choose_schedule(data, split.training, settings)

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from ..training import OwnRows, Rows, Schedule, Settings, train
 from ..training.schedule import plan_table
 from .data import Split, TrainingData
 
+_Model = TypeVar("_Model", bound=TableModel)
 #: At most this many rows judge a network against its pilot, so many at a time.
 _JUDGING_ROWS, _BATCH_ROWS = 8192, 512
 #: The squared z that held-out rows give by chance, to the best of many epochs.
@@ -35,11 +36,9 @@ def choose_recipe(data: TrainingData, settings: Settings) -> Recipe:
     """Return the architecture's sizes and penalties, amended by the arguments."""
     recipe, objective, roles = PAPER, data.objective, data.columns.roles
     if found := data.screening:
-        n_columns = len(found.kept or roles.directions)
-        sizes = data.n_observed, data.subjects.n_observed, n_columns
-        recipe = tuned(
-            *sizes, objective.n_outputs, roles.features_steer, objective.information
-        )
+        n_columns, n_outputs = len(found.kept or roles.directions), objective.n_outputs
+        shape = data.n_observed, data.subjects.n_observed, n_columns, n_outputs
+        recipe = tuned(*shape, roles.features_are_context, objective.information)
         if _is_precise(data, settings):
             recipe = replace(recipe, n_gates=4)
     if not isinstance(settings.n_estimators, str):
@@ -71,8 +70,8 @@ def _is_precise(data: TrainingData, settings: Settings) -> bool:
 
 @plain_torch(building=True)
 def start_model(
-    data: TrainingData, settings: Settings, generator: Generator
-) -> TableModel:
+    kind: type[_Model], data: TrainingData, settings: Settings, generator: Generator
+) -> _Model:
     """Return an untrained model at the best constant."""
     (schema, roles, grid, inputs), objective = data.columns, data.objective
     values, subjects = data.values, data.subjects
@@ -86,7 +85,7 @@ def start_model(
     weight = data.target.weight / np.bincount(data.subject)[data.subject]
     spikes = data.screening.spikes if data.screening else None
     network.basis.measure(grid, weight=weight, spikes=spikes, **inputs)
-    model = TableModel(schema, grid, network, objective, support)
+    model = kind(schema, grid, network, objective, support)
     model.start_at(data.baseline)
     return model
 

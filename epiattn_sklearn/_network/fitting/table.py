@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..models.covariance import Covariance
+from ..models.table import TableModel
 from ..training import Rows, Settings
 from ..training.schedule import plan_chunk
 from . import spread, summaries
@@ -36,7 +37,7 @@ def fit_table(
 
     # 3. Build the network, hold rows out, and plan the batches and the stopping rule.
     rng, generator = settings.randomness()
-    model = start_model(data, settings, generator)
+    model = start_model(TableModel, data, settings, generator)
     given = encode_validation(model, data, validation)
     split = split_rows(model, data, data.columns.inputs, given, settings, rng)
     schedule = choose_schedule(data, split.training, settings)
@@ -79,7 +80,7 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
     rng, generator = settings.randomness(stream=seen)
     if earlier is None:
         data = screen_columns(encode_table(data, settings), settings, selects=False)
-        model = start_model(data, settings, generator)
+        model = start_model(TableModel, data, settings, generator)
         fitted, inputs = Fitted(model, 0, 0), data.columns.inputs
     else:
         data = encode_chunk(earlier.model, data, settings)

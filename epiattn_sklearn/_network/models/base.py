@@ -22,12 +22,12 @@ class Reader(ABC):
 
     @property
     @abstractmethod
-    def pass_rows(self) -> int:
+    def batch_rows(self) -> int:
         """How many rows one batch takes, to stay within the processor's cache."""
 
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Yield `values` a batch at a time."""
-        size = self.pass_rows
+        size = self.batch_rows
         return (values[start : start + size] for start in range(0, len(values), size))
 
     def encode(self, data: Any) -> np.ndarray:

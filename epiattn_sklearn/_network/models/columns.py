@@ -34,8 +34,8 @@ class Tabular(Reader):
         """The share of its column's training rows that each slot of the grid has."""
 
     def chunks(self, data: Table) -> Iterator[np.ndarray]:
-        """Yield the values of a table, in pieces small enough for one pass."""
-        n_rows = max(self.pass_rows, ENCODED_CELLS // len(self.schema.names))
+        """Yield the values of a table, a batch at a time."""
+        n_rows = max(self.batch_rows, ENCODED_CELLS // len(self.schema.names))
         is_empty = self.histograms[self.grid.starts[:-1]] == 0
         n_left = data.n_rows
         for values in self.schema.encode_chunks(data, n_rows):
@@ -64,8 +64,8 @@ class Tabular(Reader):
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag the rows with an unseen level, a far number or no value at all."""
         odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
-        if (code := self.grid.match_codes(values)).any():
-            odd = np.where(code, self.histograms[code] == 0, odd)
+        if (special := self.grid.match_codes(values)).any():
+            odd = np.where(special, self.histograms[special] == 0, odd)
         return self.support.novel(values, odd)
 
     def typical_rows(self, n_rows: int) -> np.ndarray:
@@ -77,11 +77,11 @@ class Tabular(Reader):
         mass = self.histograms
         rows = np.empty((n_rows, len(self.schema.names)))
         for column, start in enumerate(self.grid.starts[:-1]):
-            slots, codes = self.grid.slots_of(column), self.grid.code_slots(column)
-            cells = np.append(self.grid.knots[slots], self.grid.knots[codes])
+            slots, special = self.grid.slots_of(column), self.grid.code_slots(column)
+            cells = np.append(self.grid.knots[slots], self.grid.knots[special])
             if not self.grid.numeric[column]:
                 cells = np.arange(len(cells), dtype=float)
-            shares = np.cumsum(np.append(mass[start : slots.stop], mass[codes]))
+            shares = np.cumsum(np.append(mass[start : slots.stop], mass[special]))
             places = (rng.permutation(n_rows) + 0.5) / n_rows * shares[-1]
             rows[:, column] = np.append(np.nan, cells)[shares.searchsorted(places)]
         return rows
@@ -97,7 +97,7 @@ class ColumnModel(Tabular, Model):
 
     @property
     def context_names(self) -> list[str]:
-        """The names of the columns that steer the gates."""
+        """The names of the columns that are context to the gates."""
         return [self.schema.names[column] for column in self.roles.context]
 
     @property

@@ -30,12 +30,6 @@ _MAX_ROWS = 50_000
 class HazardModel(TableModel):
     """The model of all periods. Its last column is no column of X."""
 
-    @classmethod
-    def of(cls, model: TableModel) -> Self:
-        """Return a table model as one whose last column is the period."""
-        parts = model.schema, model.grid, model.network, model.objective
-        return cls(*parts, model.support)
-
     def renamed(self, names: list[str]) -> Self:
         """Return a view in which the columns of X have these names."""
         return super().renamed([*names, _time_name(names)])
@@ -43,7 +37,7 @@ class HazardModel(TableModel):
     def by_period(self) -> list[TableModel]:
         """Return a model for each period, or just one if no gate changes."""
         periods = self.grid.knots[self.grid.slots_of(len(self.grid.numeric) - 1)]
-        n_models = len(periods) if self.steers[-1] else 1
+        n_models = len(periods) if self.is_context[-1] else 1
         return [of_period(self, period) for period in range(n_models)]
 
 
@@ -137,7 +131,7 @@ def in_periods(values: np.ndarray, period: np.ndarray | float) -> np.ndarray:
 def log_factors(model: TableModel, values: np.ndarray) -> np.ndarray:
     """Return the log of each subject's factor on the baseline, (subjects, periods)."""
     own = direct_effects(model.network).mean(dim=0).numpy()
-    if model.steers[-1]:
+    if model.is_context[-1]:
         outputs = [model.output(in_periods(values, k)) for k in range(len(own))]
         found = np.column_stack(outputs)
     else:

@@ -40,7 +40,7 @@ class AdditiveModel(Tabular):
 
     @property
     @abstractmethod
-    def steers(self) -> np.ndarray:
+    def is_context(self) -> np.ndarray:
         """(used columns,) whether the column can change another's term."""
 
     @property

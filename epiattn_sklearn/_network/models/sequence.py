@@ -70,14 +70,14 @@ class SequenceModel(Predictor):
         return cls(scales, network, objective, support)
 
     @property
-    def pass_rows(self) -> int:
+    def batch_rows(self) -> int:
         """How many rows of a single step one batch takes."""
         return self.network.batch_cells
 
     def split(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Yield `values` a batch at a time."""
         fewest = int(np.clip(_BATCH_READINGS // values[0].size, 1, _FEWEST_ROWS))
-        size = max(fewest, self.pass_rows // values.shape[1])
+        size = max(fewest, self.batch_rows // values.shape[1])
         starts = range(0, len(values), size)
         for start in progress(starts, "Sequences") if len(starts) > 1 else starts:
             yield values[start : start + size]

@@ -52,7 +52,7 @@ class SiameseModel(ColumnModel):
         return model, inputs
 
     @property
-    def pass_rows(self) -> int:
+    def batch_rows(self) -> int:
         """How many rows one batch takes, to bound its memory."""
         row = HIDDEN_DIM * len(self.schema.names)
         return int(np.clip(_BATCH_ELEMENTS // row, 64, 2048))

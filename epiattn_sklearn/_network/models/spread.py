@@ -172,7 +172,7 @@ def start_spread(
     # A constraint on the prediction says nothing of its error.
     roles = model.roles._replace(directions=[0] * n_columns)
     recipe = replace(
-        tuned(n_rows, n_rows, n_columns, 1, roles.features_steer),
+        tuned(n_rows, n_rows, n_columns, 1, roles.features_are_context),
         n_members=model.n_members,
         n_gates=1,
         has_pilot=False,

@@ -50,7 +50,7 @@ def tabulate(
     alone[:, features] = terms(background[None])[:, 0]
     alone[:, network.context_only] = by_point(own.direct.mean(dim=0))
 
-    surfaces, size = {}, max(1, model.pass_rows // len(background))
+    surfaces, size = {}, max(1, model.batch_rows // len(background))
     for context in model.roles.context:
         blocks = np.repeat(background[None], len(points[context]), axis=0)
         blocks[:, :, context] = points[context][:, None]

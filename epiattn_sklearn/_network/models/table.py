@@ -42,7 +42,7 @@ class Columns(NamedTuple):
 class TableModel(ColumnModel, Predictor, AdditiveModel):
     """The fitted part of a table estimator.
 
-    Methods that say *one batch* take at most `pass_rows` rows.
+    Methods that say *one batch* take at most `batch_rows` rows.
     """
 
     network: TableNetwork
@@ -63,7 +63,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         self.link_first = network.link_first
 
     @property
-    def pass_rows(self) -> int:
+    def batch_rows(self) -> int:
         """How many rows one batch takes, to stay within the processor's cache."""
         recipe = self.network.recipe
         each_gate = max(self.network.n_outputs, recipe.key_dim) * recipe.n_draws
@@ -72,7 +72,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         return int(np.clip(_BATCH_ELEMENTS // row, 16, 2048))
 
     @property
-    def steers(self) -> np.ndarray:
+    def is_context(self) -> np.ndarray:
         """(used columns,) whether the column moves a gate."""
         found = np.zeros(len(self.schema.names), dtype=bool)
         found[list(self.roles.context)] = (

@@ -47,7 +47,7 @@ class Recipe:
     key_prior: float = 0.0
     #: Past this many nats, a column's L2 grows only as its log. None keeps it L2.
     tail: float | None = None
-    #: In a column of many levels, one with fewer rows than this hardly steers a gate.
+    #: In a column of many levels, one with fewer rows than this hardly moves a gate.
     rare_rows: float = 0.0
     #: None leaves the spikes out.
     spike_prior: float | None = None
@@ -73,7 +73,7 @@ def tuned(
     n_subjects: int,
     n_columns: int,
     n_outputs: int,
-    features_steer: bool,
+    features_are_context: bool,
     information: float = 1.0,
 ) -> Recipe:
     """Return the default recipe for a table whose subjects may have several rows."""
@@ -92,8 +92,8 @@ def tuned(
         sparsity=1e-3 / (1 / information + n_rows / 30_000),
         # Telling many classes apart takes steeper lines, and sharper bends.
         slope_prior=10 / n_outputs**1.5,
-        # Where features steer no gate, their curves alone must carry every shape.
-        bend_prior=(15 / n_outputs**2.5 if features_steer else 2.0) * 7**crowding,
+        # Where no feature is context, their curves alone must carry every shape.
+        bend_prior=(15 / n_outputs**2.5 if features_are_context else 2.0) * 7**crowding,
         level_prior=20.0,
         embedding_prior=0.3 * 30**crowding,
         key_prior=3**crowding,
@@ -105,8 +105,8 @@ def tuned(
         common_scale=True,
         min_penalized_gate=0.01,
         # Features that gate each other share their work, and each one's part is small.
-        effect_prior=1.25 if features_steer else 2.0,
-        shape_prior=0.0 if features_steer else 6.0,
+        effect_prior=1.25 if features_are_context else 2.0,
+        shape_prior=0.0 if features_are_context else 6.0,
         n_rows=n_rows,
         information=information,
     )
