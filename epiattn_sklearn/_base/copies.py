@@ -10,8 +10,6 @@ import pandas as pd
 
 #: With a smaller share of copies, early stopping is hardly misled.
 _FEW_COPIES = 0.1
-#: Counts are spelled out as at most this many rows, and cells.
-_MOST_ROWS, _MOST_CELLS = 200_000, 20_000_000
 
 
 def _patterns(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -63,9 +61,3 @@ def looks_counted(values: np.ndarray, target: np.ndarray, weight: np.ndarray) ->
     n_patterns = pattern.max() + 1
     is_full = values.shape[1] > 1 and log_cells < np.log(4 * n_patterns)
     return bool(is_full or n_patterns < 0.8 * n_rows)
-
-
-def spell_out(counts: np.ndarray, n_columns: int) -> np.ndarray:
-    """Return how many rows to make of each count. Large totals are thinned evenly."""
-    most = min(_MOST_ROWS, _MOST_CELLS // n_columns)
-    return np.ceil(counts * min(1.0, most / counts.sum())).clip(1).astype(np.int64)

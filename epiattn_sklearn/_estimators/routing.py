@@ -49,9 +49,6 @@ def route(estimator: Any, sample_weight: Any, groups: Any) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name and value is not None}
 
 
-fit_keyword = _keyword
-
-
 def take_params(
     params: dict[str, Any], n_rows: int, rows: np.ndarray
 ) -> dict[str, Any]:

@@ -130,32 +130,6 @@ def resolve(
     return Resolved(layers, X)
 
 
-def layers(model: Any, *, calibrated: bool = False) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, need="fitted", calibrated=calibrated).layers
-
-
-def walk(model: Any, X: Any, *, named: bool = True) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, X, need="fitted").walk(named=named)
-
-
-def find_table(model: Any, *, calibrated: bool = False) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, calibrated=calibrated).estimator
-
-
-def reach_table(model: Any, X: Any, *, calibrated: bool = False) -> Any:
-    """Do as `resolve`."""
-    return resolve(model, X, calibrated=calibrated).reached
-
-
-def reach_values(model: Any, X: Any) -> Any:
-    """Do as `resolve`."""
-    found = resolve(model, X)
-    return found.fitted, found.values
-
-
 def is_search(model: Any) -> bool:
     """Recognise a search over parameters, of scikit-learn or written like those."""
     is_like = hasattr(model, "refit") and hasattr(model, "return_train_score")

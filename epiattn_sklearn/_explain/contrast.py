@@ -12,20 +12,18 @@ from scipy.stats import f, t
 from sklearn.pipeline import Pipeline
 
 from .._base.arguments import SHARE
-from .._base.copies import spell_out
 from .._base.messages import ReliabilityWarning, UnseenWarning, show, some, warn
-from .._data.events import read_events
 from .._data.grouping import read_grouping
+from .._data.rows import WeightedRows
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import as_table, take_rows
-from .._data.vectors import read_groups, read_vector, read_weights
-from .._estimators.survival import SurvivalEstimator, at_risk_rows, subject_values
-from .._estimators.wrappers import find_table, layers, reach_table, reach_values
+from .._estimators.wrappers import resolve
 from .._glm.correction import correct
 from .._glm.objectives import Target
 from .._glm.shrinkage import FLAT
 from .._network.models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
 from .._network.models.interface import AdditiveModel
+from .observations import encode, expand, n_own_columns
 
 _MAX_GROUPS = 50
 #: The prior variance of a subgroup's departure. It tells only where one has no events.
@@ -98,60 +96,54 @@ def contrast(
     """
     SHARE.check(confidence_level, "confidence_level")
     n_given = X.shape[0] if hasattr(X, "shape") else len(X)
-    weight, units = read_weights(sample_weight, n_given), read_groups(groups, n_given)
-    subgroup, names = np.zeros(n_given, dtype=int), pd.Index([], dtype=object)
-    if by is not None:
-        subgroup, names = read_grouping(by, X, n_given)
-    if len(kept := np.flatnonzero(weight)) < n_given:
-        X = take_rows(X, kept)
-    if is_survival := isinstance(find_table(model), SurvivalEstimator):
-        events = read_events(y, n_given, "y", kept).to_records()
-        fitted, cells, y, subject = at_risk_rows(*reach_table(model, X), events)
-    else:
-        y = read_vector(y, n_given, "y")[kept] if len(kept) < n_given else y
-        (fitted, cells), subject = reach_values(model, X), np.arange(len(kept))
+    are_counts = resolve(model).estimator.frequency_weights
+    kept = WeightedRows.read(sample_weight, n_given, are_counts=are_counts)
+    units = kept.groups(groups)
+    subgroup, names = read_grouping(by, X, n_given, _MAX_GROUPS)
+    resolved = resolve(model, kept.take(X))
+    fitted, cells, y, subject, link = expand(*resolved.reached, y, kept)
     objective = fitted.objective
     if objective.n_outputs > 1:
         raise ValueError(
             f"contrast needs two classes, got {objective.n_outputs}. Fit one class "
             "against the rest, or read the intervals of effects."
         )
-    y = y if is_survival else objective.encode(y, len(kept), "y")
-    place, ends = read_change(fitted, model, X, column, values)
+    place, ends = read_change(fitted, model, resolved.X, column, values)
     if units is None and fitted.covariance and fitted.covariance.has_groups:
         warn(
             "This model was fitted with groups, and without them these intervals are "
             "probably too narrow. Pass the same groups.",
             ReliabilityWarning,
         )
-    present, subgroup = np.unique(subgroup[kept], return_inverse=True)
-    names = names[present] if by is not None else names
-    are_counts = find_table(model).frequency_weights and sample_weight is not None
-    n_rows = np.bincount(subgroup, weight[kept] if are_counts else None)
+    present, subgroup = np.unique(subgroup[kept.origin], return_inverse=True)
+    names = names[:0] if by is None else names[present]
+    n_rows = np.bincount(subgroup, kept.weights.count)
     n_rows = np.append(n_rows.sum(), n_rows).round().astype(int)
-    kept, subgroup = kept[subject], subgroup[subject]
+    subgroup = subgroup[subject]
     _check_subgroups(fitted, cells[:, place], place, ends, subgroup, names)
 
-    rows, weight = np.arange(len(kept)), weight[kept]
-    if are_counts:
-        repeats = spell_out(weight, cells.shape[1])
-        rows, weight = rows.repeat(repeats), (weight / repeats).repeat(repeats)
-    else:
+    each = WeightedRows.read(
+        kept.weight[subject], len(cells), are_counts=kept.are_counts
+    )
+    each = each.repeated(cells.shape[1])
+    rows, weight = each.origin, each.weight
+    if not kept.are_counts:
         weight = weight / weight.max()
         weight /= weight.mean()
-    units = None if units is None else units[kept][rows]
+    units = None if units is None else units[subject[rows]]
     target = Target.of(y[rows], weight)
     found = _estimate(fitted, cells[rows], target, place, ends, subgroup[rows], units)
     n_units = len(rows) if units is None else len(np.unique(units))
-    frame = _summary(found, max(n_units - 1, 1), confidence_level, objective.link_name)
+    frame = _summary(found, max(n_units - 1, 1), confidence_level, link)
     frame.insert(0, "rows", n_rows)
     frame = frame[: 1 + len(names)].set_axis(pd.Index(["all", *names], dtype=object))
-    if is_survival:
+    if link == "hazard":
+        # A mean hazard is no quantity of the subjects.
         frame = frame.drop(columns=frame.filter(like="difference").columns)
     frame.attrs = {
         "column": fitted.schema.names[place],
         "values": list(values),
-        "link": "hazard" if is_survival else objective.link_name,
+        "link": link,
         "confidence_level": confidence_level,
     }
     return frame
@@ -161,8 +153,7 @@ def read_change(
     fitted: AdditiveModel, model: Any, X: Any, column: Any, values: Any
 ) -> tuple[int, np.ndarray]:
     """Return the place of a column in `fitted`, and the two values, encoded."""
-    n_columns = np.less(fitted.schema.positions, find_table(model).n_features_in_).sum()
-    names = fitted.schema.names[:n_columns]
+    names = fitted.schema.names[: n_own_columns(resolve(model).estimator)]
     (place,) = find_columns([column], names, "column", among="a column of the model")
     steps = partial(_through_steps, model, X, column, place)
     return place, _read_ends(fitted, place, values, steps)
@@ -173,7 +164,8 @@ def _through_steps(
 ) -> np.ndarray | None:
     """Encode values of a column of X as a Pipeline's earlier steps would, if any do."""
     names = as_table(X).names
-    has_steps = any(isinstance(v, Pipeline) and len(v) > 1 for v in layers(model))
+    layers = resolve(model).layers
+    has_steps = any(isinstance(v, Pipeline) and len(v) > 1 for v in layers)
     if not has_steps or str(column) not in names:
         return None
     rows, at = take_rows(X, [0, 0]), names.index(str(column))
@@ -191,10 +183,7 @@ def _through_steps(
             "or an array. Convert X, or pass pipeline[-1] and the rows that reach it."
         )
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):
-        if isinstance(find_table(model), SurvivalEstimator):
-            cells = subject_values(*reach_table(model, rows))
-        else:
-            cells = reach_values(model, rows)[1]
+        cells = encode(*resolve(model, rows).reached)
     before, after = np.delete(cells, place, axis=1)
     if not np.array_equal(before, after, equal_nan=True):
         raise ValueError(
@@ -258,11 +247,6 @@ def _check_subgroups(
     subgroup: np.ndarray,
     names: pd.Index,
 ) -> None:
-    if len(names) > _MAX_GROUPS:
-        raise ValueError(
-            f"by makes {len(names):,} groups; the limit is {_MAX_GROUPS}. Bin a "
-            "quantity first, for example with pandas.qcut."
-        )
     special = fitted.grid.special_values(column)
     is_exact = ~fitted.grid.numeric[column] | np.isnan(ends) | np.isin(ends, special)
     for group in range(subgroup.max() + 1):

@@ -13,6 +13,8 @@ from .._base.arguments import COUNT
 from .._base.batches import fixed_sample
 from .._base.estimates import Estimate, Weights, mean_of
 from .._base.messages import progress
+from .._data.rows import WeightedRows
+from .._data.tables.table import as_table
 from .._estimators.base import model_of
 from .._estimators.explanation import (
     Explanation,
@@ -28,7 +30,6 @@ from .._glm.solver import Curvature, Expansion, Product, fit_glm
 from .._network.models.table import TableModel
 from .comparison import places, terms_by_method
 from .games import coalition_values, read_background, shapley_values
-from .observations import observations
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
@@ -145,12 +146,16 @@ def faithfulness(
     COUNT.check(max_rows, "max_rows")
     estimator, rows = resolve(model, X, gates_for="faithfulness").reached
     fitted, reference = model_of(estimator), read_background(model, background)
-    rows, y, weight, *_ = observations(
-        rows, y, sample_weight, are_counts=estimator.frequency_weights
+    table = as_table(rows)
+    kept = WeightedRows.read(
+        sample_weight, table.n_rows, are_counts=estimator.frequency_weights
+    ).repeated(table.n_columns, at_random=True)
+    explanation, objective = estimator.explain(kept.take(table.data)), fitted.objective
+    y, weights = (
+        objective.encode(kept.target(y), len(kept.origin), "y"),
+        kept.weights.weight,
     )
-    explanation, objective = estimator.explain(rows), fitted.objective
-    weights = np.ones(len(y)) if weight is None else weight / weight.max()
-    target = Target.of(objective.encode(y, len(y), "y"), weights)
+    target = Target.of(y, weights)
     for column in fitted.roles.offsets:
         offset = explanation.contributions[:, column] / objective.step
         target = target._replace(offset=offset)

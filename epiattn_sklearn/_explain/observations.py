@@ -1,45 +1,57 @@
-"""Weights, read as the model reads them."""
+"""A user's rows and outcomes, as the rows on which a fitted model has its loss."""
 
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.copies import spell_out
-from .._data.tables.table import as_table, take_rows
-from .._data.vectors import read_vector, read_weights
+from .._data.rows import WeightedRows
+from .._estimators.base import model_of, read_rows
+from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
+from .._network.models.hazards import in_periods, on_clock
 
 
-class Observations(NamedTuple):
-    """Rows as a user's model takes them, each of which was observed once."""
+class Expanded(NamedTuple):
+    """Rows of a table model. A subject of a survival model has one for each period."""
 
-    X: Any
-    y: np.ndarray
-    #: Positive, or None where each is 1.
-    weight: np.ndarray | None
-    #: The position of each among the rows that were given.
-    origin: np.ndarray
-    groups: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> "Observations":
-        """Return those at these positions."""
-        others: list[Any] = [v if v is None else v[rows] for v in self[1:]]
-        return Observations(take_rows(self.X, rows), *others)
+    model: Any
+    values: np.ndarray
+    #: As the model's objective encodes it.
+    target: np.ndarray
+    #: Each row's position among those of X.
+    subject: np.ndarray
+    #: The scale of the model's output.
+    link: str
 
 
-def observations(
-    X: Any, y: Any, sample_weight: Any, *, are_counts: bool
-) -> Observations:
-    """Leave out the rows of weight 0, and make as many rows of a count."""
-    table = as_table(X)
-    weight = read_weights(sample_weight, table.n_rows)
-    y, origin = read_vector(y, table.n_rows, "y"), np.flatnonzero(weight)
-    weight = weight[origin]
-    if are_counts:
-        whole = weight.round().clip(1, 1e15).astype(np.int64)
-        repeats = spell_out(whole, table.n_columns)
-        # Thinned evenly, huge counts would lack the noise of a sample of that size.
-        drawn = np.random.default_rng(0).binomial(whole, repeats / whole)
-        origin, weight = origin.repeat(drawn), (weight / repeats).repeat(drawn)
-    is_whole = np.array_equal(origin, np.arange(table.n_rows))
-    X = table.data if is_whole else take_rows(table.data, origin)
-    return Observations(X, y[origin], None if (weight == 1).all() else weight, origin)
+@singledispatch
+def encode(estimator: Any, X: Any) -> np.ndarray:
+    """Check rows, and return the values of X's own columns."""
+    return np.asarray(model_of(estimator).encode(read_rows(estimator, X)))
+
+
+@singledispatch
+def expand(estimator: Any, X: Any, y: Any, kept: WeightedRows) -> Expanded:
+    """Check the `kept` rows, to which X is already cut, and their part of y."""
+    model, values = model_of(estimator), encode(estimator, X)
+    target = model.objective.encode(kept.target(y), len(values), "y")
+    subject = np.arange(len(values))
+    return Expanded(model, values, target, subject, model.objective.link_name)
+
+
+encode.register(SurvivalEstimator, subject_values)
+
+
+@expand.register
+def _(estimator: SurvivalEstimator, X: Any, y: Any, kept: WeightedRows) -> Expanded:
+    periods, values = periods_of(estimator), subject_values(estimator, X)
+    subject, period, exposure = periods.at_risk(periods.exits(kept.events(y)))
+    model, times = on_clock(model_of(estimator), periods)
+    values = in_periods(values[subject], times[period])
+    return Expanded(model, values, exposure, subject, "hazard")
+
+
+def n_own_columns(estimator: Any) -> int:
+    """Count the columns of a model that are X's. Time, which is not, comes last."""
+    positions = model_of(estimator).schema.positions
+    return int(np.less(positions, estimator.n_features_in_).sum())

@@ -173,10 +173,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         outer = clone(outer)
         if getattr(outer, "random_state", 0) is None:
             outer.set_params(random_state=seed)
-        given = {} if weight is None else {"sample_weight": weight}
-        if groups is not None and routing.fit_keyword(outer, "groups"):
-            given["groups"] = groups
-        return outer.fit(X, y, **given)
+        return outer.fit(X, y, **routing.route(outer, weight, groups))
 
     def _check_target(self, y: Any, sample_weight: Any) -> None:
         """Refuse what no scorecard can predict, before the network is trained."""

@@ -76,7 +76,7 @@ def test_counts_give_the_evidence_of_repeated_rows(options):
 
 
 def test_a_cross_table_of_huge_counts_has_the_noise_of_a_sample(monkeypatch):
-    monkeypatch.setattr("epiattn_sklearn._base.copies._MOST_ROWS", 2000)
+    monkeypatch.setattr("epiattn_sklearn._data.rows._MOST_ROWS", 2000)
     cells = pd.MultiIndex.from_product([[0, 1]] * 3, names=["a", "b", "y"]).to_frame()
     counts = 1e9 * expit((2 * cells.y - 1) * cells.a)
     model = quick(frequency_weights=True, context_columns=[])

@@ -11,9 +11,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 from ..._base.arguments import is_integer
-from ..._base.estimates import Weights
 from ..._base.messages import ReliabilityWarning, UnseenWarning, some, warn
-from ..._data.vectors import read_weights
+from ..._data.rows import WeightedRows
 from ..._estimators.base import read_rows
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.wrappers import resolve
@@ -104,7 +103,9 @@ def drift_report(
         )
     found = resolve(model, X, calibrated=True)
     estimator, fitted, table = found.estimator, found.fitted, read_rows(*found.reached)
-    weight = read_weights(sample_weight, table.n_rows)
+    are_counts = estimator.frequency_weights
+    kept = WeightedRows.read(sample_weight, table.n_rows, are_counts=are_counts)
+    weight = np.bincount(kept.origin, kept.weight, table.n_rows)
     names, rng = fitted.schema.names, np.random.default_rng(0)
 
     n_sampled = int(np.clip(_SAMPLE_CELLS // len(names), 128, _SAMPLE_ROWS))
@@ -121,8 +122,7 @@ def drift_report(
             yield values
 
     training = of_training(fitted, fitted.support.n_rows)
-    weights = Weights.of(weight[weight > 0], estimator.frequency_weights)
-    batch = of_batch(fitted, chunks(), weight, weights.effective)
+    batch = of_batch(fitted, chunks(), weight, kept.weights.effective)
     pairs = list(zip(training, batch, strict=True))
     p_values = [
         p_value(*pair, pooled=rule.pooled)
@@ -151,7 +151,7 @@ def drift_report(
         then = _scores(model, reference, reference_weight, "reference_weight")
         now = _scores(model, X, weight, "sample_weight")
         report.attrs |= score_drift(then, now, _FALSE_ALARMS)
-    was_weighted = fitted.support.is_weighted and not estimator.frequency_weights
+    was_weighted = fitted.support.is_weighted and not are_counts
     if drifted.any() and sample_weight is None and was_weighted:
         warn(
             "The training rows had unequal weights, or many were copies, so rows of "
@@ -160,7 +160,7 @@ def drift_report(
         )
     selective, reaching = found.outermost(SelectiveClassifier)
     if selective is not None and selective.certified_:
-        counts = weight if estimator.frequency_weights else weight > 0
+        counts = weight if are_counts else weight > 0
         _judge_bound(selective, reaching, counts, report)
     return report
 
@@ -174,10 +174,12 @@ def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
             scores = calibrator.predict_proba(reached)
         else:
             scores = found.fitted.predict(found.values)
-    weight = read_weights(sample_weight, len(scores), argument)
-    scores = scores.reshape(len(scores), -1)[weight > 0]
-    weights = Weights.of(weight[weight > 0], found.estimator.frequency_weights)
-    return scores[:, 1:] if scores.shape[1] == 2 else scores, weights
+    are_counts = found.estimator.frequency_weights
+    kept = WeightedRows.read(
+        sample_weight, len(scores), are_counts=are_counts, argument=argument
+    )
+    scores = scores.reshape(len(scores), -1)[kept.origin]
+    return scores[:, 1:] if scores.shape[1] == 2 else scores, kept.weights
 
 
 def _judge_bound(

@@ -15,13 +15,13 @@ from sklearn.pipeline import Pipeline
 
 from ..._base.arguments import integer, is_integer
 from ..._base.messages import UnseenWarning, counted
+from ..._data.rows import WeightedRows
 from ..._data.tables.table import take_rows
 from ..._estimators.routing import route, splits_by_group
-from ..._estimators.survival import SurvivalEstimator, at_risk_rows
 from ..._estimators.table import TableEstimator
 from ..._estimators.wrappers import WRAPPERS_ADVICE, is_search, resolve
-from ..._network.models.hazards import HazardModel
 from ..._network.models.table import TableModel
+from ..observations import expand, n_own_columns
 from .fold import Fold
 from .trial import Sample, examine
 
@@ -158,22 +158,19 @@ def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):
         # scikit-learn's encoders give theirs no class.
         warnings.filterwarnings("ignore", "Found unknown categories")
-        _, training = _as_sample(model, rows.take(train))
-        fitted, sample = _as_sample(model, rows.take(held))
+        *_, training = _as_sample(model, rows.take(train))
+        estimator, fitted, sample = _as_sample(model, rows.take(held))
     fold = examine(fitted, training, sample)
-    if isinstance(fitted, HazardModel):
-        # Time's own term is part of the baseline, and no finding.
-        fold.columns.pop(fitted.schema.names[-1])
+    # Time's own term is part of the baseline, and no finding.
+    for name in fitted.schema.names[n_own_columns(estimator) :]:
+        del fold.columns[name]
     return fold
 
 
-def _as_sample(model: Any, rows: Observations) -> tuple[TableModel, Sample]:
-    """Return the table model inside `model`, and these rows as it reads them."""
+def _as_sample(model: Any, rows: Observations) -> tuple[Any, TableModel, Sample]:
+    """Return the inner estimator, its model, and these rows as that reads them."""
+    estimator, X = resolve(model, rows.X).reached
+    every = WeightedRows.read(None, len(rows.y))
+    fitted, values, y, subject, _ = expand(estimator, X, rows.y, every)
     weight, groups = np.asarray(rows.weight), np.asarray(rows.groups)
-    found = resolve(model, rows.X)
-    if isinstance(found.estimator, SurvivalEstimator):
-        fitted, values, y, subject = at_risk_rows(*found.reached, rows.y)
-        return fitted, Sample(values, y, weight[subject], groups[subject])
-    fitted, values = found.fitted, found.values
-    y = fitted.objective.encode(rows.y, len(values), "y")
-    return fitted, Sample(values, y, weight, groups)
+    return estimator, fitted, Sample(values, y, weight[subject], groups[subject])
