@@ -291,19 +291,19 @@ class _Query:
     def _tests(self, bins: Bins) -> tuple[list[tuple[Any, int]], int]:
         """Return tests to try in turn, each with its bin, and the bin of all else."""
         exp, j, n_plain = self.exp, bins.column, bins.n_plain
-        found = [(self._cell(j).is_(exp.null()), bins.n_lines - 1)]
+        found = [(self._cell(j).is_(exp.null()), bins.n_bins - 1)]
         if bins.pools is None:
             twins = float32_twins(bins.codes).items()
-            for line, code in enumerate(bins.codes.tolist(), n_plain):
-                own = [code, *(twin for twin, of in twins if of == [code])]
-                found.append((self._cell(j).isin(*map(self._number, own)), line))
+            for place, value in enumerate(bins.codes.tolist(), n_plain):
+                own = [value, *(twin for twin, of in twins if of == [value])]
+                found.append((self._cell(j).isin(*map(self._number, own)), place))
             below = [self._cell(j) < self._number(edge) for edge in bins.edges]
             return [*found, *zip(below, range(n_plain), strict=False)], n_plain - 1
         levels, kind = self.model.schema.levels[j] or [], self._kind(j)
-        for line in range(n_plain):
-            own = [levels[k] for k in np.flatnonzero(bins.pools == line)]
+        for place in range(n_plain):
+            own = [levels[k] for k in np.flatnonzero(bins.pools == place)]
             held = [node for level in own for node in self._spellings(j, level, kind)]
-            found.append((exp.In(this=self._cell(j), expressions=held), line))
+            found.append((exp.In(this=self._cell(j), expressions=held), place))
         return found, n_plain
 
     def _lookup(self, bins: Sequence[Bins], effect: np.ndarray) -> Any:
@@ -311,7 +311,7 @@ class _Query:
             return self._number(effect.flat[0])
         tests, otherwise = self._tests(bins[0])
         return self._case(
-            [(test, self._lookup(bins[1:], effect[line])) for test, line in tests],
+            [(test, self._lookup(bins[1:], effect[place])) for test, place in tests],
             self._lookup(bins[1:], effect[otherwise]),
         )
 

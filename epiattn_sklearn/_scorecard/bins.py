@@ -45,7 +45,7 @@ class Bins:
         return int(self.pools.max(initial=-1)) + 1
 
     @property
-    def n_lines(self) -> int:
+    def n_bins(self) -> int:
         """The number of all bins."""
         return self.n_plain + len(self.codes) + 1
 
@@ -61,13 +61,13 @@ class Bins:
         index[missing] = n_plain + len(self.codes)
         return index
 
-    def lines_in(self, coarser: "Bins") -> np.ndarray:
+    def places_in(self, coarser: "Bins") -> np.ndarray:
         """Return, for each bin, that of `coarser` in which it starts."""
         if self.pools is None or coarser.pools is None:
             plain = coarser.edges.searchsorted([-np.inf, *self.edges], side="right")
         else:
             plain = coarser.pools[np.unique(self.pools, return_index=True)[1]]
-        return np.append(plain, np.arange(coarser.n_plain, coarser.n_lines))
+        return np.append(plain, np.arange(coarser.n_plain, coarser.n_bins))
 
     def merged(self, groups: np.ndarray) -> Self:
         """Join the plain bins that share a group. Ranges must be neighbours."""

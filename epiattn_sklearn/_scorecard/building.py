@@ -16,9 +16,7 @@ def build(
 ) -> ScorecardModel:
     """Fit the tables, and measure what intervals need."""
     network, values, target = model_of(estimator), data.values, data.counted
-    counts = np.ones(len(values))
-    if estimator.frequency_weights:
-        counts = data.target.weight
+    counts = data.target.weight if estimator.frequency_weights else np.ones(len(values))
     importance = estimator.feature_importances_[network.schema.positions]
     # The importances come from a sample, which may miss a rare level.
     importance = (importance + 1e-30) * ((importance > 0) | ~network.screened)
@@ -46,21 +44,17 @@ def build(
     lost, goal = lost / step, (goal - np.average(goal, weights=weight)) / step
     total, variance = (np.average(v**2, weights=weight) for v in (lost, goal))
     model.fidelity = float(1 - total / variance) if variance > 1e-16 else 1.0
-    by_line = [np.empty(0)] * values.shape[1]
+    by_bin = [np.empty(0)] * values.shape[1]
     for table in tables[: len(distiller.whole)]:
         (bins,) = table.bins
         fine = distiller.fine.get(bins.column, bins)
-        lines = fine.locate(values[:, bins.column])
-        rows, sums = (
-            np.bincount(lines, v, fine.n_lines) for v in (weight, weight * lost)
-        )
-        by_line[bins.column] = _variances(fine.lines_in(bins), rows, sums)
-    model.misfit = Misfit(float(total), by_line)
+        index = fine.locate(values[:, bins.column])
+        rows = np.bincount(index, weight, fine.n_bins)
+        sums = np.bincount(index, weight * lost, fine.n_bins)
+        # The mean square, in each bin, of the means of the finest bins within it.
+        places = fine.places_in(bins)
+        squares = np.bincount(places, sums**2 / rows.clip(1e-300))
+        by_bin[bins.column] = squares / np.bincount(places, rows).clip(1e-300)
+    model.misfit = Misfit(float(total), by_bin)
     model.covariance = Covariance.learn(model, values, target, data.row_groups)
     return model
-
-
-def _variances(lines: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Return the mean square of some parts' means, in each line that they make up."""
-    squares = np.bincount(lines, sums**2 / rows.clip(1e-300))
-    return np.asarray(squares / np.bincount(lines, rows).clip(1e-300))

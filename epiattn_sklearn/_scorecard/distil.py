@@ -165,7 +165,7 @@ class Distiller:
         for j, bins in self.whole.items():
             if (j,) not in found:
                 index = bins.locate(fit.values[self.real, j])
-                rows = np.bincount(index, self.counts, bins.n_lines)
+                rows = np.bincount(index, self.counts, bins.n_bins)
                 found[j,] = Term((bins,), 0 * rows, rows)
         terms = [found[j,] for j in self.whole] + [t for t in terms if t.bins[1:]]
         return rounded(
@@ -189,7 +189,7 @@ class Distiller:
         """Sum over each of a column's finest plain bins."""
         fine = self.fine[j]
         index = fine.locate(self.fit.values[: len(by_row[0]), j])
-        return [np.bincount(index, v, fine.n_lines)[: fine.n_plain] for v in by_row]
+        return [np.bincount(index, v, fine.n_bins)[: fine.n_plain] for v in by_row]
 
     def _cost(self, curvature: np.ndarray, residual: np.ndarray) -> float:
         """Return what a bin must gain, or it may only fit the misfit of a few rows."""
@@ -201,8 +201,8 @@ class Distiller:
         if j in self.request.bins or fine.n_plain < 2:
             return fine
         pairs = [t for key, t in self.fit.terms.items() if j in key and key[1:]]
-        index = [fine.lines_in(t.bins[t.columns.index(j)]) for t in pairs]
-        marks = np.column_stack([np.zeros(fine.n_lines), *index])[: fine.n_plain]
+        index = [fine.places_in(t.bins[t.columns.index(j)]) for t in pairs]
+        marks = np.column_stack([np.zeros(fine.n_bins), *index])[: fine.n_plain]
         if fine.pools is not None:
             return fine.merged(self._pool(j, weight, total, cost, marks))
         if direction := self.teacher.roles.directions[j]:
@@ -260,7 +260,10 @@ class Distiller:
         fine, (main,) = self.fine[j], self.fit.terms[j,].bins
         if j in self.request.bins or fine.n_plain < 2:
             return main
-        (rows,), index = self._sums(j, self.counts), fine.lines_in(main)[: fine.n_plain]
+        (rows,), index = (
+            self._sums(j, self.counts),
+            fine.places_in(main)[: fine.n_plain],
+        )
         order = np.arange(len(rows))
         if fine.pools is not None:
             order = np.lexsort((rows, index))

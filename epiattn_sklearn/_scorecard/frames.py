@@ -24,7 +24,7 @@ def cells(
 ) -> Iterator[tuple[tuple[Bin, ...], float, float]]:
     """Yield each cell's bins, rows and effect, in the order shown."""
     seen = set()
-    for each in product(*map(wording.lines, table.bins)):
+    for each in product(*map(wording.shown, table.bins)):
         at, bins = zip(*each, strict=True)
         # A pool that takes several lines has its rows on the first.
         yield bins, table.rows[at] * (at not in seen), float(table.effect[at])

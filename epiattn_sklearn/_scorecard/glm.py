@@ -46,7 +46,7 @@ class TableFit:
         self, bins: tuple[Bins, ...], variance: float, start: np.ndarray | None = None
     ) -> None:
         """Add a table, or cut one anew. It starts at the means of `start` or itself."""
-        shape = tuple(each.n_lines for each in bins)
+        shape = tuple(each.n_bins for each in bins)
         term = Term(bins, np.zeros(shape), np.zeros(shape))
         cells = np.ravel_multi_index(term.locate(self.values), shape).astype(np.int32)
         if (key := term.columns) in self.terms:
@@ -131,7 +131,7 @@ def _rising(
         for term, start in own:
             axis, size = term.columns.index(column), term.effect.size
             bins, place = term.bins[axis], slice(start, start + size)
-            pure[:, place] = margins(term.rows)[axis][main.bins[0].lines_in(bins)]
+            pure[:, place] = margins(term.rows)[axis][main.bins[0].places_in(bins)]
             cells = by_bin(np.arange(size).reshape(term.rows.shape), axis)
             rows = by_bin(term.rows, axis)
             held = np.flatnonzero(rows[: bins.n_plain].any(axis=1))

@@ -25,7 +25,7 @@ class Misfit:
 
     #: Over all rows.
     total: float
-    #: For each used column, by line of its table: of its curve within that line.
+    #: For each used column, by bin of its table: of its curve within that bin.
     by_line: list[np.ndarray]
 
 

@@ -33,7 +33,7 @@ class PairSearch:
         self.curvature, self.residual = self.fit.working()
 
     def _sums(self, pair: Pair, *by_row: np.ndarray) -> list[np.ndarray]:
-        shape = tuple(self.bins[j].n_lines for j in pair)
+        shape = tuple(self.bins[j].n_bins for j in pair)
         cells = self._index(pair[0]) * shape[1] + self._index(pair[1])
         return [np.bincount(cells, v, np.prod(shape)).reshape(shape) for v in by_row]
 
@@ -107,7 +107,7 @@ class PairSearch:
 def _joining(bins: Bins, groups: np.ndarray) -> np.ndarray:
     """Return the sums that join plain bins, (bins, fewer bins)."""
     n_groups = groups.max(initial=-1) + 1
-    index = np.append(groups, n_groups + np.arange(bins.n_lines - bins.n_plain))
+    index = np.append(groups, n_groups + np.arange(bins.n_bins - bins.n_plain))
     return np.eye(index[-1] + 1)[index]
 
 

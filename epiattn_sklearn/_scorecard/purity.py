@@ -37,7 +37,7 @@ def purify(terms: Sequence[Term], intercept: float) -> tuple[list[Term], float]:
         pair.effect[:] -= parts[0][:, None] + parts[1]
         for bins, part in zip(pair.bins, parts, strict=True):
             main = own[bins.column,]
-            main.effect[:] += part[main.bins[0].lines_in(bins)]
+            main.effect[:] += part[main.bins[0].places_in(bins)]
         down = _fill(pair.bins[0], pair.rows.sum(axis=1))
         across = _fill(pair.bins[1], pair.rows.sum(axis=0))
         pair.effect[:] = down @ pair.effect @ across.T

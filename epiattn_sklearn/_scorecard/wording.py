@@ -96,7 +96,7 @@ class Wording:
         """Name a column's table or a pair's."""
         return " & ".join(_written([self.schema.names[j]]) for j in columns)
 
-    def lines(self, bins: Bins) -> list[tuple[int, Bin]]:
+    def shown(self, bins: Bins) -> list[tuple[int, Bin]]:
         """Return a column's bins in the order shown, each with its position."""
         if bins.pools is None:
             ends = [-math.inf, *bins.edges.tolist(), math.inf]
@@ -110,7 +110,7 @@ class Wording:
                 for k, levels in pools.items()
                 for part in self._parts(bins.column, levels)
             ]
-        others = range(bins.n_plain, bins.n_lines)
+        others = range(bins.n_plain, bins.n_bins)
         return found + [(k, Bin(special=k - bins.n_plain)) for k in others]
 
     def _parts(self, column: int, levels: list[int]) -> Iterator[tuple[int, ...]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base.arguments import integer
 from .._estimators.base import model_of
-from .._scorecard.bins import Bins, Term
+from .._scorecard.bins import Bins, Term, by_bin
 from .._scorecard.estimators import find_scorecard
 from .._scorecard.wording import Wording
 from ._common import Axes, Plot, get_grid
@@ -117,9 +117,9 @@ def _size(table: Term) -> float:
 def _shown(wording: Wording, table: Term, axis: int, is_edited: bool) -> dict[int, str]:
     """Return the label of each line to draw, by its position."""
     bins: Bins = table.bins[axis]
-    rows = np.moveaxis(table.rows, axis, 0).reshape(bins.n_lines, -1).sum(axis=1)
+    rows = by_bin(table.rows, axis).sum(axis=1)
     found: dict[int, str] = {}
-    for at, line in wording.lines(bins):
+    for at, line in wording.shown(bins):
         if line.levels:
             levels: Any = wording.schema.levels[bins.column]
             n_more = int(np.count_nonzero(bins.pools == at)) - 1

@@ -306,7 +306,7 @@ class _ScorecardPass(nn.Module):
         )
         self.first_level = _constant(np.cumsum([1, *map(len, pools[:-1])]))
         self.has_levels = _constant([bins.pools is not None for bins in axes])
-        self.if_missing = _constant([bins.n_lines - 1 for bins in axes])
+        self.if_missing = _constant([bins.n_bins - 1 for bins in axes])
         self.first_special = _constant(
             [b.n_plain - model.grid.code_slots(b.column).start for b in axes]
         )
