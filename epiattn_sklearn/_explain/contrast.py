@@ -21,7 +21,7 @@ from .._estimators.wrappers import resolve
 from .._glm.correction import correct
 from .._glm.objectives import Target
 from .._glm.shrinkage import FLAT
-from .._network.models.covariance import MAX_UNKNOWNS, Basis, raw_outputs
+from .._network.models.covariance import MAX_UNKNOWNS, Departures, raw_outputs
 from .._network.models.interface import AdditiveModel
 from .observations import encode, expand, n_own_columns
 
@@ -286,7 +286,7 @@ def _estimate(
 ) -> _Estimates:
     objective = fitted.objective
     limit = min(MAX_UNKNOWNS, max(50, _MAX_CELLS // len(cells)))
-    basis = Basis.choose(fitted, cells, limit)
+    basis = Departures.choose(fitted, cells, limit)
     functions = basis.functions
     member = subgroup[:, None] == np.arange(subgroup.max() + 1)
     changed = [cells.copy() for _ in ends]

@@ -35,7 +35,7 @@ class Term(NamedTuple):
         return self.table.shape[1]
 
 
-class Functions:
+class Basis:
     """Terms side by side. The arrays have an entry for each function."""
 
     def __init__(self, grid: Grid, terms: Sequence[Term]) -> None:

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.optimize import isotonic_regression
 
 from .._data.grid import Grid
-from .basis import Functions, Term
+from .basis import Basis, Term
 from .objectives import Prediction, Quadratic, Target
 from .shrinkage import FLAT, Shrinkage
 from .solver import Curvature, fit_glm, in_nats
@@ -55,7 +55,7 @@ class Pilot:
         self.reader, self.groups = reader, groups
         # The last function is the intercept, of the column -1.
         constant = Term(-1, "flag", np.empty(0, int), np.empty((0, 1)))
-        self.basis = basis = Functions(grid, [*terms, constant])
+        self.basis = basis = Basis(grid, [*terms, constant])
         self.shrunk = basis.is_bend | ~np.isin(basis.column, [*unpenalized, -1])
         own = self.shrunk[basis.starts]
         self.shrinkage = Shrinkage(

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.stats import chi2
 
 from .._data.tables.roles import Roles
-from .basis import Functions
+from .basis import Basis
 from .objectives import Quadratic
 
 #: Pairs are tested on this many functions of a term, by its kind.
@@ -35,9 +35,7 @@ class Scores(NamedTuple):
         return cls(score[:, kept], variance)
 
 
-def term_p_values(
-    reader: sparse.csr_array, basis: Functions, scores: Scores
-) -> np.ndarray:
+def term_p_values(reader: sparse.csr_array, basis: Basis, scores: Scores) -> np.ndarray:
     """Test whether each term would improve the fit."""
     tables = basis.tables.T
     total, expected, seen = (reader.T @ v for v in (*scores, scores.score**2))
@@ -50,7 +48,7 @@ def term_p_values(
 
 def pair_p_values(
     reader: sparse.csr_array,
-    basis: Functions,
+    basis: Basis,
     order: np.ndarray,
     scores: Scores,
     roles: Roles,
@@ -63,7 +61,7 @@ def pair_p_values(
     terms = [basis.terms[place] for place in order]
     terms = [t._replace(table=t.table[:, : _PAIR_FUNCTIONS[t.kind]]) for t in terms]
     n_terms = np.searchsorted(np.cumsum([t.size for t in terms]), _MAX_PAIRED, "right")
-    basis = Functions(basis.grid, terms[:n_terms])
+    basis = Basis(basis.grid, terms[:n_terms])
     sizes, starts, columns = basis.sizes, basis.starts, basis.column[basis.starts]
     is_pair = np.isin(columns, roles.features)[:, None] & np.isin(
         columns, roles.context

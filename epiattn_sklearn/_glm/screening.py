@@ -14,7 +14,7 @@ from scipy.stats import chi2, false_discovery_control
 
 from .._data.grid import Grid
 from .._data.tables.roles import Roles
-from .basis import Functions, Term, interpolation, pilot_terms
+from .basis import Basis, Term, interpolation, pilot_terms
 from .objectives import Prediction, Target
 from .pilot import Pilot
 from .score_tests import Scores, pair_p_values, term_p_values
@@ -75,7 +75,7 @@ def screen(
             grid, mass, column, _MAX_FUNCTIONS if column in unpenalized else _MAX_LEVELS
         )
     ]
-    basis = Functions(grid, terms)
+    basis = Basis(grid, terms)
 
     constant = target.offset[:, None] + objective.baseline(target, n_rows)
     scores = Scores.of(objective.quadratic(constant, target), target.weight)
@@ -116,7 +116,7 @@ def screen(
 
 
 def _affordable(
-    basis: Functions,
+    basis: Basis,
     p_values: np.ndarray,
     unpenalized: Sequence[int],
     n_rows: int,

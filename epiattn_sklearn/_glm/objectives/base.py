@@ -63,17 +63,17 @@ class Objective(ABC):
         """Return each row's stratum, of which every split should have its share."""
 
     @abstractmethod
-    def loss(
-        self,
-        outputs: Tensor,
-        target: Tensor,
-        weight: Tensor,
-        likelihood_floor: float = 0.0,
-    ) -> Tensor:
+    def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return the mean loss of outputs (draws, members, outputs, rows).
 
-        `weight` is (rows, members). `likelihood_floor` is as on `Network`.
+        `weight` is (rows, members).
         """
+
+    def validation_loss(
+        self, outputs: Tensor, target: Tensor, weight: Tensor, likelihood_floor: float
+    ) -> Tensor:
+        """Return what early stopping watches. Only labels use a `Network`'s floor."""
+        return self.loss(outputs, target, weight)
 
     def training_loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return what a step descends, which is `loss` unless that needs all rows."""

@@ -128,6 +128,8 @@ class Classes(Prediction):
             chosen = (likelihood_floor + (1 - likelihood_floor) * chosen.exp()).log()
         return -(chosen * weight.T).mean()
 
+    validation_loss = loss
+
     def log_probability(self, draws: np.ndarray, *, link_first: bool) -> np.ndarray:
         """Return the log of `predict`, without its rounding near 0."""
         logits = torch.from_numpy(draws)

@@ -70,13 +70,7 @@ class Hazards(Quantities):
         log = outputs.clamp(-FARTHEST_LOG, FARTHEST_LOG)
         return 2 * (target.abs() * log.exp() - (target < 0) * log)
 
-    def loss(
-        self,
-        outputs: Tensor,
-        target: Tensor,
-        weight: Tensor,
-        likelihood_floor: float = 0.0,
-    ) -> Tensor:
+    def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return the negative log likelihood, in nats a row."""
         return self._mean_deviance(outputs, target, weight) / 2
 

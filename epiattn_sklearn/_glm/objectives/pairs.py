@@ -24,13 +24,7 @@ class Pairs(Objective):
         """Return the labels."""
         return target
 
-    def loss(
-        self,
-        outputs: Tensor,
-        target: Tensor,
-        weight: Tensor,
-        likelihood_floor: float = 0.0,
-    ) -> Tensor:
+    def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return the contrastive loss of a batch of couples.
 
         `target` is (couples, 2, 2): the label and the block of each row.

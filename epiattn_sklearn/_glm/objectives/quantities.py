@@ -269,13 +269,7 @@ class Quantities(Prediction):
         each = self._deviances(outputs, target)
         return (each * weight.T).mean()
 
-    def loss(
-        self,
-        outputs: Tensor,
-        target: Tensor,
-        weight: Tensor,
-        likelihood_floor: float = 0.0,
-    ) -> Tensor:
+    def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return the log of the mean deviance, in nats a row."""
         share = weight.mean().clamp(min=1e-12)
         mean = self._mean_deviance(outputs, target, weight) / share

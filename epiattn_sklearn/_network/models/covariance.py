@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..._base.batches import fixed_sample, stack_array
-from ..._glm.basis import Functions, covariance_terms
+from ..._glm.basis import Basis, covariance_terms
 from ..._glm.correction import Correction, correct
 from ..._glm.objectives import Target
 from ..._glm.shrinkage import FLAT
@@ -30,7 +30,7 @@ LINE_SD, _BEND_SD, _PAIR_SD = 0.5, 0.1, 0.1
 _PAIRED, _PAIRED_LEVELS = 8, 2
 
 
-class Basis:
+class Departures:
     """The ways in which intervals let the truth differ from a model, and their priors.
 
     Its design has a constant, the `joint` ones of the `functions`, and the products of
@@ -43,7 +43,7 @@ class Basis:
     def __init__(self, model: "AdditiveModel", sizes: np.ndarray) -> None:
         """Take the standard deviation of each column's term, in the outputs' unit."""
         grid, mass, objective = model.grid, model.histograms, model.objective
-        self.functions = own = Functions(grid, [*covariance_terms(grid, mass)])
+        self.functions = own = Basis(grid, [*covariance_terms(grid, mass)])
         self.sizes, self.mean_square = sizes, mass @ own.tables.power(2)
         rows, place = _flag_rows(own, model.typical_rows(1)[0])
         terms = model.contributions(rows)[place, own.column[own.is_flag]]
@@ -110,7 +110,7 @@ class Basis:
         return np.r_[FLAT, self.priors[self.joint], [_PAIR_SD**2] * len(self.pairs)]
 
 
-def _flag_rows(basis: Functions, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _flag_rows(basis: Basis, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return copies of a row that between them raise every flag, and which does."""
     grid, column = basis.grid, basis.column[basis.is_flag]
     slot = np.array([term.slots[0] for term in basis.terms[: len(column)]], dtype=int)
@@ -157,7 +157,9 @@ class Covariance:
     ) -> Self:
         """Measure a trained model. The weights add up to the number of observations."""
         objective, total = model.objective, target.weight.sum()
-        basis = Basis.choose(model, values, max(1, MAX_UNKNOWNS // objective.n_outputs))
+        basis = Departures.choose(
+            model, values, max(1, MAX_UNKNOWNS // objective.n_outputs)
+        )
         rows = np.flatnonzero(target.weight)
         n_rows = max(
             2000, _MAX_CELLS // max(values.shape[1], len(basis.variances) // 5)
@@ -184,7 +186,7 @@ class Covariance:
 
     @classmethod
     def of(
-        cls, basis: Basis, found: Correction, n_units: int, *, has_groups: bool
+        cls, basis: Departures, found: Correction, n_units: int, *, has_groups: bool
     ) -> Self:
         """Keep a correction on this basis, in 32 bits."""
         shift, roots, information = (array.astype(np.float32) for array in found)
@@ -195,15 +197,15 @@ class Covariance:
         """Return the arguments that rebuild it."""
         return dict(vars(self))
 
-    def basis(self, model: "AdditiveModel") -> Basis:
+    def basis(self, model: "AdditiveModel") -> Departures:
         """Rebuild the functions."""
-        found = Basis(model, self.sizes)
+        found = Departures(model, self.sizes)
         found.joint, found.pairs = self.joint, self.pairs
         return found
 
     def errors(
         self,
-        basis: Basis,
+        basis: Departures,
         design: np.ndarray,
         singles: sparse.csr_array,
         step: float,

@@ -14,7 +14,7 @@ from ..._glm.objectives.periods import Periods
 from ..._glm.objectives.quantities import FARTHEST_LOG
 from ...nn._ambient import plain_torch
 from ..modules.timing import direct_effects, in_period
-from .covariance import MAX_UNKNOWNS, Basis, Covariance
+from .covariance import MAX_UNKNOWNS, Covariance, Departures
 from .table import Columns, TableModel
 
 #: Intervals let an effect change over the periods along cosines. These are their prior
@@ -139,7 +139,7 @@ def log_factors(model: TableModel, values: np.ndarray) -> np.ndarray:
     return found.clip(-FARTHEST_LOG, FARTHEST_LOG)
 
 
-def _varying(basis: Basis, n_periods: int) -> tuple[np.ndarray, np.ndarray]:
+def _varying(basis: Departures, n_periods: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the places in a design of the functions that may change, and the waves."""
     order = np.arange(1, min(len(_WAVES), n_periods - 1) + 1)
     waves = np.cos(np.pi * np.outer(np.arange(n_periods) + 0.5, order) / n_periods)
@@ -148,7 +148,7 @@ def _varying(basis: Basis, n_periods: int) -> tuple[np.ndarray, np.ndarray]:
     return places[:room], 2**0.5 * waves
 
 
-def _fold(basis: Basis, n_periods: int, period: int) -> np.ndarray:
+def _fold(basis: Departures, n_periods: int, period: int) -> np.ndarray:
     """Return what each unknown adds to each function in one period.
 
     The unknowns are the functions, a level for each period, and the changes.
@@ -173,7 +173,7 @@ def learn_covariance(
     period = values[:, -1].astype(int)
     n_periods, total = period.max() + 1, target.weight.sum()
     view = of_period(model, n_periods // 2)
-    basis = Basis.choose(view, values[period == 0, :-1], _MAX_STEADY)
+    basis = Departures.choose(view, values[period == 0, :-1], _MAX_STEADY)
     units = subject if groups is None else np.unique(groups, return_inverse=True)[1]
     n_units = int(units.max()) + 1
     chosen = fixed_sample(n_units, -(-n_units * _MAX_ROWS // len(values)))
@@ -190,7 +190,7 @@ def learn_covariance(
     found = correct(
         np.hstack([steady, np.eye(n_periods)[period], changes.reshape(len(rows), -1)]),
         variance,
-        np.pad(basis.held, [(0, len(variance) - len(basis.held)), (0, 0)]),
+        basis.held,
         model.output(values)[:, None],
         target._replace(weight=target.weight * (total / target.weight.sum())),
         model.objective,

@@ -186,8 +186,8 @@ class _Net(NeuralNet):
         given = y_pred.logits, y_true.to(self.device), X["weight"].to(self.device)
         if not training:
             # With the penalty, training goes on until useless gates have closed.
-            likelihood_floor = self.module_.average.likelihood_floor
-            return self.objective.loss(*given, likelihood_floor) + y_pred.penalty
+            floor = self.module_.average.likelihood_floor
+            return self.objective.validation_loss(*given, floor) + y_pred.penalty
         loss = self.objective.training_loss(*given)
         ramp = min(1.0, self.module_.n_steps / self.schedule.ramp_steps)
         prior = self.module_.live.prior() / self.schedule.n_rows
