@@ -1,6 +1,6 @@
 """Rows that stand for other rows: copies of one row, and counts of many.
 
-*Values* have a row of numbers for each row, of any shape, with NaN for a gap.
+*Values* have a row of numbers for each row, of any shape, with NaN where missing.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _FEW_COPIES = 0.1
 
 
 def _patterns(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each column's counts by value, and a code for each row up to there."""
+    """Yield each column's counts by value, and each row's pattern up to there."""
     pattern = np.zeros(len(values), dtype=np.int64)
     for column in values.reshape(len(values), -1).T:
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
@@ -27,7 +27,7 @@ def _with_target(pattern: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def find_copies(values: np.ndarray, target: np.ndarray) -> np.ndarray | None:
-    """Return a code that a row shares with its copies, if many rows were copied.
+    """Return a group index that a row shares with its copies, if many rows were copied.
 
     Rows that merely happen to be equal are no copies. They are told apart by being
     about as many as chance would give, or by their targets differing.
@@ -44,7 +44,7 @@ def find_copies(values: np.ndarray, target: np.ndarray) -> np.ndarray | None:
     conflicts = whole.max() - pattern.max()
     if 10 * by_chance > n_copies or 20 * conflicts > differ * n_copies:
         return None
-    # A few patterns with many rows each are a small world, seen many times over.
+    # With few distinct rows, duplicates are expected by chance.
     return whole if whole.max() >= max(30, n_rows / 50) else None
 
 

@@ -60,7 +60,8 @@ class Weights:
         """How many rows of equal weight would measure a share as closely."""
         if not self.weight.any():
             return 0.0
-        return float(self.error(np.ones(len(self.weight))) ** -2)
+        share = self.weight / self.weight.max()
+        return float(share.sum() ** 2 / (np.square(share) / self.count).sum())
 
     def mean(self, numbers: np.ndarray) -> float:
         """Return the weighted mean."""

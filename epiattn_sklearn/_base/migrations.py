@@ -184,6 +184,9 @@ def _from_format_2(state: State) -> None:
 
 def _from_format_3(state: State) -> None:
     """Fill what format 1 lacks, even in a model that has been saved again since."""
+    names = {"code_columns": "special_columns"}
+    for model in _models(state, "grid"):
+        model["grid"] = {names.get(name, name): v for name, v in model["grid"].items()}
     for model in _models(state, "recipe"):
         model["recipe"] = {k: v for k, v in model["recipe"].items() if k != "max_knots"}
         # Nor had a regressor's model of its errors any.

@@ -29,7 +29,7 @@ class Grid:
     #: Whether a curve goes on in a straight line past its last knot, or stays flat.
     extrapolate: bool
     #: The column of each special value.
-    code_columns: np.ndarray
+    special_columns: np.ndarray
     #: The columns of offsets, whose lines go on for ever.
     offsets: Sequence[int]
 
@@ -58,7 +58,7 @@ class Grid:
             numeric=np.array([count is None for count in n_levels]),
             knots=np.concatenate(knots),
             extrapolate=extrapolate,
-            code_columns=np.repeat(np.arange(len(special)), list(map(len, special))),
+            special_columns=np.repeat(np.arange(len(special)), list(map(len, special))),
             offsets=list(offsets),
         )
 
@@ -71,7 +71,7 @@ class Grid:
         """The column that owns each slot, with slot 0 counted to the first."""
         columns = np.arange(len(self.numeric))
         runs = np.repeat(columns, np.diff(self.starts))
-        return np.concatenate([[0], runs, self.code_columns])
+        return np.concatenate([[0], runs, self.special_columns])
 
     @property
     def is_knot(self) -> np.ndarray:
@@ -88,19 +88,19 @@ class Grid:
         bounds[:, list(self.offsets)] = [[-np.inf], [np.inf]]
         return bounds
 
-    def code_slots(self, column: int) -> slice:
+    def special_slots(self, column: int) -> slice:
         """Return the slots of a column's special values."""
-        first, last = self.code_columns.searchsorted([column, column + 1])
+        first, last = self.special_columns.searchsorted([column, column + 1])
         return slice(self.starts[-1] + first, self.starts[-1] + last)
 
     def special_values(self, column: int) -> np.ndarray:
         """Return a column's special values."""
-        return self.knots[self.code_slots(column)]
+        return self.knots[self.special_slots(column)]
 
-    def match_codes(self, values: np.ndarray) -> np.ndarray:
+    def match_special(self, values: np.ndarray) -> np.ndarray:
         """Return the slot of each special value, and 0 for the other cells."""
         found = np.zeros(values.shape, dtype=np.int64)
-        for slot, column in enumerate(self.code_columns, self.starts[-1]):
+        for slot, column in enumerate(self.special_columns, self.starts[-1]):
             found[values[:, column] == self.knots[slot], column] = slot
         return found
 
@@ -127,8 +127,8 @@ class Grid:
             fraction = (filled / 2 - low / 2) / (high / 2 - low / 2)
         fraction = np.where(curved & ~missing & ~np.isnan(fraction), fraction, 0.0)
         slot = np.where(missing, self.starts[:-1], slot)
-        if len(self.code_columns):
-            special = self.match_codes(values)
+        if len(self.special_columns):
+            special = self.match_special(values)
             slot, fraction = (
                 np.where(special, special, slot),
                 np.where(special, 0, fraction),
@@ -140,7 +140,7 @@ class Grid:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Do as `locate` for cells of one column, into two arrays (cells, 1)."""
         run = np.r_[self.starts[column] : self.starts[column + 1]]
-        special = np.r_[self.code_slots(column)]
+        special = np.r_[self.special_slots(column)]
         slots = np.concatenate([[0], run, special])
         alone = Grid(
             np.array([1, 1 + len(run)]),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.estimates import Weights
 from .grid import Grid
 
 #: A column's numbers fall into at most this many runs.
@@ -45,8 +46,8 @@ class Support:
         low, high = ends[0, :, :used].copy(), ends[1, :, :used].copy()
         if weight is None:
             return cls(low, high, has_empty_rows)
-        is_weighted = bool(np.ptp(weight))
-        return cls(low, high, has_empty_rows, effective_rows(weight), is_weighted)
+        n_rows = Weights.of(weight).effective
+        return cls(low, high, has_empty_rows, n_rows, bool(np.ptp(weight)))
 
     @classmethod
     def around(cls, grid: Grid, margin: float) -> "Support":
@@ -95,12 +96,6 @@ class Support:
     def to_state(self) -> dict[str, Any]:
         """Return the arguments that rebuild it."""
         return dict(vars(self))
-
-
-def effective_rows(weight: np.ndarray) -> float:
-    """Return how many rows of equal weight would measure a share as closely."""
-    share = weight / weight.max()
-    return float(share.sum() ** 2 / np.square(share).sum())
 
 
 def _stretches(distinct: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class SpreadRegressor(TableRegressor):
         if "_spread" in state:
             objective = Quantities(**self._spread["coding"])
             self._spread = TableModel.from_state(self._spread["model"], objective)
-            self._errors = Errors(**state["_errors"])
+            self._errors = Errors(**vars(self)["_errors"])
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return each row's prediction in y's units, and perhaps its likely error.

@@ -99,7 +99,9 @@ def pilot_terms(
 def _standardised_terms(
     grid: Grid, mass: np.ndarray, column: int, max_levels: int
 ) -> Iterator[Term]:
-    every = np.r_[grid.starts[column], grid.slots_of(column), grid.code_slots(column)]
+    every = np.r_[
+        grid.starts[column], grid.slots_of(column), grid.special_slots(column)
+    ]
     held = every[mass[every] > 0]
     if not grid.numeric[column]:
         if len(held) > 1:

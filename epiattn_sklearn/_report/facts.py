@@ -75,7 +75,7 @@ def constraints(scored: Scored) -> list[dict[str, str]]:
     """Describe each column that has a direction or special values."""
     fitted, lines = scored.fitted, []
     for column, direction in enumerate(fitted.roles.directions):
-        slots, cells = fitted.grid.code_slots(column), scored.values[:, column]
+        slots, cells = fitted.grid.special_slots(column), scored.values[:, column]
         special = [
             f"{cell_text(value, float(value))} "
             + (

@@ -30,7 +30,9 @@ class Bins:
         found = []
         for j, rule in enumerate(schema.columns):
             if rule.kind in QUANTITIES:
-                found.append(cls(j, np.array(schema.codes.get(j, ()), dtype=float)))
+                found.append(
+                    cls(j, np.array(schema.special_values.get(j, ()), dtype=float))
+                )
                 continue
             has_unseen = rule.kind == "level" and not rule.pooled
             pools = np.zeros(len(rule.levels or ()), dtype=np.int64)

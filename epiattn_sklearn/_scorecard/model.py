@@ -59,8 +59,8 @@ class ScorecardModel(AdditiveModel):
         self.intercept: Any = np.float64(intercept)
         #: One for each column but the offset, and then the pairs'.
         self.tables = tables
-        columns = np.unique(grid.code_columns).tolist()
-        schema.codes = {j: grid.knots[grid.code_slots(j)] for j in columns}
+        columns = np.unique(grid.special_columns).tolist()
+        schema.special_values = {j: grid.special_values(j) for j in columns}
 
     @property
     def histograms(self) -> np.ndarray:

@@ -78,12 +78,12 @@ class Schema:
     levels : list of (list or None)
         The sorted levels of each categorical column, and None for the others. The
         list is empty where a column named as categorical held only missing values.
-    codes : dict
+    special_values : dict
         By used column, its special values. A cell that is one of them, rounded to
         float32, is read as that value. They are saved with the model, and not here.
     """
 
-    codes: Mapping[int, np.ndarray] = MappingProxyType({})
+    special_values: Mapping[int, np.ndarray] = MappingProxyType({})
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class Schema:
                 out = chunk[at - start : at - start + block.n_rows]
                 self._fill(out, block, is_plain, unseen, ruled_out)
                 self._check_finite(out, at)
-                self._restore_codes(out)
+                self._restore_special(out)
             # Before the last chunk, since a caller need not ask for one more.
             if stop == table.n_rows and any(unseen.values()) and not quiet:
                 warn(self._describe(unseen), UnseenWarning)
@@ -211,9 +211,9 @@ class Schema:
                 cells = block.cells(self.positions[i], coded=coded)
                 out[:, i] = column.encode(cells, unseen[i], ruled_out[i])
 
-    def _restore_codes(self, values: np.ndarray) -> None:
-        for i, codes in self.codes.items():
-            for twin, own in float32_twins(codes).items():
+    def _restore_special(self, values: np.ndarray) -> None:
+        for i, special in self.special_values.items():
+            for twin, own in float32_twins(special).items():
                 if (is_twin := values[:, i] == twin).any() and len(own) > 1:
                     raise ValueError(
                         f"Column {self.names[i]!r} holds {twin:.9g}, which a cast to "

@@ -1,4 +1,4 @@
-"""Special values: numbers that are codes, such as -8 for "no record"."""
+"""Special values: numbers that are no quantities, such as -8 for "no record"."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -13,22 +13,24 @@ from .schema import Schema
 from .specs import resolve_keys
 from .table import Table
 
-MAX_CODES = 100
-_CODE = number("a finite number", math.isfinite)
-#: Codes are sought among this many values at each end of a column.
+_MAX_VALUES = 100
+_FINITE = number("a finite number", math.isfinite)
+#: Special values are sought among this many values at each end of a column.
 _AT_EACH_END = 4
 #: They are compared with this many of the values next to them.
 _NEIGHBOURS = 5
 
 
-def read_codes(special_values: Any, table: Table, schema: Schema) -> list[np.ndarray]:
-    """Return the sorted codes of each used column."""
+def read_special_values(
+    special_values: Any, table: Table, schema: Schema
+) -> list[np.ndarray]:
+    """Return the sorted special values of each used column."""
     none = np.empty(0)
     if special_values is None:
         return [none] * len(schema.names)
     if not isinstance(special_values, Mapping | pd.Series):
-        codes = _codes(special_values, "special_values")
-        return [codes if kind == "number" else none for kind in schema.kinds]
+        special = _read_listed(special_values, "special_values")
+        return [special if kind == "number" else none for kind in schema.kinds]
     given = dict(special_values.items())
     positions = resolve_keys(list(given), table, "special_values")
     by_position = dict(zip(positions, given.values(), strict=True))
@@ -36,32 +38,34 @@ def read_codes(special_values: Any, table: Table, schema: Schema) -> list[np.nda
     for position, name, kind in zip(
         schema.positions, schema.names, schema.kinds, strict=True
     ):
-        codes = _codes(by_position.get(position, ()), f"special_values for {name!r}")
-        if len(codes) and kind not in ("number", "empty"):
+        special = _read_listed(
+            by_position.get(position, ()), f"special_values for {name!r}"
+        )
+        if len(special) and kind not in ("number", "empty"):
             raise ValueError(
                 f"special_values names {name!r}, which does not hold plain numbers. "
                 "Each level of a category has an offset of its own already, and a "
                 "special date should become missing. Take the column out."
             )
-        found.append(codes)
+        found.append(special)
     return found
 
 
-def _codes(given: Any, argument: str) -> np.ndarray:
+def _read_listed(given: Any, argument: str) -> np.ndarray:
     listed = list(given) if pd.api.types.is_list_like(given) else [given]
-    for code in listed:
-        _CODE.check(code, f"Each of {argument}, where NaN needs no listing,")
-    if len(listed) > MAX_CODES:
+    for value in listed:
+        _FINITE.check(value, f"Each of {argument}, where NaN needs no listing,")
+    if len(listed) > _MAX_VALUES:
         raise ValueError(
-            f"{argument} has {len(listed):,} values; the limit is {MAX_CODES}. Name "
+            f"{argument} has {len(listed):,} values; the limit is {_MAX_VALUES}. Name "
             "the column in categorical_features instead."
         )
     return np.unique(np.array(listed, dtype=float))
 
 
-def warn_of_codes(name: str, cells: np.ndarray, codes: np.ndarray) -> None:
+def warn_of_special_values(name: str, cells: np.ndarray, special: np.ndarray) -> None:
     """Say if a constrained column has frequent values far from the rest."""
-    cells = cells[~np.isnan(cells) & ~np.isin(cells, codes)]
+    cells = cells[~np.isnan(cells) & ~np.isin(cells, special)]
     values, counts = np.unique(cells, return_counts=True)
     found = {*_apart(values, counts, signed=True)}
     found |= {*-_apart(-values[::-1], counts[::-1], signed=False)}
@@ -71,7 +75,7 @@ def warn_of_codes(name: str, cells: np.ndarray, codes: np.ndarray) -> None:
             f"Column {name!r} is constrained, but holds {some(listed, 8)}: frequent "
             "values far from the rest. If they are codes, the constraint forces a "
             f"wrong effect on them. Pass special_values={{{name!r}: "
-            f"{_plain([*codes, *found])}}} to give each an effect of its own."
+            f"{_plain([*special, *found])}}} to give each an effect of its own."
         )
 
 

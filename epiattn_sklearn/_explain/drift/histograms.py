@@ -97,7 +97,7 @@ def _by_column(
 ) -> list[Histogram]:
     grid, found = model.grid, []
     for column, start in enumerate(grid.starts[:-1]):
-        knots, others = grid.slots_of(column), grid.code_slots(column)
+        knots, others = grid.slots_of(column), grid.special_slots(column)
         kinds, stranger = grid.knots[others], sys.float_info.max
         if not grid.numeric[column]:
             knots, others = slice(0), knots

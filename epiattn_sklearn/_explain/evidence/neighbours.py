@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy.stats import chi2
 
-from ..._data.support import effective_rows
+from ..._base.estimates import Weights
 from .points import VALUES_A_KNOT, Points
 
 #: The chance that a column gets a neighbour that tells nothing about it.
@@ -36,7 +36,7 @@ class Neighbours:
         fine: Sequence[Points],
     ) -> None:
         self.values, self.share = values, weight / weight.sum()
-        self.n_rows, self.bases = effective_rows(weight), bases
+        self.n_rows, self.bases = Weights.of(weight).effective, bases
         self.n_values = np.array([len(np.unique(cells)) for cells in values.T])
         ends = np.cumsum([len(basis.points) for basis in fine])
         self.places = np.split(np.arange(ends[-1]), ends[:-1])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._base.estimates import Weights
 from ..._base.messages import counted, show
 from ..._data.ranges import value_words
-from ..._data.support import effective_rows
 from ..._data.tables.lookup import find_columns
 from ..._network.models.hazards import HazardModel
 from ..._network.models.table import TableModel
@@ -95,7 +95,7 @@ class RelevanceEvidence:
         has_periods = isinstance(self._folds[0].model, HazardModel)
         noun = "held-out person-period" if has_periods else "held-out row"
         rows = counted(len(weight), noun)
-        if (n_effective := round(effective_rows(weight))) < len(weight):
+        if (n_effective := round(Weights.of(weight).effective)) < len(weight):
             rows += f", whose weights make them worth {n_effective:,},"
         return (
             f"Evidence from {rows} in "

@@ -154,24 +154,24 @@ class _Locator:
 
         # By column, the slot of each special value and of its twin in float32.
         known = []
-        for slots in map(grid.code_slots, range(len(first))):
+        for slots in map(grid.special_slots, range(len(first))):
             own = dict(zip(grid.knots[slots].tolist(), count(slots.start)))
             twins = float32_twins(grid.knots[slots]).items()
             known.append(own | {twin: own[v[0]] for twin, v in twins if len(v) == 1})
         shape = len(first), max(map(len, known))
-        codes, code_slots = np.full(shape, np.nan), np.zeros(shape, dtype=np.int64)
+        special, special_slots = np.full(shape, np.nan), np.zeros(shape, dtype=np.int64)
         for column, own in enumerate(known):
-            codes[column, : len(own)], code_slots[column, : len(own)] = (
+            special[column, : len(own)], special_slots[column, : len(own)] = (
                 [*own],
                 [*own.values()],
             )
-        self.codes, self.code_slots = _constant(codes), _constant(code_slots)
+        self.special, self.special_slots = _constant(special), _constant(special_slots)
 
-    def match_codes(self, values: Tensor) -> Tensor | None:
-        """Do as `Grid.match_codes`, or return None if no value is special."""
-        if not self.codes.numel():
+    def match_special(self, values: Tensor) -> Tensor | None:
+        """Do as `Grid.match_special`, or return None if no value is special."""
+        if not self.special.numel():
             return None
-        return ((values.unsqueeze(2) == self.codes) * self.code_slots).sum(dim=2)
+        return ((values.unsqueeze(2) == self.special) * self.special_slots).sum(dim=2)
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
         missing = values.isnan()
@@ -184,7 +184,7 @@ class _Locator:
         fraction = (values / 2 - _at(self.low, slot)) / _at(self.width, slot)
         between = self.curved & ~fraction.isnan()
         slot = torch.where(missing, self.if_missing, slot)
-        if (special := self.match_codes(values)) is not None:
+        if (special := self.match_special(values)) is not None:
             slot = torch.where(special > 0, special, slot)
             between = between & (special == 0)
         return slot, torch.where(between, fraction, 0.0).clamp(*self.bounds)
@@ -207,9 +207,9 @@ class _Novelty:
         inside = _count((each >= self.low) & (each <= self.high)) > 0
         numeric = self.locate.numeric
         odd = (numeric & ~inside & ~missing) | (~numeric & (values < 0))
-        if (code := self.locate.match_codes(values)) is not None:
-            unused = _at(self.is_unused.long(), code) > 0
-            odd = (odd & (code == 0)) | (unused & (code > 0))
+        if (slot := self.locate.match_special(values)) is not None:
+            unused = _at(self.is_unused.long(), slot) > 0
+            odd = (odd & (slot == 0)) | (unused & (slot > 0))
         novel = _count(odd) > 0
         if self.support.has_empty_rows:
             return novel
@@ -308,7 +308,7 @@ class _ScorecardPass(nn.Module):
         self.has_levels = _constant([bins.pools is not None for bins in axes])
         self.if_missing = _constant([bins.n_bins - 1 for bins in axes])
         self.first_special = _constant(
-            [b.n_plain - model.grid.code_slots(b.column).start for b in axes]
+            [b.n_plain - model.grid.special_slots(b.column).start for b in axes]
         )
         self.width = _constant(
             [t.effect.shape[-1] * (t.effect.ndim - 1) for t in tables]
@@ -329,9 +329,9 @@ class _ScorecardPass(nn.Module):
             _at(self.pools, self.first_level + level),
             _count(cells.unsqueeze(2) >= self.edges),
         )
-        if (code := self.novel.locate.match_codes(values)) is not None:
-            code = code.index_select(1, self.columns)
-            lines = torch.where(code > 0, code + self.first_special, lines)
+        if (slot := self.novel.locate.match_special(values)) is not None:
+            slot = slot.index_select(1, self.columns)
+            lines = torch.where(slot > 0, slot + self.first_special, lines)
         lines, n_tables = (
             torch.where(cells.isnan(), self.if_missing, lines),
             len(self.width),

@@ -17,7 +17,7 @@ from ..._data.tables.roles import (
     split_columns,
     split_or_guess,
 )
-from ..._data.tables.special_values import read_codes, warn_of_codes
+from ..._data.tables.special_values import read_special_values, warn_of_special_values
 from ..._glm.screening import screen
 from ..models.table import Columns, TableModel
 from ..modules.recipe import max_knots
@@ -57,7 +57,7 @@ def learn_schema(table: Table, settings: Settings) -> tuple[Schema, Roles]:
 def _special_values(
     table: Table, schema: Schema, roles: Roles, settings: Settings
 ) -> list[np.ndarray]:
-    found = read_codes(settings.special_values, table, schema)
+    found = read_special_values(settings.special_values, table, schema)
     return [own[:0] if j in roles.offsets else own for j, own in enumerate(found)]
 
 
@@ -66,11 +66,13 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
     schema, roles = learn_schema(data.rows, settings)
     check_roles(schema, roles, data.objective.n_outputs)
     special = _special_values(data.rows, schema, roles, settings)
-    schema.codes = {j: own for j, own in enumerate(special) if len(own)}
+    schema.special_values = {j: own for j, own in enumerate(special) if len(own)}
     values = schema.encode(data.rows)
     for column in np.flatnonzero(roles.directions).tolist():
         if schema.kinds[column] == "number":
-            warn_of_codes(schema.names[column], values[:, column], special[column])
+            warn_of_special_values(
+                schema.names[column], values[:, column], special[column]
+            )
     n_levels = [None if levels is None else len(levels) for levels in schema.levels]
     is_paper = settings.architecture == "paper"
     # Two knots make a straight line.
@@ -100,7 +102,7 @@ def encode_chunk(
     offsets = [schema.positions[j] for j in roles.offsets]
     require(find_offset(settings.offset_column, table) == offsets, "offset_column")
     special = _special_values(table, schema, roles, settings)
-    known = (grid.knots[grid.code_slots(j)] for j in range(len(special)))
+    known = map(grid.special_values, range(len(special)))
     require(all(map(np.array_equal, special, known)), "special_values")
     values = schema.encode(table)
     if columns := model.outgrown(values[data.weighted.weight > 0]):

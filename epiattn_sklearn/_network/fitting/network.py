@@ -75,8 +75,8 @@ def start_model(
     """Return an untrained model at the best constant."""
     (schema, roles, grid, inputs), objective = data.columns, data.objective
     values, subjects = data.values, data.subjects
-    if len(grid.code_columns):
-        values = np.where(grid.match_codes(values), np.nan, values)
+    if len(grid.special_columns):
+        values = np.where(grid.match_special(values), np.nan, values)
     has_empty_rows = bool(np.isnan(subjects.values).all(axis=1).any())
     support = Support.learn(values, has_empty_rows, subjects.target.weight)
     recipe = choose_recipe(data, settings)

@@ -64,7 +64,7 @@ class Tabular(Reader):
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag the rows with an unseen level, a far number or no value at all."""
         odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
-        if (special := self.grid.match_codes(values)).any():
+        if (special := self.grid.match_special(values)).any():
             odd = np.where(special, self.histograms[special] == 0, odd)
         return self.support.novel(values, odd)
 
@@ -77,7 +77,7 @@ class Tabular(Reader):
         mass = self.histograms
         rows = np.empty((n_rows, len(self.schema.names)))
         for column, start in enumerate(self.grid.starts[:-1]):
-            slots, special = self.grid.slots_of(column), self.grid.code_slots(column)
+            slots, special = self.grid.slots_of(column), self.grid.special_slots(column)
             cells = np.append(self.grid.knots[slots], self.grid.knots[special])
             if not self.grid.numeric[column]:
                 cells = np.arange(len(cells), dtype=float)

@@ -58,8 +58,8 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         self.support = support
         self.schema, self.grid, self.network = schema, grid, network
         self.roles, self.objective = network.roles, objective
-        columns = np.unique(grid.code_columns).tolist()
-        schema.codes = {j: grid.knots[grid.code_slots(j)] for j in columns}
+        columns = np.unique(grid.special_columns).tolist()
+        schema.special_values = {j: grid.special_values(j) for j in columns}
         self.link_first = network.link_first
 
     @property
@@ -361,7 +361,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
 
     def outgrown(self, values: np.ndarray) -> list[str]:
         """Name the numeric columns with cells that the knots have no place for."""
-        special = self.grid.match_codes(values)
+        special = self.grid.match_special(values)
         slot = np.where(np.isnan(values), self.grid.starts[:-1], special)
         is_new = ((slot > 0) & (self.histograms[slot] == 0)).any(axis=0)
         numbers = np.where(special, np.nan, values)

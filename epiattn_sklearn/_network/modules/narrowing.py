@@ -28,7 +28,7 @@ class Narrowing:
             numeric=grid.numeric[is_kept],
             knots=grid.knots[has_slot],
             extrapolate=grid.extrapolate,
-            code_columns=place[grid.code_columns[is_kept[grid.code_columns]]],
+            special_columns=place[grid.special_columns[is_kept[grid.special_columns]]],
             offsets=place[list(grid.offsets)].tolist(),
         )
         features, context, directions, _, unpenalized = (
