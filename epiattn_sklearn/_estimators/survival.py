@@ -1,14 +1,13 @@
 """The two estimators of a time to an event."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import NON_NEGATIVE
 from .._base.messages import each_warning_once
-from .._data.events import read_events
 from .._data.rows import WeightedRows
 from .._data.tables import Table, read_table
 from .._glm.objectives import Hazards
@@ -19,10 +18,8 @@ from .._network.fitting.hazards import fit_hazards
 from .._network.models.hazards import (
     HazardModel,
     at_time,
-    in_periods,
     log_factors,
     of_period,
-    on_clock,
 )
 from .._network.models.table import TableModel
 from .base import model_of
@@ -275,17 +272,6 @@ class SelfEpiAttentionSurvival(SurvivalEstimator):
     _default_context = "features"
 
 
-class AtRiskRows(NamedTuple):
-    """Subjects as the person-periods of a table model whose last column is time."""
-
-    model: TableModel
-    values: np.ndarray
-    #: As `Hazards` encodes it.
-    target: np.ndarray
-    #: Each row's position among the subjects.
-    subject: np.ndarray
-
-
 def periods_of(estimator: SurvivalEstimator) -> Periods:
     """Return how a fitted estimator cuts follow-up, and its baseline hazard."""
     check_is_fitted(estimator)
@@ -296,14 +282,3 @@ def subject_values(estimator: SurvivalEstimator, X: Any) -> np.ndarray:
     """Check new rows, and return their values with no column for time."""
     model = of_period(model_of(estimator), 0)
     return model.encode(read_table(X, estimator, reset=False))
-
-
-def at_risk_rows(estimator: SurvivalEstimator, X: Any, y: Any) -> AtRiskRows:
-    """Return the person-periods of any subjects, for tests of the fitted hazards."""
-    periods, values = periods_of(estimator), subject_values(estimator, X)
-    exits = periods.exits(read_events(y, len(values)))
-    subject, period, exposure = periods.at_risk(exits)
-    model, times = on_clock(model_of(estimator), periods)
-    return AtRiskRows(
-        model, in_periods(values[subject], times[period]), exposure, subject
-    )

@@ -1,5 +1,6 @@
 """The one walk through Pipelines, searches and other wrappers."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +12,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from .._data.tables.labels import find_labels
 from .._data.tables.table import as_table
 from .additive import AdditiveEstimator, with_names
 from .base import NetworkEstimator, model_of, read_rows
@@ -134,6 +137,20 @@ def is_search(model: Any) -> bool:
     """Recognise a search over parameters, of scikit-learn or written like those."""
     is_like = hasattr(model, "refit") and hasattr(model, "return_train_score")
     return is_like and not isinstance(model, FrozenEstimator)
+
+
+def threshold_of(wrapper: Any) -> tuple[int, float]:
+    """Return the position of the class that a threshold is for, and the threshold."""
+    if isinstance(wrapper, FixedThresholdClassifier):
+        label = wrapper.classes_[1] if wrapper.pos_label is None else wrapper.pos_label
+        threshold = 0.5 if wrapper.threshold == "auto" else wrapper.threshold
+    else:
+        # The class is private to its scorer, but is the answer where all scores pass.
+        probe, rows = copy.copy(wrapper), np.zeros((2, 1))
+        probe.estimator_ = DummyClassifier().fit(rows, wrapper.classes_)
+        probe.best_threshold_ = -np.inf
+        label, threshold = probe.predict(rows)[0], wrapper.best_threshold_
+    return find_labels([label], wrapper.classes_)[0], float(threshold)
 
 
 def _check_ours(found: Any) -> None:

@@ -1,8 +1,6 @@
 """What changing one column does, without shrinkage."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,8 +153,7 @@ def read_change(
     """Return the place of a column in `fitted`, and the two values, encoded."""
     names = fitted.schema.names[: n_own_columns(resolve(model).estimator)]
     (place,) = find_columns([column], names, "column", among="a column of the model")
-    steps = partial(_through_steps, model, X, column, place)
-    return place, _read_ends(fitted, place, values, steps)
+    return place, _read_ends(fitted, place, values, model, X, column)
 
 
 def _through_steps(
@@ -194,10 +191,7 @@ def _through_steps(
 
 
 def _read_ends(
-    fitted: AdditiveModel,
-    column: int,
-    values: Any,
-    through_steps: Callable[[list[Any]], np.ndarray | None],
+    fitted: AdditiveModel, column: int, values: Any, model: Any, X: Any, label: Any
 ) -> np.ndarray:
     """Return the two values, encoded."""
     name, grid = fitted.schema.names[column], fitted.grid
@@ -209,15 +203,13 @@ def _read_ends(
         raise ValueError(
             f"values must be a pair, to change from and to, got {show(values)}."
         )
-    stepped = through_steps(list(values))
+    stepped = _through_steps(model, X, label, column, list(values))
     ends = (
         fitted.schema.encode_cells(column, list(values)) if stepped is None else stepped
     )
-    if (
-        ends[0] == ends[1] >= 0
-        or np.isnan(ends).all()
-        or (grid.numeric[column] and ends[0] == ends[1])
-    ):
+    # Two unseen levels are equal too, and are refused below as such.
+    is_known = grid.numeric[column] or ends[0] >= 0
+    if np.isnan(ends).all() or (is_known and ends[0] == ends[1]):
         raise ValueError(f"values must differ, got {show(values)}.")
     slot = grid.locate_in(column, ends)[0][:, 0]
     knots = grid.knots[grid.slots_of(column)]

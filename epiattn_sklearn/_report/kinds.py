@@ -12,7 +12,7 @@ from .._data.rows import WeightedRows
 from .._data.tables.labels import as_objects, find_labels
 from .._data.vectors import encode_labels
 from .._estimators.selective import SelectiveClassifier
-from .._estimators.wrappers import THRESHOLDS, Resolved
+from .._estimators.wrappers import THRESHOLDS, Resolved, threshold_of
 from .._glm.objectives import Target
 from ..metrics._arrays import read_predictions
 from ..metrics._calibration import Outcomes
@@ -113,16 +113,7 @@ class OfClasses(Scored):
             if isinstance(layer, THRESHOLDS) and self.threshold is None:
                 labels = as_objects(layer.predict(reached))
                 self.answer = np.array(find_labels(labels, self.classes))
-                tuned = hasattr(layer, "best_threshold_")
-                stated = layer.best_threshold_ if tuned else layer.threshold
-                self.threshold = 0.5 if stated == "auto" else float(stated)
-                if (label := getattr(layer, "pos_label", None)) is not None:
-                    (self.positive,) = find_labels([label], self.classes)
-                else:
-                    # A tuned threshold's class is in its scorer, but shows in answers.
-                    flagged = self.prediction >= self.threshold
-                    misfits = (flagged != (self.answer[:, None] == [0, 1])).sum(axis=0)
-                    self.positive = int(misfits[1] <= misfits[0])
+                self.positive, self.threshold = threshold_of(layer)
             elif isinstance(layer, SelectiveClassifier) and self.selective is None:
                 self.selective, self.is_overruled = layer, self.threshold is not None
                 _, self.withheld = layer.predict_with_abstain(

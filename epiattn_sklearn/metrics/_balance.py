@@ -129,7 +129,7 @@ def cell_means(
 def _of_events(
     outcomes: Outcomes, members: Any, levels: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Use Jeffreys's interval, on the rows that the variance is worth."""
+    """Use Jeffreys's interval, on the effective number of rows."""
     weights, y = outcomes.weights, outcomes.observed
     weight, p = weights.weight, outcomes.predicted.clip(SUREST, 1 - SUREST)
     total = members @ weight

@@ -31,8 +31,8 @@ class KaplanMeier:
     def risk(self, horizon: float, level: float = 0.95) -> Estimate:
         """Return the chance of the event by then, or NaN if none is followed so long.
 
-        The interval is Clopper and Pearson's, on the rows that Greenwood's variance is
-        worth.
+        The interval is Clopper and Pearson's, on the effective number of rows that
+        Greenwood's variance implies.
         """
         n_times = self.times.searchsorted(horizon, "right")
         left = np.append(1, self.survival)[n_times]

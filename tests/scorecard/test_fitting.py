@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import epiattn_sklearn as ea
+from epiattn_sklearn._estimators.wrappers import resolve
 from epiattn_sklearn._scorecard.cuts import segment
 from tests.scorecard.common import AGE, TOWN, TOWNS
 
@@ -246,3 +249,13 @@ def test_a_quantile_stays_a_quantile():
     network = small(ea.SelfEpiAttentionRegressor, loss="quantile", quantile=0.9)
     card = ea.ScorecardRegressor(network, max_bins=4, random_state=0).fit(X, y)
     assert np.mean(y <= card.predict(X)) == pytest.approx(0.9, abs=0.01)
+
+
+def test_groups_reach_a_network_that_requests_them_inside_a_search():
+    X, rng = normal(120, n_columns=2)
+    network = ea.SelfEpiAttentionRegressor(max_iter=1, n_estimators=1, random_state=0)
+    with config_context(enable_metadata_routing=True):
+        search = GridSearchCV(network.set_fit_request(groups=True), {}, cv=2)
+        card = ea.ScorecardRegressor(search)
+        card.fit(X, X.x0 + rng.normal(size=120), groups=np.arange(120) // 4)
+    assert resolve(card.estimator_).fitted.covariance.has_groups

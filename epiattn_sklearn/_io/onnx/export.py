@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 from importlib.util import find_spec
@@ -11,9 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 
 from ... import __version__
@@ -23,7 +20,7 @@ from ..._estimators.base import model_of
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.spread import spread_of
 from ..._estimators.survival import SurvivalEstimator
-from ..._estimators.wrappers import THRESHOLDS, is_search, resolve
+from ..._estimators.wrappers import THRESHOLDS, is_search, resolve, threshold_of
 from ..._network.models.interface import AdditiveModel
 from ..._network.models.spread import Spread
 from ..container import KEY, write_bytes
@@ -211,7 +208,7 @@ def _decide(
     best, withheld = graph.add("ArgMax", probabilities, axis=1, keepdims=0), None
     for wrapper in reversed(wrappers):
         if isinstance(wrapper, THRESHOLDS):
-            positive, least = _threshold(wrapper)
+            positive, least = threshold_of(wrapper)
             score = graph.add("Gather", probabilities, positive, axis=1)
             passes = graph.add("GreaterOrEqual", score, least)
             best = graph.add("Where", passes, positive, 1 - positive)
@@ -222,23 +219,6 @@ def _decide(
             score = graph.add("Squeeze", score, [1])
             withheld = graph.add("Not", graph.add("GreaterOrEqual", score, limit))
     return best, withheld
-
-
-def _threshold(wrapper: Any) -> tuple[int, float]:
-    """Return the position of the class that a threshold is for, and the threshold."""
-    classes = wrapper.classes_.tolist()
-    if isinstance(wrapper, FixedThresholdClassifier):
-        positive = 1 if wrapper.pos_label is None else classes.index(wrapper.pos_label)
-        return positive, 0.5 if wrapper.threshold == "auto" else float(
-            wrapper.threshold
-        )
-    # The class is private to its scorer, but is the answer where every score passes.
-    probe, rows = copy.copy(wrapper), np.zeros((2, 1))
-    probe.estimator_ = DummyClassifier().fit(rows, wrapper.classes_)
-    probe.best_threshold_ = -np.inf
-    return classes.index(probe.predict(rows).tolist()[0]), float(
-        wrapper.best_threshold_
-    )
 
 
 def _check_agreement(
