@@ -203,7 +203,7 @@ class SpreadRegressor(TableRegressor):
             self._in_units(self._errors.aleatoric, self._errors.epistemic),
             criterion,
             ("std", "total", "aleatoric", "epistemic"),
-            can_rank=self._errors.epistemic.any() or criterion != "epistemic",
+            can_rank=bool(self._errors.epistemic.any()) or criterion != "epistemic",
             coverage=coverage,
             max_uncertainty=max_uncertainty,
         )
