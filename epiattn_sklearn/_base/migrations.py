@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 State = dict[str, Any]
 
@@ -183,12 +183,13 @@ def _from_format_2(state: State) -> None:
 
 
 def _from_format_3(state: State) -> None:
-    """Fill what format 1 lacks, even in a model that has been saved again since."""
+    """Keep context relevance, and fill what a model first saved in format 1 lacks."""
     names = {"code_columns": "special_columns"}
     for model in _models(state, "grid"):
         model["grid"] = {names.get(name, name): v for name, v in model["grid"].items()}
     for model in _models(state, "recipe"):
         model["recipe"] = {k: v for k, v in model["recipe"].items() if k != "max_knots"}
+        model["recipe"]["row_relevance"] = False
         # Nor had a regressor's model of its errors any.
         if model["support"] is None:
             grid, starts = model["grid"], model["grid"]["starts"]
@@ -210,7 +211,7 @@ def _from_format_3(state: State) -> None:
             }
 
 
-#: From each format to the next. The last is also applied to the current format.
+#: From each format to the next.
 _STEPS = (_from_format_1, _from_format_2, _from_format_3)
 
 

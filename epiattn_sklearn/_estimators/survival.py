@@ -178,7 +178,9 @@ class SurvivalEstimator(TableEstimator):
         return HazardAtTime.of(self, at_time(self._model, periods, time), time)
 
     @each_warning_once()
-    def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
+    def feature_relevance(
+        self, X: Any, *, kind: str = "row", return_std: bool = False
+    ) -> Any:
         """Return each feature's relevance in each row, as a mean over the periods.
 
         The periods hold about equally many events. For one time, ask `at`.
@@ -187,6 +189,8 @@ class SurvivalEstimator(TableEstimator):
         ----------
         X : array-like of shape (rows, columns)
             Rows like those given to `fit`.
+        kind : {"row", "context"}, default="row"
+            As in the table estimators' `feature_relevance`.
         return_std : bool, default=False
             Also return the mean of the standard deviations over members.
 
@@ -196,7 +200,9 @@ class SurvivalEstimator(TableEstimator):
             With the index of `X`.
         """
         views = (HazardAtTime.of(self, own, None) for own in model_of(self).by_period())
-        found = [view.feature_relevance(X, return_std=True) for view in views]
+        found = [
+            view.feature_relevance(X, kind=kind, return_std=True) for view in views
+        ]
         mean, std = (sum(each) / len(found) for each in zip(*found, strict=True))
         return (mean, std) if return_std else mean
 

@@ -10,6 +10,7 @@ import pandas as pd
 from .._base.batches import stack_rows
 from .._network.fitting.data import Given, TrainingData
 from .._network.fitting.table import fit_chunk, fit_table
+from .._network.models.relevance import KIND
 from .._network.models.table import TableModel
 from .additive import AdditiveEstimator
 from .base import NetworkEstimator, fitted_of, read_batches
@@ -51,19 +52,28 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
             data = TrainingData.of(given, *read_target(given), whole=False)
             self._keep(fit_chunk(data, earlier, settings))
 
-    def feature_relevance(self, X: Any, *, return_std: bool = False) -> Any:
-        """Return how far each feature's gate is open in each row, from 0 to 1.
+    def feature_relevance(
+        self, X: Any, *, kind: str = "row", return_std: bool = False
+    ) -> Any:
+        """Return how much each feature counts in each row, from 0 to 1.
 
-        All features share one scale: a relevance twice as high stands for an effect
-        twice as large in that row's context. A relevance of 1 is the model's strongest
-        effect, so long as that reaches one log-odds (for a regressor, half a standard
-        deviation of y, or 1 under a log link). So it is low everywhere when nothing
-        matters. Under ``architecture="paper"`` it is the bare gate.
+        A relevance is the root mean square change in the feature's term, were its cell
+        taken from another training row. All features share one scale, on which 0.8 is
+        a change that the strongest feature reaches in 1% of the training rows, and at
+        least 1.4 log-odds (for a regressor, 0.7 standard deviations of y, or 1.4 under
+        a log link). So it is low everywhere when nothing matters. Above 0.8 the scale
+        bends, so that extreme cells keep their order. An unseen level has 0.
+
+        Under ``architecture="paper"``, both kinds are the bare gate. In a model from a
+        release before 0.4.0, both are the context relevance.
 
         Parameters
         ----------
         X : array-like of shape (rows, columns)
             Rows like those given to `fit`.
+        kind : {"row", "context"}, default="row"
+            "context" is how much the feature could count in the row's context, whatever
+            its own value: the same in every row, unless columns interact.
         return_std : bool, default=False
             Also return the standard deviation over members and draws.
 
@@ -74,10 +84,17 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
         std : DataFrame of shape (rows, feature columns)
             Only with `return_std`.
         """
+        KIND.check(kind, "kind")
         table, batches = read_batches(self, X)
-        found = (self._model.relevance(v, with_std=return_std) for v in batches)
+
+        def moments(values: np.ndarray) -> dict[str, np.ndarray]:
+            found = {"mean": self._model.relevance(values, kind)}
+            if return_std:
+                found["std"] = self._model.relevance_draws(values, kind).std(axis=1)
+            return found
+
         frames = tuple(
             pd.DataFrame(moment, table.index, self.feature_columns_, copy=False)
-            for moment in stack_rows(found, table.n_rows).values()
+            for moment in stack_rows(map(moments, batches), table.n_rows).values()
         )
         return frames if return_std else frames[0]

@@ -32,7 +32,7 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     Returns
     -------
     DataFrame of shape (context columns, feature columns)
-        The mean absolute change of the feature's relevance when the context column
+        The mean absolute change of the feature's context relevance when the column
         is redrawn as it was spread in training. A column is not its own context, so
         that entry is 0.
 

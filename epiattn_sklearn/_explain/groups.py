@@ -10,13 +10,14 @@ from .._base.arguments import SHARE
 from .._base.batches import stack_rows
 from .._data.grouping import read_grouping
 from .._estimators.wrappers import resolve
+from .._network.models.relevance import KIND
 from .._network.models.table import TableModel
 
 _MAX_GROUPS = 1_000
 
 
 def relevance_by_group(
-    model: Any, X: Any, by: Any, *, confidence_level: float = 0.95
+    model: Any, X: Any, by: Any, *, kind: str = "row", confidence_level: float = 0.95
 ) -> pd.DataFrame:
     """Describe each feature's relevance and effect in each class or other group.
 
@@ -33,6 +34,9 @@ def relevance_by_group(
     by : str, or array-like of shape (rows,)
         The name of a column of `X`, or each row's group in the rows' order, such as
         `y`. Missing values form a group. There may be up to 1,000 groups.
+    kind : {"row", "context"}, default="row"
+        As in `feature_relevance`. A group's mean of the first also reflects the values
+        in it. To ask whether the group changes a feature's effect, use the second.
     confidence_level : float, default=0.95
         Of ``low`` and ``high``, Student's interval for the mean. It covers both the
         sampling of the group's rows and the disagreement among the model's networks.
@@ -58,11 +62,12 @@ def relevance_by_group(
     (4, 3)
     """
     SHARE.check(confidence_level, "confidence_level")
+    KIND.check(kind, "kind")
     found = resolve(model, X, gates_for="relevance_by_group")
     fitted, values = found.fitted, found.values
     member, groups = read_grouping(by, X, len(values), _MAX_GROUPS)
     table = pd.concat(
-        _describe(fitted, values[member == k], confidence_level)
+        _describe(fitted, values[member == k], kind, confidence_level)
         for k in range(len(groups))
     )
     names = fitted.feature_names
@@ -76,14 +81,28 @@ def relevance_by_group(
     return table.set_axis(index)
 
 
-def _describe(fitted: TableModel, values: np.ndarray, level: float) -> pd.DataFrame:
+def _describe(
+    fitted: TableModel, values: np.ndarray, kind: str, level: float
+) -> pd.DataFrame:
     """Return a line for each feature, in one group's rows."""
     features, n_rows = list(fitted.roles.features), len(values)
-    batches = (fitted.terms(piece)._asdict() for piece in fitted.split(values))
-    terms, relevance, _ = stack_rows(batches, n_rows).values()
+
+    def measure(piece: np.ndarray) -> dict[str, np.ndarray]:
+        draws = fitted.relevance_draws(piece, kind)
+        return {
+            "terms": fitted.terms(piece).contributions,
+            "relevance": fitted.relevance(piece, kind),
+            "members": draws.reshape(
+                len(piece), -1, fitted.n_members, len(features)
+            ).mean(axis=1),
+        }
+
+    terms, relevance, members = stack_rows(
+        map(measure, fitted.split(values)), n_rows
+    ).values()
     mean, half = relevance.mean(axis=0), np.nan
     if n_rows > 1:
-        by_member = fitted.relevance_by_member(values)
+        by_member = members.mean(axis=0)
         half = t.ppf(0.5 + level / 2, n_rows - 1) * sem(relevance)
         if len(by_member) > 1:
             # One network's spread and not that of their mean, since they share rows.

@@ -9,14 +9,15 @@ from .._base.messages import ReliabilityWarning, warn
 from .._estimators.abstention.labels import withhold
 from .._estimators.explanation import Explanation
 from .._estimators.selective import SelectiveClassifier
-from .._estimators.wrappers import (
-    THRESHOLDS,
-    resolve,
-)
+from .._estimators.table import TableEstimator
+from .._estimators.wrappers import THRESHOLDS, resolve
+from .._network.models.relevance import KIND
 
 
-def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
-    """Return how far each feature's gate is open in each row.
+def feature_relevance(
+    model: Any, X: Any, *, kind: str = "row", return_std: bool = False
+) -> Any:
+    """Return how much each feature counts in each row, from 0 to 1.
 
     Parameters
     ----------
@@ -26,6 +27,9 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
         scikit-learn's threshold classifiers.
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. Earlier steps are applied.
+    kind : {"row", "context"}, default="row"
+        As in the table estimators' `feature_relevance`. The sequence classifier has
+        one kind, its attention.
     return_std : bool, default=False
         Also return the standard deviation over members and draws.
 
@@ -47,7 +51,9 @@ def feature_relevance(model: Any, X: Any, *, return_std: bool = False) -> Any:
     ['pca0', 'pca1']
     """
     estimator, X = resolve(model, X, need="ours", gates_for="feature_relevance").reached
-    return estimator.feature_relevance(X, return_std=return_std)
+    KIND.check(kind, "kind")
+    chosen = {"kind": kind} if isinstance(estimator, TableEstimator) else {}
+    return estimator.feature_relevance(X, return_std=return_std, **chosen)
 
 
 def explain(model: Any, X: Any) -> Explanation:

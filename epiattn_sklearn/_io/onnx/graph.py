@@ -18,6 +18,7 @@ from ..._data.grid import Grid
 from ..._data.tables.spellings import float32_twins
 from ..._glm.objectives.quantities import FARTHEST_LOG
 from ..._network.models.interface import AdditiveModel
+from ..._network.models.relevance import row_relevance
 from ..._network.models.spread import REACH, Spread
 from ..._network.models.table import TableModel
 from ..._network.modules.table import Parts
@@ -228,7 +229,9 @@ class _TensorModel(TableModel):
         """Return what `terms` and `novel` do, in the order of `OUTPUTS`."""
         located = self.locate(values)
         parts, gates, draws = _run(self, located)
-        terms = self._terms(parts, gates).movedim(-1, 0)
+        gated = self._gated(parts, gates).mean(dim=0)
+        terms = self._in_order(gated, parts.direct.mean(dim=0)).movedim(-1, 0)
+        is_unseen = ~self.locate.numeric & (values < 0)
         if terms.shape[2] == 1:
             terms = terms.squeeze(2) * _constant(self.objective.step)
         else:
@@ -236,7 +239,7 @@ class _TensorModel(TableModel):
         return (
             self.objective.traced_predict(draws, link_first=self.link_first),
             terms,
-            self._mean_relevance(parts, gates),
+            row_relevance(self.network, self._context(parts, gates), gated, is_unseen),
             self._novel(values),
             *([self._std(draws[:, 0], located, spread)] if spread else []),
         )

@@ -103,8 +103,7 @@ def training_relevance(model: TableModel, data: TrainingData) -> np.ndarray:
     source = data.source
 
     def relevance(values: np.ndarray) -> np.ndarray:
-        found = (model.relevance(v, with_std=False) for v in model.split(values))
-        return stack_rows(found, len(values))["mean"]
+        return stack_array(map(model.relevance, model.split(values)), len(values))
 
     if data.rows is source:
         return relevance(data.values)

@@ -179,6 +179,7 @@ def start_spread(
         offset_scale=0.0,
         spike_prior=None,
         common_scale=False,
+        row_relevance=False,
     )
     network = TableNetwork(model.grid, roles, recipe, 1, generator)
     network.basis.load_state_dict(model.network.basis.state_dict())

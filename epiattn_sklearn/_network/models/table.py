@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from ..._base.batches import stack_array, stack_rows
+from ..._base.batches import stack_array
 from ..._base.messages import progress
 from ..._data.grid import Grid
 from ..._data.support import Support
@@ -23,10 +23,9 @@ from .base import Predictor
 from .columns import ColumnModel
 from .covariance import Covariance
 from .interface import AdditiveModel, Terms
+from .relevance import context_relevance, row_relevance, set_scale
 
 _EMBEDDING_ROWS = 32
-#: The least effect that a relevance of 1 stands for, or something would always get 1.
-_LEAST_SCALE = 1.0
 _BATCH_ELEMENTS = 2**20
 
 
@@ -118,62 +117,40 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     def _contributions(self, parts: Parts, gates: Tensor) -> np.ndarray:
         return self._by_row(self._terms(parts, gates))
 
-    def _relevance(self, parts: Parts, gates: Tensor) -> Tensor:
-        """Return (draws times members, rows, features), not yet held to 1.
+    def _context(self, parts: Parts, gates: Tensor) -> Tensor:
+        """Return the context relevance, (rows, features), not yet held to 1."""
+        return context_relevance(self.network, parts, gates).mean(dim=0)
 
-        A feature's gates count in proportion to the size of what they gate.
-        """
-        if self.network.gauge is None:
-            share = parts.scales / parts.scales.sum(dim=2, keepdim=True)
-        else:
-            share = parts.scales * self.network.gauge.unsqueeze(1)
-        return (gates * share.unsqueeze(3)).sum(dim=3).flatten(0, 1).mT
+    def _relevance(
+        self, values: np.ndarray, context: Tensor, terms: Tensor, kind: str
+    ) -> np.ndarray:
+        if kind == "context":
+            return context.clamp(0, 1).numpy()
+        is_unseen = torch.from_numpy((values < 0) & ~self.grid.numeric)
+        return row_relevance(self.network, context, terms, is_unseen).numpy()
 
-    def _mean_relevance(self, parts: Parts, gates: Tensor) -> Tensor:
-        return self._relevance(parts, gates).mean(dim=0).clamp(0, 1)
-
-    def relevance(self, values: np.ndarray, *, with_std: bool) -> dict[str, np.ndarray]:
-        """Return one batch's relevance, (rows, features), and perhaps its spread."""
+    def relevance(self, values: np.ndarray, kind: str = "row") -> np.ndarray:
+        """Return one batch's relevance, (rows, features)."""
         parts, gates = self._parts(values)
-        found = {"mean": self._mean_relevance(parts, gates).numpy()}
-        if with_std:
-            found["std"] = self._relevance(parts, gates).numpy().clip(0, 1).std(axis=0)
-        return found
+        terms = self._gated(parts, gates).mean(dim=0)
+        return self._relevance(values, self._context(parts, gates), terms, kind)
 
-    def relevance_by_member(self, values: np.ndarray) -> np.ndarray:
-        """Return each member's mean over any number of rows, (members, features)."""
-        sums = (self._relevance(*self._parts(v)).sum(dim=1) for v in self.split(values))
-        by_draw = sum(sums, start=next(sums)).unflatten(0, (-1, self.n_members))
-        return by_draw.mean(dim=0).numpy() / len(values)
+    def relevance_draws(self, values: np.ndarray, kind: str) -> np.ndarray:
+        """Return the same in each draw, (rows, draws times members, features)."""
+        parts, gates = self._parts(values)
+        context = context_relevance(self.network, parts, gates)
+        terms = (gates.unsqueeze(4) * parts.values).sum(dim=3).flatten(0, 1)
+        return self._relevance(values, context, terms, kind).swapaxes(0, 1)
 
     def scale_relevance(self, values: np.ndarray) -> None:
-        """Put all features' relevance on one scale, from a sample of training rows.
-
-        A gate times a curve is unchanged when one doubles and the other halves. This
-        picks the gates for which all the curves have the same size. That size is the
-        strongest effect in the sample, and at least `_LEAST_SCALE`.
-        """
-        gauge = self.network.gauge
-        if gauge is None:
-            return
-        gauge.fill_(1)
-        found = stack_rows(
-            (
-                {
-                    "gates": self._relevance(parts, gates).mean(dim=0).numpy(),
-                    "terms": self._contributions(parts, gates),
-                }
+        """Put all features' relevance on one scale, from a sample of training rows."""
+        if self.network.gauge is not None:
+            self.network.gauge.fill_(1)
+            batches = [
+                (self._context(parts, gates), self._gated(parts, gates).mean(dim=0))
                 for parts, gates in map(self._parts, self.split(values))
-            ),
-            len(values),
-        )
-        gates, terms = found["gates"], found["terms"][:, list(self.roles.features)]
-        # The ensemble's term is smaller than its members' where they cancel.
-        squares = self.objective.squared_sizes(terms - terms.mean(axis=0)).mean(axis=0)
-        factor = np.sqrt(squares / np.square(gates).mean(axis=0).clip(1e-30))
-        scale = max(_LEAST_SCALE, np.quantile(gates * factor, 0.99, axis=0).max())
-        # Rounded as it will be saved.
-        gauge.copy_(torch.from_numpy(factor / scale).float())
+            ]
+            set_scale(self.network, batches)
 
     def contributions(self, values: np.ndarray) -> np.ndarray:
         """Return the terms of any number of rows, (rows, used columns[, classes])."""
@@ -192,9 +169,10 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         """Take one batch apart."""
         parts, gates = self._parts(values)
         logits = self.network.logits(parts, gates, self.network.fixed_noise)
+        gated = self._gated(parts, gates).mean(dim=0)
         return Terms(
-            self._contributions(parts, gates),
-            self._mean_relevance(parts, gates).numpy(),
+            self._by_row(self._in_order(gated, parts.direct.mean(dim=0))),
+            self._relevance(values, self._context(parts, gates), gated, "row"),
             self.combine(logits.flatten(0, 1).numpy()),
         )
 
@@ -247,16 +225,16 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     def relevance_shifts(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Take each context column in turn from `others`, in one batch.
 
-        Return how far the relevance moves, summed over rows: (context, features).
+        Return how far context relevance moves, summed over rows: (context, features).
         """
         attend, noise = self.network.attention.attend, self.network.fixed_noise.gates
         parts, gates = self._parts(values)
-        before, shifts = self._mean_relevance(parts, gates), []
+        before, shifts = self._context(parts, gates).clamp(0, 1), []
         for column in self.roles.context:
             changed = values.copy()
             changed[:, column] = others[:, column]
             gates = attend(parts.queries, self._parts(changed)[0].keys, noise)
-            after = self._mean_relevance(parts, gates)
+            after = self._context(parts, gates).clamp(0, 1)
             shifts.append((after - before).abs().sum(dim=0).numpy())
         return np.reshape(shifts, (-1, len(self.roles.features)))
 

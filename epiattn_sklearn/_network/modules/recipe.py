@@ -37,6 +37,8 @@ class Recipe:
     information: float = 1.0
     #: Whether relevance is on one scale for all features, or is the bare sigmoid.
     common_scale: bool = False
+    #: Whether relevance also reads the feature's own cell, or only its context.
+    row_relevance: bool = False
     #: L2 on all weights, whatever the number of rows.
     weight_decay: float = 0.0
     # L2 on each kind of weight, and L1 on spikes, divided by the number of rows.
@@ -103,6 +105,7 @@ def tuned(
         likelihood_floor=0.0 if n_outputs == 1 else 0.05,
         training_draws=4,
         common_scale=True,
+        row_relevance=True,
         min_penalized_gate=0.01,
         # Features that gate each other share their work, and each one's part is small.
         effect_prior=1.25 if features_are_context else 2.0,

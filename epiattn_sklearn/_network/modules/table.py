@@ -91,6 +91,8 @@ class TableNetwork(Network):
     is_fixed: Tensor | None
     #: (features,) from the size of a gated curve to relevance on the common scale.
     gauge: Tensor | None
+    #: (2,) from the squares of that and of the term to the square of a row's relevance.
+    row_gauge: Tensor | None
 
     def __init__(
         self,
@@ -159,6 +161,8 @@ class TableNetwork(Network):
         )
         gauge = torch.ones(n_features) if recipe.common_scale else None
         self.register_buffer("gauge", gauge)
+        row_gauge = torch.ones(2) if recipe.row_relevance else None
+        self.register_buffer("row_gauge", row_gauge)
         self.frozen: Tables | None = None
         fixed = Noise()
         if recipe.variant is not None:
