@@ -77,6 +77,7 @@ RULES = {
     "n_estimators": COUNT | AUTO,
     "sparsity": NON_NEGATIVE | AUTO,
     "dropout": number("a number from 0 to below 1", lambda v: 0 <= v < 1),
+    "cell_error_rate": number("a share from 0 to below 0.5", lambda v: 0 <= v < 0.5),
     "learning_rate": POSITIVE,
     "batch_size": COUNT | AUTO,
     "max_iter": COUNT,

@@ -183,13 +183,16 @@ def _from_format_2(state: State) -> None:
 
 
 def _from_format_3(state: State) -> None:
-    """Keep context relevance, and fill what a model first saved in format 1 lacks."""
+    """Keep context relevance and cells as given, and fill what format 1 lacks."""
+    if "_n_rows_seen" in state:
+        state["_withholds_novel"] = False
     names = {"code_columns": "special_columns"}
     for model in _models(state, "grid"):
         model["grid"] = {names.get(name, name): v for name, v in model["grid"].items()}
     for model in _models(state, "recipe"):
         model["recipe"] = {k: v for k, v in model["recipe"].items() if k != "max_knots"}
         model["recipe"]["row_relevance"] = False
+        model["row_model"] = None
         # Nor had a regressor's model of its errors any.
         if model["support"] is None:
             grid, starts = model["grid"], model["grid"]["starts"]

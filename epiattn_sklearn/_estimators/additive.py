@@ -46,7 +46,7 @@ class AdditiveEstimator:
         model = self._model
         parts = ({"values": v, **model.terms(v)._asdict()} for v in batches)
         stacked = stack_rows(parts, table.n_rows)
-        values, contributions, relevance, prediction = stacked.values()
+        values, contributions, relevance, prediction, inferred = stacked.values()
         classes = model.objective.classes
         return Explanation(
             columns=list(model.schema.names),
@@ -60,6 +60,7 @@ class AdditiveEstimator:
             _classes=classes,
             _in_logs=model.objective.has_log_link,
             _values=values,
+            _inferred=inferred,
             _schema=model.schema,
             _unseen=_as_given(model.schema, table, values),
         )

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.arguments import RULES, Rule, check_parameters
+from .._base.arguments import AUTO, FLAG, RULES, Rule, check_parameters
 from .._base.migrations import stamp, upgrade
 from .._data.tables import read_table
 from .._network.fitting.data import Fitted, Given, TrainingData
@@ -26,6 +26,7 @@ _ATTRIBUTES = {
     "model": "_model",
     "n_rows_seen": "_n_rows_seen",
     "n_iter": "n_iter_",
+    "withholds_novel": "_withholds_novel",
     "progress": "_progress",
     "importances": "feature_importances_",
     "relevance": "feature_relevance_",
@@ -208,6 +209,12 @@ def fitted_of(estimator: NetworkEstimator) -> Fitted:
     """Return all that a fitted estimator has learned."""
     attributes: Any = vars(estimator)
     return Fitted(**{name: attributes.get(key) for name, key in _ATTRIBUTES.items()})
+
+
+def withholds_novel(estimator: NetworkEstimator, asked: Any) -> bool:
+    """Read the argument `abstain_on_novel` for a fitted estimator."""
+    (FLAG | AUTO).check(asked, "abstain_on_novel")
+    return fitted_of(estimator).withholds_novel if isinstance(asked, str) else asked
 
 
 def model_of(estimator: Any) -> Any:

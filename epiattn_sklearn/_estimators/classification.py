@@ -16,7 +16,7 @@ from .._network.fitting.data import Given
 from .._network.models.uncertainty import CRITERIA, measure_uncertainty
 from .abstention.labels import withhold
 from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
-from .base import NetworkEstimator, read_batches
+from .base import NetworkEstimator, read_batches, withholds_novel
 from .docstrings import estimator_class
 from .table import TableEstimator
 
@@ -60,7 +60,8 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         """Return what `measure_uncertainty` does, and whether each row is "novel"."""
         model = self._model
         found = (
-            measure_uncertainty(model, model.draws(v)) | {"novel": model.novel(v)}
+            model.summarise(v, partial(measure_uncertainty, model))
+            | {"novel": model.novel(v)}
             for v in batches
         )
         return stack_rows(found, n_rows)
@@ -69,10 +70,13 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         """Return the log probability of each class, (rows, classes)."""
         data, batches = read_batches(self, X)
         model = self._model
-        parts = (
-            model.objective.log_probability(draws, link_first=model.link_first)
-            for draws in map(model.draws, batches)
-        )
+
+        def summary(draws: np.ndarray) -> dict[str, np.ndarray]:
+            return {
+                "": model.objective.log_probability(draws, link_first=model.link_first)
+            }
+
+        parts = (model.summarise(values, summary)[""] for values in batches)
         return stack_array(parts, data.n_rows)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -116,7 +120,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         min_probability: float | None = None,
         max_uncertainty: float | None = None,
         criterion: str = "probability",
-        abstain_on_novel: bool = False,
+        abstain_on_novel: bool | str = "auto",
         abstain_label: Any = "auto",
         return_mask: bool = False,
     ) -> Any:
@@ -141,8 +145,9 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         criterion : {"probability", "epistemic", "std"}, default="probability"
             The measure of uncertainty: one minus the top probability, or a column of
             `predict_uncertainty`.
-        abstain_on_novel : bool, default=False
-            Also withhold the rows that `predict_uncertainty` calls novel.
+        abstain_on_novel : bool or "auto", default="auto"
+            Also withhold the rows that `predict_uncertainty` calls novel. "auto" does,
+            unless the model was fitted by a release before 0.4.0.
         abstain_label : object, default="auto"
             Marks a withheld row. "auto" is -1 for numbers and booleans and
             "abstain" for text. It must not be a class.
@@ -171,7 +176,7 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             withheld = found[criterion] > limit
         else:
             withheld = found["top"] < min_probability
-        if abstain_on_novel:
+        if withholds_novel(self, abstain_on_novel):
             withheld |= found["novel"]
         predicted = self.classes_[found["predicted"]]
         labels = withhold(predicted, withheld, self.classes_, abstain_label)

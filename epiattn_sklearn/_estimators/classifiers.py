@@ -95,5 +95,6 @@ class UncertaintyAttentionClassifier(TableClassifier):
     context_columns: Any = None
     variant: str = "ua"
     n_draws: int = 30
+    cell_error_rate: float = 0.005
 
     _default_context = "all"

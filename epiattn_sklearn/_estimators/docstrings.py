@@ -36,6 +36,14 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     unpenalized_columns : column spec, optional
         Columns, such as a treatment, that are never screened out and whose lines and
         levels are not shrunk.
+    impute : bool or column spec, default=True
+        Whether a missing value or an unseen level is inferred from the rest of its row,
+        or the columns in which it may be. A missing value keeps the effect that was
+        learnt for it where 10 training rows, or 5% of them, had one.
+    cell_error_rate : float, default=$error_rate
+        The share of cells that are expected to be wrong, below 0.5. Each number is then
+        weighed by the chance that it is right, given the rest of its row. At 0, and
+        under ``architecture="paper"``, every value is taken as given.
     architecture : {"tuned", "paper"}, default="tuned"
         "tuned" starts from a GLM. "paper" is the published model: one network, linear
         in each number, with one gate a feature and no direct effect of the context.
@@ -139,6 +147,7 @@ def estimator_class(cls: _Class) -> _Class:
     """
     words = _OF_REGRESSORS if "Regressor" in cls.__name__ else _OF_CLASSIFIERS
     words = _OF_SURVIVAL if "Survival" in cls.__name__ else words
+    words = words | {"error_rate": "0.005" if "Uncertainty" in cls.__name__ else "0"}
     fill_docstring(cls, {k: Template(v).substitute(words) for k, v in _PARTS.items()})
     made: Any = dataclass(cls, kw_only=True, eq=False, repr=False)
     heads = ", ".join(re.findall(r"(?m)^(\w+(?:, \w+)*)(?: : |$)", made.__doc__))

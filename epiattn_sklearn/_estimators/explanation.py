@@ -80,6 +80,8 @@ class Explanation:
     #: Cells that the schema cannot turn back, by column and then by row: levels that
     #: the model had not seen, and dates in their own zone.
     _unseen: dict[int, dict[int, Any]] | None = None
+    #: As in `Terms`.
+    _inferred: np.ndarray | None = None
     output: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -87,6 +89,12 @@ class Explanation:
         object.__setattr__(self, "output", output)
         unused = "probability" if self._classes is None else "prediction"
         object.__delattr__(self, unused)
+
+    @property
+    def inferred(self) -> pd.DataFrame:
+        """Whether each cell was filled in, or set aside as probably wrong."""
+        flags = False if self._inferred is None else self._inferred
+        return pd.DataFrame(flags, self.relevance.index, self.columns, copy=True)
 
     # No __len__: NumPy would then take an explanation for endlessly nested rows.
     def __getitem__(self, rows: Any) -> "Explanation":
@@ -116,6 +124,7 @@ class Explanation:
             relevance=self.relevance.iloc[kept],
             _values=self._values[kept],
             _unseen=unseen,
+            _inferred=self.inferred.to_numpy()[kept],
         )
 
     def _table(self) -> tuple[str, pd.DataFrame]:

@@ -98,5 +98,6 @@ class UncertaintyAttentionRegressor(SpreadRegressor):
     context_columns: Any = None
     variant: str = "ua"
     n_draws: int = 30
+    cell_error_rate: float = 0.005
 
     _default_context = "all"

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from .._base.arguments import SHARE
 from .._base.batches import stack_rows
 from .._base.messages import ReliabilityWarning, counted, warn
 from .._glm.objectives import Quantities
-from .._network.models.spread import Errors, Spread, measure
+from .._network.models.spread import Errors, Spread, measure_answers
 from .._network.models.table import TableModel
 from ..nn._ambient import plain_torch
 from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
-from .base import read_batches
+from .base import read_batches, withholds_novel
 from .regression import TableRegressor
 
 
@@ -45,10 +46,15 @@ class SpreadRegressor(TableRegressor):
         """Return each row's "prediction", its uncertainty and whether it is "novel"."""
         model = self._model
         each = (
-            measure(model, self._spread, v) | {"novel": model.novel(v)} for v in batches
+            measure_answers(model, self._spread, v) | {"novel": model.novel(v)}
+            for v in batches
         )
         found = stack_rows(each, n_rows)
-        return found | self._in_units(found["aleatoric"], found["epistemic"])
+        # The errors on held-out rows scale the other variances, but not this one.
+        added = found["inferred"] / (self._errors.factor or np.inf)
+        epistemic = found["epistemic"] + added
+        found["inferred"] = added / (found["aleatoric"] + epistemic)
+        return found | self._in_units(found["aleatoric"], epistemic)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -116,7 +122,14 @@ class SpreadRegressor(TableRegressor):
         data, batches = read_batches(self, X)
         found = self._uncertainty(batches, data.n_rows)
         self._warn_if_narrow(confidence_level)
-        reach = found["std"][:, None] * self._errors.bounds(confidence_level)
+        # What inferred cells add is normal, whatever the shape of the errors.
+        share, bounds = (
+            found["inferred"][:, None],
+            self._errors.bounds(confidence_level),
+        )
+        normal = ndtri(0.5 + confidence_level / 2)
+        reach = np.hypot(np.sqrt(1 - share) * bounds, np.sqrt(share) * normal)
+        reach = found["std"][:, None] * reach * [-1, 1]
         ends = np.asarray(found["prediction"][:, None] + reach)
         return ends.clip(0) if self._model.objective.has_log_link else ends
 
@@ -168,7 +181,7 @@ class SpreadRegressor(TableRegressor):
         coverage: float | None = None,
         max_uncertainty: float | None = None,
         criterion: str = "std",
-        abstain_on_novel: bool = False,
+        abstain_on_novel: bool | str = "auto",
         return_mask: bool = False,
     ) -> Any:
         """Predict, but answer NaN for the most uncertain rows.
@@ -186,8 +199,9 @@ class SpreadRegressor(TableRegressor):
             Answer where the criterion is at most this.
         criterion : {"std", "total", "aleatoric", "epistemic"}, default="std"
             The measure of uncertainty, a column of `predict_uncertainty`.
-        abstain_on_novel : bool, default=False
-            Also withhold the rows that `predict_uncertainty` calls novel.
+        abstain_on_novel : bool or "auto", default="auto"
+            Also withhold the rows that `predict_uncertainty` calls novel. "auto" does,
+            unless the model was fitted by a release before 0.4.0.
         return_mask : bool, default=False
             Also return where the answer was withheld.
 
@@ -209,7 +223,7 @@ class SpreadRegressor(TableRegressor):
         )
         found = self._uncertainty(batches, data.n_rows)
         withheld = found[criterion] > limit
-        if abstain_on_novel:
+        if withholds_novel(self, abstain_on_novel):
             withheld |= found["novel"]
         prediction = np.where(withheld, np.nan, found["prediction"])
         return (prediction, withheld) if return_mask else prediction

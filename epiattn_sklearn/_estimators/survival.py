@@ -7,12 +7,14 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import NON_NEGATIVE
+from .._base.batches import stack_array
 from .._base.messages import each_warning_once
 from .._data.rows import WeightedRows
 from .._data.tables import Table, read_table
 from .._glm.objectives import Hazards
 from .._glm.objectives.concordance import concordance
 from .._glm.objectives.periods import Periods
+from .._network.cells.copula import N_DRAWS
 from .._network.fitting.data import Fitted, Given
 from .._network.fitting.hazards import fit_hazards
 from .._network.models.hazards import (
@@ -33,13 +35,13 @@ class SurvivalFunction:
     """One subject's chance of having had no event, as a function of time."""
 
     periods: Periods
-    #: (periods,) the subject's factors on the baseline hazard.
+    #: (periods, completions) the subject's factors on the baseline hazard.
     factors: np.ndarray
 
     def __call__(self, time: Any) -> Any:
         """Return the chance at one time, or at each of several."""
         parts = self.periods.cumulative(self.periods.read_times(time, "time"))
-        chance = np.exp(-parts @ self.factors)
+        chance = np.exp(-parts @ self.factors).reshape(len(parts), -1).mean(axis=1)
         return chance if np.ndim(time) else chance[0]
 
     @property
@@ -99,7 +101,20 @@ class SurvivalEstimator(TableEstimator):
         return float(periods_of(self).ends[-1])
 
     def _factors(self, X: Any) -> np.ndarray:
-        return np.exp(log_factors(model_of(self), subject_values(self, X)))
+        """Return the factors on the baseline, (rows, completions, periods)."""
+        whole = model_of(self)
+        view = of_period(whole, 0)
+
+        def factors(values: np.ndarray) -> np.ndarray:
+            answers = view.answers(values)
+            given, each = answers.mean(lambda v: {"": np.exp(log_factors(whole, v))})
+            found = given[""][:, None].repeat(N_DRAWS, axis=1)
+            if each:
+                found[answers.completions.rows] = each[""]
+            return found
+
+        values = subject_values(self, X)
+        return stack_array(map(factors, view.split(values)), len(values))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's risk score, (rows,), which is higher for earlier events.
@@ -111,7 +126,7 @@ class SurvivalEstimator(TableEstimator):
         periods = periods_of(self)
         shares = periods.n_events @ periods.cumulative(periods.ends)
         return np.asarray(
-            np.log((self._factors(X) * shares).sum(axis=1) / shares.sum())
+            np.log((self._factors(X).mean(axis=1) * shares).sum(axis=1) / shares.sum())
         )
 
     def predict_survival_function(self, X: Any, times: Any = None) -> np.ndarray:
@@ -132,11 +147,13 @@ class SurvivalEstimator(TableEstimator):
         """
         periods = periods_of(self)
         if times is None:
-            functions = (SurvivalFunction(periods, row) for row in self._factors(X))
+            functions = (SurvivalFunction(periods, row.T) for row in self._factors(X))
             return np.fromiter(functions, object)
         parts = periods.cumulative(periods.read_times(times, "times"))
         # Not a matrix product, whose rounding depends on the number of rows.
-        return np.asarray(np.exp(-np.einsum("ik,tk->it", self._factors(X), parts)))
+        each = self._factors(X).swapaxes(0, 1)
+        chances = (np.exp(-np.einsum("ik,tk->it", own, parts)) for own in each)
+        return np.asarray(sum(chances) / len(each))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return Harrell's concordance of `predict`: 0.5 by chance, and 1 at best.

@@ -27,6 +27,8 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
     special_values: Any = None
     offset_column: Any = None
     unpenalized_columns: Any = None
+    impute: Any = True
+    cell_error_rate: float = 0.0
     architecture: str = "tuned"
     n_estimators: int | str = "auto"
     sparsity: float | str = "auto"
@@ -62,7 +64,8 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
         a change that the strongest feature reaches in 1% of the training rows, and at
         least 1.4 log-odds (for a regressor, 0.7 standard deviations of y, or 1.4 under
         a log link). So it is low everywhere when nothing matters. Above 0.8 the scale
-        bends, so that extreme cells keep their order. An unseen level has 0.
+        bends, so that extreme cells keep their order. A relevance falls with the chance
+        that the cell is wrong, and is 0 for a cell that is unseen or was filled in.
 
         Under ``architecture="paper"``, both kinds are the bare gate. In a model from a
         release before 0.4.0, both are the context relevance.
@@ -88,9 +91,10 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
         table, batches = read_batches(self, X)
 
         def moments(values: np.ndarray) -> dict[str, np.ndarray]:
-            found = {"mean": self._model.relevance(values, kind)}
+            answers = self._model.answers(values)
+            found = {"mean": answers.relevance(kind)}
             if return_std:
-                found["std"] = self._model.relevance_draws(values, kind).std(axis=1)
+                found["std"] = answers.relevance_std(kind)
             return found
 
         frames = tuple(

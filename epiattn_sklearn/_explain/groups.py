@@ -91,7 +91,7 @@ def _describe(
         draws = fitted.relevance_draws(piece, kind)
         return {
             "terms": fitted.terms(piece).contributions,
-            "relevance": fitted.relevance(piece, kind),
+            "relevance": fitted.answers(piece).relevance(kind),
             "members": draws.reshape(
                 len(piece), -1, fitted.n_members, len(features)
             ).mean(axis=1),

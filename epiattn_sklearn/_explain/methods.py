@@ -94,7 +94,7 @@ def predict_with_abstain(
     min_probability: float | None = None,
     max_uncertainty: float | None = None,
     criterion: str = "probability",
-    abstain_on_novel: bool = False,
+    abstain_on_novel: bool | str = "auto",
     abstain_label: Any = "auto",
     return_mask: bool = False,
 ) -> Any:
@@ -143,7 +143,7 @@ def predict_with_abstain(
     rule: dict[str, Any] = {k: v for k, v in limits.items() if v is not None}
     if criterion != "probability":
         rule["criterion"] = criterion
-    if abstain_on_novel:
+    if not (isinstance(abstain_on_novel, str) and abstain_on_novel == "auto"):
         rule["abstain_on_novel"] = abstain_on_novel
     is_regressor = isinstance(resolve(model, need="fitted").estimator, RegressorMixin)
     answer = _numbers if is_regressor else answers
@@ -183,6 +183,8 @@ def answers(
         if outer is None and isinstance(layer, THRESHOLDS):
             outer = layer.predict(rows)
         if isinstance(layer, SelectiveClassifier):
+            # A certified rule takes no notice of novel rows anyway.
+            rule = {} if rule == {"abstain_on_novel": False} else rule
             if rule or outer is not None:
                 cause = f"the rule {rule}" if rule else "an outer threshold classifier"
                 warn(

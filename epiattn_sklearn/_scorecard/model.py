@@ -124,7 +124,12 @@ class ScorecardModel(AdditiveModel):
 
     def terms(self, values: np.ndarray) -> Terms:
         """Take some rows apart."""
-        return Terms(self.contributions(values), values[:, :0], self.predict(values))
+        return Terms(
+            self.contributions(values),
+            values[:, :0],
+            self.predict(values),
+            np.zeros(values.shape, dtype=bool),
+        )
 
     def shapley(self, values: np.ndarray, background: np.ndarray) -> np.ndarray:
         """Return exact Shapley values against the background, (rows, used columns)."""

@@ -163,6 +163,10 @@ class Prediction(Objective):
         """Do as `predict` on tensors, in operations that ONNX has."""
 
     @abstractmethod
+    def pool(self, outputs: Tensor) -> Tensor:
+        """Return what predicts the mean prediction of (draws, outputs, rows)."""
+
+    @abstractmethod
     def by_row(self, terms: np.ndarray) -> np.ndarray:
         """Turn outputs or their terms, (..., outputs, rows), into what users see."""
 

@@ -150,6 +150,11 @@ class Classes(Prediction):
             draws = torch.cat([torch.zeros_like(draws), draws], dim=1)
         return draws.mT.softmax(dim=2).mean(dim=0)
 
+    def pool(self, outputs: Tensor) -> Tensor:
+        """Return the logits of the mean probabilities."""
+        total = _log_probabilities(outputs).logsumexp(dim=0)
+        return total[1:] - total[:1] if self.n_outputs == 1 else total
+
     def predict_each(self, draws: np.ndarray) -> np.ndarray:
         """Return each draw's probabilities, (draws times members, rows, classes)."""
         return _log_probabilities(torch.from_numpy(draws)).exp().mT.numpy()

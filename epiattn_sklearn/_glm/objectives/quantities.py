@@ -296,6 +296,13 @@ class Quantities(Prediction):
         output = draws[:, 0].mean(dim=0) * step + origin
         return output.exp() if self.has_log_link else output
 
+    def pool(self, outputs: Tensor) -> Tensor:
+        """Return the mean, or under a log link the log of the mean."""
+        if not self.has_log_link:
+            return outputs.mean(dim=0)
+        most = outputs.amax(dim=0)
+        return most + (outputs - most).exp().mean(dim=0).log()
+
     def link(self, output: np.ndarray) -> np.ndarray:
         """Turn outputs as users see them into predictions."""
         if not self.has_log_link:

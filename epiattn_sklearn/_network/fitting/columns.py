@@ -22,6 +22,7 @@ from ..._glm.screening import screen
 from ..models.table import Columns, TableModel
 from ..modules.recipe import max_knots
 from ..training import Settings
+from .cells import read_impute
 from .data import TrainingData
 
 
@@ -65,6 +66,7 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
     """Learn the columns' roles, levels and knots, and turn the cells into floats."""
     schema, roles = learn_schema(data.rows, settings)
     check_roles(schema, roles, data.objective.n_outputs)
+    read_impute(data, settings)
     special = _special_values(data.rows, schema, roles, settings)
     schema.special_values = {j: own for j, own in enumerate(special) if len(own)}
     values = schema.encode(data.rows)

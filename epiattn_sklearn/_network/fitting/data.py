@@ -237,6 +237,8 @@ class Fitted:
     model: Any
     n_rows_seen: int
     n_iter: int
+    #: Whether `predict_with_abstain` withholds novel rows, unless it is told.
+    withholds_novel: bool = True
     #: Adam's state after a chunk of a stream.
     progress: dict[str, np.ndarray] | None = None
     #: (columns of X,) and (rows of X, feature columns), for a table.

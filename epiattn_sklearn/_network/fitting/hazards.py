@@ -11,11 +11,13 @@ from ..models.hazards import (
     in_periods,
     learn_covariance,
     log_factors,
+    of_period,
     with_time,
 )
 from ..modules.timing import make_proportional
 from ..training import Settings
 from . import summaries
+from .cells import learn_row_model
 from .columns import encode_table, screen_columns
 from .data import Fitted, Given, HeldOut, TrainingData
 from .network import choose_schedule, start_members, start_model, train_model
@@ -57,6 +59,7 @@ def fit_hazards(
 
     importances = _describe_columns(model, subjects, periods.n_periods, rng)
     fitted = Fitted(model, subjects.n_observed, n_epochs, importances=importances)
+    model.row_model = learn_row_model(of_period(model, 0), fitted, subjects, settings)
     if settings.store_relevance:
         views = model.by_period()
         each = (summaries.training_relevance(view, subjects) for view in views)

@@ -21,6 +21,7 @@ from ..modules.recipe import PAPER, Recipe, tuned
 from ..modules.table import CHANCE, TableNetwork
 from ..training import OwnRows, Rows, Schedule, Settings, train
 from ..training.schedule import plan_table
+from .cells import let_dates_move_on
 from .data import Split, TrainingData
 
 _Model = TypeVar("_Model", bound=TableModel)
@@ -104,6 +105,7 @@ def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
         )
         # They are the largest arrays of a fit, and nothing reads them again.
         del found.pilot.design, found.pilot.reader
+    let_dates_move_on(model)
 
 
 def train_model(

@@ -103,7 +103,8 @@ def training_relevance(model: TableModel, data: TrainingData) -> np.ndarray:
     source = data.source
 
     def relevance(values: np.ndarray) -> np.ndarray:
-        return stack_array(map(model.relevance, model.split(values)), len(values))
+        found = (model.answers(v).relevance("row") for v in model.split(values))
+        return stack_array(found, len(values))
 
     if data.rows is source:
         return relevance(data.values)

@@ -10,6 +10,7 @@ from ..models.table import TableModel
 from ..training import Rows, Settings
 from ..training.schedule import plan_chunk
 from . import spread, summaries
+from .cells import learn_row_model
 from .columns import encode_chunk, encode_table, screen_columns
 from .data import Fitted, Given, TrainingData
 from .network import (
@@ -59,8 +60,9 @@ def fit_table(
     if data.objective.has_log_link:
         summaries.match_total(model, data)
 
-    # 6. Measure relevance, importances, and what both kinds of interval rest on.
+    # 6. Measure relevance and importances, model the rows, and prepare the intervals.
     summaries.describe_columns(fitted, data, rng)
+    model.row_model = learn_row_model(model, fitted, data, settings)
     if settings.store_relevance:
         fitted.relevance = summaries.training_relevance(model, data)
     target, groups = data.counted, data.row_groups
@@ -106,6 +108,7 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
     else:
         summaries.warn_of_dominant_row(data)
     summaries.describe_columns(fitted, data, rng, least_rows=min(256, n_rows))
+    model.row_model = learn_row_model(model, fitted, data, settings)
     if _learns_errors(data, settings):
         spread.train_spread_on_chunk(fitted, data, settings, rng)
         spread.keep_errors(fitted, data, None, rng)

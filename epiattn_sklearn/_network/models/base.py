@@ -1,7 +1,7 @@
 """A network together with what turns a user's rows into its inputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -131,9 +131,18 @@ class Predictor(Model):
         """Turn the result of `draws` into each row's prediction."""
         return self.objective.predict(draws, link_first=self.link_first)
 
+    def summarise(
+        self, values: np.ndarray, summary: Callable[[np.ndarray], dict[str, np.ndarray]]
+    ) -> dict[str, np.ndarray]:
+        """Apply a function to the `draws` of one batch of a user's rows."""
+        return summary(self.draws(values))
+
     def predict(self, values: np.ndarray) -> np.ndarray:
         """Return the predictions of any number of rows."""
-        batches = map(self.combine, map(self.draws, self.split(values)))
+        batches = (
+            self.summarise(piece, lambda draws: {"": self.combine(draws)})[""]
+            for piece in self.split(values)
+        )
         return stack_array(batches, len(values))
 
     def _by_row(self, terms: Tensor) -> np.ndarray:

@@ -48,8 +48,8 @@ class Tabular(Reader):
                 names = [self.schema.names[j] for j in np.flatnonzero(is_empty)]
                 warn(
                     f"X has no value at all in {some(names, 10)}, which was never "
-                    "missing in fit. The answers treat that as neutral, and may be "
-                    "poor. Check the step or the query that fills it.",
+                    "missing in fit, so the answers may be poor. Check the step or the "
+                    "query that fills it.",
                     UnseenWarning,
                 )
             yield from self.split(values)
@@ -60,6 +60,12 @@ class Tabular(Reader):
         view.schema = copy.copy(self.schema)
         view.schema.names = [names[position] for position in self.schema.positions]
         return view
+
+    def plain(self, values: np.ndarray) -> np.ndarray:
+        """Return the values with NaN for those that are special."""
+        if not len(self.grid.special_columns):
+            return values
+        return np.where(self.grid.match_special(values), np.nan, values)
 
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag the rows with an unseen level, a far number or no value at all."""

@@ -28,7 +28,10 @@ _MAX_ROWS = 50_000
 
 
 class HazardModel(TableModel):
-    """The model of all periods. Its last column is no column of X."""
+    """The model of all periods. Its last column is no column of X.
+
+    Its `row_model` is of X's own columns, and serves the models of single periods.
+    """
 
     def renamed(self, names: list[str]) -> Self:
         """Return a view in which the columns of X have these names."""
@@ -79,7 +82,9 @@ def of_period(model: TableModel, period: int) -> TableModel:
     schema = own.with_columns(own.positions[:-1], own.names[:-1], own.columns[:-1])
     low, high = model.support.low[:-1], model.support.high[:-1]
     support = replace(model.support, low=low, high=high)
-    return TableModel(schema, network.grid, network, Hazards(), support)
+    view = TableModel(schema, network.grid, network, Hazards(), support)
+    view.row_model = model.row_model
+    return view
 
 
 def with_covariance(model: TableModel, n_periods: int, period: int) -> TableModel:

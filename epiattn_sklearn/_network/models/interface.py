@@ -19,6 +19,25 @@ class Terms(NamedTuple):
     relevance: np.ndarray
     #: As the objective predicts: (rows, classes) probabilities, or (rows,) numbers.
     prediction: np.ndarray
+    #: (rows, used columns) whether the cell was filled in, or is probably wrong.
+    inferred: np.ndarray
+
+
+class Filled(NamedTuple):
+    """A user's rows, each with the likeliest value in place of an inferred cell.
+
+    An answer is a mean over several such rows, so `output` differs from this one's.
+    """
+
+    values: np.ndarray
+    #: As in `Terms`.
+    inferred: np.ndarray
+    #: As in `explain`: (rows,), or (rows, classes).
+    output: np.ndarray
+    #: (rows, used columns) each one's share in that difference.
+    share: np.ndarray
+    #: (rows, outputs) the variance of the output over what the cells could be.
+    variance: np.ndarray
 
 
 class AdditiveModel(Tabular):
@@ -26,6 +45,9 @@ class AdditiveModel(Tabular):
 
     It need not be a network. *Values* are encoded rows, (rows, used columns), and any
     number of them may be passed. Questions about gates take a `TableModel` instead.
+
+    `terms` and `predict` are for a user's rows, and may infer cells. The other methods
+    take values as given, as rows that we make up need.
     """
 
     objective: Prediction
@@ -55,7 +77,7 @@ class AdditiveModel(Tabular):
 
     @abstractmethod
     def terms(self, values: np.ndarray) -> Terms:
-        """Take one piece from `split` apart."""
+        """Take the answers for one piece from `split` apart."""
 
     @abstractmethod
     def contributions(self, values: np.ndarray) -> np.ndarray:
@@ -68,6 +90,14 @@ class AdditiveModel(Tabular):
     @abstractmethod
     def predict(self, values: np.ndarray) -> np.ndarray:
         """Return probabilities, (rows, classes), or numbers, (rows,)."""
+
+    def filled(self, values: np.ndarray) -> Filled:
+        """Return any number of a user's rows with their inferred cells filled in."""
+        zeros, variance = (
+            np.zeros(values.shape),
+            np.zeros((len(values), self.objective.n_outputs)),
+        )
+        return Filled(values, zeros > 0, self.output(values), zeros, variance)
 
     def member_terms(self, values: np.ndarray) -> np.ndarray:
         """Return each member's terms, (rows, members, used columns[, classes])."""

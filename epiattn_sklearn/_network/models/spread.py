@@ -140,6 +140,18 @@ def measure(
     return found
 
 
+def measure_answers(
+    model: TableModel, spread: TableModel, values: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Do as `measure` for a user's rows, with the variance of "inferred" cells."""
+    answers = model.answers(values)
+    found, each = answers.mean(lambda v: measure(model, spread, v))
+    found["inferred"] = np.zeros(len(values))
+    if each:
+        found["inferred"][answers.completions.rows] = each["mean"].var(axis=1)
+    return found
+
+
 def measure_errors(
     model: TableModel,
     spread: TableModel,

@@ -1,7 +1,7 @@
 """A fitted table network: its columns, its grid and what can be read from it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
@@ -9,20 +9,22 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from ..._base.batches import stack_array
+from ..._base.batches import stack_array, stack_rows
 from ..._base.messages import progress
 from ..._data.grid import Grid
 from ..._data.support import Support
 from ..._data.tables import Schema
 from ..._data.tables.roles import Roles
 from ..._glm.objectives import Prediction
+from ..cells.model import Completions, RowModel
 from ..modules.base import Noise
 from ..modules.recipe import Recipe
 from ..modules.table import Parts, Reads, TableNetwork
+from .answers import Answers, Arrays
 from .base import Predictor
 from .columns import ColumnModel
 from .covariance import Covariance
-from .interface import AdditiveModel, Terms
+from .interface import AdditiveModel, Filled, Terms
 from .relevance import context_relevance, row_relevance, set_scale
 
 _EMBEDDING_ROWS = 32
@@ -45,6 +47,8 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     """
 
     network: TableNetwork
+    #: None where no cell is inferred or suspected.
+    row_model: RowModel | None = None
 
     def __init__(
         self,
@@ -129,8 +133,8 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         is_unseen = torch.from_numpy((values < 0) & ~self.grid.numeric)
         return row_relevance(self.network, context, terms, is_unseen).numpy()
 
-    def relevance(self, values: np.ndarray, kind: str = "row") -> np.ndarray:
-        """Return one batch's relevance, (rows, features)."""
+    def given_relevance(self, values: np.ndarray, kind: str) -> np.ndarray:
+        """Return one batch's relevance, (rows, features), with its cells as given."""
         parts, gates = self._parts(values)
         terms = self._gated(parts, gates).mean(dim=0)
         return self._relevance(values, self._context(parts, gates), terms, kind)
@@ -165,16 +169,55 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         )
         return np.concatenate([*map(self._by_row, terms)])
 
-    def terms(self, values: np.ndarray) -> Terms:
-        """Take one batch apart."""
+    def given_terms(self, values: np.ndarray) -> Arrays:
+        """Take one batch apart, with its cells as given."""
         parts, gates = self._parts(values)
-        logits = self.network.logits(parts, gates, self.network.fixed_noise)
-        gated = self._gated(parts, gates).mean(dim=0)
-        return Terms(
-            self._by_row(self._in_order(gated, parts.direct.mean(dim=0))),
-            self._relevance(values, self._context(parts, gates), gated, "row"),
-            self.combine(logits.flatten(0, 1).numpy()),
+        draws = self.network.logits(parts, gates, self.network.fixed_noise).flatten(
+            0, 1
         )
+        gated = self._gated(parts, gates).mean(dim=0)
+        return {
+            "contributions": self._by_row(self._in_order(gated, parts.direct.mean(0))),
+            "relevance": self._relevance(
+                values, self._context(parts, gates), gated, "row"
+            ),
+            "prediction": self.combine(draws.numpy()),
+            "outputs": draws.mean(dim=0).T.numpy(),
+        }
+
+    def answers(self, values: np.ndarray) -> Answers:
+        """Infer the missing and wrong cells in one batch of a user's rows."""
+        if self.row_model is None:
+            return Answers(self, values, Completions.none(values))
+        return Answers(
+            self, values, self.row_model.complete(values, self.plain(values))
+        )
+
+    def summarise(
+        self, values: np.ndarray, summary: Callable[[np.ndarray], Arrays]
+    ) -> Arrays:
+        """Apply a function to the `draws` of one batch of a user's rows."""
+        return self.answers(values).summarise(summary)
+
+    def terms(self, values: np.ndarray) -> Terms:
+        """Take the answers for one batch apart."""
+        return self.answers(values).terms()[0]
+
+    def filled(self, values: np.ndarray) -> Filled:
+        """Return any number of a user's rows with their inferred cells filled in."""
+        found = (self.answers(v).terms()[1]._asdict() for v in self.split(values))
+        return Filled(**stack_rows(found, len(values)))
+
+    def novel(self, values: np.ndarray) -> np.ndarray:
+        """Also flag a conflict, or a cell that is hard to infer, where it matters."""
+        found = super().novel(values)
+        if rows := self.row_model:
+            flags = (
+                rows.novel(torch.tensor(v), *rows.audit(self.plain(v))).numpy()
+                for v in self.split(values)
+            )
+            found |= stack_array(flags, len(values))
+        return found
 
     def output(self, values: np.ndarray, *, noisy: bool = True) -> np.ndarray:
         """Return the sum of intercept and contributions, for any number of rows."""
@@ -293,6 +336,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
             "support": self.support.to_state(),
+            "row_model": self.row_model and self.row_model.to_state(),
             "covariance": self.covariance and self.covariance.to_state(),
         }
 
@@ -305,6 +349,8 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         support = Support(**state["support"])
         schema = Schema.from_state(state["schema"])
         model = cls(schema, grid, network, objective, support)
+        if state["row_model"]:
+            model.row_model = RowModel.from_state(state["row_model"])
         if state["covariance"]:
             model.covariance = Covariance(**state["covariance"])
         return model.load_weights(state["weights"])

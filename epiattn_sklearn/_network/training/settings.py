@@ -32,6 +32,8 @@ class Settings:
     special_values: Any = None
     offset_column: Any = None
     unpenalized_columns: Any = None
+    impute: Any = None
+    cell_error_rate: Any = None
 
     architecture: Any = None
     variant: Any = None

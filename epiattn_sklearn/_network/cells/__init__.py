@@ -1,0 +1,1 @@
+"""A model of the row, which infers the cells that are missing or wrong."""

@@ -1,0 +1,215 @@
+"""A Gaussian copula, which gives each cell's distribution given the rest of its row."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from ..._base.batches import fixed_sample
+from ..._base.estimates import Weights
+from .normal import Conditional
+from .scores import Scores
+
+N_DRAWS = 8
+#: The share of wrong cells that is assumed in looking for them, if none is given.
+USUAL_ERROR_RATE = 0.005
+#: A conflict is listed from this probability.
+LISTED = 0.1
+#: A right cell's residual is Student's t, with these degrees of freedom ...
+_FREEDOM = 9
+#: ... and a wrong cell's score is Cauchy, with this scale.
+_WRONG_SCALE = 4.0
+#: At lower odds of being wrong, a cell is taken as given in every draw.
+_LEAST_ODDS = 0.05
+#: A training score beyond this is a stray, and is left out.
+_STRAY = 6.0
+#: The odds are lowered until this share of training rows has a conflict ...
+_FLAGGED = 0.01
+#: ... but by no more than this factor, since the training rows may be dirty.
+_LEAST_FACTOR = 0.03
+_MAX_ROWS = 20_000
+_RESIDUAL_ROWS = 2048
+
+
+class Draws(NamedTuple):
+    """What is inferred about some rows' scores."""
+
+    #: (rows, draws, scores) a draw wherever the score is unknown or taken for wrong.
+    scores: Tensor
+    is_wrong: Tensor
+    #: (rows, scores) that the score is wrong.
+    probability: Tensor
+
+
+class Copula(NamedTuple):
+    """The joint distribution of the training rows' scores, and of their residuals."""
+
+    margins: Scores
+    #: (scores, scores) the inverse of their covariance.
+    precision: Tensor
+    #: (scores,) the variance of each when no other is known.
+    variance: Tensor
+    #: (scores,) the scale of the residuals, in their nominal standard deviations.
+    scale: Tensor
+    #: (scores,) a factor on the odds of being wrong, and 0 for a score never suspected.
+    suspicion: Tensor
+    #: (scores, draws) for each step, stored so that answers repeat on any machine.
+    normal: Tensor
+    uniform: Tensor
+
+    @classmethod
+    def learn(
+        cls,
+        values: np.ndarray,
+        weight: np.ndarray,
+        numeric: np.ndarray,
+        is_date: np.ndarray,
+        order: Sequence[int],
+    ) -> Self | None:
+        """Learn from rows with NaN for an unknown cell, unless no column varies."""
+        rows = fixed_sample(len(values), _MAX_ROWS)
+        values, weight = values[rows], weight[rows] / weight[rows].max()
+        margins = Scores.learn(values, weight, numeric, is_date, order)
+        if not (n_scores := len(margins.column)):
+            return None
+        pieces = torch.from_numpy(values).split(_RESIDUAL_ROWS)
+        scores = torch.cat([margins.of(piece) for piece in pieces]).numpy()
+        numbers = scores[:, : margins.n_numbers]
+        numbers[np.abs(numbers) > _STRAY] = np.nan
+        precision, leverage = _precision(scores, weight)
+
+        sample = scores[fixed_sample(len(scores), _RESIDUAL_ROWS)]
+        sizes, states = [], []
+        for piece in torch.from_numpy(sample).split(128):
+            state = Conditional.given(piece, precision)
+            sizes.append(state.residuals(precision)[0].abs() + 0 * piece)
+            states.append(state._replace(directions=state.directions[:, :0].clone()))
+        scale = _residual_scale(torch.cat(sizes))
+        # A residual says little where nearly all the rows hold one value.
+        is_flat = (sample == torch.from_numpy(sample).nanmedian(0)[0].numpy()).mean(0)
+        is_suspect = (np.arange(n_scores) < margins.n_numbers) & (
+            is_flat < 0.8 * np.isfinite(sample).mean(axis=0)
+        )
+        suspicion = torch.from_numpy(is_suspect).double()
+        variance, noise = precision.inverse().diagonal().clone(), _fixed_noise(n_scores)
+        copula = cls(margins, precision, variance, scale, suspicion, *noise)
+        odds = torch.cat([copula.odds(state, USUAL_ERROR_RATE) for state in states])
+        usual = odds.amax(dim=1).quantile(1 - _FLAGGED)
+        factor = (LISTED / (1 - LISTED) / usual).clamp(_LEAST_FACTOR, 1)
+        # A new row's residuals are larger than those of the rows that were fitted.
+        return copula._replace(
+            scale=scale / (1 - leverage), suspicion=suspicion * factor
+        )
+
+    def given(self, values: Tensor) -> Conditional:
+        """Return the distribution of the scores of the cells that are unknown."""
+        return Conditional.given(self.margins.of(values), self.precision)
+
+    def odds(self, state: Conditional, error_rate: float) -> Tensor:
+        """Return the odds that each known score is wrong, if the others are right."""
+        residual, deviation = state.residuals(self.precision)
+        surprise = (1 + (residual / self.scale).square() / _FREEDOM) ** (
+            (_FREEDOM + 1) // 2
+        )
+        right = _PEAK / (surprise * deviation * self.scale)
+        wrong = _WRONG_SCALE / (np.pi * (_WRONG_SCALE**2 + state.mean.square()))
+        prior = self.suspicion * error_rate / (1 - error_rate)
+        return torch.where(state.unknown, 0.0, prior * wrong / right)
+
+    def choose(
+        self, state: Conditional, error_rate: float, uniform: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return each score's chance to be the next one found wrong, and a draw of it.
+
+        Two cells that explain one conflict equally well share the suspicion.
+        """
+        odds = self.odds(state, error_rate)
+        likely = torch.where(odds > _LEAST_ODDS, odds, 0.0)
+        total = 1 + likely.sum(dim=1, keepdim=True)
+        reached = (likely / total).cumsum(dim=1) > uniform.unsqueeze(1)
+        return odds / total, reached & (reached.cumsum(dim=1) == 1)
+
+    def draw(self, state: Conditional, error_rate: float) -> Draws:
+        """Draw the unknown scores, and in each draw set wrong ones aside in turn."""
+        n_rows, n_steps, _ = state.directions.shape
+        scores = state.mean.unsqueeze(1) + self.normal[:n_steps].T @ state.directions
+        scores, is_wrong = scores.flatten(0, 1), torch.zeros_like(scores).bool()
+        # A row that the most eager draw leaves alone needs no draws of its own.
+        eager = self.uniform[0].min().expand(n_rows)
+        chance, chosen = self.choose(state, error_rate, eager)
+        is_open = chosen.any(dim=1)
+        probability = chance * ~is_open.unsqueeze(1)
+        active = is_open.repeat_interleave(N_DRAWS).nonzero()[:, 0]
+        state = state.take(active // N_DRAWS)
+        for normal, uniform in zip(self.normal.flip(0), self.uniform, strict=True):
+            if not len(active):
+                break
+            chance, chosen = self.choose(state, error_rate, uniform[active % N_DRAWS])
+            probability.index_add_(0, active // N_DRAWS, chance / N_DRAWS)
+            goes_on = chosen.any(dim=1)
+            active, chosen, state = (
+                active[goes_on],
+                chosen[goes_on],
+                state.take(goes_on),
+            )
+            before, state = state.mean, state.without(chosen, self.precision)
+            noise = state.directions[:, -1] * normal[active % N_DRAWS, None]
+            scores[active] += state.mean - before + noise
+            is_wrong.flatten(0, 1)[active] |= chosen
+        return Draws(scores.view_as(is_wrong), is_wrong, probability.clamp(max=1))
+
+    def to_state(self) -> dict[str, Any]:
+        """Describe the copula in NumPy arrays."""
+        parts = self._asdict() | self.margins._asdict()
+        return {k: v.numpy() for k, v in parts.items() if k != "margins"}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Undo `to_state`."""
+        margins = Scores(*(torch.tensor(state[name]) for name in Scores._fields))
+        return cls(margins, *(torch.tensor(state[name]) for name in cls._fields[1:]))
+
+
+_PEAK = float(stats.t.pdf(0, _FREEDOM))
+
+
+def _precision(scores: np.ndarray, weight: np.ndarray) -> tuple[Tensor, float]:
+    """Return the inverse of a shrunk covariance, and a row's mean leverage on it."""
+    known, filled = ~np.isnan(scores), np.nan_to_num(scores)
+    weighted = filled * weight[:, None]
+    # Each correlation is over the rows that have both scores.
+    squares = (weighted * filled).T @ known.astype(float) + 1e-12
+    correlation = weighted.T @ filled / np.sqrt(squares * squares.T)
+    deviation = np.sqrt(squares.diagonal() / (weight @ known + 1e-12))
+    sizes, axes = np.linalg.eigh(correlation)
+    # Such a matrix may have negative sizes, and smaller positive ones are then noise.
+    sizes = np.maximum(sizes, -sizes[0])
+    n_rows = Weights.of(weight).effective
+    ridge = 0.003 + 0.2 * len(sizes) / n_rows
+    inverse = (1 + ridge) * (axes / (sizes + ridge)) @ axes.T
+    leverage = min(0.9, (sizes / (sizes + ridge)).sum() / n_rows)
+    return torch.from_numpy(inverse / np.outer(deviation, deviation)), leverage
+
+
+def _residual_scale(sizes: Tensor) -> Tensor:
+    """Return the least scale at which Student's t covers each column's residuals."""
+    shares = np.array([0.5, 0.9, 0.98])
+    expected = torch.from_numpy(stats.t.ppf((1 + shares) / 2, _FREEDOM))
+    found = sizes.nanquantile(torch.from_numpy(shares), dim=0).nan_to_num(1.0)
+    return (found / expected.unsqueeze(1)).amax(dim=0).clamp(min=0.05)
+
+
+def _fixed_noise(n_steps: int) -> tuple[Tensor, Tensor]:
+    """Return normal and uniform numbers, (steps, draws), that are evenly spread.
+
+    The normal ones have mean 0 and variance 1 exactly, and neighbours are orthogonal.
+    """
+    even = np.tile((np.arange(N_DRAWS) + 0.5) / N_DRAWS, (n_steps, N_DRAWS, 1))
+    uniform = np.random.default_rng(0).permuted(even, axis=2)
+    blocks = stats.norm.ppf(uniform)
+    blocks[:, 0] = 1
+    normal = np.linalg.qr(blocks.mT)[0].mT[:, 1:].reshape(-1, N_DRAWS) * N_DRAWS**0.5
+    return torch.tensor(normal[:n_steps]), torch.tensor(uniform[:, 0])
