@@ -111,10 +111,12 @@ class Copula(NamedTuple):
     def odds(self, state: Conditional, error_rate: float) -> Tensor:
         """Return the odds that each known score is wrong, if the others are right."""
         residual, deviation = state.residuals(self.precision)
-        surprise = (1 + (residual / self.scale).square() / _FREEDOM) ** (
-            (_FREEDOM + 1) // 2
-        )
-        right = _PEAK / (surprise * deviation * self.scale)
+        # A small scale is owed to the neighbours, and is lost when they are unknown.
+        least = self.precision.diagonal().reciprocal()
+        added = (deviation.square() - least).relu() * self.scale.clamp(min=1).square()
+        width = (least * self.scale.square() + added).sqrt()
+        surprise = 1 + (residual * deviation / width).square() / _FREEDOM
+        right = _PEAK / (width * surprise ** ((_FREEDOM + 1) // 2))
         wrong = _WRONG_SCALE / (np.pi * (_WRONG_SCALE**2 + state.mean.square()))
         prior = self.suspicion * error_rate / (1 - error_rate)
         return torch.where(state.unknown, 0.0, prior * wrong / right)
@@ -163,13 +165,14 @@ class Copula(NamedTuple):
 
     def to_state(self) -> dict[str, Any]:
         """Describe the copula in NumPy arrays."""
-        parts = self._asdict() | self.margins._asdict()
-        return {k: v.numpy() for k, v in parts.items() if k != "margins"}
+        margins = {k: v.numpy() for k, v in self.margins._asdict().items()}
+        own = {name: getattr(self, name).numpy() for name in self._fields[1:]}
+        return own | {"margins": margins}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
-        margins = Scores(*(torch.tensor(state[name]) for name in Scores._fields))
+        margins = Scores(**{k: torch.tensor(v) for k, v in state["margins"].items()})
         return cls(margins, *(torch.tensor(state[name]) for name in cls._fields[1:]))
 
 
