@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.stats import beta, norm, t
 
 
@@ -34,16 +35,20 @@ class Weights:
 
     weight: np.ndarray
     count: np.ndarray
+    #: Indices that are equal among dependent rows, if there are any.
+    group: np.ndarray | None = None
 
     @classmethod
-    def of(cls, weight: np.ndarray, are_counts: bool = False) -> "Weights":
+    def of(
+        cls, weight: np.ndarray, are_counts: bool = False, group: Any = None
+    ) -> "Weights":
         """Read weights as a model with this `frequency_weights` does."""
-        return cls(
-            weight / weight.max(), weight if are_counts else np.ones(len(weight))
-        )
+        count = weight if are_counts else np.ones(len(weight))
+        return cls(weight / weight.max(), count, group)
 
     def __getitem__(self, rows: Any) -> "Weights":
-        return Weights(self.weight[rows], self.count[rows])
+        group = None if self.group is None else self.group[rows]
+        return Weights(self.weight[rows], self.count[rows], group)
 
     @property
     def squares(self) -> np.ndarray:
@@ -67,10 +72,50 @@ class Weights:
         """Return the weighted mean."""
         return float(np.average(numbers, weights=self.weight))
 
-    def error(self, influence: np.ndarray) -> float:
+    def error(self, influence: np.ndarray, level: float = 0.95) -> float:
         """Return the standard error of a statistic with this influence function."""
         share = self.weight / self.weight.sum()
-        return float(np.linalg.norm(share * influence / np.sqrt(self.count)))
+        error = np.linalg.norm(share * influence / np.sqrt(self.count))
+        return float(error * self.design_effect(influence, level) ** 0.5)
+
+    def design_effect(self, numbers: Any, level: Any, members: Any = None) -> Any:
+        """Return the factor by which groups raise the variance of a mean of `numbers`.
+
+        It includes Student's allowance for few groups at this `level`, and is NaN for
+        one. With `members`, (cells, rows), each cell has its own. A cell may hold too
+        few groups to tell, so it gets at least what the whole's correlation implies.
+        """
+        if self.group is None or not self.weight.any():
+            return 1.0
+        whole, size, n_groups = self._clustering(numbers, np.ones((1, len(numbers))))
+        if n_groups[0] < 1.5:
+            return np.nan
+        found = whole[0]
+        if members is not None:
+            own, sizes, _ = self._clustering(numbers, members)
+            correlation = (whole - 1) / (size - 1).clip(1e-9)
+            found = np.maximum(own, 1 + (sizes - 1) * correlation)
+        tail, freedom = (1 - level) / 2, n_groups[0] - 1
+        few = (t.isf(tail, freedom) / norm.isf(tail)) ** 2
+        return np.maximum(found * (1 + 1 / freedom), 1) * few
+
+    def _clustering(self, numbers: Any, members: Any) -> tuple[np.ndarray, ...]:
+        """Return each cell's design effect, size of a group, and number of groups."""
+        assert self.group is not None
+        cell, row = members.nonzero()
+        weight, count, places = self.weight[row], self.count[row], self.group[row]
+
+        def squares(each: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            sums = sparse.csr_array((each, (cell, places)))
+            return sums.power(2).sum(axis=1), np.bincount(cell, each**2 / count)
+
+        total, (by_group, by_row) = np.bincount(cell, weight), squares(weight)
+        mean = np.bincount(cell, weight * numbers[row]) / total
+        dependent, alone = squares(weight * (numbers[row] - mean[cell]))
+        # Numbers that never vary may be wholly dependent.
+        size = by_group / by_row
+        effect = np.divide(dependent, alone, out=size.copy(), where=alone > 0)
+        return effect, size, total**2 / by_group
 
     def quantiles(self, numbers: np.ndarray, places: Any) -> np.ndarray:
         """Return the numbers below which these shares of the weight lie."""
@@ -78,7 +123,7 @@ class Weights:
 
     def by_rows(self) -> "Weights":
         """Return the weights under which every row counts alike."""
-        return Weights(self.count, self.count)
+        return Weights(self.count, self.count, self.group)
 
 
 def share_of(flags: np.ndarray, weights: Weights, level: float = 0.95) -> Estimate:
@@ -86,7 +131,8 @@ def share_of(flags: np.ndarray, weights: Weights, level: float = 0.95) -> Estima
     if not weights.weight.any():
         return UNKNOWN
     share = weights.mean(flags)
-    return Estimate(share, *map(float, binomial(share, weights.effective, level)))
+    n_rows = weights.effective / weights.design_effect(flags, level)
+    return Estimate(share, *map(float, binomial(share, n_rows, level)))
 
 
 def binomial(share: Any, n_rows: Any, level: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -106,6 +152,6 @@ def mean_of(
         return UNKNOWN
     mean, half, n_rows = weights.mean(numbers), np.nan, weights.effective
     if n_rows > 1.5:
-        error = weights.error(numbers - mean) * (1 - 1 / n_rows) ** -0.5
+        error = weights.error(numbers - mean, level) * (1 - 1 / n_rows) ** -0.5
         half = t.isf((1 - level) / 2, n_rows - 1) * max(error, least)
     return Estimate(mean, mean - half, mean + half)

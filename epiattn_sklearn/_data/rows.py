@@ -24,6 +24,8 @@ class WeightedRows:
     weight: np.ndarray
     #: Whether a weight is a number of observations. If not, only ratios matter.
     are_counts: bool
+    #: By position among the given rows: indices that are equal among dependent rows.
+    units: np.ndarray | None = None
 
     @classmethod
     def read(
@@ -31,14 +33,21 @@ class WeightedRows:
         sample_weight: Any,
         n_rows: int,
         *,
-        are_counts: bool = False,
+        are_counts: bool | str = False,
+        groups: Any = None,
         argument: str = "sample_weight",
     ) -> Self:
-        """Check the weights of `n_rows` rows, and leave out those of weight 0."""
+        """Check the weights of `n_rows` rows, and leave out those of weight 0.
+
+        `are_counts` is a `frequency_weights`, whose "auto" reads them as False does.
+        """
         weight = read_weights(sample_weight, n_rows, argument)
         origin = np.flatnonzero(weight)
-        are_counts = are_counts and sample_weight is not None
-        return cls(n_rows, origin, weight[origin], bool(are_counts))
+        are_counts = (
+            are_counts not in (False, "auto", None) and sample_weight is not None
+        )
+        units = read_groups(groups, n_rows)
+        return cls(n_rows, origin, weight[origin], are_counts, units)
 
     @property
     def is_whole(self) -> bool:
@@ -48,7 +57,7 @@ class WeightedRows:
     @property
     def weights(self) -> Weights:
         """The weights, for estimates whose errors allow for counts by formula."""
-        return Weights.of(self.weight, self.are_counts)
+        return Weights.of(self.weight, self.are_counts, self.groups)
 
     def take(self, X: Any) -> Any:
         """Return these rows of a user's container, which is `X` itself if whole."""
@@ -64,10 +73,10 @@ class WeightedRows:
         """Check and return these rows of a survival target."""
         return read_events(y, self.n_given, argument, self.origin)
 
-    def groups(self, groups: Any) -> np.ndarray | None:
-        """Return the index of each of these rows' group, if there are groups."""
-        indices = read_groups(groups, self.n_given)
-        return None if indices is None else indices[self.origin]
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The index of each of these rows' group, if there are groups."""
+        return None if self.units is None else self.units[self.origin]
 
     def repeated(self, n_columns: int, *, at_random: bool = False) -> Self:
         """Return the rows in which a count of k has become k rows.

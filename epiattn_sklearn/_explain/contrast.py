@@ -95,8 +95,10 @@ def contrast(
     SHARE.check(confidence_level, "confidence_level")
     n_given = X.shape[0] if hasattr(X, "shape") else len(X)
     are_counts = resolve(model).estimator.frequency_weights
-    kept = WeightedRows.read(sample_weight, n_given, are_counts=are_counts)
-    units = kept.groups(groups)
+    kept = WeightedRows.read(
+        sample_weight, n_given, are_counts=are_counts, groups=groups
+    )
+    units = kept.groups
     subgroup, names = read_grouping(by, X, n_given, _MAX_GROUPS)
     resolved = resolve(model, kept.take(X))
     fitted, cells, y, subject, link = expand(*resolved.reached, y, kept)

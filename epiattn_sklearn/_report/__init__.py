@@ -115,6 +115,7 @@ def model_report(
     by: Any = None,
     evidence: RelevanceEvidence | None = None,
     sample_weight: Any = None,
+    groups: Any = None,
     compare: Mapping[Any, Any] | None = None,
     threshold: float | None = None,
     horizon: float | None = None,
@@ -123,8 +124,8 @@ def model_report(
 
     The page opens with all that is wrong. It has the data, scores, calibration, actual
     against expected in every column, the curves of up to 48 columns, results by group,
-    and whatever else applies. Its intervals take the rows to be independent. A
-    calibrated model raises an alert in at most about one report in ten.
+    and whatever else applies. A calibrated model raises an alert in at most about one
+    report in ten.
 
     Parameters
     ----------
@@ -145,6 +146,9 @@ def model_report(
         Weights for all the measures, such as exposure. They are counts if the model
         has `frequency_weights`; otherwise only their ratios matter. A row of weight 0
         is left out.
+    groups : array-like of shape (rows,), optional
+        Rows of one group, such as a patient or a site, count as dependent in every
+        interval and alert. Without it, all count as independent.
     compare : dict, optional
         Rivals by name. Each is a fitted model that takes X, or its predictions for X:
         numbers, (rows,), or probabilities, (rows, classes), in the order of
@@ -180,7 +184,19 @@ def model_report(
     >>> list(report.comparison.loc["linear"].index)
     ['root mean squared error', 'mean absolute error']
     """
-    resolved, scored = _score(model, X, y, sample_weight, threshold, horizon)
+    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
+    are_counts = resolve(model, calibrated=True).estimator.frequency_weights
+    if n_given < 2:
+        raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
+    kept = WeightedRows.read(
+        sample_weight, n_given, are_counts=are_counts, groups=groups
+    )
+    if kept.groups is not None and kept.groups.min() == kept.groups.max():
+        raise ValueError(
+            "groups puts all the rows in one group, which gives no interval. Pass rows "
+            "of several groups or, for a report on this group alone, no groups."
+        )
+    resolved, scored = _score(model, X, y, kept, threshold, horizon)
     estimator, groupings = resolved.estimator, read_groupings(by, X, scored)
     facts.check_evidence(evidence, scored)
     cells = read_cells(
@@ -220,15 +236,10 @@ def model_report(
 
 
 def _score(
-    model: Any, X: Any, y: Any, sample_weight: Any, threshold: Any, horizon: Any
+    model: Any, X: Any, y: Any, kept: WeightedRows, threshold: Any, horizon: Any
 ) -> tuple[Resolved, Scored]:
     """Check the rows, and predict them."""
     estimator = resolve(model, calibrated=True).estimator
-    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
-    if n_given < 2:
-        raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
-    are_counts = estimator.frequency_weights
-    kept = WeightedRows.read(sample_weight, n_given, are_counts=are_counts)
     found = resolve(model, kept.take(X), calibrated=True)
     if threshold is not None:
         SHARE.check(threshold, "threshold")

@@ -7,7 +7,6 @@ import pandas as pd
 
 from .._base.arguments import POSITIVE
 from .._base.estimates import Estimate
-from .._base.messages import warn
 from .._data.events import Events
 from .._data.rows import WeightedRows
 from .._estimators.survival import periods_of
@@ -90,8 +89,8 @@ class AtHorizon(Scored):
     def read(self, stated: Any, name: str) -> np.ndarray:
         """Read risks of the event, which are their own risk score."""
         found = super().read(stated, name)
-        if auc(found[:, 1], self.event, self.outcomes.known).as_share().high < 0.5:
-            warn(
+        if auc(found[:, 1], self.event, self.outcomes.known).estimate(0.99).high < 0.5:
+            raise ValueError(
                 f"{name} is read as risks of the event, but is higher for those who "
                 "stay free of it. If it holds chances of survival, pass 1 less them."
             )

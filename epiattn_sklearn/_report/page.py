@@ -4,6 +4,7 @@ import base64
 import datetime as dt
 import io
 import re
+import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +25,8 @@ _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 #: The table of actual against expected has at most this many lines.
 _BALANCE_LINES = 15
+#: All threads share matplotlib's settings and the filters of warnings.
+_DRAWING = threading.Lock()
 
 
 def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> str:
@@ -70,12 +73,12 @@ def _picture(draw: Callable[..., None], size: tuple[float, float]) -> str:
     `size` is the figure's width and the Axes' height, so that long labels never change
     a shared scale.
     """
-    from matplotlib import rc_context, style
+    from matplotlib import style
     from matplotlib.figure import Figure
     from matplotlib.transforms import Bbox
 
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": ""}
-    with style.context("default"), rc_context(settings), warnings.catch_warnings():
+    with _DRAWING, style.context(["default", settings]), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does")
         (width, height), tall = size, size[1] + 2

@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 
 from .._base.estimates import Estimate
-from .._base.messages import warn
 from .._data.grouping import names_column, read_grouping
 from .._data.rows import WeightedRows
 from .._data.tables.labels import find_labels
@@ -85,9 +84,9 @@ class Scored(ABC):
             places = find_labels(self.classes, stated.columns)
             found = found if min(places) < 0 else found[:, places]
         if self.classes and np.isin(found, [0, 1]).all():
-            warn(
-                f"{name} holds only 0 and 1, which are read as sure probabilities and "
-                "get a huge log loss. If they are labels, pass predict_proba's result."
+            raise ValueError(
+                f"{name} holds only 0 and 1, which as probabilities would get a huge "
+                "log loss. Pass the model itself, or the result of its predict_proba."
             )
         return found[self.kept.origin]
 

@@ -82,6 +82,8 @@ def _subject(estimator: Any, scored: Scored) -> str:
     rows = counted(weights.n_rows, "row")
     if round(weights.effective) < weights.n_rows:
         rows += f", whose weights make them worth {weights.effective:,.0f}"
+    if weights.group is not None:
+        rows += f", in {counted(len(set(weights.group)), 'group')}"
     return (
         f"This {'recalibrated ' * (scored.calibrator is not None)}"
         f"{type(estimator).__name__} predicts {scored.aim} from "

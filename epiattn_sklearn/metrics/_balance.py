@@ -100,9 +100,10 @@ def by_part(outcomes: Outcomes, indices: np.ndarray) -> pd.DataFrame:
 def _quantile_of_errors(outcomes: Outcomes) -> np.ndarray:
     weights, quantile = outcomes.weights, outcomes.quantile
     assert quantile is not None
-    places = [quantile, *binomial(quantile, weights.effective, 0.95)]
-    found = weights.quantiles(outcomes.observed - outcomes.predicted, places)
-    if max(quantile, 1 - quantile) ** weights.effective > 0.025:
+    errors = outcomes.observed - outcomes.predicted
+    n_rows = weights.effective / weights.design_effect(errors < 0, 0.95)
+    found = weights.quantiles(errors, [quantile, *binomial(quantile, n_rows, 0.95)])
+    if not max(quantile, 1 - quantile) ** n_rows <= 0.025:
         found[1:] = np.nan
     return found
 
@@ -146,6 +147,7 @@ def _of_events(
     spread = actual * (1 - actual) * total**2
     is_mixed = (actual > 1e-12) & (actual < 1 - 1e-12) & (seen > 0)
     n_rows = np.minimum(n_rows, _ratio(spread, seen * is_mixed, np.inf))
+    n_rows /= weights.design_effect(y - p, levels, members)
     # An exact interval, on top of Bonferroni's rule, would miss too much.
     shapes = actual * n_rows + 0.5, (1 - actual) * n_rows + 0.5
     low, high = beta.ppf((1 - levels) / 2, *shapes), beta.isf((1 - levels) / 2, *shapes)
@@ -164,6 +166,7 @@ def _of_quantile(
     expected = np.full(len(total), outcomes.quantile)
     actual = expected.clip(least, most)
     n_rows = total**2 / (members @ weights.squares)
+    n_rows /= weights.design_effect(errors < 0, levels, members)
     return expected, actual, *binomial(actual, n_rows, levels)
 
 
@@ -188,6 +191,7 @@ def _of_numbers(
     n_rows = total**2 / (members @ weights.squares)
     freedom = np.where(n_rows > 1.5, n_rows - 1, np.nan)
     few = (t.isf(tail, freedom) / norm.isf(tail)) ** 2 * n_rows / freedom
+    few *= weights.design_effect(residuals, levels, members)
     if not outcomes.in_logs:
         error = np.sqrt(few * _shrunk(own, pooled, share, outcomes, residuals))
         half = norm.isf(tail) * error

@@ -1,5 +1,6 @@
 """Whether an event happens by a horizon, where some subjects are lost before it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +41,7 @@ class KaplanMeier:
             return UNKNOWN
         event, time = self.events
         n_rows = self.weights[(time >= horizon) | event].effective
+        own = np.zeros(len(time))
         if 1e-12 < left < 1:
             able = (self.at_risk - self.failing)[:n_times]
             steps = np.append(
@@ -48,6 +50,7 @@ class KaplanMeier:
             place = self.place.clip(max=n_times - 1)
             own = (event & (time <= horizon)) / able[place] - steps[place + 1]
             n_rows = (1 - left) / left / (self.weights.squares @ own**2)
+        n_rows /= self.weights.design_effect(own, level)
         return Estimate(1 - left, *map(float, binomial(1 - left, n_rows, level)))
 
 
@@ -89,7 +92,7 @@ class Censored(Outcomes):
         totals = np.bincount(self.seen, weight, 2).clip(1e-300)
         shares = np.nan_to_num([1 - risk, risk]) / totals
         weight = weight * shares[self.seen.astype(int)]
-        return Weights(weight / (weight.max() or 1), self.weights.count)
+        return replace(self.weights, weight=weight / (weight.max() or 1))
 
 
 @cell_means.register

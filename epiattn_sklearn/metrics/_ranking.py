@@ -30,7 +30,8 @@ class Statistic(NamedTuple):
 
     def estimate(self, level: float = 0.95) -> Estimate:
         """Return it with Wald's interval."""
-        return Estimate.normal(self.value, self.weights.error(self.influence), level)
+        error = self.weights.error(self.influence, level)
+        return Estimate.normal(self.value, error, level)
 
     def as_share(self) -> Estimate:
         """Return it with Wald's interval on the logit scale."""
@@ -76,7 +77,10 @@ def ks_of(score: np.ndarray, event: np.ndarray, weights: Weights) -> Estimate:
     false, true, _ = roc_curve(event, score, sample_weight=weights.weight)
     gap = float(np.abs(true - false).max())
     # Smirnov's band allows for the choice of the widest place.
-    variance = 1 / weights[event].effective + 1 / weights[~event].effective
+    variance = sum(
+        weights[own].design_effect(score[own], 0.95) / weights[own].effective
+        for own in (event, ~event)
+    )
     half = kstwobign.ppf(0.95) * variance**0.5
     return Estimate(gap, max(gap - half, 0), min(gap + half, 1))
 

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.interpolate import CubicSpline
 from scipy.stats import norm
 
-from .._base.estimates import UNKNOWN, Estimate
+from .._base.estimates import UNKNOWN, Estimate, Weights
 from .._glm.objectives import Classes, Target
 from .._glm.solver import fit_glm, gram
 from ._calibration import Outcomes
@@ -21,14 +21,20 @@ class _Fit(NamedTuple):
     covariances: np.ndarray
     #: The first, as it would be if the weights were counts of equally many rows.
     plain: np.ndarray | None
+    weights: Weights
+    #: (rows, coefficients).
+    influence: np.ndarray
 
-    def errors(self, contrasts: np.ndarray) -> np.ndarray:
+    def errors(self, contrasts: np.ndarray, level: float) -> np.ndarray:
         """Return the standard error of each row of `contrasts` @ coefficients."""
 
         def variances(covariance: np.ndarray) -> np.ndarray:
             return ((contrasts @ covariance) * contrasts).sum(axis=-1).clip(1e-300)
 
         assumed, sandwich = variances(self.covariances)
+        if self.weights.group is not None:
+            each = (self.influence @ contrast for contrast in contrasts)
+            sandwich *= [self.weights.design_effect(v, level) for v in each]
         if self.plain is None:
             # The sandwich is too small where a few amounts make up the total, and the
             # other where the variance is not the loss's.
@@ -42,7 +48,7 @@ def intercept_of(outcomes: Outcomes, level: float = 0.95) -> Estimate:
     output = outcomes.link(outcomes.predicted)
     if (fit := _regress(outcomes, np.ones((len(output), 1)), output)) is None:
         return UNKNOWN
-    return Estimate.normal(fit.coefficients[0], fit.errors(np.eye(1))[0], level)
+    return Estimate.normal(fit.coefficients[0], fit.errors(np.eye(1), level)[0], level)
 
 
 def slope_of(outcomes: Outcomes, level: float = 0.95) -> Estimate:
@@ -56,7 +62,7 @@ def slope_of(outcomes: Outcomes, level: float = 0.95) -> Estimate:
         return UNKNOWN
     contrast = np.array([[0, 1 / output.std()]])
     slope = 1 + contrast[0] @ fit.coefficients
-    return Estimate.normal(slope, fit.errors(contrast)[0], level)
+    return Estimate.normal(slope, fit.errors(contrast, level)[0], level)
 
 
 def varies(outcomes: Outcomes) -> bool:
@@ -81,9 +87,10 @@ def smooth_curve(outcomes: Outcomes, level: float = 0.95) -> pd.DataFrame:
         ):
             continue
         basis = _spline(points, knots)
-        errors, at_rows = fit.errors(basis), _spline(np.r_[first, knots, last], knots)
+        errors = fit.errors(basis, level)
+        at_rows = _spline(np.r_[first, knots, last], knots)
         # Between clusters of predictions no row holds a spline, and it can swing far.
-        if errors.max() <= 1.2 * fit.errors(at_rows).max():
+        if errors.max() <= 1.2 * fit.errors(at_rows, level).max():
             break
     else:
         return curve
@@ -135,10 +142,13 @@ def _regress(outcomes: Outcomes, design: np.ndarray, offset: np.ndarray) -> _Fit
 
     squares = np.square(weight * residual) / weights.count
     sandwich = inverse @ gram(design, squares) @ inverse
+    score = weight * residual / weights.weight.clip(1e-300)
+    rows = weights, score[:, None] * design @ inverse
     if numeric is None:
         plain = inverse @ gram(design, weight * residual**2) @ inverse
-        return _Fit(coefficients[:, 0], np.stack([inverse, sandwich]), plain)
+        return _Fit(coefficients[:, 0], np.stack([inverse, sandwich]), plain, *rows)
     # Pearson's dispersion would be set by one claim on a day's exposure.
     dispersion = squares.sum() / (weight @ last.quadratic.curvature)
     dispersion /= 1 - n_terms / weights.effective
-    return _Fit(coefficients[:, 0], np.stack([dispersion * inverse, sandwich]), None)
+    covariances = np.stack([dispersion * inverse, sandwich])
+    return _Fit(coefficients[:, 0], covariances, None, *rows)

@@ -233,7 +233,7 @@ def test_bad_rivals_and_thresholds_are_named(lender, tariff):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             model_report(**{"model": model, "X": X, "y": y} | options)
-    with pytest.warns(UserWarning, match="only 0 and 1"):
+    with pytest.raises(ValueError, match="only 0 and 1"):
         model_report(model, X, y, compare={"labels": model.predict(X)})
 
 

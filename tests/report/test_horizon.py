@@ -132,5 +132,5 @@ def test_bad_arguments(model):
     with pytest.raises(TypeError, match="no predict_survival_function"):
         model_report(model, X, Y, horizon=1, compare={"a": Ridge().fit(X, Y)})
     chances = model.predict_survival_function(X, [1])
-    with pytest.warns(UserWarning, match="chances of survival"):
+    with pytest.raises(ValueError, match="chances of survival"):
         model_report(model, X, Y, horizon=1, compare={"a": chances})

@@ -115,7 +115,10 @@ def relevance_evidence(
     table = as_table(X)
     estimator = resolve(template, need="nothing").estimator
     kept = WeightedRows.read(
-        sample_weight, table.n_rows, are_counts=estimator.frequency_weights
+        sample_weight,
+        table.n_rows,
+        are_counts=estimator.frequency_weights,
+        groups=groups,
     ).repeated(table.n_columns, at_random=True)
     classes, strata = None, np.zeros(len(kept.origin), dtype=int)
     if isinstance(estimator, SurvivalEstimator):
@@ -132,7 +135,7 @@ def relevance_evidence(
         n_outputs = 1 if classes is None or len(classes) < 3 else len(classes)
         all_steer = not hasattr(template, "context_columns")
         check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
-    if (groups := kept.groups(groups)) is not None:
+    if (groups := kept.groups) is not None:
         groups = np.unique(groups, return_inverse=True)[1]
     weight = None if (kept.weight == 1).all() else kept.weight
     rows = Observations(kept.take(table.data), y, weight, groups)
