@@ -19,7 +19,7 @@ USUAL_ERROR_RATE = 0.005
 #: A conflict is listed from this probability.
 LISTED = 0.1
 #: A right cell's residual is Student's t, with these degrees of freedom ...
-_FREEDOM = 9
+FREEDOM = 9
 #: ... and a wrong cell's score is Cauchy, with this scale.
 _WRONG_SCALE = 4.0
 #: At lower odds of being wrong, a cell is taken as given in every draw.
@@ -115,8 +115,8 @@ class Copula(NamedTuple):
         least = self.precision.diagonal().reciprocal()
         added = (deviation.square() - least).relu() * self.scale.clamp(min=1).square()
         width = (least * self.scale.square() + added).sqrt()
-        surprise = 1 + (residual * deviation / width).square() / _FREEDOM
-        right = _PEAK / (width * surprise ** ((_FREEDOM + 1) // 2))
+        surprise = 1 + (residual * deviation / width).square() / FREEDOM
+        right = _PEAK / (width * surprise ** ((FREEDOM + 1) // 2))
         wrong = _WRONG_SCALE / (np.pi * (_WRONG_SCALE**2 + state.mean.square()))
         prior = self.suspicion * error_rate / (1 - error_rate)
         return torch.where(state.unknown, 0.0, prior * wrong / right)
@@ -130,9 +130,13 @@ class Copula(NamedTuple):
         """
         odds = self.odds(state, error_rate)
         likely = torch.where(odds > _LEAST_ODDS, odds, 0.0)
-        total = 1 + likely.sum(dim=1, keepdim=True)
-        reached = (likely / total).cumsum(dim=1) > uniform.unsqueeze(1)
-        return odds / total, reached & (reached.cumsum(dim=1) == 1)
+        total = likely.sum(dim=1, keepdim=True)
+        # A far score would stay unexplained were its neighbour set aside instead.
+        blame = likely * (1 + (odds > 1) * (state.mean / _WRONG_SCALE) ** (FREEDOM + 1))
+        blame = blame * total / blame.sum(dim=1, keepdim=True).clamp(min=_LEAST_ODDS)
+        reached = (blame / (1 + total)).cumsum(dim=1) > uniform.unsqueeze(1)
+        chance = torch.where(odds > _LEAST_ODDS, blame, odds) / (1 + total)
+        return chance, reached & (reached.cumsum(dim=1) == 1)
 
     def draw(self, state: Conditional, error_rate: float) -> Draws:
         """Draw the unknown scores, and in each draw set wrong ones aside in turn."""
@@ -176,7 +180,7 @@ class Copula(NamedTuple):
         return cls(margins, *(torch.tensor(state[name]) for name in cls._fields[1:]))
 
 
-_PEAK = float(stats.t.pdf(0, _FREEDOM))
+_PEAK = float(stats.t.pdf(0, FREEDOM))
 
 
 def _precision(scores: np.ndarray, weight: np.ndarray) -> tuple[Tensor, float]:
@@ -200,7 +204,7 @@ def _precision(scores: np.ndarray, weight: np.ndarray) -> tuple[Tensor, float]:
 def _residual_scale(sizes: Tensor) -> Tensor:
     """Return the least scale at which Student's t covers each column's residuals."""
     shares = np.array([0.5, 0.9, 0.98])
-    expected = torch.from_numpy(stats.t.ppf((1 + shares) / 2, _FREEDOM))
+    expected = torch.from_numpy(stats.t.ppf((1 + shares) / 2, FREEDOM))
     found = sizes.nanquantile(torch.from_numpy(shares), dim=0).nan_to_num(1.0)
     return (found / expected.unsqueeze(1)).amax(dim=0).clamp(min=0.05)
 
