@@ -23,6 +23,7 @@ from ._estimators.sequence import SequenceAttentionClassifier
 from ._estimators.sequence_explanation import SequenceExplanation
 from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
+from ._explain.cells import uncertain_cells
 from ._explain.comparison import ShapComparison, compare_with_shap
 from ._explain.context import context_embedding, gate_drivers
 from ._explain.contrast import contrast
@@ -92,4 +93,5 @@ __all__ = [
     "shap_values",
     "to_onnx",
     "to_sql",
+    "uncertain_cells",
 ]

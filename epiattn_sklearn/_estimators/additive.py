@@ -62,11 +62,11 @@ class AdditiveEstimator:
             _values=values,
             _inferred=inferred,
             _schema=model.schema,
-            _unseen=_as_given(model.schema, table, values),
+            _unseen=as_given(model.schema, table, values),
         )
 
 
-def _as_given(
+def as_given(
     schema: Schema, table: Table, values: np.ndarray
 ) -> dict[int, dict[int, Any]]:
     """Return the cells that encoding loses: unseen levels, and dates with a zone."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._glm.objectives import Prediction
+from ..cells.model import RowModel
 from .columns import Tabular
 from .covariance import Covariance
 
@@ -53,6 +54,8 @@ class AdditiveModel(Tabular):
     objective: Prediction
     #: None where there are no intervals.
     covariance: Covariance | None = None
+    #: None where no cell is inferred or suspected.
+    row_model: RowModel | None = None
     #: The names of the gated columns, if there are any.
     feature_names: Any
     #: (slots,) at the last knot of a straight line, its range in standard deviations.
