@@ -88,7 +88,7 @@ RULES = {
     | one_of("balanced")
     | Rule("a dict of weights by class", lambda value: isinstance(value, Mapping)),
     "store_relevance": FLAG,
-    "frequency_weights": FLAG,
+    "frequency_weights": FLAG | AUTO,
     "callbacks": NONE
     | Rule("a list of skorch callbacks", lambda v: isinstance(v, list | tuple)),
     "verbose": _WHOLE | FLAG,

@@ -49,8 +49,13 @@ def find_copies(values: np.ndarray, target: np.ndarray) -> np.ndarray | None:
 
 
 def looks_counted(values: np.ndarray, target: np.ndarray, weight: np.ndarray) -> bool:
-    """Tell whether the rows are the cells of a cross table, weighed by their counts."""
+    """Tell whether the rows are the cells of a cross table, weighed by their counts.
+
+    The target is one of its axes, so a few values of it recur.
+    """
     n_rows = len(weight)
+    if len(np.unique(target)) > n_rows / 2:
+        return False
     if n_rows > 10_000 or weight.mean() < 3 or (weight % 1).any() or not np.ptp(weight):
         return False
     log_cells = 0.0

@@ -14,6 +14,7 @@ _LIBRARIES = {"contextlib", __name__.partition(".")[0], "sklearn", "joblib"}
 #: Seconds before a progress bar appears.
 _PATIENCE = 5.0
 _SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
+_MUTED: ContextVar[type | None] = ContextVar("muted", default=None)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
 
@@ -73,6 +74,8 @@ def counted(n: int, noun: str) -> str:
 
 def warn(message: str, category: type[UserWarning] = InputWarning) -> None:
     """Issue a warning that points at the user's own line."""
+    if category is _MUTED.get():
+        return
     if (said := _SAID.get()) is not None:
         if message in said:
             return
@@ -92,6 +95,16 @@ def each_warning_once() -> Iterator[None]:
         yield
     finally:
         _SAID.reset(token)
+
+
+@contextmanager
+def quiet_of_unseen() -> Iterator[None]:
+    """Issue no `UnseenWarning`, and leave the filters, which all threads share."""
+    token = _MUTED.set(UnseenWarning)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
 
 
 def progress(steps: Iterable[Any], label: str, total: int | None = None) -> Any:

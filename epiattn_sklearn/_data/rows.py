@@ -14,6 +14,11 @@ from .vectors import read_groups, read_vector, read_weights
 _MOST_ROWS, _MOST_CELLS = 200_000, 20_000_000
 
 
+def means_counts(frequency_weights: Any) -> bool:
+    """Read that argument, whose "auto" is as False."""
+    return frequency_weights not in (False, "auto", None)
+
+
 @dataclass(frozen=True)
 class WeightedRows:
     """The rows of positive weight. Its methods cut any other input down to them."""
@@ -37,15 +42,10 @@ class WeightedRows:
         groups: Any = None,
         argument: str = "sample_weight",
     ) -> Self:
-        """Check the weights of `n_rows` rows, and leave out those of weight 0.
-
-        `are_counts` is a `frequency_weights`, whose "auto" reads them as False does.
-        """
+        """Check the weights of `n_rows` rows, and leave out those of weight 0."""
         weight = read_weights(sample_weight, n_rows, argument)
         origin = np.flatnonzero(weight)
-        are_counts = (
-            are_counts not in (False, "auto", None) and sample_weight is not None
-        )
+        are_counts = means_counts(are_counts) and sample_weight is not None
         units = read_groups(groups, n_rows)
         return cls(n_rows, origin, weight[origin], are_counts, units)
 

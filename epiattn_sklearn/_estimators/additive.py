@@ -21,8 +21,8 @@ class AdditiveEstimator:
     """
 
     _model: AdditiveModel
-    #: Whether weights are counts.
-    frequency_weights: bool
+    #: As `means_counts` reads it.
+    frequency_weights: bool | str
     #: (columns of X,) shares that add up to 1.
     feature_importances_: np.ndarray
 

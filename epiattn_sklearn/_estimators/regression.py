@@ -9,7 +9,6 @@ from sklearn.utils import Tags
 
 from .._base.arguments import RULES, SHARE, number, one_of
 from .._base.batches import stack_array
-from .._base.messages import UnseenWarning, warn
 from .._glm.objectives.quantities import LOSSES, Quantities
 from .._network.fitting.data import Fitted, Given
 from .base import read_batches
@@ -56,11 +55,10 @@ class TableRegressor(RegressorMixin, TableEstimator):
                 np.append(earlier, numbers), np.append(weight.max(), weight)
             )
         elif objective.is_outgrown(objective.scale(numbers)):
-            warn(
+            raise ValueError(
                 "y in these rows is on a far larger scale than in the first training "
                 "rows, and the model would take very long to follow. Check y's unit, "
-                "or start again from rows that cover its whole range.",
-                UnseenWarning,
+                "or start again from rows that cover its whole range."
             )
         return objective, objective.scale(numbers)
 

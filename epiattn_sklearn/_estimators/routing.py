@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import clone, get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -19,6 +19,15 @@ def splits_by_group(cv: Any) -> bool:
     if not hasattr(cv, "get_metadata_routing"):
         return "groups" in inspect.signature(cv.split).parameters
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+
+
+def seeded_clone(estimator: Any, seed: Any) -> Any:
+    """Return a clone in which each unseeded estimator and splitter has this seed."""
+    found = clone(estimator)
+    for part in found, *found.get_params().values():
+        if getattr(part, "__dict__", {}).get("random_state", 0) is None:
+            part.random_state = seed
+    return found
 
 
 def _keyword(estimator: Any, name: str) -> str | None:

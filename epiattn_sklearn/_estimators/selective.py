@@ -350,9 +350,12 @@ def _splitters_can_read(groups: Any) -> bool:
 def _check_nothing_to_train(
     weights: np.ndarray, cv: Any, fit_params: dict[str, Any]
 ) -> None:
-    unused = list(fit_params) + ["sample_weight"] * bool(np.ptp(weights))
-    unused += ["cv"] * (cv is not None)
-    if unused:
+    if cv is not None:
+        raise ValueError(
+            "cv cannot split the rows for a FrozenEstimator, which is not trained. "
+            "Leave cv out, and pass only rows that played no part in its training."
+        )
+    if unused := list(fit_params) + ["sample_weight"] * bool(np.ptp(weights)):
         warn(
             f"{unused} cannot affect a FrozenEstimator, which is not trained: every "
             "row given calibrates, and counts once. Pass only the rows that should."

@@ -22,6 +22,7 @@ from .._data.tables.labels import find_labels
 from .._data.tables.table import as_table
 from .additive import AdditiveEstimator, with_names
 from .base import NetworkEstimator, model_of, read_rows
+from .routing import splits_by_group
 from .selective import SelectiveClassifier
 from .siamese import SiameseEpiAttentionEncoder
 
@@ -89,8 +90,24 @@ class Resolved:
 
     @property
     def fitted(self) -> Any:
-        """The estimator's fitted model."""
-        return model_of(self.estimator)
+        """The estimator's fitted model, with no intervals if it `lost_groups`."""
+        found = model_of(self.estimator)
+        if self.lost_groups:
+            found = copy.copy(found)
+            found.covariance = None
+        return found
+
+    @property
+    def had_groups(self) -> bool | None:
+        """Whether the estimator's intervals allow for groups, or None without any."""
+        covariance = getattr(model_of(self.layers[-1]), "covariance", None)
+        return covariance and covariance.has_groups
+
+    @property
+    def lost_groups(self) -> bool:
+        """Whether a search split by groups, and kept them from the estimator."""
+        is_grouped = any(is_search(v) and splits_by_group(v.cv) for v in self.layers)
+        return is_grouped and self.had_groups is False
 
     @cached_property
     def values(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What changing one column does, without shrinkage."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ from scipy.stats import f, t
 from sklearn.pipeline import Pipeline
 
 from .._base.arguments import SHARE
-from .._base.messages import ReliabilityWarning, UnseenWarning, show, some, warn
+from .._base.messages import quiet_of_unseen, show, some
 from .._data.grouping import read_grouping
-from .._data.rows import WeightedRows
+from .._data.rows import WeightedRows, means_counts
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import as_table, take_rows
 from .._estimators.wrappers import resolve
@@ -67,7 +66,8 @@ def contrast(
     by : column name or label, or array-like of shape (rows,), optional
         The name of a column of `X`, or each row's group: at most 50 subgroups.
     sample_weight, groups : array-like of shape (rows,), optional
-        As given to `fit`. Rows that share one of `groups` count as dependent.
+        As given to `fit`, and required if it had them. Rows that share one of `groups`
+        count as dependent.
     confidence_level : float, default=0.95
         Between 0 and 1.
 
@@ -109,11 +109,16 @@ def contrast(
             "against the rest, or read the intervals of effects."
         )
     place, ends = read_change(fitted, model, resolved.X, column, values)
-    if units is None and fitted.covariance and fitted.covariance.has_groups:
-        warn(
-            "This model was fitted with groups, and without them these intervals are "
-            "probably too narrow. Pass the same groups.",
-            ReliabilityWarning,
+    had_counts = means_counts(are_counts) and round(fitted.support.n_rows) != n_given
+    if sample_weight is None and (fitted.support.is_weighted or had_counts):
+        raise ValueError(
+            "This model was fitted with weights, and contrast would be wrong without "
+            "them. Pass the same sample_weight, or ones if these rows have none."
+        )
+    if units is None and (resolved.had_groups or resolved.lost_groups):
+        raise ValueError(
+            "This model was fitted with groups, and contrast would be too sure without "
+            "them. Pass the same groups, or range(len(X)) for independent rows."
         )
     present, subgroup = np.unique(subgroup[kept.origin], return_inverse=True)
     names = names[:0] if by is None else names[present]
@@ -181,7 +186,7 @@ def _through_steps(
             "To take values through a Pipeline's steps, contrast needs a pandas frame "
             "or an array. Convert X, or pass pipeline[-1] and the rows that reach it."
         )
-    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
+    with quiet_of_unseen():
         cells = encode(*resolve(model, rows).reached)
     before, after = np.delete(cells, place, axis=1)
     if not np.array_equal(before, after, equal_nan=True):

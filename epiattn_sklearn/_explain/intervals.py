@@ -48,7 +48,7 @@ def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFra
     Raises
     ------
     ValueError
-        If the model was trained by `partial_fit`, or saved by release 0.1.
+        If the model has no intervals, as after `partial_fit`.
 
     Examples
     --------
@@ -74,8 +74,8 @@ def confidence_interval(
 ) -> np.ndarray:
     """Return a range for each row that should hold its true risk, or its true mean.
 
-    That is not a range for the outcome, which `predict_interval` gives. With
-    `class_weight`, it is for the weighted probability that the model predicts.
+    That is not a range for the outcome, which `predict_interval` gives. Beyond the
+    training range it widens, to hold a trend that goes on.
 
     Parameters
     ----------
@@ -95,8 +95,7 @@ def confidence_interval(
     Raises
     ------
     ValueError
-        If the model was trained by `partial_fit`, or saved by release 0.1, or is an
-        edited scorecard.
+        As `effects` does, and for an edited scorecard or under `class_weight`.
 
     Examples
     --------
@@ -108,6 +107,14 @@ def confidence_interval(
     (4, 3, 2)
     """
     bands, values = _read(model, X, confidence_level)
+    card = resolve(model).estimator
+    network = resolve(getattr(card, "estimator", card), need="nothing").estimator
+    if getattr(network, "class_weight", None) is not None:
+        raise ValueError(
+            "class_weight moves the probabilities away from the true risks, so no "
+            "interval round them holds those. Fit without it, and move the threshold "
+            "with FixedThresholdClassifier."
+        )
     if bands.covariance is None:
         raise ValueError(
             "confidence_interval has no meaning for an edited scorecard, since no rows "
@@ -143,6 +150,12 @@ def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
     SHARE.check(level, "confidence_level")
     found = resolve(model, X)
     fitted, values = found.fitted, found.values
+    if found.lost_groups:
+        raise ValueError(
+            "The search kept groups from the estimator, whose intervals are then too "
+            "narrow. Call sklearn.set_config(enable_metadata_routing=True) and search "
+            "again, or fit best_estimator_ with the groups."
+        )
     if fitted.covariance is None and not isinstance(fitted, ScorecardModel):
         cause = "was saved by a release that stored no covariance"
         if fitted_of(found.estimator).progress is not None:

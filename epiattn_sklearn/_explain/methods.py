@@ -185,15 +185,18 @@ def answers(
         if isinstance(layer, SelectiveClassifier):
             # A certified rule takes no notice of novel rows anyway.
             rule = {} if rule == {"abstain_on_novel": False} else rule
-            if rule or outer is not None:
-                cause = f"the rule {rule}" if rule else "an outer threshold classifier"
-                warn(
-                    f"SelectiveClassifier's guarantee does not hold under {cause}. To "
-                    "keep it, pass no rule, and put any threshold classifier inside.",
-                    ReliabilityWarning,
+            if not rule and outer is not None:
+                raise ValueError(
+                    "SelectiveClassifier's guarantee does not hold under an outer "
+                    "threshold classifier. Put that inside the SelectiveClassifier."
                 )
             if not rule:
                 break
+            warn(
+                f"SelectiveClassifier's guarantee does not hold under the rule {rule}. "
+                "To keep it, pass no rule.",
+                ReliabilityWarning,
+            )
     if isinstance(layer, RegressorMixin):
         raise TypeError(
             f"This counts wrong labels, so it needs a classifier, got "

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
@@ -17,6 +17,7 @@ from .._base.arguments import NONE, RULES, Rule, check_parameters, integer
 from .._base.batches import stack_array
 from .._base.messages import each_warning_once
 from .._base.migrations import stamp, upgrade
+from .._data.rows import means_counts
 from .._data.vectors import read_labels, read_weights
 from .._estimators import routing
 from .._estimators.additive import AdditiveEstimator
@@ -66,8 +67,8 @@ _SHARED = """Parameters
         ``{{"region": [["north", "east"], "west"]}}``. Levels that are not listed share
         one line.
     random_state : int, RandomState or Generator, optional
-        Seeds the copies of rows that the tables are fitted on, and an `estimator` that
-        has no seed of its own.
+        Seeds the copies of rows that the tables are fitted on, and whatever in
+        `estimator` has no seed of its own.
 
     Attributes
     ----------
@@ -98,6 +99,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
     bins: Any = None
     random_state: Any = None
 
+    __metadata_request__fit: ClassVar = {"groups": True}
     _default: ClassVar[type[TableEstimator]]
     _kind: ClassVar[type[TableEstimator]]
     _model: ScorecardModel = field(init=False)
@@ -151,7 +153,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             if hasattr(network, name):
                 setattr(self, name, getattr(network, name))
         self.estimator_ = outer
-        self._frequency_weights = network.frequency_weights
+        self._frequency_weights = means_counts(network.frequency_weights)
         self._adopt(model)
         return self
 
@@ -170,10 +172,13 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         if isinstance(outer, FrozenEstimator):
             return outer
         self._check_target(y, weight)
-        outer = clone(outer)
-        if getattr(outer, "random_state", 0) is None:
-            outer.set_params(random_state=seed)
-        return outer.fit(X, y, **routing.route(outer, weight, groups))
+        outer = routing.seeded_clone(outer, seed)
+        outer.fit(X, y, **routing.route(outer, weight, groups))
+        # Without routing, a search keeps the groups from the network that it chose.
+        if groups is not None and is_search(outer) and not resolve(outer).had_groups:
+            best = outer.best_estimator_
+            best.fit(X, y, **routing.route(best, weight, groups))
+        return outer
 
     def _check_target(self, y: Any, sample_weight: Any) -> None:
         """Refuse what no scorecard can predict, before the network is trained."""

@@ -88,9 +88,10 @@ def test_specs_take_any_label_but_an_integer():
     assert resolve_columns([labels[2], labels[0]], table, "spec") == [0, 2]
     assert resolve_columns(slice(("u", 2), None), table, "spec") == [1, 2]
     table = as_table(pd.DataFrame(np.eye(3), columns=[1, 2, 3]))
-    for spec, expected in [(1, [1]), (slice(1, None), [1, 2])]:
-        with pytest.warns(UserWarning, match="write it as text: '2' or '1'"):
-            assert resolve_columns(spec, table, "spec") == expected
+    for spec in 1, slice(1, None):
+        with pytest.raises(ValueError, match="its label as text: '2' or '1'"):
+            resolve_columns(spec, table, "spec")
+    assert resolve_columns("2", table, "spec") == [1]
     assert resolve_columns(1, as_table(pd.DataFrame(np.eye(3))), "spec") == [1]
 
 

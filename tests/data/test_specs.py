@@ -99,10 +99,10 @@ def test_names_on_an_array_point_to_set_output(fit, spec):
         resolve_columns(spec, fit(np.eye(2)).table, "spec")
 
 
-def test_integers_are_positions_even_among_integer_labels(fit):
+def test_an_integer_that_could_mean_two_columns_is_refused(fit):
     table = fit(pd.DataFrame([[1, 2.5, 3]], columns=[2, 0, 7])).table
-    with pytest.warns(UserWarning, match="position and means the column labelled 2"):
-        assert resolve_columns([0], table, "spec") == [0]
+    with pytest.raises(ValueError, match="position and means the column labelled 2"):
+        resolve_columns([0], table, "spec")
     assert resolve_columns([1], table, "spec") == [1]
     assert resolve_columns(["0"], table, "spec") == [1]
     floats = make_column_selector(dtype_include=float)

@@ -30,11 +30,11 @@ def test_skewed_amounts_are_no_total(seed):
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "quantile", "poisson"])
-def test_a_stream_whose_target_changes_its_unit_warns(loss):
+def test_a_stream_whose_target_changes_its_unit_is_refused(loss):
     X, y, _ = doses(400)
     model = quick(SelfEpiAttentionRegressor, loss=loss).partial_fit(X, y)
     model.partial_fit(X, 1.2 * y)
-    with pytest.warns(UserWarning, match="far larger scale"):
+    with pytest.raises(ValueError, match="far larger scale"):
         model.partial_fit(X, 100 * y)
 
 

@@ -290,11 +290,11 @@ def test_a_splitter_gets_groups_that_it_can_read(dress):
     assert not set(groups[spy.asked_.astype(int)]) & set(groups[spy.trained_])
 
 
-def test_a_splitter_round_a_frozen_model_is_not_ignored_silently():
+def test_a_splitter_round_a_frozen_model_is_refused():
     X, y = numbered(200)
     model = SelectiveClassifier(FrozenEstimator(Spy().fit(X, y)), cv=TimeSeriesSplit())
-    with pytest.warns(UserWarning, match="cv.* cannot affect"):
-        assert model.fit(X, y).n_calibration_ == 200
+    with pytest.raises(ValueError, match="Leave cv out"):
+        model.fit(X, y)
 
 
 def test_bad_labels_and_groups_and_an_unfitted_frozen_model_are_explained():

@@ -237,5 +237,5 @@ def test_values_are_in_the_units_of_x_behind_a_scaler(trial):
 def test_groups_that_fit_had_are_missed(trial):
     _, X, y = trial
     model = ours("additive", "labels", max_iter=1).fit(X, y, groups=X.index // 10)
-    with pytest.warns(UserWarning, match="Pass the same groups"):
+    with pytest.raises(ValueError, match="Pass the same groups"):
         contrast(model, X, y, "arm", ARMS)

@@ -184,8 +184,9 @@ def test_weights_count_on_both_sides(batch):
     X, y, _ = loans(1000)
     model = quick().fit(X, y, sample_weight=np.exp(X.debt))
     assert flagged(model, batch, sample_weight=np.exp(batch.debt)) == []
-    with pytest.warns(UserWarning, match="unequal weights.*sample_weight"):
-        assert flagged(model, batch) == ["debt"]
+    with pytest.raises(ValueError, match=r"unequal weights.*sample_weight"):
+        flagged(model, batch)
+    assert flagged(model, batch, sample_weight=np.ones(len(batch))) == ["debt"]
     spoiled = pd.concat([batch, batch.assign(age=99)])
     weight = np.append(np.exp(batch.debt), np.zeros(len(batch)))
     assert flagged(model, spoiled, sample_weight=weight) == []

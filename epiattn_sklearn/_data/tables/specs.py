@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.compose import make_column_selector
 
 from ..._base.arguments import is_integer
-from ..._base.messages import show, warn
+from ..._base.messages import show
 from .lookup import from_position
 from .table import Table
 
@@ -35,7 +35,7 @@ def resolve_columns(
         spec = spec(table.data)
     if isinstance(spec, slice):
         if not quiet:
-            _warn_of_labels([spec.start, spec.stop], table, argument)
+            _refuse_ambiguous([spec.start, spec.stop], table, argument)
         return _from_slice(spec, table, argument)
     if _is_name(spec, table) or is_integer(spec):
         spec = [spec]
@@ -54,7 +54,7 @@ def resolve_columns(
     if all(is_integer(key) for key in keys):
         positions = {from_position(key, table.names, argument) for key in keys}
         if not quiet:
-            _warn_of_labels(keys, table, argument)
+            _refuse_ambiguous(keys, table, argument)
         return sorted(positions)
     raise _wrong_type(spec, argument)
 
@@ -79,18 +79,17 @@ def _is_name(key: Any, table: Table) -> bool:
     return isinstance(key, str) or table.has_label(key)
 
 
-def _warn_of_labels(keys: list[Any], table: Table, argument: str) -> None:
+def _refuse_ambiguous(keys: list[Any], table: Table, argument: str) -> None:
     names = table.names
     known = set(names)
     for key in filter(is_integer, keys):
         meant = names[key] if -len(names) <= key < len(names) else None
         if str(key) in known and meant not in (None, str(key)):
-            warn(
+            raise ValueError(
                 f"{argument} has the integer {key}, which is a position and means the "
                 f"column labelled {meant}, but another column is labelled {key}. To "
-                f"choose by label, write it as text: '{meant}' or '{key}'."
+                f"say which, write its label as text: '{meant}' or '{key}'."
             )
-            return
 
 
 def _wrong_type(spec: Any, argument: str) -> ValueError:

@@ -1,6 +1,5 @@
 """`drift_report`, and its word on a certified bound."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +10,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 from ..._base.arguments import is_integer
-from ..._base.messages import ReliabilityWarning, UnseenWarning, some, warn
-from ..._data.rows import WeightedRows
+from ..._base.messages import ReliabilityWarning, quiet_of_unseen, some, warn
+from ..._data.rows import WeightedRows, means_counts
 from ..._estimators.base import read_rows
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.wrappers import resolve
@@ -103,7 +102,13 @@ def drift_report(
         )
     found = resolve(model, X, calibrated=True)
     estimator, fitted, table = found.estimator, found.fitted, read_rows(*found.reached)
-    are_counts = estimator.frequency_weights
+    are_counts = means_counts(estimator.frequency_weights)
+    if sample_weight is None and fitted.support.is_weighted and not are_counts:
+        raise ValueError(
+            "The training rows had unequal weights, so rows of equal weight may differ "
+            "from them with no drift. Pass sample_weight like that of fit, or ones if "
+            "these rows need none."
+        )
     kept = WeightedRows.read(sample_weight, table.n_rows, are_counts=are_counts)
     weight = np.bincount(kept.origin, kept.weight, table.n_rows)
     names, rng = fitted.schema.names, np.random.default_rng(0)
@@ -151,13 +156,6 @@ def drift_report(
         then = _scores(model, reference, reference_weight, "reference_weight")
         now = _scores(model, X, weight, "sample_weight")
         report.attrs |= score_drift(then, now, _FALSE_ALARMS)
-    was_weighted = fitted.support.is_weighted and not are_counts
-    if drifted.any() and sample_weight is None and was_weighted:
-        warn(
-            "The training rows had unequal weights, or many were copies, so rows of "
-            "equal weight may differ from them with no drift. Pass sample_weight like "
-            "that of fit, or ones if these rows need none."
-        )
     selective, reaching = found.outermost(SelectiveClassifier)
     if selective is not None and selective.certified_:
         counts = weight if are_counts else weight > 0
@@ -169,7 +167,7 @@ def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
     """Return the predictions, (rows, outputs), of the rows that have weight."""
     found = resolve(model, X, calibrated=True)
     calibrator, reached = found.outermost(CalibratedClassifierCV)
-    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
+    with quiet_of_unseen():
         if calibrator is not None:
             scores = calibrator.predict_proba(reached)
         else:
@@ -186,7 +184,7 @@ def _judge_bound(
     model: SelectiveClassifier, X: Any, counts: np.ndarray, report: pd.DataFrame
 ) -> None:
     """Note in the report whether the rows still look like the calibration rows."""
-    with warnings.catch_warnings(action="ignore", category=UnseenWarning):
+    with quiet_of_unseen():
         _, mask = model.predict_with_abstain(X, abstain_label=None, return_mask=True)
     coverage = float(1 - np.average(mask, weights=counts))
     score = excess(model.coverage_, model.n_calibration_, coverage, counts.sum())

@@ -15,6 +15,8 @@ from ..._data.support import Support
 from ..._data.tables import Schema, Table
 from ..._data.tables.lookup import find_columns
 from ..._data.tables.roles import Roles, check_offset
+from ..._glm.objectives import Prediction
+from ..._glm.objectives.quantities import FARTHEST_LOG
 from .base import Model, Reader
 
 ENCODED_CELLS = 2**20
@@ -27,6 +29,7 @@ class Tabular(Reader):
     grid: Grid
     roles: Roles
     support: Support
+    objective: Any
 
     @property
     @abstractmethod
@@ -44,6 +47,7 @@ class Tabular(Reader):
             n_left -= len(values)
             for column in self.roles.offsets:
                 check_offset(values[:, column], self.schema.names[column])
+                check_offset_size(values[:, column], self.objective)
             if not n_left and is_empty.any():
                 names = [self.schema.names[j] for j in np.flatnonzero(is_empty)]
                 warn(
@@ -124,6 +128,17 @@ class ColumnModel(Tabular, Model):
     @abstractmethod
     def level_keys(self, column: int, n_levels: int) -> np.ndarray:
         """Return the keys that each level of a context column makes, (levels, keys)."""
+
+
+def check_offset_size(offset: np.ndarray, objective: Prediction) -> None:
+    """Refuse an offset that cannot be on the scale of the output."""
+    reach = np.abs(offset).max(initial=0)
+    if reach > FARTHEST_LOG and objective.link_name != "identity":
+        raise ValueError(
+            f"offset_column reaches {reach:.3g}, but it is added to an output in "
+            f"{objective.unit_name}. Pass the log of an exposure or a tariff, or the "
+            "logit of a probability."
+        )
 
 
 def embed_levels(model: ColumnModel, column: Any) -> pd.DataFrame:
