@@ -186,6 +186,11 @@ def _from_format_3(state: State) -> None:
     """Keep context relevance and cells as given, and fill what format 1 lacks."""
     if "_n_rows_seen" in state:
         state["_withholds_novel"] = False
+    if "_doubts" in state:
+        state["_doubts"] = {k: np.array([v, v]) for k, v in state["_doubts"].items()}
+    if errors := state.get("_errors"):
+        seen = {f"seen_{name}": errors[name] for name in ("aleatoric", "epistemic")}
+        state["_errors"] = errors | seen
     names = {"code_columns": "special_columns"}
     for model in _models(state, "grid"):
         model["grid"] = {names.get(name, name): v for name, v in model["grid"].items()}

@@ -52,7 +52,7 @@ class Support:
     @classmethod
     def around(cls, grid: Grid, margin: float) -> "Support":
         """Take the range of each column's knots, and `margin` of it either side."""
-        low, high = grid.limits()[:, :, None]
+        low, high = past_rounding(*grid.limits())[:, :, None]
         with np.errstate(over="ignore"):
             reach = margin * high - margin * low
             return cls(low - reach, high + reach, has_empty_rows=True)
@@ -98,10 +98,19 @@ class Support:
         return dict(vars(self))
 
 
+def past_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the ends of ranges, (2, ranges), wide enough for a cast to float32."""
+    # Far from 0, as dates are, a range limits how far its ends may move.
+    most = np.where(high > low, high / 1000 - low / 1000, np.inf)
+    slack = np.minimum(2**-23 * np.abs([low, high]), most)
+    with np.errstate(over="ignore"):
+        return np.array([low - slack[0], high + slack[1]])
+
+
 def _stretches(distinct: np.ndarray) -> np.ndarray:
     """Return (2, runs): each run of sorted numbers, widened by half a range."""
     if len(distinct) < 2:
-        return np.array([distinct, distinct])
+        return past_rounding(distinct, distinct)
     # Halved, the difference of any two finite numbers is finite.
     steps = np.diff(distinct / 2)
     with np.errstate(over="ignore"):

@@ -104,10 +104,12 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         DataFrame of shape (rows, 5)
             ``aleatoric`` is the mean entropy in nats; ``epistemic`` the entropy of
             the mean probability less that; ``total`` their sum; ``std`` the standard
-            deviation of the predicted class's probability. ``novel`` is true where
-            a row has an unseen level, no value at all, or a number beyond its training
-            range by more than half that range. Stray training values, such as a few
-            -999, do not stretch the range.
+            deviation of the predicted class's probability. In a table, the draws also
+            cover what inferred cells could be. ``novel`` is true where a row has an
+            unseen level, no value at all, or a number far outside its training range,
+            unless that is a later date. In a table it is also true where, in a column
+            that matters, a number conflicts with its row or a missing value cannot be
+            inferred.
         """
         data, batches = read_batches(self, X)
         return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)
@@ -134,10 +136,10 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
         X : array-like of shape (rows, ...)
             Rows like those given to `fit`.
         coverage : float, optional
-            About this share of rows is answered, 0.9 if no rule is given. The
-            threshold comes from the rows that `fit` held out, never from `X`. Where
-            it held out fewer than 20, training rows stand in. A model is surer of
-            those, so fewer new rows may then be answered.
+            About this share of rows is answered, 0.9 if no rule is given, or more where
+            rows tie. The threshold comes from the rows that `fit` held out, never from
+            `X`. Where it held out fewer than 20, training rows stand in. A model is
+            surer of those, so fewer new rows may then be answered.
         min_probability : float, optional
             Answer where the predicted class is at least this probable.
         max_uncertainty : float, optional

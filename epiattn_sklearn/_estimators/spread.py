@@ -166,10 +166,12 @@ class SpreadRegressor(TableRegressor):
             ``aleatoric`` is the variance of the error that is usual in such rows, and
             ``epistemic`` that of the prediction over members and draws. Both are in
             y's units squared, and are scaled together so that their sum, ``total``,
-            matches the squared errors on held-out rows. ``std`` is its root. ``novel``
-            is true where a row has an unseen level, no value at all, or a number
-            beyond its training range by more than half that range. The spread need
-            not grow there.
+            matches the squared errors on held-out rows. ``std`` is its root.
+            Inferred cells add their variance to ``epistemic``. ``novel`` is true where
+            a row has an unseen level, no value at all, or a number far outside its
+            training range, unless that is a later date. It is also true where, in a
+            column that matters, a number conflicts with its row or a missing value
+            cannot be inferred. The spread need not grow in a novel row.
         """
         data, batches = read_batches(self, X)
         return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)
@@ -193,8 +195,9 @@ class SpreadRegressor(TableRegressor):
         X : array-like of shape (rows, columns)
             Rows like those given to `fit`.
         coverage : float, optional
-            About this share of rows is answered, 0.9 if no rule is given. The
-            threshold comes from the rows that `fit` held out, never from `X`.
+            About this share of rows is answered, 0.9 if no rule is given, or more where
+            rows tie. The threshold comes from the rows that `fit` held out, never from
+            `X`.
         max_uncertainty : float, optional
             Answer where the criterion is at most this.
         criterion : {"std", "total", "aleatoric", "epistemic"}, default="std"
@@ -213,11 +216,15 @@ class SpreadRegressor(TableRegressor):
             Only with `return_mask`.
         """
         data, batches = read_batches(self, X)
+        errors = self._errors
         limit = uncertainty_limit(
-            self._in_units(self._errors.aleatoric, self._errors.epistemic),
+            self._in_units(
+                np.array([errors.aleatoric, errors.seen_aleatoric]),
+                np.array([errors.epistemic, errors.seen_epistemic]),
+            ),
             criterion,
             ("std", "total", "aleatoric", "epistemic"),
-            can_rank=bool(self._errors.epistemic.any()) or criterion != "epistemic",
+            can_rank=bool(errors.epistemic.any()) or criterion != "epistemic",
             coverage=coverage,
             max_uncertainty=max_uncertainty,
         )

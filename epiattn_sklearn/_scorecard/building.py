@@ -1,12 +1,15 @@
 """From a fitted network and its training rows to a whole scorecard."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .._data.tables import Schema
 from .._estimators.base import model_of
 from .._network.fitting.data import TrainingData
 from .._network.models.covariance import Covariance
+from .bins import Term
 from .distil import Distiller, Request
 from .model import Misfit, ScorecardModel
 
@@ -23,7 +26,7 @@ def build(
     distiller = Distiller(network, importance, values, target, counts, request, rng)
     tables, intercept = distiller.run()
     model = ScorecardModel(
-        network.schema,
+        _tabulate_missing(network.schema, tables),
         network.grid,
         network.roles._replace(
             features=sorted(distiller.whole), context=(), unpenalized=()
@@ -58,3 +61,18 @@ def build(
     model.misfit = Misfit(float(total), by_bin)
     model.covariance = Covariance.learn(model, values, target, data.row_groups)
     return model
+
+
+def _tabulate_missing(schema: Schema, tables: list[Term]) -> Schema:
+    """Give the bin of missing values the effect of a level that they are read as.
+
+    Return a schema that sends them to that bin, so that the tables say all.
+    """
+    for table in tables:
+        for axis, bins in enumerate(table.bins):
+            level = schema.columns[bins.column].missing_level
+            if bins.pools is not None and level is not None:
+                effect = table.effect.swapaxes(0, axis)
+                effect[-1] = effect[bins.pools[level]]
+    columns = [replace(column, missing_level=None) for column in schema.columns]
+    return schema.with_columns(schema.positions, schema.names, columns)

@@ -77,3 +77,16 @@ def test_scorecards_and_survival_models_match_special_values_and_enums(kind):
     assert np.ptp(view.explain(narrow[IS_CODE][::2]).output) == 0
     with pytest.warns(UserWarning, match="unseen level"):
         view.predict(rows.assign(grade=3))
+
+
+@pytest.mark.parametrize("constant", [0.1, 0.7])
+@pytest.mark.parametrize("types", [("float64", "float32"), ("float32", "float64")])
+def test_a_constant_is_the_same_constant(constant, types):
+    rows, later = (X.assign(fee=constant).astype({"fee": kind}) for kind in types)
+    model = quick().fit(rows, y)
+    novel = model.predict_uncertainty(rows)["novel"]
+    assert model.predict_uncertainty(later)["novel"].equals(novel)
+    assert novel.mean() < 0.02
+    assert model.predict_uncertainty(X.assign(fee=constant + 1e-5))["novel"].all()
+    assert not drift_report(model, later)["drifted"].any()
+    model.partial_fit(later, y)  # with no warning that the rows outgrow the knots

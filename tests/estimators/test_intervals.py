@@ -99,7 +99,7 @@ def test_bad_requests_are_refused(model):
 
 def bounds(errors, level, weight=None):
     ones = np.ones(len(errors))
-    found = Errors(errors, ones if weight is None else weight, ones, 0 * ones)
+    found = Errors(errors, ones if weight is None else weight, *[ones, 0 * ones] * 2)
     return found.bounds(level) * found.factor**0.5
 
 

@@ -182,9 +182,9 @@ def test_what_the_docs_say_that_a_file_reveals(path):
     assert b"person" not in content
     assert b"id149" not in content
     # Only the doubts have an entry for each row, and they show who took part.
-    by_row = [name for name, array in arrays.items() if array.shape[:1] == (150,)]
+    by_row = [name for name, array in arrays.items() if 150 in array.shape]
     assert all("doubts" in name for name in by_row)
-    doubts = arrays["model/_doubts/probability"]
+    doubts = arrays["model/_doubts/probability"].ravel()
     for table, took_part in ((X[:9], True), (X[:9].assign(debt=0.123), False)):
         doubt = 1 - model.predict_proba(table).max(axis=1, keepdims=True)
         assert set(abs(doubt - doubts).min(axis=1) < 1e-12) == {took_part}

@@ -61,9 +61,9 @@ class Coded:
         """Count the rows of each entry of `values`."""
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
-    def spread(self, per_value: Any) -> np.ndarray:
-        """Turn one number a value into one a row, with NaN where missing."""
-        return np.append(np.asarray(per_value, dtype=float), np.nan)[self.codes]
+    def spread(self, per_value: Any, missing: float) -> np.ndarray:
+        """Turn one number a value into one a row, with `missing` for no value."""
+        return np.append(np.asarray(per_value, dtype=float), missing)[self.codes]
 
 
 Cells = np.ndarray | Coded

@@ -52,6 +52,8 @@ class Column:
         Whether values outside `levels` are expected, and count as missing.
     order : list of int or None
         The positions in `levels` as an ordered category has them, for display.
+    missing_level : int or None
+        The position of the level, such as 'None', that a missing value is read as.
     """
 
     kind: str
@@ -60,6 +62,7 @@ class Column:
     levels: list[Value] | None = None
     pooled: bool = False
     order: list[int] | None = None
+    missing_level: int | None = None
     _codes: dict[Value, float] = field(init=False, repr=False, compare=False)
     _respelled: dict[Value, float] = field(init=False, repr=False, compare=False)
     _fractions: tuple[float, ...] = field(init=False, repr=False, compare=False)
@@ -88,7 +91,7 @@ class Column:
             return self._encode_array(cells)
         if self.kind in QUANTITIES:
             ruled_out = {} if ruled_out is None else ruled_out
-            return cells.spread(self._quantities(cells.values, ruled_out))
+            return cells.spread(self._quantities(cells.values, ruled_out), math.nan)
         codes = [self._code(value) for value in cells.values]
         if UNSEEN in codes:
             for value, code, n in zip(cells.values, codes, cells.counts(), strict=True):
@@ -96,7 +99,7 @@ class Column:
                     unseen[value] += int(n)
         if self.kind == "empty":
             codes = [math.nan] * len(codes)
-        return cells.spread(codes)
+        return cells.spread(codes, self._code(None))
 
     def encode_values(self, values: list[Value | None]) -> np.ndarray:
         """Encode a few plain values, and keep no count of the unseen ones."""
@@ -143,7 +146,7 @@ class Column:
         if value in self._codes:
             return self._codes[value]
         if value is None or is_blank(value):
-            return math.nan
+            return math.nan if self.missing_level is None else self.missing_level
         if value in (math.inf, -math.inf):
             raise CellError(INFINITY)
         # A file reader guesses types from the rows at hand: '1' in fit may be 1 now.
@@ -204,6 +207,7 @@ class Column:
             "levels": levels,
             "pooled": self.pooled,
             "order": self.order,
+            "missing_level": self.missing_level,
         }
 
     @classmethod

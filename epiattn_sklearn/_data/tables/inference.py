@@ -18,6 +18,8 @@ _COMMON = 10
 # More one-off values than this, in over half the rows, make an identifier.
 _FEW_ONE_OFFS = 30
 _WHOLE = re.compile(r"-?\d+(?:\.0)?")
+#: What `astype(str)` makes of a missing value, or `read_csv` makes one of.
+_WRITTEN_MISSING = ("None", "nan", "NaN", "<NA>", "NaT", "NA", "N/A", "null", "NULL")
 
 
 def infer_column(cells: Cells, *, named: bool) -> tuple[Column, str]:
@@ -45,13 +47,17 @@ def infer_column(cells: Cells, *, named: bool) -> tuple[Column, str]:
             rows[value] += n
     if math.inf in rows or -math.inf in rows:
         raise CellError(INFINITY)
-    if named:
-        return _named_levels(_level_counts(rows)), ""
-    if all(is_blank(value) for value in rows):
+    if not named and all(is_blank(value) for value in rows):
         return Column("empty"), ""
-    if not cells.is_category and (quantity := _as_quantity(rows)):
+    if not named and not cells.is_category and (quantity := _as_quantity(rows)):
         return quantity
-    return _inferred_levels(_level_counts(rows))
+    counts = _level_counts(rows)
+    column, note = (_named_levels(counts), "") if named else _inferred_levels(counts)
+    # Where no cell was missing, those that are so later were written as this text.
+    word, levels = max(_WRITTEN_MISSING, key=counts.__getitem__), column.levels or []
+    if counts.total() == len(cells.codes) and word in levels:
+        column.missing_level = levels.index(word)
+    return column, note
 
 
 def _as_quantity(rows: Counter[Value]) -> tuple[Column, str] | None:

@@ -262,8 +262,8 @@ class Schema:
         total = sum(counts.total() for counts in found.values())
         return "\n".join(
             [
-                f"X has {counted(total, 'cell')} with an unseen level, treated as "
-                "neutral. Correct the spelling, or refit on rows that have the level.",
+                f"X has {counted(total, 'cell')} with an unseen level. Correct the "
+                "spelling, or refit on rows that have the level.",
                 *lines,
             ]
         )

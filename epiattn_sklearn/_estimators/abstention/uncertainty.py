@@ -24,8 +24,10 @@ def uncertainty_limit(
 ) -> float:
     """Turn the one rule given into the most uncertainty that is still answered.
 
-    A coverage, 0.9 by default, is of rows like those of `reference`. If `criterion`
-    cannot rank them, the error advises the first of the `criteria`.
+    A coverage, 0.9 by default, is of rows like those of `reference`, whose arrays are
+    (2, rows): by the members that held a row out, and by all. A new row is like the
+    first, unless it repeats a training row. If `criterion` cannot rank the rows, the
+    error advises the first of the `criteria`.
     """
     one_of(*criteria).check(criterion, "criterion")
     given = {name: value for name, value in rules.items() if value is not None}
@@ -57,4 +59,4 @@ def uncertainty_limit(
             "n_estimators of 2 or more."
         )
     # The margin keeps rounding from splitting rows that tie with the quantile.
-    return float(np.quantile(reference[criterion], value)) * (1 + 1e-9)
+    return float(np.quantile(reference[criterion], value, axis=1).max()) * (1 + 1e-9)

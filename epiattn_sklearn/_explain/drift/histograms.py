@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._data.support import past_rounding
 from ..._network.models.interface import AdditiveModel
 
 
@@ -56,11 +57,7 @@ def of_batch(
     """Count the values of a batch as the training rows were counted."""
     grid, share = model.grid, weight / weight.max()
     share, n_slots, start = share / share.sum(), len(grid.knots), 0
-    low, high = grid.limits()
-    # A cast to float32 moves the ends. Far from 0, as dates are, the range limits that.
-    slack = np.minimum(2**-23 * np.abs([low, high]), high / 1000 - low / 1000)
-    with np.errstate(over="ignore"):
-        low, high = low - slack[0], high + slack[1]
+    low, high = past_rounding(*grid.limits())
     mass, straight = np.zeros(n_slots + 1), _straight(model)
     unseen, beyond = np.zeros((2, len(low)))
     sums = np.zeros((2, len(straight)))

@@ -1,5 +1,6 @@
 """The stages after training: calibration, relevance, importances and a last check."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -28,19 +29,26 @@ def keep_uncertainties(
     held_out: HeldOut | None,
     rng: np.random.Generator,
 ) -> None:
-    """Keep a classifier's uncertainty about some rows, for thresholds of coverage."""
+    """Keep a classifier's uncertainty about some rows, as `uncertainty_limit` needs."""
     model = fitted.model
+
+    def measure(draws: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+        return stack_rows((measure_uncertainty(model, v) for v in draws), len(sample))
+
     # A model is surer of its training rows, so they serve only for want of others.
     if held_out is not None and len(held_out.values) >= _ENOUGH_ROWS:
-        sample, draws = held_out.values, held_out.draws(model)
+        sample = held_out.values
+        as_new = measure(held_out.draws(model))
     else:
-        sample = data.values[data.sample(rng)]
-        draws = map(model.draws, model.split(sample))
-    found = stack_rows((measure_uncertainty(model, v) for v in draws), len(sample))
+        sample, as_new = data.values[data.sample(rng)], None
+    as_seen = measure(map(model.draws, model.split(sample)))
     # A few more rows of a stream move the thresholds little.
-    earlier = fitted.uncertainties or dict.fromkeys(CRITERIA, np.empty(0))
+    earlier = fitted.uncertainties or dict.fromkeys(CRITERIA, np.empty((2, 0)))
+    n_kept = max(len(sample), 256)
     fitted.uncertainties = {
-        name: np.append(found[name], earlier[name])[: max(len(sample), 256)]
+        name: np.c_[[(as_new or as_seen)[name], as_seen[name]], earlier[name]][
+            :, :n_kept
+        ]
         for name in CRITERIA
     }
 

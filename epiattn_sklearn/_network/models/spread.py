@@ -33,6 +33,9 @@ class Errors(NamedTuple):
     #: Variances, before `factor`.
     aleatoric: np.ndarray
     epistemic: np.ndarray
+    #: The same by all the members, of which some trained on the row.
+    seen_aleatoric: np.ndarray
+    seen_epistemic: np.ndarray
 
     @property
     def factor(self) -> float:
@@ -166,7 +169,11 @@ def measure_errors(
         target.values - found["mean"] if model.objective.step else np.zeros(len(values))
     )
     weight = target.weight / target.weight.mean()
-    errors = Errors(error, weight, found["aleatoric"], found["epistemic"])
+    seen = stack_rows(
+        (measure(model, spread, v) for v in model.split(values)), len(values)
+    )
+    variances = (own[k] for own in (found, seen) for k in ("aleatoric", "epistemic"))
+    errors = Errors(error, weight, *variances)
     # One member errs more than the ensemble will.
     return errors.less(found["missed"])
 
