@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from .common import Factory
 from .peers import PEERS
 
+KINDS = ("row", "context")
 CLASSES = {
     "self": "SelfEpiAttentionClassifier",
     "uncertainty": "UncertaintyAttentionClassifier",

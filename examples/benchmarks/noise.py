@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from . import common
 from .common import Cache, Factory, Table
-from .models import CLASSES, OURS, needs_context
+from .models import CLASSES, KINDS, OURS, needs_context
 
 N_DECOYS, FEW_ROWS, RANDOM_ROWS = 10, 500, 400
 PARTS = ("few", "whole", "random", "xor", "smooth")
@@ -23,11 +23,13 @@ def _cut(table: Table, n_rows: int | None) -> tuple[pd.DataFrame, ...]:
     return X.iloc[train[:n_rows]], y[train[:n_rows]], X.iloc[test[:2000]]
 
 
-def _relevance(make: Factory, X: Any, y: Any, new: Any) -> pd.Series:
+def _relevance(make: Factory, X: Any, y: Any, new: Any) -> dict[str, pd.Series]:
+    """Return each feature's mean relevance, of each kind."""
     with warnings.catch_warnings():
         # So few rows lack some levels, and random labels cannot be predicted.
         warnings.simplefilter("ignore", UserWarning)
-        return make().fit(X, y).feature_relevance(new).mean()
+        model = make().fit(X, y)
+        return {kind: model.feature_relevance(new, kind=kind).mean() for kind in KINDS}
 
 
 def decoys(make: Factory, table: Table, n_rows: int | None) -> dict[str, float]:
@@ -38,16 +40,18 @@ def decoys(make: Factory, table: Table, n_rows: int | None) -> dict[str, float]:
     added = {
         f"decoy {i}": rng.permutation(X[c].to_numpy()) for i, c in enumerate(sources)
     }
-    mean = _relevance(make, *_cut((X.assign(**added), y), n_rows))
-    idle, best = mean[list(added)].mean(), mean.drop(list(added)).nlargest(5).mean()
-    return {"decoys": idle, "decoys over the best five": idle / best}
+    means, found = _relevance(make, *_cut((X.assign(**added), y), n_rows)), {}
+    for kind, mean in means.items():
+        idle, best = mean[list(added)].mean(), mean.drop(list(added)).nlargest(5).mean()
+        found |= {f"decoys, {kind}": idle, f"over the best five, {kind}": idle / best}
+    return found
 
 
 def random_labels(make: Factory, table: Table) -> dict[str, float]:
     """Return the mean relevance when the labels are shuffled."""
     X, y, new = _cut(table, RANDOM_ROWS)
     shuffled = np.random.default_rng(0).permutation(y)
-    return {"mean relevance": _relevance(make, X, shuffled, new).mean()}
+    return {k: mean.mean() for k, mean in _relevance(make, X, shuffled, new).items()}
 
 
 def xor(make: Factory, seed: int) -> dict[str, float]:

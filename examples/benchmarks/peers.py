@@ -158,6 +158,11 @@ class EBM(Peer):
     def prepare(self, X: pd.DataFrame) -> pd.DataFrame:
         return _as_text(X)
 
+    def column_terms(self, X: pd.DataFrame) -> np.ndarray:
+        """Sum a two-class model's terms by column. A pair counts in full for both."""
+        reads = [np.isin(range(X.shape[1]), f) for f in self.model_.term_features_]
+        return self.model_.eval_terms(self.prepare(X)) @ np.array(reads)
+
     def _fit(self, X: pd.DataFrame, y: np.ndarray) -> Any:
         from interpret.glassbox import ExplainableBoostingClassifier
 

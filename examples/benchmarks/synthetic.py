@@ -15,13 +15,13 @@ from epiattn_sklearn.datasets import make_context_switch, make_syn
 from . import common
 from .common import Cache, Factory, Table
 from .models import OURS, needs_context
-from .peers import LightGBM
+from .peers import EBM, LightGBM
 
 SYN = {f"syn{n}": functools.partial(make_syn, n) for n in range(1, 7)}
 TASKS = {"context_switch": make_context_switch} | SYN
 MODELS = OURS | {"lightgbm": LightGBM}
 SEED_MODELS = ("epi", "self", "epi_paper", "self_paper")
-TASK_FIELDS = ["AUC", "best AUC", "gap", "precision", "idle gates"]
+TASK_FIELDS = ["AUC", "best AUC", "gap", "precision", "idle gates", "context precision"]
 SEED_FIELDS = [
     "pooled r",
     "within-column r",
@@ -69,20 +69,24 @@ def agreement(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, float]:
     return dict(zip(SEED_FIELDS, map(float, values), strict=True))
 
 
-def _relevance(model: BaseEstimator, X: pd.DataFrame) -> pd.DataFrame:
+def sizes(model: BaseEstimator, X: pd.DataFrame, kind: str = "row") -> pd.DataFrame:
+    """Return our relevance of that kind, or the size of a peer's account of a cell."""
     if isinstance(model, LightGBM):
-        return pd.DataFrame(np.abs(model.tree_shap(X)[:, :-1]), columns=X.columns)
-    return model.feature_relevance(X)
+        return pd.DataFrame(np.abs(model.tree_shap(X)[:, :-1]), X.index, X.columns)
+    if isinstance(model, EBM):
+        return pd.DataFrame(np.abs(model.column_terms(X)), X.index, X.columns)
+    return model.feature_relevance(X, kind=kind)
 
 
 def _score_task(make: Factory, train: Bunch, test: Bunch) -> dict[str, float]:
     model = make().fit(train.data, train.target)
     auc = roc_auc_score(test.target, model.predict_proba(test.data)[:, 1])
     best = roc_auc_score(test.target, test.probability)
-    relevance = _relevance(model, test.data)[test.relevant.columns]
+    relevance = sizes(model, test.data)[test.relevant.columns]
     # The mean relevance of the features that do not matter in their row.
     idle = relevance.to_numpy()[~test.relevant.to_numpy()].mean()
-    values = [auc, best, best - auc, precision(relevance, test.relevant), idle]
+    context = precision(sizes(model, test.data, "context"), test.relevant)
+    values = [auc, best, best - auc, precision(relevance, test.relevant), idle, context]
     return dict(zip(TASK_FIELDS, map(float, values), strict=True))
 
 

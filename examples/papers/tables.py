@@ -147,12 +147,15 @@ def lead(scores: pd.DataFrame, measure: str, model: str, rival: str) -> pd.Serie
 
 
 def relevance_gap(
-    trials: list[Trial], name: str, where: Callable[[Trial], pd.Series]
+    trials: list[Trial],
+    name: str,
+    where: Callable[[Trial], pd.Series],
+    kind: str = "row",
 ) -> pd.DataFrame:
     """Return, by seed, the mean relevance in some test rows less that in the others."""
     gaps = []
     for trial in trials:
-        relevance = trial.models[name].feature_relevance(trial.X_test)
+        relevance = trial.models[name].feature_relevance(trial.X_test, kind=kind)
         gaps.append(relevance[where(trial)].mean() - relevance[~where(trial)].mean())
     return pd.DataFrame(gaps)
 
@@ -234,7 +237,10 @@ def bank_marketing(
     subgroup = score(trials, "yes", where=contacted)
     for name in ARCHITECTURES:
         by_class = relevance_gap(trials, name, lambda trial: trial.y_test == "yes")
-        by_contact = relevance_gap(trials, name, lambda trial: contacted(trial.X_test))
+        # The claim is about context, and not about how long these clients' calls were.
+        by_contact = relevance_gap(
+            trials, name, lambda trial: contacted(trial.X_test), "context"
+        )
         claims[name, "reaches 91% accuracy"] = scores["accuracy"].xs(name), 0.905
         claims[name, "some relevance differs by class"] = largest(by_class), 0.05
         if "duration" in X:
