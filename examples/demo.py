@@ -21,10 +21,19 @@ def main() -> None:
     print(f"  AUC       {roc_auc_score(y_test, probability[:, 1]):.3f}")
     print(f"  log loss  {log_loss(y_test, probability):.3f}")
 
-    for label, rows in model.feature_relevance(X_test).groupby(y_test):
-        print(f"\nMost relevant features in {label} rows")
-        for column, relevance in rows.mean().nlargest(5).items():
-            print(f"  {column:<25}{relevance:.2f}")
+    relevance = model.feature_relevance(X_test)
+    # Malignant rows are the less usual, so nearly every feature counts more in them.
+    shares = relevance.div(relevance.sum(axis=1), axis=0)
+    for label, rows in shares.groupby(y_test):
+        own, other = rows.mean(), shares.drop(rows.index).mean()
+        print(f"\nFeatures with a larger share of the relevance in {label} rows")
+        for column in (own - other).nlargest(4).index:
+            print(f"  {column:<25}{own[column]:.1%} against {other[column]:.1%}")
+
+    row, usual = X_test.index[0], relevance.mean()
+    print(f"\nMost relevant features in row {row}, which is {y_test[row]}")
+    for column, value in relevance.loc[row].nlargest(4).items():
+        print(f"  {column:<25}{value:.2f}, and {usual[column]:.2f} on average")
 
     _, withheld = model.predict_with_abstain(X_test, coverage=0.9, return_mask=True)
     wrong = (predicted != y_test).to_numpy()
@@ -32,9 +41,8 @@ def main() -> None:
     for name, rows in ("answered", ~withheld), ("withheld", withheld):
         print(f"  {name}  {rows.sum():>3} rows, {wrong[rows].sum()} predicted wrongly")
 
-    plotting.plot_relevance(model, X_test, y_test).figure.savefig(
-        "relevance.png", dpi=150
-    )
+    plot = plotting.plot_relevance(model, X_test, y_test, max_features=15)
+    plot.figure.savefig("relevance.png", dpi=150)
     print("\nSaved the relevance heat map as relevance.png")
 
 

@@ -218,10 +218,11 @@ class SurvivalEstimator(TableEstimator):
         """
         views = (HazardAtTime.of(self, own, None) for own in model_of(self).by_period())
         found = [
-            view.feature_relevance(X, kind=kind, return_std=True) for view in views
+            v.feature_relevance(X, kind=kind, return_std=return_std) for v in views
         ]
-        mean, std = (sum(each) / len(found) for each in zip(*found, strict=True))
-        return (mean, std) if return_std else mean
+        if return_std:
+            return tuple(sum(each) / len(found) for each in zip(*found, strict=True))
+        return sum(found) / len(found)
 
     def explain(self, X: Any) -> Any:
         """Refuse, since terms may change with time. Call ``at(time).explain(X)``."""

@@ -88,9 +88,9 @@ def faithfulness(
       contribution, by SHAP value, and at random. Columns that are only context stay.
     - *Does the attention do anything?* Every gate is frozen at its mean over `X`.
     - *Does the attention hold the answer?* A cross-validated linear model of the same
-      loss predicts y from relevance alone, on at most 20,000 rows. If it does well, the
-      gates carry evidence themselves, and a closed gate does not mean that nothing was
-      read.
+      loss predicts y from context relevance alone, on at most 20,000 rows. If it does
+      well, the gates carry evidence themselves, and a closed gate does not mean that
+      nothing was read.
 
     Parameters
     ----------
@@ -166,10 +166,12 @@ def faithfulness(
     is_number = isinstance(objective, Quantities)
     own = explanation.prediction if is_number else explanation.probability
     frozen = fitted.predict_with_mean_gates(values_of(explanation))
+    # Row relevance holds the size of each term, which is evidence by design.
+    gates = estimator.feature_relevance(kept.take(table.data), kind="context")
     losses = {
         "model": _losses(objective, own, target.values),
         "frozen gates": _losses(objective, frozen, target.values),
-        "relevance alone": _probe(objective, explanation.relevance.to_numpy(), target),
+        "relevance alone": _probe(objective, gates.to_numpy(), target),
         "best constant" if is_number else "class shares": _constant(objective, target),
     }
 

@@ -50,7 +50,7 @@ def relevance_by_group(
         ``low`` and ``high``; ``gaps``, the share of rows with no value; and ``effect``,
         the standard deviation of the contribution among the rows that have one, on the
         output's scale. A feature that was never measured in a group has an ``effect``
-        of 0 there, however open its gate. A group of one row has NaN for its interval.
+        of 0 there, whatever its relevance. A group of one row has NaN for its interval.
 
     Examples
     --------

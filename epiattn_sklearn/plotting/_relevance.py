@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import leaves_list, linkage
+from sklearn.metrics import pairwise_distances_argmin
 
 from .._base.arguments import COUNT, check_row
+from .._base.batches import fixed_sample
 from .._data.grouping import grouping_name, read_grouping, top_counts
 from .._data.ranges import cut, level_words
 from .._data.tables.table import take_rows
@@ -25,19 +28,26 @@ from ._style import BLUE, PALETTE, SEQUENTIAL, colour_slots, group_name, plain
 
 #: More rows than this are averaged, since a screen would drop some of them.
 _STRIPES = 600
+#: At most this many rows of a group are clustered. The others join the nearest.
+_CLUSTERED = 300
 _MAX_GROUPS = 30
 _MARKERS = "osD^"
 _NUMBERS = ("integer", "floating", "mixed-integer-float")
 
 
 def plot_relevance(
-    model: Any, X: Any, y: Any = None, *, max_features: int = 40, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    kind: str = "row",
+    max_features: int = 40,
+    ax: Axes | None = None,
 ) -> Plot:
     """Draw the heat map of each feature's relevance in each row, sorted by class.
 
-    Within a class, rows run from the least to the most probable for the last class,
-    or for a regressor from the lowest prediction to the highest.
-    Past 600 rows, neighbours are averaged into stripes.
+    Within a class, rows of like relevance stand together, by Ward's clustering. The
+    most relevant feature is on top. Past 600 rows, neighbours are averaged.
 
     Parameters
     ----------
@@ -49,6 +59,8 @@ def plot_relevance(
         Their classes, any other grouping into at most 30, or the name of a column of
         `X`. By default, the predicted classes. For a regressor, more than 30 distinct
         numbers are grouped into quartiles, as are the predictions by default.
+    kind : {"row", "context"}, default="row"
+        As in `feature_relevance`.
     max_features : int, default=40
         How many features to draw, by their mean relevance.
     ax : matplotlib Axes, optional
@@ -70,12 +82,12 @@ def plot_relevance(
     (150, 4)
     """
     COUNT.check(max_features, "max_features")
-    estimator, reached = resolve(model, X, gates_for="plot_relevance").reached
-    explanation = estimator.explain(reached)
-    relevance = explanation.relevance
+    found = resolve(model, X, gates_for="plot_relevance")
+    estimator, reached = found.reached
+    relevance = estimator.feature_relevance(reached, kind=kind)
     by = model.predict(X) if y is None else y
     member, groups = read_grouping(by, X, len(relevance))
-    is_regressor = hasattr(explanation, "prediction")
+    is_regressor = found.fitted.objective.classes is None
     in_ranges = is_regressor and (y is None or len(groups) > _MAX_GROUPS)
     if in_ranges and groups.dropna().inferred_type in _NUMBERS:
         numbers = pd.Series(groups.to_numpy(float)[member])
@@ -89,9 +101,11 @@ def plot_relevance(
             f"{len(groups):,} classes or groups cannot be told apart in one heat map. "
             f"Pass a y with at most {_MAX_GROUPS}."
         )
-    score = explanation.prediction if is_regressor else explanation.probability[:, -1]
-    order = np.lexsort((score, member))
     shown = relevance.mean().nlargest(max_features).index
+    cells, places = relevance[shown].to_numpy(), np.zeros(len(member))
+    for group in range(len(groups)):
+        places[member == group] = _seriate(cells[member == group])
+    order = np.lexsort((places, member))
     data = relevance[shown].iloc[order]
     data.index = pd.MultiIndex.from_arrays(
         [groups[member[order]], data.index.to_flat_index()], names=["group", "row"]
@@ -112,6 +126,14 @@ def plot_relevance(
     ax.set_xlabel(f"Rows, by {predicted}" if y is None else "Rows")
     label_features(ax, shown, relevance.shape[1])
     return Plot(ax, data)
+
+
+def _seriate(rows: np.ndarray) -> np.ndarray:
+    """Return each row's place in an order that puts like rows side by side."""
+    sample = rows[fixed_sample(len(rows), _CLUSTERED)]
+    if len(sample) > 1:
+        sample = sample[leaves_list(linkage(sample, "ward", optimal_ordering=True))]
+    return np.asarray(pairwise_distances_argmin(rows, sample))
 
 
 def plot_relevance_spread(
@@ -166,12 +188,18 @@ def plot_relevance_spread(
 
 
 def plot_relevance_by_group(
-    model: Any, X: Any, by: Any, *, max_features: int = 20, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    by: Any,
+    *,
+    kind: str = "row",
+    max_features: int = 20,
+    ax: Axes | None = None,
 ) -> Plot:
     """Draw each feature's mean relevance in each context level, class or other group.
 
     Beside the relevance stands the size of the feature's effect in each group, since
-    an open gate on a column that is empty or constant there does nothing. Up to four
+    a column that is empty or constant there tells none of its rows apart. Up to four
     groups are drawn as dots, with the share of any missing values. More make two
     heat maps, of the 30 largest. A hollow dot or a cross marks a feature that is
     missing in most of a group's rows. The figure describes the model and tests nothing,
@@ -185,6 +213,8 @@ def plot_relevance_by_group(
         The rows to average.
     by : str, or array-like of shape (rows,)
         The name of a column of `X`, or each row's group.
+    kind : {"row", "context"}, default="row"
+        As in `relevance_by_group`.
     max_features : int, default=20
         How many features to draw, by their highest mean in any group.
     ax : matplotlib Axes, optional
@@ -205,7 +235,7 @@ def plot_relevance_by_group(
     12
     """
     COUNT.check(max_features, "max_features")
-    table = relevance_by_group(model, X, by)
+    table = relevance_by_group(model, X, by, kind=kind)
     cells = np.arange(len(table)).reshape(-1, table.index.levshape[1])
     n_groups, n_features = cells.shape
     sizes, means = table["rows"].to_numpy(), table["mean"].to_numpy()
@@ -283,7 +313,7 @@ def _heat_map(
     above: bool = False,
 ) -> None:
     lines = np.arange(len(cells) + 1) - 0.5
-    # Sparse gates seldom come near 1, and a fixed scale would leave the map dark.
+    # Where effects are weak, a fixed scale would leave the map dark.
     top = top or np.clip(np.ceil(cells.max() * 10) / 10, 0.1, 1)
     mesh = ax.pcolormesh(
         edges, lines, cells, cmap=SEQUENTIAL, vmin=0, vmax=top, rasterized=True

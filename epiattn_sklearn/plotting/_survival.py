@@ -212,7 +212,7 @@ def plot_relevance_over_time(
     confidence_level: float = 0.95,
     ax: Axes | None = None,
 ) -> Plot:
-    """Draw the features' mean relevance in each period of follow-up.
+    """Draw the features' mean context relevance in each period of follow-up.
 
     The bands are those of `relevance_by_group`. They describe one fitted model, and
     `relevance_evidence` says whether a change is real.
@@ -253,7 +253,9 @@ def plot_relevance_over_time(
     rows = take_rows(rows, sample := fixed_sample(len(view.values), _RELEVANCE_ROWS))
     views = (HazardAtTime.of(estimator, own, None) for own in view.models)
     each = (
-        relevance_by_group(own, rows, 0 * sample, confidence_level=confidence_level)
+        relevance_by_group(
+            own, rows, 0 * sample, kind="context", confidence_level=confidence_level
+        )
         for own in views
     )
     # (periods, features, 3).
@@ -265,7 +267,7 @@ def plot_relevance_over_time(
         table[["relevance", "low", "high"]] = found[:, place]
         handles.append(_steps(ax, table, "relevance", colour))
     add_legend(ax, handles, [shorten(name, 24) for name in tables], **BESIDE)
-    ax.set(ylim=(0, None), ylabel="Mean relevance")
+    ax.set(ylim=(0, None), ylabel="Mean context relevance")
     return Plot(ax, stack(tables, "feature"))
 
 

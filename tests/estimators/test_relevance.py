@@ -35,12 +35,12 @@ def test_nothing_is_relevant_to_random_labels(classifier):
     assert model.feature_relevance_.mean() < 0.15
 
 
-def test_relevance_is_in_proportion_to_the_effect(classifier):
+def test_context_relevance_is_in_proportion_to_the_effect(classifier):
     X, rng = noise(4000, 4)
     y = 2 * X.x0 + X.x1 + 0.5 * X.x2 > rng.logistic(size=len(X))
-    explanation = classifier(n_estimators=2, random_state=0).fit(X, y).explain(X)
-    mean = explanation.relevance.mean()[["x0", "x1", "x2", "x3"]]
-    effect = explanation.contributions[:, :4].std(axis=0)
+    model = classifier(n_estimators=2, random_state=0).fit(X, y)
+    mean = model.feature_relevance(X, kind="context").mean()[["x0", "x1", "x2", "x3"]]
+    effect = model.explain(X).contributions[:, :4].std(axis=0)
     assert mean.x0 > 0.7 > mean.x1 > mean.x2 > 0.15 > 3 * mean.x3
     np.testing.assert_allclose(mean / mean.x0, effect / effect[0], atol=0.05)
 

@@ -20,11 +20,12 @@ from examples.benchmarks import (
     models,
     peers,
     probes,
+    relevance,
     speed,
     suite,
     synthetic,
 )
-from tests.common import loans
+from tests.common import loans, quick
 
 
 @pytest.fixture
@@ -210,8 +211,8 @@ def test_command_prints_stored_results_and_marks_the_rest(
 
 def test_precision_counts_each_rows_own_top_k():
     relevant = pd.DataFrame([[1, 0, 0], [1, 1, 0]], columns=list("abc"), dtype=bool)
-    relevance = pd.DataFrame({"unscored": 9, "c": [0, 3], "b": [1, 1], "a": [2, 2]})
-    assert synthetic.precision(relevance, relevant) == (1 + 1 / 2) / 2
+    found = pd.DataFrame({"unscored": 9, "c": [0, 3], "b": [1, 1], "a": [2, 2]})
+    assert synthetic.precision(found, relevant) == (1 + 1 / 2) / 2
 
 
 def test_constant_gates_score_as_chance():
@@ -231,6 +232,29 @@ def test_agreement_exposes_gates_that_ignore_the_row():
     assert synthetic.agreement(first, 0 * first)["columns that vary"] == 0
 
 
+def test_swaps_match_swapping_by_hand():
+    X, y, _ = loans(200)
+    model, donors = quick().fit(X, y), X[-9:]
+    changes = relevance.swap_changes(model, X[:3], donors)
+    moved = model.explain(X.iloc[[2] * 9].assign(debt=donors["debt"].to_numpy())).output
+    moved -= model.explain(X[2:3]).output
+    assert changes.loc[2, "debt"] == pytest.approx(np.sqrt(np.mean(moved**2)))
+    assert relevance.within_columns(changes, 2 * changes + [0, 9, 5]) == pytest.approx(
+        1
+    )
+    assert relevance.within_columns(changes, 0 * changes + changes.mean()) == 0
+
+
+def test_the_minority_has_its_own_causes():
+    task = relevance.make_minority(4000, 0.1, 0)
+    inside = task.data["site"] == "d"
+    assert inside.mean() == pytest.approx(0.1, abs=0.02)
+    assert task.relevant["x3"].equals(inside.rename("x3"))
+    for rows, cause, idle in (inside, "x3", "x0"), (~inside, "x0", "x3"):
+        r = task.data[[cause, idle]].corrwith(pd.Series(task.target)[rows])
+        assert r[cause] > 0.3 > 3 * abs(r[idle])
+
+
 def test_a_model_that_knows_the_truth_scores_perfectly(cache):
     test = make_context_switch(200, random_state=1)
 
@@ -242,7 +266,7 @@ def test_a_model_that_knows_the_truth_scores_perfectly(cache):
         def predict_proba(self, X):
             return np.column_stack([1 - test.probability, test.probability])
 
-        def feature_relevance(self, X):
+        def feature_relevance(self, X, kind):
             return test.relevant.astype(float)
 
     results = synthetic.evaluate(

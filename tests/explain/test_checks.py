@@ -114,6 +114,11 @@ def test_freezing_changes_nothing_where_gates_are_constant(small, variant):
 def test_probe_finds_a_label_that_the_gates_hold_and_no_other(switch):
     model, task = switch
     labels = {"held": task.data["g"] == 0, "noise": np.arange(600) % 2}
+    # Row relevance gives this one away, though no gate does.
+    cause = np.take_along_axis(
+        task.data.to_numpy(), 3 * task.data[["g"]].to_numpy(int), 1
+    )
+    labels["extreme"] = np.abs(cause[:, 0].astype(float)) > 0.7
     gain = {}
     for name, y in labels.items():
         options = {"background": task.data[:2], "max_rows": 1}
@@ -121,6 +126,7 @@ def test_probe_finds_a_label_that_the_gates_hold_and_no_other(switch):
         gain[name] = losses.diff().loc["class shares", "log_loss"]
     assert gain["held"] > 0.4
     assert gain["noise"] < 0.01
+    assert gain["extreme"] < 0.1
 
 
 def test_faithfulness_refuses_bad_arguments(small, epi):
@@ -173,9 +179,9 @@ def test_gate_drivers_find_the_column_that_steers(switch, n_rows):
 
 def test_gate_drivers_match_changing_the_context_by_hand(small, epi):
     model, X = epi[3], small[0]
+    before = model.feature_relevance(X, kind="context")
     moved = sum(
-        share
-        * abs(model.feature_relevance(X.assign(plan=p)) - model.feature_relevance(X))
+        share * abs(model.feature_relevance(X.assign(plan=p), kind="context") - before)
         for p, share in X["plan"].value_counts(normalize=True).items()
     )
     np.testing.assert_allclose(
@@ -210,12 +216,13 @@ def test_embedding_needs_a_categorical_context_column(small):
         context_embedding(model, "c")
 
 
-def test_groups_match_scipy_and_keep_gaps(small, epi):
+@pytest.mark.parametrize("kind", ["row", "context"])
+def test_groups_match_scipy_and_keep_gaps(small, epi, kind):
     X, is_north = small[0], small[0]["site"] == "north"
     alone = clone(epi[2]).set_params(n_estimators=1).fit(X, small[1][2])
     for model in alone, epi[2]:
-        table = relevance_by_group(model, X, "site", confidence_level=0.8)
-        north = model.feature_relevance(X).loc[is_north, "b"]
+        table = relevance_by_group(model, X, "site", kind=kind, confidence_level=0.8)
+        north = model.feature_relevance(X, kind=kind).loc[is_north, "b"]
         low, high = stats.ttest_1samp(north, 0).confidence_interval(0.8)
         found = table.loc[("north", "b")]
         expected = [len(north), north.mean(), X["b"][is_north].isna().mean()]

@@ -61,7 +61,8 @@ def assert_monotonic(model, may_be_flat=False):
         assert (direction * steps(explanation.to_frame()[column])).min() > -1e-9
         assert may_be_flat or (direction * steps(explanation.output)).max() > 0
         # It steers no gate, its own included, and so moves no other column's term.
-        assert abs(steps(explanation.relevance.T)).max() < 1e-9
+        gates = model.feature_relevance(rows, kind="context")
+        assert abs(steps(gates.T)).max() < 1e-9
         assert abs(steps(explanation.to_frame().drop(columns=column).T)).max() < 1e-9
         # No public method shows a single member or draw.
         draws = torch.tensor(

@@ -64,6 +64,14 @@ def test_heat_map_sorts_by_class_and_averages_many_rows(small, epi):
     assert "Top 2 of 3 features" in texts(plot)
 
 
+def test_heat_map_puts_like_rows_together(switch):
+    model, task = switch
+    data = plot_relevance(model, task.data, np.zeros(600), kind="context").data
+    levels = task.data["g"].to_numpy()[data.index.get_level_values("row")]
+    assert (levels[1:] != levels[:-1]).sum() == 3
+    assert data.mean().is_monotonic_decreasing
+
+
 def test_heat_map_of_one_row_uses_the_predicted_class(small, epi):
     plot = plot_relevance(epi[3], small[0][:1])
     assert list(plot.data.index) == [(*epi[3].predict(small[0][:1]), small[0].index[0])]
@@ -71,8 +79,8 @@ def test_heat_map_of_one_row_uses_the_predicted_class(small, epi):
 
 def test_group_figure_holds_the_largest_groups(small, epi):
     X, by = small[0], np.minimum(np.arange(300) // 5, 40)
-    plot = plot_relevance_by_group(epi[2], X, by)
-    table = relevance_by_group(epi[2], X, by)
+    plot = plot_relevance_by_group(epi[2], X, by, kind="context")
+    table = relevance_by_group(epi[2], X, by, kind="context")
     pd.testing.assert_frame_equal(plot.data, table.loc[plot.data.index])
     assert 40 in plot.data.index.unique("group")
     assert any("30 largest of 41" in text for text in texts(plot))

@@ -69,7 +69,7 @@ def test_relevance_is_the_views(model):
     assert set(data["feature"]) == {"age", "marker", "treated"}
     own = data.query("feature == 'treated'")
     views = map(model.at, middles(own))
-    expected = [view.feature_relevance(X)["treated"].mean() for view in views]
+    expected = [v.feature_relevance(X, kind="context")["treated"].mean() for v in views]
     assert_allclose(own["relevance"], expected)
     assert data.eval("low <= relevance <= high").all()
 
