@@ -87,7 +87,9 @@ class Expansion:
             prior = (precision * (now + length * step) ** 2).sum() / 2
             return float(self.weight @ quadratic.loss(length * change) + prior)
 
+        # Near the least loss, rounding hides what a step gains.
         before = loss(0)
+        before += 1e-13 * abs(before)
         length = next((t for t in 0.5 ** np.arange(20) if loss(t) <= before), 0)
         return now + length * step if length else now
 
@@ -154,7 +156,8 @@ def fit_glm(
         last = Expansion(design, variance, coefficients, near, nats)
         coefficients = last.newton_step(precondition and precondition(last), longest)
         outputs = offset + design @ coefficients
-        if (nats * near.curvature) @ np.square(outputs - before).sum(1) < 2 * tolerance:
+        change = outputs - before
+        if (nats @ (change * near.times(change))).sum() < 2 * tolerance:
             break
         freedom = 0.0 if precondition else last.freedom
     return GLMFit(coefficients, outputs, last)

@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 from .._base.estimates import UNKNOWN, Estimate, Weights
 from .._glm.objectives import Classes, Target
+from .._glm.objectives.quantities import FARTHEST_LOG
 from .._glm.solver import fit_glm, gram
 from ._calibration import Outcomes
 
@@ -87,14 +88,18 @@ def smooth_curve(outcomes: Outcomes, level: float = 0.95) -> pd.DataFrame:
         ):
             continue
         basis = _spline(points, knots)
-        errors = fit.errors(basis, level)
+        errors, shift = fit.errors(basis, level), basis @ fit.coefficients
+        # Where a range has no events, a spline's end can fall almost without bound.
+        fall = min(np.ptp(shift), np.ptp(points + shift))
+        if outcomes.in_logs and len(knots) > 2 and fall > FARTHEST_LOG:
+            continue
         at_rows = _spline(np.r_[first, knots, last], knots)
         # Between clusters of predictions no row holds a spline, and it can swing far.
         if errors.max() <= 1.2 * fit.errors(at_rows, level).max():
             break
     else:
         return curve
-    middle = points + basis @ fit.coefficients
+    middle = points + shift
     half = norm.isf((1 - level) / 2) * errors
     columns = np.column_stack([points, middle, middle - half, middle + half])
     return pd.DataFrame(outcomes.inverse_link(columns), columns=curve.columns)

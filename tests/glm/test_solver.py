@@ -172,6 +172,16 @@ def test_a_far_start_is_reached_in_short_steps():
     assert_allclose(fit.coefficients[:, 0], glm.fit(tol=1e-13).params, atol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
+@pytest.mark.parametrize("log_unit", [-40, 40])
+def test_outputs_may_lie_beyond_the_limit_of_training(loss, log_unit):
+    design, objective, (y, weight, offset), glm = problem(loss)
+    target = Target(y * np.exp(log_unit), weight, offset + log_unit)
+    nats = weight * np.exp((objective.power - 2) * log_unit)
+    fit = fit_glm(design, objective, target, weight=nats, **EXACT)
+    assert_allclose(fit.coefficients[:, 0], glm.fit(tol=1e-13).params, atol=1e-6)
+
+
 def test_a_correction_has_the_covariances_of_least_squares():
     design, objective, target, glm = problem("squared_error", weighted=False)
     flat, held, outputs = np.full(4, 1e12), np.zeros((4, 1)), target.offset[:, None]

@@ -97,6 +97,26 @@ def test_the_smooth_curve_is_a_natural_spline_glm(loss):
         np.testing.assert_allclose(curve[["low", "high"]], expected.conf_int(), 1e-4)
 
 
+def test_one_tiny_prediction_leaves_the_slope_finite():
+    rng = np.random.default_rng(0)
+    y, p = rng.poisson(150, 3000), np.exp(rng.normal(-4, 0.01, 3000))
+    p[0] *= 1e-15
+    expected = sm.GLM(y, sm.add_constant(np.log(p)), sm.families.Poisson()).fit()
+    slope = metrics.calibration_line(y, p, loss="poisson").loc["slope", "value"]
+    assert slope == pytest.approx(expected.params[1], abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_curve_stays_in_sight_where_a_range_has_no_events(seed):
+    rng = np.random.default_rng(seed)
+    output = rng.normal(0, 3, 700)
+    y = rng.gamma(rng.poisson(np.exp((3 * output).clip(-20, 15))), 1)
+    curve = metrics.smooth_calibration_curve(y, np.exp(output), loss="tweedie")
+    assert len(curve)
+    assert curve["low"].min() > 1e-30
+    assert curve["high"].max() < 1e3 * y.max()
+
+
 def test_the_curve_does_not_swing_between_clusters_of_predictions():
     rng = np.random.default_rng(0)
     predicted = np.where(rng.random(4000) < 0.9, 1, 2) * rng.normal(1, 0.002, 4000)

@@ -200,7 +200,7 @@ class Classes(Prediction):
 
 def _softplus(x: np.ndarray) -> np.ndarray:
     """Return log(1 + exp(x)), several times faster than `np.logaddexp`."""
-    return np.asarray(np.log1p(np.exp(-np.abs(x))) + x.clip(0))
+    return np.asarray(np.log(1 + np.exp(-np.abs(x))) + x.clip(0))
 
 
 def _log_probabilities(logits: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .base import Prediction, Quadratic, Target, Weighing
-from .quantities import FARTHEST_LOG, Quantities
+from .quantities import Quantities
 
 #: The curvature of the loss of a fair label, which has an `information` of 1.
 _FAIR = 0.25
@@ -65,9 +65,9 @@ class Hazards(Quantities):
         expected = weight @ (np.abs(target) * np.exp(outputs))
         return math.log(weight @ (target < 0) / expected)
 
-    def _deviances(self, outputs: Tensor, target: Tensor) -> Tensor:
+    def _deviances(self, outputs: Tensor, target: Tensor, reach: float) -> Tensor:
         # The constant of a true deviance would be huge for an event with no exposure.
-        log = outputs.clamp(-FARTHEST_LOG, FARTHEST_LOG)
+        log = outputs.clamp(-reach, reach)
         return 2 * (target.abs() * log.exp() - (target < 0) * log)
 
     def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ _EXACT = 1e-6
 _STEPS, _ROWS = 10, 200
 #: No log of a ratio to the mean goes further in training.
 FARTHEST_LOG = 30.0
+#: The same in a GLM, whose steps would stall at a limit that its rows can reach.
+_FARTHEST_IN_GLM = 200.0
 #: In training, a pinball loss counts no error as larger than this.
 _OUTLIER = 5 * _SPREAD
 #: Adam's steps are too short to follow a target that grows this many times.
@@ -236,13 +238,13 @@ class Quantities(Prediction):
         ratio = np.average(target * np.exp(-outputs), weights=weight)
         return math.log(max(ratio, _EXACT))
 
-    def _deviances(self, outputs: Tensor, target: Tensor) -> Tensor:
+    def _deviances(self, outputs: Tensor, target: Tensor, reach: float) -> Tensor:
         error, p = target - outputs, self.power
         if self.quantile is not None:
             return 2 * torch.maximum(self.quantile * error, (self.quantile - 1) * error)
         if not p:
             return error.square()
-        log = outputs.clamp(-FARTHEST_LOG, FARTHEST_LOG)
+        log = outputs.clamp(-reach, reach)
         if p == 1:
             return 2 * (target.xlogy(target) - target * (log + 1) + log.exp())
         if p == 2:
@@ -256,7 +258,7 @@ class Quantities(Prediction):
 
     def _row_deviances(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         tensors = (torch.tensor(array, device="cpu") for array in (outputs, target))
-        return self._deviances(*tensors).numpy()
+        return self._deviances(*tensors, _FARTHEST_IN_GLM).numpy()
 
     def _mean_deviance(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Score each member alone, by its mean output over draws."""
@@ -266,7 +268,7 @@ class Quantities(Prediction):
             # Before torch 2.10, MPS cannot broadcast a tensor to its bounds.
             near = outputs.detach()
             target = target.expand_as(near).clamp(near - _OUTLIER, near + _OUTLIER)
-        each = self._deviances(outputs, target)
+        each = self._deviances(outputs, target, FARTHEST_LOG)
         return (each * weight.T).mean()
 
     def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
@@ -346,8 +348,9 @@ class Quantities(Prediction):
             # Steps by that mean would crawl where many other rows tie at the corner.
             hessian = own + _DAMPING * curvature
         else:
-            mean = self.as_target(outputs)
-            slope = mean if self.has_log_link else np.ones_like(mean)
+            mean, slope = outputs, np.ones_like(outputs)
+            if self.has_log_link:
+                mean = slope = np.exp(outputs.clip(-_FARTHEST_IN_GLM, _FARTHEST_IN_GLM))
             residual = (y - mean) * slope ** (1 - self.power)
             hessian = curvature = slope ** (2 - self.power)
         return Quadratic(residual, curvature[:, 0], lambda v: hessian * v, loss)
