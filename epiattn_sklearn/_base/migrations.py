@@ -101,7 +101,9 @@ def upgrade(state: State, cls: type) -> State:
         step(state)
     # A newer argument takes its default. If that changes behaviour, a step sets it.
     arguments = inspect.signature(cls).parameters.values()
-    return {a.name: a.default for a in arguments if a.default is not a.empty} | state
+    defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
+    # The state keeps its order, so that it saves to the same bytes again.
+    return state | {name: v for name, v in defaults.items() if name not in state}
 
 
 def stamp_fold(state: State) -> State:
