@@ -20,7 +20,7 @@ from .._explain.methods import answers as answers_of
 from ..metrics._balance import by_part
 from ..metrics._calibration import Outcomes
 from ._common import ABOVE, Axes, Plot, add_legend, by_name, get_axes, label_rows, stack
-from ._style import BLUE, VERMILION, plain, series_style
+from ._style import BLUE, VERMILION, group_name, plain, series_style
 from ._validation import draw_bins
 
 _UNITS = "in y's units"
@@ -247,7 +247,8 @@ def plot_outcomes(
     for place, share in enumerate(data["wrong"]):
         ax.text(1.015, place, f"{share:.1%} {words[1]}", color=VERMILION, va="center")
     shown = ["model"] * (by is None or len(models) > 1) + ["group"] * (by is not None)
-    names = [", ".join(map(str, line)) for line in data[shown].to_numpy(dtype=object)]
+    lines = data[shown].to_numpy(dtype=object)
+    names = [", ".join(group_name(part, 40) for part in line) for line in lines]
     label_rows(ax, [plain(name, max_length=40) for name in names])
     ax.set(xlim=(0, 1), xlabel="Share of rows")
     add_legend(ax, handles, words, **ABOVE)

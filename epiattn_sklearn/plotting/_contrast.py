@@ -7,7 +7,7 @@ from .._base.arguments import one_of
 from .._estimators.explanation import NO_FACTORS
 from ._common import Axes, Plot, get_axes, label_rows
 from ._scale import Scale, number_text
-from ._style import BLUE, GREY, plain
+from ._style import BLUE, GREY, group_name, plain
 
 _NAMES = {
     "output": {
@@ -82,7 +82,7 @@ def plot_contrast(
     ax.plot(data["estimate"].iloc[:1], places[:1], "D", color=BLUE, markersize=8)
     ax.plot(data["estimate"].iloc[1:], places[1:], "s", color=BLUE)
     labels = [
-        f"{plain(name, max_length=30)} (n = {n:,})"
+        f"{plain(group_name(name, 30))} (n = {n:,})"
         for name, n in result["rows"].items()
     ]
     label_rows(ax, labels)

@@ -47,6 +47,6 @@ def colour_slots(groups: pd.Index, schema: Schema, column: Any) -> list[int]:
     return [k if k >= 0 else next(spare) for k in find_labels(groups, levels)]
 
 
-def group_name(group: Any) -> str:
+def group_name(group: Any, max_length: int = 24) -> str:
     """Return a group's label, short and not yet escaped."""
-    return shorten("missing" if pd.isna(group) is True else group, 24)
+    return shorten("missing" if pd.isna(group) is True else group, max_length)

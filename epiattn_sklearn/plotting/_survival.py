@@ -21,7 +21,7 @@ from .._explain.over_time import OverTime
 from ..metrics._censoring import KaplanMeier
 from ._common import BESIDE, Axes, Plot, add_legend, draw_band, get_axes, stack
 from ._scale import Scale
-from ._style import GREY, PALETTE, plain, shorten
+from ._style import GREY, PALETTE, group_name, plain, shorten
 
 _MAX_CURVES = len(PALETTE)
 #: A curve has this many even points, besides those at which the hazard changes.
@@ -99,7 +99,7 @@ def plot_survival(
             table["observed"] = np.where(times <= seen.times[-1], at_times, np.nan)
         table.insert(0, "group", [group] * len(table))
         tables.append(table)
-    labels = [shorten(group, 30) for group in groups]
+    labels = [group_name(group, 30) for group in groups]
     if events is not None:
         handles += ax.plot([], [], "--", color=GREY, linewidth=1)
         labels.append("observed (Kaplan-Meier)")

@@ -189,6 +189,13 @@ def test_the_forest_plot(trial):
         plot_contrast(model)
 
 
+def test_the_forest_plot_names_a_missing_group(trial):
+    model, X, y = trial
+    found = contrast(model, X, y, "arm", ARMS, by=np.where(X.marker, "high", None))
+    last = plot_contrast(found).ax.get_yticklabels()[-1]
+    assert last.get_text().startswith("missing (n = ")
+
+
 def test_a_tiny_subgroup_without_events_spoils_neither_the_whole_nor_itself(trial):
     model, X, y = trial
     tiny = X.index.isin(

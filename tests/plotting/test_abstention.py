@@ -87,6 +87,12 @@ def test_outcomes_by_class_match_the_report(data, selective):
     assert sum(bar.get_width() for bar in plot.ax.patches) == pytest.approx(2)
 
 
+def test_outcomes_name_a_missing_group(data, selective):
+    X, y = data
+    plot = plotting.plot_outcomes(selective, X, y, by=np.where(X.a > 0, "north", None))
+    assert [t.get_text() for t in plot.ax.get_yticklabels()] == ["north", "missing"]
+
+
 def test_outcomes_take_a_rule_through_a_pipeline(data, pipeline):
     plot = plotting.plot_outcomes(pipeline, *data, coverage=0.6)
     assert plot.data["withheld"].item() == pytest.approx(0.4, abs=0.1)
