@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .._base.disclosure import blurred_knots
+
 #: How far a straight line is followed, in widths of the training range.
 FARTHEST = 1e6
 
@@ -104,6 +106,11 @@ class Grid:
             found[values[:, column] == self.knots[slot], column] = slot
         return found
 
+    def rows_at(self, slot: np.ndarray) -> np.ndarray:
+        """Count located rows at each level, missing or special value, (slots,)."""
+        counts = np.bincount(slot.ravel(), minlength=len(self.knots))
+        return np.append(0, np.where(self.is_knot, 0, counts)[1:])
+
     def slots_of(self, column: int) -> slice:
         """Return the slots of a column's knots or levels."""
         return slice(self.starts[column] + 1, self.starts[column + 1])
@@ -173,7 +180,7 @@ class Grid:
 def _choose_knots(
     column: np.ndarray, special: np.ndarray, max_knots: int
 ) -> np.ndarray:
-    """Return sorted observed values that include the least and the greatest.
+    """Return sorted knots that span the numbers, and are not those of a few rows.
 
     Half are quantiles of the rows, and the others quantiles of the distinct values:
     a column of mostly zeros would get few knots from the first kind alone.
@@ -181,13 +188,13 @@ def _choose_knots(
     ordered = np.sort(column[~np.isnan(column)])
     if len(special):
         ordered = ordered[~np.isin(ordered, special)]
-    distinct = np.unique(ordered)
-    if len(distinct) <= max_knots:
-        return distinct
-    by_row = np.unique(_evenly(ordered, max(2, max_knots // 2)))
-    others = np.setdiff1d(distinct, by_row, assume_unique=True)
-    spare = max_knots - len(by_row)
-    return np.union1d(by_row, _evenly(others, spare + 2)[1:-1])
+    knots = distinct = np.unique(ordered)
+    if len(distinct) > max_knots:
+        by_row = np.unique(_evenly(ordered, max(2, max_knots // 2)))
+        others = np.setdiff1d(distinct, by_row, assume_unique=True)
+        spare = max_knots - len(by_row)
+        knots = np.union1d(by_row, _evenly(others, spare + 2)[1:-1])
+    return blurred_knots(knots, ordered)
 
 
 def _evenly(ordered: np.ndarray, count: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.disclosure import MIN_ROWS, blur
 from .._base.estimates import Weights
 from .grid import Grid
 
@@ -40,7 +41,7 @@ class Support:
         """Find the stretches of (readings, columns), with NaN where missing."""
         ends = np.full((2, cells.shape[1], _RUNS), np.nan)
         for column, numbers in enumerate(cells.T):
-            found = _stretches(np.unique(numbers[~np.isnan(numbers)]))
+            found = _stretches(numbers[~np.isnan(numbers)])
             ends[:, column, : found.shape[1]] = found
         used = max(1, (~np.isnan(ends[0])).sum(axis=1).max())
         low, high = ends[0, :, :used].copy(), ends[1, :, :used].copy()
@@ -107,10 +108,14 @@ def past_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.array([low - slack[0], high + slack[1]])
 
 
-def _stretches(distinct: np.ndarray) -> np.ndarray:
-    """Return (2, runs): each run of sorted numbers, widened by half a range."""
+def _stretches(numbers: np.ndarray) -> np.ndarray:
+    """Return (2, runs): each run of numbers, widened by half a range.
+
+    A few strays make no run, whose ends would give them away.
+    """
+    distinct, counts = np.unique(numbers, return_counts=True)
     if len(distinct) < 2:
-        return past_rounding(distinct, distinct)
+        return past_rounding(blur(distinct, numbers, -1), blur(distinct, numbers))
     # Halved, the difference of any two finite numbers is finite.
     steps = np.diff(distinct / 2)
     with np.errstate(over="ignore"):
@@ -118,6 +123,9 @@ def _stretches(distinct: np.ndarray) -> np.ndarray:
         widest = np.argsort(steps)[-(_RUNS - 1) :]
         cuts = np.sort(widest[steps[widest] > _VOID * span])
         first, last = np.append(0, cuts + 1), np.append(cuts, len(distinct) - 1)
-        reach = distinct[last] / 2 - distinct[first] / 2
+        n_rows = np.add.reduceat(counts, first)
+        first, last = np.array([first, last])[:, n_rows >= min(MIN_ROWS, n_rows.max())]
+        low, high = blur(distinct[[first, last]], numbers, [[-1], [1]])
+        reach = high / 2 - low / 2
         reach = np.maximum(reach, reach[np.argmax(last - first)])
-        return np.array([distinct[first] - reach, distinct[last] + reach])
+        return np.array([low - reach, high + reach])

@@ -1,5 +1,6 @@
 """The base of every estimator that trains a network."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import field, fields
@@ -12,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import AUTO, FLAG, RULES, Rule, check_parameters
+from .._base.disclosure import summary
 from .._base.migrations import stamp, upgrade
 from .._data.tables import read_table
 from .._network.fitting.data import Fitted, Given, TrainingData
@@ -173,9 +175,21 @@ class NetworkEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
+        # It has a line for each training row, from which the row can be rebuilt.
+        state.pop("feature_relevance_", None)
+        if "_doubts" in state:
+            # A model from an earlier release holds those of single rows.
+            state["_doubts"] = {k: summary(v) for k, v in state["_doubts"].items()}
         if "_model" in state:
             state["_model"] = self._model.to_state()
         return stamp(state)
+
+    @plain_torch(building=True)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copy all the attributes, also those that are never written."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
 
     @plain_torch(building=True)
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import COUNT, NONE, POSITIVE, Rule, check_parameters, one_of
+from .._base.disclosure import blur
 from .._base.messages import UnseenWarning, counted, some, warn
 from .._base.migrations import stamp, upgrade
 from .._data.readings import Readings, require
@@ -52,7 +53,7 @@ class SequenceBinner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
     step : float, time span or "auto", default="auto"
         The width of a step: a number where times are numbers, else a span such as
         "4h". A step includes its start and not its end. "auto" cuts the longest
-        training sequence into `n_steps`, or 24.
+        training sequence, rounded up, into `n_steps`, or 24.
     n_steps : int, optional
         Keep this many steps from the start, and leave out later readings. By default
         there are as many as X needs.
@@ -190,7 +191,9 @@ default="mean"
             if absent := [name for name in variables if name not in names]:
                 warn(f"variables names {some(absent)}, of which X has no reading.")
         elapsed = self._elapsed(readings, subject, rules[0])
-        width = self._width(rules[0].kind, elapsed.max())
+        lengths = pd.Series(elapsed).groupby(subject).max().to_numpy()
+        longest = blur([lengths.max()], lengths, decimal=True).item()
+        width = self._width(rules[0].kind, longest)
         self._columns = [rule.to_state() for rule in rules]
         self._step = width
         self._fitted_on_list = readings.sizes is not None

@@ -93,7 +93,7 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
 ${classes}feature_columns_, context_columns_ : list of str
         The columns in each role, in input order. An array's are x0, x1 and so on.
     feature_relevance_ : ndarray of shape (training rows, feature columns)
-        The relevance in each training row.
+        The relevance in each training row. It is never saved or pickled.
     feature_importances_ : ndarray of shape (columns,)
         How far the output moves when a column is shuffled, scaled to sum to 1.
         Beyond the 40 strongest columns, it is estimated from a gradient.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,16 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
     _fit = staticmethod(fit_table)
     _model_type = TableModel
     _model: TableModel = field(init=False)
+
+    @cached_property
+    def feature_relevance_(self) -> np.ndarray:
+        """The relevance in each training row, which only `fit` sets."""
+        raise AttributeError(
+            f"This {type(self).__name__} has no feature_relevance_. Only fit sets it, "
+            "unless store_relevance=False. It would give the training rows away, so it "
+            "is not saved, pickled or sent back by a parallel worker. Call "
+            "feature_relevance(X) on the rows instead."
+        )
 
     def _partial_fit(
         self,

@@ -8,6 +8,7 @@ from scipy.stats import sem, t
 
 from .._base.arguments import SHARE
 from .._base.batches import stack_rows
+from .._base.disclosure import MIN_ROWS
 from .._data.grouping import read_grouping
 from .._estimators.wrappers import resolve
 from .._network.models.relevance import KIND
@@ -50,7 +51,7 @@ def relevance_by_group(
         ``low`` and ``high``; ``gaps``, the share of rows with no value; and ``effect``,
         the standard deviation of the contribution among the rows that have one, on the
         output's scale. A feature that was never measured in a group has an ``effect``
-        of 0 there, whatever its relevance. A group of one row has NaN for its interval.
+        of 0 there, whatever its relevance. Under five rows, only ``rows`` is given.
 
     Examples
     --------
@@ -70,6 +71,7 @@ def relevance_by_group(
         _describe(fitted, values[member == k], kind, confidence_level)
         for k in range(len(groups))
     )
+    table.loc[table["rows"].to_numpy() < MIN_ROWS, "mean":] = np.nan
     names = fitted.feature_names
     # Levels in their own order, which from_product would sort.
     group, feature = np.divmod(np.arange(len(table)), len(names))

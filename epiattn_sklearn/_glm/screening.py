@@ -51,6 +51,7 @@ class Screening(NamedTuple):
 def screen(
     grid: Grid,
     inputs: dict[str, np.ndarray],
+    is_lone: np.ndarray,
     roles: Roles,
     target: Target,
     objective: Prediction,
@@ -58,7 +59,10 @@ def screen(
     *,
     selects: bool,
 ) -> Screening:
-    """Examine located rows. Without `selects`, the network gets all the columns."""
+    """Examine located rows. Without `selects`, the network gets all the columns.
+
+    The slots that `is_lone` flags get no term.
+    """
     n_rows, n_columns = inputs["slot"].shape
     rng, unpenalized = np.random.default_rng(0), roles.unpenalized
     rows = rng.permutation(np.flatnonzero(target.weight))
@@ -67,7 +71,7 @@ def screen(
     slot, fraction = inputs["slot"][rows], inputs["fraction"][rows]
     target = target.take(rows)
     reader = interpolation(grid, slot, fraction)
-    mass = reader.T @ (target.weight / target.weight.sum())
+    mass = reader.T @ (target.weight / target.weight.sum()) * ~is_lone
     terms = [
         term
         for column in np.setdiff1d(np.arange(n_columns), roles.offsets).tolist()

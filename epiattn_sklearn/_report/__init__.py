@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from .._base.arguments import SHARE
+from .._base.disclosure import MIN_ROWS
 from .._base.files import write_whole
 from .._base.messages import each_warning_once
 from .._data.rows import WeightedRows
@@ -20,7 +21,7 @@ from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
 from . import facts, page, words
 from .bounds import bounds
-from .columns import read_cells
+from .columns import blurred_values, read_cells
 from .findings import Findings
 from .horizon import AtHorizon
 from .kinds import OfClasses, OfNumbers
@@ -86,8 +87,8 @@ class ModelReport:
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """Write the page to `path`, or return it if there is none.
 
-        The page loads nothing from elsewhere and runs no script. It holds no single
-        row, but it does show levels, ranges and the results of small groups.
+        The page loads nothing from elsewhere and runs no script. It names levels, but
+        leaves out groups of under five rows, and rounds values that so few hold.
         """
         if path is None:
             return self._page
@@ -186,11 +187,14 @@ def model_report(
     """
     n_given = X.shape[0] if hasattr(X, "shape") else len(X)
     are_counts = resolve(model, calibrated=True).estimator.frequency_weights
-    if n_given < 2:
-        raise ValueError(f"A report needs at least 2 rows, and X has {n_given}.")
     kept = WeightedRows.read(
         sample_weight, n_given, are_counts=are_counts, groups=groups
     )
+    if (n_rows := kept.weights.n_rows) < MIN_ROWS:
+        raise ValueError(
+            f"A report needs at least {MIN_ROWS} rows that count, and X has {n_rows}. "
+            "Of fewer, it would give their outcomes away. Pass more rows."
+        )
     if kept.groups is not None and kept.groups.min() == kept.groups.max():
         raise ValueError(
             "groups puts all the rows in one group, which gives no interval. Pass rows "
@@ -205,7 +209,9 @@ def model_report(
     found = Findings(scored, cells, groupings, read_rivals(compare, X, scored))
     # Of three or more classes, the curves are those of the last.
     output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
-    view = Overview(scored.fitted, scored.values, estimator, output, _MAX_CURVES)
+    view = Overview(
+        scored.fitted, blurred_values(scored), estimator, output, _MAX_CURVES
+    )
     data, opening = facts.data(estimator, scored), words.opening(found.alerts)
     summary = words.summary(estimator, scored, found, data, evidence)
     text = page.render(

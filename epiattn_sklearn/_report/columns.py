@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.disclosure import blur
 from ..metrics._cells import Partition, cut, cut_frame, of_levels
 from .rows import Groupings, Scored
 
@@ -26,6 +27,16 @@ def read_cells(
             elif not _is_same(cells, found[name]):
                 found[f"{name} (groups)"] = cells
     return {name: cells for name, cells in found.items() if len(cells.labels) > 1}
+
+
+def blurred_values(scored: Scored) -> np.ndarray:
+    """Return the rows with numbers at which a curve can be drawn for all to see."""
+    values, plain = scored.values.copy(), scored.fitted.plain(scored.values)
+    for column in np.flatnonzero(scored.fitted.grid.numeric):
+        if len(cells := plain[is_plain := ~np.isnan(plain[:, column]), column]):
+            way = np.where(cells > cells.min(), 1, -1)
+            values[is_plain, column] = blur(cells, cells, way)
+    return values
 
 
 def _is_same(first: Partition, second: Partition) -> bool:

@@ -5,11 +5,13 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .. import __version__
 from .._base.messages import some
 from .._estimators.shap_format import cell_text
 from .._explain.evidence import RelevanceEvidence
+from ..metrics._cells import blurred_ends
 from .rows import Scored
 
 _LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "skorch", "torch")
@@ -43,16 +45,17 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
     for column in np.argsort(-importance, kind="stable")[:MAX_LISTED]:
         cells, levels = scored.values[:, column], schema.levels[column]
         is_special = np.isin(cells, fitted.grid.special_values(column))
-        seen, extent = cells[~np.isnan(cells) & ~is_special], "none"
+        is_seen = ~np.isnan(cells) & ~is_special
+        seen, extent = cells[is_seen], "none"
         if levels is not None:
             extent = f"{len(np.unique(seen[seen >= 0])):,} of {len(levels):,} levels"
             if n_unseen := scored.weights[cells < 0].n_rows:
                 extent += f"; an unseen one in {n_unseen:,} of the rows"
         elif len(seen):
-            ends = np.full((2, len(schema.names)), np.nan)
-            ends[:, column] = seen.min(), seen.max()
-            shown = schema.decode(ends).iloc[:, column].astype(object)
-            extent = " to ".join(map(cell_text, ends[:, column], shown))
+            shown = pd.Series(schema.decode_column(column, seen))
+            counts = scored.weights.count[is_seen]
+            ends = blurred_ends(shown, np.zeros(len(seen)), counts)
+            extent = " to ".join(cell_text(np.nan, end) for end in ends)
         parts = {
             "feature": roles.features,
             "context": roles.context,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._base.disclosure import MIN_ROWS
 from .._base.estimates import Estimate, mean_of, share_of
 from ..metrics._balance import by_part
 from ..metrics._comparison import as_frame
@@ -71,13 +72,15 @@ def measures(scored: Scored, intercept: Estimate, slope: Estimate) -> pd.DataFra
 
 
 def by_group(scored: Scored, groupings: Groupings) -> pd.DataFrame:
-    """Return each group's measures, in long form."""
+    """Return each group's measures in long form, unless its rows are too few."""
     lines = []
     for name, (indices, groups) in groupings.items():
         is_mixed = name != "true class"
         for index, stated, *observed, n_rows in by_part(
             scored.outcomes, indices
         ).itertuples():
+            if n_rows < MIN_ROWS:
+                continue
             found: dict[str, Any] = {}
             # Within one true class, the outcome is known and calibration means nothing.
             if is_mixed and (scored.classes is None or scored.is_binary):

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from .._base.disclosure import MIN_ROWS, is_thin, n_holding
 from .._data.tables.cells import from_seconds, to_floats
 from .bins import Bins
 
@@ -22,7 +23,7 @@ def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
     """Return a bin for each level, or the round edges from which bins are chosen."""
     if whole.pools is not None:
         return replace(whole, pools=np.arange(len(whole.pools)))
-    plain = cells[whole.locate(cells) == 0]
+    plain = np.sort(cells[whole.locate(cells) == 0])
     distinct, counts = np.unique(plain, return_counts=True)
     windows = list(pairwise(distinct[:_DISTINCT].tolist()))
     if len(distinct) > _DISTINCT:
@@ -34,42 +35,49 @@ def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
             if counts[at] >= max(5, len(plain) / 1000):
                 windows += pairwise(distinct[max(at - 1, 0) : at + 2].tolist())
     found = [
-        _round_number(*ends, distinct) if kind == "number" else _round_time(*ends, kind)
+        _round_number(*ends, plain)
+        if kind == "number"
+        else _round_time(*ends, plain, kind)
         for ends in windows
     ]
     # Of the edges that part the rows alike, the roundest is kept.
     edges = np.array([edge for _, edge in sorted(found)])
-    first = np.unique(distinct.searchsorted(edges), return_index=True)[1]
-    return replace(whole, edges=edges[first])
+    below, first = np.unique(plain.searchsorted(edges), return_index=True)
+    # Beyond an outer edge, a few rows would have a line that gives their values away.
+    is_inner = np.minimum(below, len(plain) - below) >= MIN_ROWS
+    return replace(whole, edges=edges[first[is_inner]])
 
 
 def _round_number(low: float, high: float, held: np.ndarray) -> tuple[int, float]:
     """Return the roundest number above `low` and up to `high`, after its decimals.
 
-    It is not a `held` value that a cast to float32 would move to the bin below.
+    Of the sorted `held` values, it is none that only a few rows have, nor one that a
+    cast to float32 would move to the bin below.
     """
-    if low < 0 <= high:
+    if low < 0 <= high and not is_thin(n_holding(0.0, held)):
         return -999, 0.0
     least = -math.floor(math.log10(max(-low, high)))
     for decimals in range(max(least, -300), least + 15):
         for halves in (1, 2):
             for near in (low / 2 + high / 2, high, high - 10.0**-decimals / halves):
                 edge = round(near * halves, decimals) / halves
-                if low < edge <= high and not (
-                    abs(edge) < _FLOAT32_MAX
-                    and float(np.float32(edge)) < edge == held[held.searchsorted(edge)]
-                ):
-                    return decimals, edge
+                if low < edge <= high:
+                    n_rows = n_holding(edge, held)
+                    sinks = abs(edge) < _FLOAT32_MAX and float(np.float32(edge)) < edge
+                    if not n_rows or (n_rows >= MIN_ROWS and not sinks):
+                        return decimals, edge
     return 999, high
 
 
-def _round_time(low: float, high: float, kind: str) -> tuple[int, float]:
+def _round_time(
+    low: float, high: float, held: np.ndarray, kind: str
+) -> tuple[int, float]:
     """Do as `_round_number` for seconds, at the start of a year, a month and so on."""
-    moment = from_seconds(np.array([high]), kind)
+    moments = from_seconds(np.array([high, low / 2 + high / 2]), kind)
     for rank, unit in list(enumerate(_TIME_UNITS))[2 * (kind == "span") :]:
-        edge = float(to_floats(moment.astype(f"{moment.dtype.kind}8[{unit}]"))[0])
-        if low < edge <= high:
-            return rank, edge
+        for edge in to_floats(moments.astype(f"{moments.dtype.kind}8[{unit}]")):
+            if low < edge <= high and not is_thin(n_holding(edge, held)):
+                return rank, float(edge)
     return 999, high
 
 

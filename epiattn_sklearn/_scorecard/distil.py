@@ -145,6 +145,7 @@ class Distiller:
         curvature = fit.weight * near.curvature
         self.first = {}
         for j, curve in zip(self.columns, self.curves.T, strict=True):
+            self._join_lone_levels(j, curve)
             weight, total = self._sums(j, curvature, curvature * curve)
             self.first[j] = total / weight.clip(1e-300)
             bins = self._cut(j, weight, total, _BIN_COST)
@@ -174,6 +175,16 @@ class Distiller:
             step or 1,
             directions,
         )
+
+    def _join_lone_levels(self, j: int, curve: np.ndarray) -> None:
+        """Let the levels of one row share a bin with the level of least effect."""
+        fine = self.fine[j]
+        if fine.pools is None or j in self.request.bins:
+            return
+        rows, total = self._sums(j, self.counts, self.counts * curve[self.real])
+        if (is_lone := rows == 1).any():
+            size = np.where(rows > 1, np.abs(total) / rows.clip(1), np.inf)
+            self.fine[j] = fine.merged(np.where(is_lone, size.argmin(), fine.pools))
 
     def _shift(self) -> float:
         """Return what gives the training rows, without the copies, the right level."""

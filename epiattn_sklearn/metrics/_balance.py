@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.stats import beta, gamma, norm, t
 
+from .._base.disclosure import MIN_ROWS
 from .._base.estimates import binomial
 from ._calibration import SUREST, Outcomes
 from ._cells import Partition
@@ -52,7 +53,7 @@ def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame
     """Return each cell's rows, its expected and actual mean, and the latter's interval.
 
     ``flagged`` says that the interval excludes what was expected. For a quantile, the
-    outcome is whether y lay below its prediction.
+    outcome is whether y lay below its prediction. Cells of too few rows are left out.
     """
     weights, members = outcomes.weights, cells.members
     levels = 1 - (1 - level) * cells.shares
@@ -66,9 +67,8 @@ def balance(outcomes: Outcomes, cells: Partitions, level: float) -> pd.DataFrame
     is_off = (expected < low) | (expected > high)
     # Of numbers that may be negative, a ratio means nothing.
     ratio = _ratio(actual, expected * (actual >= 0), np.nan)
-    return table.assign(
-        ratio=ratio, flagged=is_off & ~np.isclose(actual, expected, rtol=1e-12, atol=0)
-    )
+    flagged = is_off & ~np.isclose(actual, expected, rtol=1e-12, atol=0)
+    return table.assign(ratio=ratio, flagged=flagged)[table["rows"] >= MIN_ROWS]
 
 
 def by_part(outcomes: Outcomes, indices: np.ndarray) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from .._base.disclosure import blur, counted_cells
 from .._base.estimates import Weights
 from .._data import ranges
 from .._data.grouping import read_grouping
@@ -41,12 +42,32 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Partition:
         ranks = pd.factorize(series[is_plain], sort=True)[0]
         rows = weights[is_plain].by_rows()
         found = ranges.cut(ranks, _places(rows.n_rows), rows, isolate_ties=True)
-        indices[is_plain], labels = found, range_words(series[is_plain], found)
+        ends = blurred_ends(series[is_plain], found, rows.count)
+        indices[is_plain] = found
+        labels = range_words(ends, np.arange(len(ends)) // 2)
     if not is_plain.all():
         others, groups = read_grouping(series[~is_plain], None, (~is_plain).sum())
         indices[~is_plain] = len(labels) + others
         labels += map(level_words, groups)
     return Partition(indices, labels)
+
+
+def blurred_ends(cells: pd.Series, parts: np.ndarray, counts: np.ndarray) -> pd.Series:
+    """Return the least and the greatest cell of each part in turn, blurred outwards."""
+    if isinstance(cells.dtype, pd.DatetimeTZDtype):
+        cells = cells.dt.tz_localize(None)
+    ends = cells.groupby(parts).agg(["min", "max"]).stack().reset_index(drop=True)
+    both, day = pd.concat([ends, cells]), pd.Timedelta(days=1)
+    if is_time := cells.dtype.kind in "mM":
+        both = (both - np.zeros((), f"{cells.dtype.kind}8[s]")[()]) / day
+    numbers, held = np.split(both.to_numpy(float), [len(ends)])
+    way = np.resize([-1, 1], len(ends))
+    moved = blur(numbers, counted_cells(held, counts), way, decimal=True)
+    if is_time:
+        return ends.mask(
+            moved != numbers, (ends + (moved - numbers) * day).dt.round("s")
+        )
+    return ends.astype(object).mask(moved != numbers, moved)
 
 
 def cut_frame(

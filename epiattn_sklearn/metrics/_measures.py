@@ -128,6 +128,7 @@ def actual_vs_expected(
         Indexed by `column` and `value`. It has the `rows`, the `expected` and `actual`
         means and their `ratio`. `low` and `high` bound the true mean, in all the lines
         together with 95% confidence, and `flagged` says that they exclude `expected`.
+        A level or range of under five rows has no line.
 
     Examples
     --------

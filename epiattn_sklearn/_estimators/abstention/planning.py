@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import expit, logit, pdtr
 from scipy.stats import nbinom
 
+from ..._base.disclosure import summary
 from ..._base.messages import progress
 from ..._glm.objectives import Classes, Target
 from ..._glm.solver import fit_glm
@@ -147,7 +148,8 @@ class Planner:
         if not len(order):
             return 0.0, np.zeros((1, len(offsets))), 0, False
         # The margin keeps tied rows on the answered side in spite of rounding.
-        steps = np.unique(np.quantile(key[order], np.linspace(0, 1, _N_STEPS))) + 1e-6
+        steps = np.quantile(summary(key[order]), np.linspace(0, 1, _N_STEPS))
+        steps = np.unique(steps[steps >= key[order[0]]]) + 1e-6
         tail = steps[-1] + np.array([0.25, 0.5, 1.0, np.inf])
         steps = np.concatenate([steps, tail])
         last = np.searchsorted(key[order], steps) - 1

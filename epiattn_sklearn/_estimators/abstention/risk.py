@@ -22,6 +22,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import binom
 
+from ..._base.disclosure import blur
 from ..._base.messages import progress
 from .planning import Planner, Predictions, allowed_errors
 
@@ -202,4 +203,6 @@ def _miss_threshold(rows: Predictions, k: int, bound: float, level: float) -> fl
     if allowed < 0:
         return np.inf
     scores = np.sort(rows.score[members & rows.wrong])[::-1]
-    return float(np.nextafter(scores[allowed], 2)) if allowed < len(scores) else 0.0
+    if allowed >= len(scores):
+        return 0.0
+    return float(np.nextafter(blur(scores[[allowed]], rows.score).item(), 2))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..._base.disclosure import blur, counted_cells
 from ..._data.events import Events
 from ..._data.vectors import read_quantities
 
@@ -34,7 +35,7 @@ class AtRisk(NamedTuple):
 class Periods:
     """The arrays are (pieces,)."""
 
-    #: Each piece includes its end. The last is the longest follow-up.
+    #: Each piece includes its end. The last is the longest follow-up, rounded up.
     ends: np.ndarray
     period: np.ndarray
     #: Where events are tied at a piece's end, they are taken to lie this far before it.
@@ -63,15 +64,20 @@ class Periods:
         n_periods = int(np.clip(total // _PERIOD_EVENTS, 1, _MAX_PERIODS))
         each = np.clip(total // (n_periods * _PIECE_EVENTS), 1, _PIECES_A_PERIOD)
         times, tie = np.unique(time[event], return_inverse=True)
+        held = counted_cells(time, weight) if are_counts else time
         weight = weight / weight.max()
         mass = np.bincount(tie, weight[event]) / weight[event].sum()
         # Rounded, so that weights and repeated rows give the same cuts.
         reached, n_pieces = mass.cumsum().round(12), int(n_periods * each)
         last = reached.searchsorted((np.arange(1, n_pieces + 1) / n_pieces).round(12))
-        last = np.unique(last.clip(max=len(times) - 1))
+        cuts = np.unique(blur(times[last.clip(max=len(times) - 1)], held))
+        # Of the cuts that part the events alike, the first is kept.
+        last, first = np.unique(
+            times.searchsorted(cuts, "right") - 1, return_index=True
+        )
         shares = np.diff(reached[last], prepend=0)
         period = ((reached[last] - shares / 2) * n_periods).astype(int)
-        ends = np.append(times[last[:-1]], time.max())
+        ends = np.append(cuts[first[:-1]], blur([time.max()], held, decimal=True))
         found = cls(
             ends,
             np.unique(period, return_inverse=True)[1],

@@ -127,5 +127,14 @@ def screen_columns(
     _, roles, grid, inputs = data.columns
     selects = selects and settings.sparsity != 0
     target, groups = data.counted, data.row_groups
-    found = screen(grid, inputs, roles, target, data.objective, groups, selects=selects)
+    found = screen(
+        grid,
+        inputs,
+        data.is_lone,
+        roles,
+        target,
+        data.objective,
+        groups,
+        selects=selects,
+    )
     return replace(data, screening=found)

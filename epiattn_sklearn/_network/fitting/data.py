@@ -124,6 +124,13 @@ class TrainingData:
         """Each row's position among the `subjects`."""
         return self.expanded[1] if self.expanded else np.arange(len(self.origin))
 
+    @property
+    def is_lone(self) -> np.ndarray:
+        """(slots,) flags the levels, missing and special values of a single subject."""
+        first = np.unique(self.subject, return_index=True)[1]
+        _, _, grid, inputs = self.columns
+        return np.asarray(grid.rows_at(inputs["slot"][first]) == 1)
+
     def weigh(self, target: Target) -> Target:
         """Give each row its weight in the loss, class weights included."""
         y, weight, _ = target

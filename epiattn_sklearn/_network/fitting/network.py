@@ -85,7 +85,9 @@ def start_model(
     # The histograms describe the subjects, however many rows each one has.
     weight = data.target.weight / np.bincount(data.subject)[data.subject]
     spikes = data.screening.spikes if data.screening else None
-    network.basis.measure(grid, weight=weight, spikes=spikes, **inputs)
+    network.basis.measure(
+        grid, weight=weight, is_lone=data.is_lone, spikes=spikes, **inputs
+    )
     model = kind(schema, grid, network, objective, support)
     model.start_at(data.baseline)
     return model

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..._base.batches import stack_array, stack_rows
+from ..._base.disclosure import mixture, summary
 from ..._base.messages import ReliabilityWarning, warn
 from ..models.base import Predictor
 from ..models.importance import shuffle_effects
@@ -42,15 +43,12 @@ def keep_uncertainties(
     else:
         sample, as_new = data.values[data.sample(rng)], None
     as_seen = measure(map(model.draws, model.split(sample)))
-    # A few more rows of a stream move the thresholds little.
-    earlier = fitted.uncertainties or dict.fromkeys(CRITERIA, np.empty((2, 0)))
-    n_kept = max(len(sample), 256)
-    fitted.uncertainties = {
-        name: np.c_[[(as_new or as_seen)[name], as_seen[name]], earlier[name]][
-            :, :n_kept
-        ]
-        for name in CRITERIA
-    }
+    found = {k: np.array([(as_new or as_seen)[k], as_seen[k]]) for k in CRITERIA}
+    if earlier := fitted.uncertainties:
+        # A few more rows of a stream move the thresholds little.
+        share = min(1, len(sample) / min(fitted.n_rows_seen, 256))
+        found = {k: mixture(found[k], earlier[k], share) for k in CRITERIA}
+    fitted.uncertainties = {k: summary(v) for k, v in found.items()}
 
 
 def warn_of_dominant_row(data: TrainingData) -> None:

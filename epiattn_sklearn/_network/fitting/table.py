@@ -91,6 +91,7 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
             spread.keep_errors_of_chunk(fitted, data, settings)
         model = earlier.model.continued(seen + data.n_observed, data.objective)
         fitted.model, inputs = model, model.training_inputs(data.values)
+        model.admit(inputs["slot"])
 
     # Scaled to 1 in each call, class weights would vanish from calls of one.
     y, weight, _ = data.target

@@ -9,6 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from ..._base.batches import fixed_sample, stack_array
+from ..._base.disclosure import MIN_ROWS, is_thin
+from ..._data.tables.columns import UNSEEN
 from ..._glm.basis import Basis, covariance_terms
 from ..._glm.correction import Correction, correct
 from ..._glm.objectives import Target
@@ -96,6 +98,21 @@ class Departures:
         singles = (self.functions.at(v)[:, self.joint].toarray() for v in pieces)
         return stack_array(map(self.with_products, singles), len(values))
 
+    def stored_design(self, values: np.ndarray) -> np.ndarray:
+        """Return a `design` that singles out no level of a few rows.
+
+        Its sums of products would give away their other cells, as would their having
+        no flag. So they pass for another level, unless they are enough to share none.
+        """
+        grid, values = self.functions.grid, values.copy()
+        slot = grid.locate_all(values)["slot"]
+        is_rare = is_thin(grid.rows_at(slot))[slot]
+        for column in np.flatnonzero(is_rare.any(axis=0)):
+            rare, cells = is_rare[:, column], values[:, column]
+            is_pooled = rare.sum() >= MIN_ROWS and not grid.numeric[column]
+            cells[rare] = UNSEEN if is_pooled else np.append(cells[~rare], np.nan)[0]
+        return self.design(values)
+
     @property
     def held(self) -> np.ndarray:
         """What the model holds of the design's first functions, (functions, outputs).
@@ -174,7 +191,7 @@ class Covariance:
         values, target = values[rows], target.take(rows)
         target = target._replace(weight=target.weight * (total / target.weight.sum()))
         found = correct(
-            basis.design(values),
+            basis.stored_design(values),
             basis.variances,
             basis.held,
             raw_outputs(model, values),

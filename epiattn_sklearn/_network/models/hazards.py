@@ -186,7 +186,7 @@ def learn_covariance(
     values, target, period = values[rows], target.take(rows), period[rows]
 
     places, waves = _varying(basis, n_periods)
-    steady = basis.design(values[period == 0, :-1])[(period == 0).cumsum() - 1]
+    steady = basis.stored_design(values[period == 0, :-1])[(period == 0).cumsum() - 1]
     changes = steady[:, places, None] * waves[period, None]
     shares = np.square(_WAVES[: waves.shape[1]])
     variance = np.concatenate(

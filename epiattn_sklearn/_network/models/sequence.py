@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from torch import Generator, Tensor, from_numpy
 
 from ..._base.batches import stack_rows
+from ..._base.disclosure import blurred_knots
 from ..._base.messages import progress
 from ..._data.sequences import Sequences, lengths
 from ..._data.support import Support
@@ -60,13 +61,19 @@ class SequenceModel(Predictor):
     ) -> Self:
         """Return an untrained model for these training rows."""
         learn = _rank_scale if design.rich else _standard_scale
+        # A row holds a value once, however often it repeats the reading.
+        held = np.sort(values, axis=1)
+        held[:, 1:][held[:, 1:] == held[:, :-1]] = np.nan
+        held = held.reshape(-1, values.shape[2])
         columns = (column[~np.isnan(column)] for column in np.moveaxis(values, 2, 0))
-        scales = [learn(c) if len(c) else np.empty((2, 0)) for c in columns]
+        scales = [
+            learn(column, own) if len(column) else np.empty((2, 0))
+            for column, own in zip(columns, held.T, strict=True)
+        ]
         period = int(np.clip(lengths(values).max(), 8, _LONGEST_PERIOD))
         design = replace(design, period=period)
         network = Retain(len(scales), design, objective.n_outputs, generator)
-        readings = values.reshape(-1, len(scales))
-        support = Support.learn(readings, bool((lengths(values) == 0).any()))
+        support = Support.learn(held, bool((lengths(values) == 0).any()))
         return cls(scales, network, objective, support)
 
     @property
@@ -209,18 +216,19 @@ def _turned(array: np.ndarray, length: np.ndarray) -> np.ndarray:
     return turned
 
 
-def _rank_scale(readings: np.ndarray) -> np.ndarray:
+def _rank_scale(readings: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Map quantiles to normal scores, so that an impossible value is merely extreme."""
     ordered = np.sort(readings)
     places = np.append(0, (np.arange(_KNOTS) + 0.5) / _KNOTS * len(ordered))
-    knots = np.unique(ordered[np.append(places.astype(int), -1)])
+    knots = blurred_knots(np.unique(ordered[np.append(places.astype(int), -1)]), held)
     rank = ordered.searchsorted(knots) + ordered.searchsorted(knots, side="right")
+    rank = rank.clip(1, 2 * len(ordered) - 1)
     return np.array([knots, ndtri(rank / (2 * len(ordered))).clip(-3, 3)])
 
 
-def _standard_scale(readings: np.ndarray) -> np.ndarray:
+def _standard_scale(readings: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Standardise, and hold later values to the training range."""
-    knots = np.unique([readings.min(), readings.max()])
+    knots = blurred_knots(np.unique([readings.min(), readings.max()]), held)
     if len(knots) == 1:
         return np.array([knots, [0.0]])
     # Squares of the raw values could overflow.

@@ -46,7 +46,8 @@ class SiameseModel(ColumnModel):
         grid = Grid.learn(values, n_levels, max_knots=2, extrapolate=True)
         model = cls(schema, grid, roles, generator, *options)
         inputs, basis = model.inputs(values), model.network.basis
-        basis.measure(grid, weight=np.ones(len(values)), **inputs)
+        is_lone = grid.rows_at(inputs["slot"]) == 1
+        basis.measure(grid, weight=np.ones(len(values)), is_lone=is_lone, **inputs)
         # Missing values pad short signals, and must not become a signal themselves.
         basis.is_level[torch.tensor(grid.starts[:-1][grid.numeric])] = 0
         return model, inputs

@@ -360,9 +360,8 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     ) -> None:
         """Give each member its pilot. `tables` is (members, slots, outputs)."""
         state = self.network.state_dict()
-        basis, curves = self.network.basis, torch.from_numpy(tables).mT.flatten(0, 1)
-        means = basis.column_sums(curves * basis.mass)
-        curves = curves - basis.spread(means) * (basis.is_knot + basis.is_level)
+        curves = torch.from_numpy(tables).mT.flatten(0, 1)
+        curves, means = self.network.basis.centred(curves)
         intercepts = intercepts + means.sum(dim=1).reshape(intercepts.shape).numpy()
         state["pilot"].copy_(curves.unflatten(0, intercepts.shape))
         state["intercept"].copy_(torch.from_numpy(intercepts[..., None]))
@@ -378,6 +377,11 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         model.network.recipe = replace(recipe, n_rows=n_rows, slope_rate=rate)
         model.covariance = None
         return model
+
+    def admit(self, slot: np.ndarray) -> None:
+        """Give a term to each level that one row had, and several located rows have."""
+        is_shared = (self.grid.rows_at(slot) > 1) & (self.histograms > 0)
+        self.network.basis.is_level[torch.from_numpy(is_shared)] = 1
 
     def training_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return `inputs` in 32 bits, with no large temporary arrays."""

@@ -44,9 +44,13 @@ class SlotStatistics(nn.Module):
         slot: np.ndarray,
         fraction: np.ndarray,
         weight: np.ndarray,
+        is_lone: np.ndarray,
         spikes: np.ndarray | None = None,
     ) -> None:
-        """Fill the basis from the located training rows. `spikes` flags some knots."""
+        """Fill the basis from the located training rows. `spikes` flags some knots.
+
+        `is_lone` flags the slots that one row has, whose terms would give its y away.
+        """
         n_slots = len(grid.knots)
         mass, knot_mass, width = np.zeros((3, n_slots + 1))
         trend = np.zeros((2, n_slots + 1))
@@ -91,7 +95,7 @@ class SlotStatistics(nn.Module):
             "knot_mass": knot_mass[:-1],
             "trend": trend[:, :-1],
             "width": width[:-1],
-            "is_level": ~is_knot & (mass[:-1] > 0),
+            "is_level": ~is_knot & (mass[:-1] > 0) & ~is_lone,
             "is_spike": np.zeros(n_slots) if spikes is None else spikes,
         }
         self.load_state_dict({name: torch.tensor(v) for name, v in found.items()})
@@ -100,6 +104,16 @@ class SlotStatistics(nn.Module):
         """Sum (channels, slots) over each column's slots."""
         sums = table.new_zeros(len(table), self.n_columns)
         return sums.scatter_add(1, self.column.expand_as(table), table)
+
+    def centred(self, table: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (channels, slots) less each column's mean, and those means.
+
+        A slot that has no term counts for nothing, and stays 0.
+        """
+        has_term = self.is_level + self.is_knot
+        share = 1 - self.column_sums(self.mass * (1 - has_term).unsqueeze(0))
+        means = self.column_sums(table * self.mass) / share.clamp(min=1e-6)
+        return (table - self.spread(means)) * has_term, means
 
     def spread(self, by_column: Tensor) -> Tensor:
         """Repeat (channels, columns) over each column's slots."""
@@ -160,8 +174,7 @@ class Curves(nn.Module):
         # One running sum serves all columns: centring removes what came before.
         curves = rises.cumsum(dim=1)
         curves = curves - basis.spread(basis.column_sums(curves * basis.knot_mass))
-        offsets = offsets - basis.spread(basis.column_sums(offsets * basis.mass))
-        return curves * basis.is_knot + offsets * (basis.is_level + basis.is_knot)
+        return curves * basis.is_knot + basis.centred(offsets)[0]
 
 
 def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
