@@ -36,8 +36,8 @@ from ._explain.methods import explain, feature_relevance, predict_with_abstain
 from ._explain.reasons import reasons
 from ._explain.shapley import shap_values
 from ._explain.stability import relevance_stability
+from ._io.models import load, save
 from ._io.onnx.export import to_onnx
-from ._io.saving import load, save
 from ._io.sql import to_sql
 from ._report import ModelReport, model_report
 from ._scorecard.estimators import ScorecardClassifier, ScorecardRegressor

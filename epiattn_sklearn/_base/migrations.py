@@ -42,7 +42,7 @@ _EXPORTED = (
 #: The private names that released pickles name, and where they are now.
 _MOVED = {
     "_explanation.shap_format._Moment": "_estimators.shap_format._Moment",
-    "_inspection.evidence.bases.Basis": "_explain.evidence.points.Points",
+    "_inspection.evidence.bases.Basis": "_explain.evidence.fold.Points",
     "_inspection.evidence.fold.Amendment": "_explain.evidence.fold.Amendment",
     "_inspection.evidence.fold.Claim": "_explain.evidence.fold.Claim",
     "_inspection.evidence.fold.Fold": "_explain.evidence.fold.Fold",

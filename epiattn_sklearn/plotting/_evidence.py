@@ -11,7 +11,7 @@ from .._data.grouping import top_counts
 from .._data.ranges import level_words
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
 from ._common import BESIDE, Axes, Plot, add_legend, check_result, get_axes, label_rows
-from ._panel import Panel
+from ._effects import Panel
 from ._style import BLUE, PALETTE, colour_slots, plain, series_style, shorten
 
 _LABEL = 28

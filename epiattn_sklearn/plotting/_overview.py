@@ -11,8 +11,7 @@ from .._explain.bands import Bands
 from .._explain.effects import join_tables
 from .._network.models.interface import AdditiveModel
 from ._common import Axes, Plot, get_grid
-from ._effects import HEIGHTS, NO_BANDS, Profile, profiles
-from ._panel import Panel
+from ._effects import HEIGHTS, NO_BANDS, Panel, Profile, profiles
 from ._scale import Scale, number_text, read_scale
 from ._style import BLUE, GREY, VERMILION, plain
 

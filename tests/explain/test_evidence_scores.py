@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from epiattn_sklearn import SelfEpiAttentionClassifier
 from epiattn_sklearn._estimators.wrappers import resolve
-from epiattn_sklearn._explain.evidence.points import Points
+from epiattn_sklearn._explain.evidence.fold import Points
 from epiattn_sklearn._explain.evidence.scores import ScoreTest
 from epiattn_sklearn._glm.objectives import Classes, Target
 from epiattn_sklearn._network.models.surfaces import tabulate

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..._data.ranges import cut
-from .fold import Fold
-from .points import Points, commonest
+from .fold import Fold, Points, commonest
 
 #: A quantity with more values is cut into ranges.
 _FEW_VALUES, _QUARTILES = 6, np.linspace(0, 1, 5)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import chi2
 
 from ..._base.estimates import Weights
-from .points import VALUES_A_KNOT, Points
+from .fold import VALUES_A_KNOT, Points
 
 #: The chance that a column gets a neighbour that tells nothing about it.
 _LEVEL = 0.01

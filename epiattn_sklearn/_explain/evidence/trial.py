@@ -9,9 +9,8 @@ import numpy as np
 from ..._glm.objectives import Target
 from ..._network.models.surfaces import tabulate
 from ..._network.models.table import TableModel
-from .fold import Amendment, Claim, Fold, read_surface
+from .fold import Amendment, Claim, Fold, Points, read_surface
 from .neighbours import Neighbours
-from .points import Points
 from .scores import ScoreTest, Verdict
 
 #: The limit on used columns times outputs.

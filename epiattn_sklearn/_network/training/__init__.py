@@ -1,8 +1,7 @@
 """The one trainer, on skorch."""
 
 from .batches import OwnRows, Rows, couples
-from .schedule import Schedule
-from .settings import Settings
+from .schedule import Schedule, Settings
 from .trainer import train
 
 __all__ = ["OwnRows", "Rows", "Schedule", "Settings", "couples", "train"]

@@ -17,7 +17,6 @@ from ..._glm.objectives import Objective
 from ..._glm.objectives.quantities import Quantities
 from ...nn._ambient import plain_torch
 from ..modules.base import Network, Output
-from .adoption import adopt, check_monitor, check_patterns, check_thawed, holds
 from .batches import Batches, Rows
 from .callbacks import (
     DivergenceCheck,
@@ -25,7 +24,12 @@ from .callbacks import (
     PositiveLosses,
     Stop,
     Stopped,
+    adopt,
+    check_monitor,
+    check_patterns,
+    check_thawed,
     diverged,
+    holds,
     noting_ctrl_c,
 )
 from .schedule import Schedule
