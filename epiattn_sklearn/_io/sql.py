@@ -1,9 +1,7 @@
-"""A scorecard as one SELECT. Names and levels enter it only as sqlglot's own nodes."""
+"""A scorecard as one SELECT. Users' text enters it only by `_name` and `_literal`."""
 
-import unicodedata
-from collections.abc import Sequence
-from functools import reduce
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -11,19 +9,63 @@ import pandas as pd
 
 from .._base.messages import show, some
 from .._data.tables.cells import kind_of, to_float
-from .._data.tables.spellings import float32_twins
+from .._data.tables.spellings import float32_twins, spellings_of
+from .._data.tables.text import MISSING
 from .._estimators.base import model_of
-from .._scorecard.bins import Bins, Term
+from .._scorecard.bins import Bins
 from .._scorecard.estimators import find_scorecard
 from .._scorecard.model import ScorecardModel
 
 #: Of more terms than this, those with no effect get no column: engines have limits.
 _MAX_TERMS = 1000
-#: In these a float may be NaN, which is then greater than any number.
-_HAVE_NAN = ("databricks", "duckdb", "postgres", "redshift", "snowflake", "spark")
-#: Beyond this an exponential is out of range, which PostgreSQL takes for an error.
-_FARTHEST = 700
-_UNIX_JULIAN_DAY, _DAY = 2440587.5, 86400
+#: PostgreSQL cuts a name to this many bytes, and MySQL's views allow one more.
+_NAME_BYTES = {"postgres": 63, "mysql": 64}
+#: These lack time spans, and cast what they cannot read without an error.
+_LENIENT = ("sqlite", "mysql")
+_SPACES = tuple(code for code in range(0x3001) if chr(code).isspace())
+_BLANK = r"^[\pZ\t-\r\x1c-\x1f\x85]*$"
+#: A whole number with more digits than a float has is left to be compared as text.
+_NUMBER = "'^ *[-+]?([0-9]{{1,15}}|[0-9]*[.][0-9]+)([eE][-+]?[0-9]+)? *$'"
+_FRACTION = "CAST(SUBSTR({x}, 20) AS REAL) * (SUBSTR({x}, 20, 1) = '.')"
+#: For a cell {x}: its {text}, free of any collation; whether it is blank; whether it is
+#: stored as a number or a boolean; the number that it spells, or NULL; and its time, as
+#: whole seconds plus their fraction, which rounds as in `to_floats`.
+_DIALECTS = {
+    "sqlite": (
+        "CAST({x} AS TEXT) COLLATE BINARY",
+        f"TRIM({{text}}, CHAR{_SPACES}) = ''",
+        "TYPEOF({x}) IN ('integer', 'real')",
+        "CASE WHEN CAST({x} AS NUMERIC) = {x} THEN CAST({x} AS NUMERIC) END",
+        # JULIANDAY stops at milliseconds, and would take a number or 'now' for a date.
+        "CASE WHEN {x} GLOB '[0-9][0-9][0-9][0-9]-*' THEN ROUND((JULIANDAY({x}) - "
+        f"2440587.5) * 86400 - {_FRACTION}) + {_FRACTION} END",
+    ),
+    "duckdb": (
+        'CAST({x} AS TEXT) COLLATE "binary"',
+        f"{{text}} ~ '{_BLANK}'",
+        "TYPEOF({x}) ~ '(BOOLEAN|DECIMAL|DOUBLE|FLOAT|[A-Z]*INT).*'",
+        f"CASE WHEN {{text}} ~ {_NUMBER} THEN CAST({{text}} AS FLOAT8) END",
+        "FLOOR(EPOCH({x})) + "
+        "(EPOCH_US({x}) - CAST(FLOOR(EPOCH({x})) AS BIGINT) * 1000000) / 1e6",
+    ),
+    "postgres": (
+        'CAST({x} AS TEXT) COLLATE "C"',
+        "{text} ~ E'^[" + "".join(rf"\\u{code:04x}" for code in _SPACES) + "]*$'",
+        "PG_TYPEOF(COALESCE({x}, NULL))::TEXT ~ '^(bool|.*int|numeric|real|double)'",
+        f"CASE WHEN {{text}} ~ {_NUMBER} THEN CAST({{text}} AS FLOAT8) END",
+        # LEAST keeps an infinite date from becoming NaN.
+        "FLOOR(EXTRACT(EPOCH FROM {x}))::FLOAT8 + "
+        "LEAST(EXTRACT(EPOCH FROM {x}) - FLOOR(EXTRACT(EPOCH FROM {x})), 1)::FLOAT8",
+    ),
+    "mysql": (
+        "CONVERT({x} USING utf8mb4)",
+        f"{{text}} REGEXP _utf8mb4 X'{_BLANK.encode().hex()}'",
+        "CHARSET({x}) = 'binary'",
+        f"CASE WHEN {{text}} REGEXP {_NUMBER} THEN CAST({{text}} AS DOUBLE) END",
+        "CASE WHEN {text} REGEXP '^[0-9]{{4}}-..-..([ T][0-9:.]+)?$' THEN "
+        "TO_SECONDS({x}) - 62167219200 + MICROSECOND({x}) / 1e6 END",
+    ),
+}
 
 
 def to_sql(
@@ -32,8 +74,8 @@ def to_sql(
     """Write a scorecard as one ``SELECT``, which scores each row of a table.
 
     The table needs the columns that have an effect, under exactly their names, with
-    NULL for a missing value. In SQLite a date must be ISO text, or the row's output is
-    NULL. It needs the ``sql`` extra.
+    NULL for a missing value. A cell that should be a number or an ISO date, and is not,
+    gives its row a NULL output in SQLite and MySQL, and is an error elsewhere.
 
     Parameters
     ----------
@@ -42,8 +84,8 @@ def to_sql(
     table : str or sequence of str
         The name of a table or view, such as ``"risk.loans"``. Each part between dots is
         quoted. If a part holds a dot, pass the parts in a list.
-    dialect : str
-        As sqlglot names it. "sqlite" (from 3.35), "duckdb" and "postgres" are tested.
+    dialect : {"sqlite", "duckdb", "postgres", "mysql"}
+        SQLite must be 3.35 or later. "mysql" is tested on MariaDB.
     keep : sequence of str, optional
         Columns of the table to put first in the result, such as its key.
 
@@ -52,7 +94,8 @@ def to_sql(
     str
         The query gives ``output``; the ``probability`` of ``classes_[1]``, or the
         ``prediction``; the ``intercept``; and each term under its column's name, or a
-        pair's two joined by " & ". A name that is taken gets "_" added.
+        pair's two joined by " & ". A name that is taken gets "_" added, and one
+        that is too long for the engine is cut, and numbered if need be.
 
     Examples
     --------
@@ -70,10 +113,11 @@ def to_sql(
     >>> database.close()
     """
     model = model_of(find_scorecard(card, "to_sql"))
-    if not find_spec("sqlglot"):
-        raise ImportError(
-            "to_sql needs sqlglot. Install this package's sql extra: in its folder, "
-            'run pip install ".[sql]".'
+    dialect = {"postgresql": "postgres", "mariadb": "mysql"}.get(dialect, dialect)
+    if dialect not in _DIALECTS:
+        raise ValueError(
+            f"The dialect {show(dialect)} is not verified. Pass one of "
+            f"{some([*_DIALECTS], 4)}, or score outside the database with to_onnx."
         )
     parts = table.split(".") if isinstance(table, str) else table
     if not _are_names(parts) or not 1 <= len(parts) <= 3:
@@ -83,8 +127,7 @@ def to_sql(
     keep = [keep] if isinstance(keep, str) else keep
     if not _are_names(keep):
         raise ValueError(f"keep must be a list of names of columns, got {show(keep)}.")
-    query = _Query(model, "postgres" if dialect == "postgresql" else dialect)
-    return query.write(parts, keep)
+    return _Query(model, dialect).write(parts, keep)
 
 
 def _are_names(names: Any) -> bool:
@@ -96,227 +139,184 @@ class _Query:
     """Builds the query from the inside: the cells, then the terms, then their sum."""
 
     def __init__(self, model: ScorecardModel, dialect: str) -> None:
-        from sqlglot import Dialects, exp
-
-        if dialect not in (known := [each.value for each in Dialects if each.value]):
-            raise ValueError(f"dialect must be {some(known, 99)}, got {show(dialect)}.")
         self.model, self.dialect = model, dialect
-        self.exp: Any = exp
+        self.double = "FLOAT8" if dialect == "postgres" else "DOUBLE"
+        self.cells: dict[str, str] = {}
+        #: Tests for cells that cannot be read, which make a row's output NULL.
+        self.faults: list[tuple[str, str]] = []
 
     def write(self, table: Sequence[str], keep: Sequence[str]) -> str:
         """Return the text of the query."""
-        exp, model, names = self.exp, self.model, self.model.schema.names
+        model, names = self.model, self.model.schema.names
         tables = model.tables if len(model.tables) <= _MAX_TERMS else model.active
+        used = {j for t in model.active for j in t.columns}.union(model.roles.offsets)
+        fold = self._cut if self.dialect == "postgres" else str.lower
+        first: dict[str, str] = {}
+        for j in sorted(used):
+            if (other := first.setdefault(fold(names[j]), names[j])) != names[j]:
+                raise ValueError(
+                    f"This engine takes {other!r} and {names[j]!r} for one column. "
+                    "Rename one, and fit again."
+                )
+            self._read(j)
+        terms = [(t.columns, self._lookup(t.bins, t.effect)) for t in tables]
+        terms += [((j,), f"cell_{j}") for j in model.roles.offsets]
+        each = {f"term_{k}": term for k, (_, term) in enumerate(terms)}
+        added = [name for name, term in each.items() if term != "0.0"]
+        each["base"] = _number(model.intercept)
+        each = {name: f"CAST({term} AS {self.double})" for name, term in each.items()}
+        # Inner names are our own, since engines fold the case of names or cut them.
+        kept = {f"kept_{k}": f"t.{self._name(name)}" for k, name in enumerate(keep)}
+        kept["void"] = _case(self.faults, "0")
+        query = _select(kept | self.cells, ".".join(map(self._name, table)) + " AS t")
+        query = _select({name: name for name in kept} | each, f"({query}) AS cells")
+        total = " + ".join([*added, "void", "base"])
+        query = f"SELECT *, {total} AS total\nFROM ({query}) AS terms"
+
         result = "prediction" if model.objective.classes is None else "probability"
-        ours = ["output", result, "intercept"]
-        if len({name.lower() for name in [*keep, *ours]}) < len(keep) + len(ours):
+        ours = {"output": "total", result: self._link(), "intercept": "base"}
+        chosen = dict(zip(keep, kept, strict=False)) | ours
+        taken = {self._cut(name).lower() for name in chosen}
+        if len(taken) < len(keep) + len(ours):
             raise ValueError(
-                f"keep repeats a name, or holds one of {some(ours)}. Rename it in "
+                f"keep repeats a name, or holds one of {some([*ours])}. Rename it in "
                 "a view."
             )
-        terms = [(t.columns, self._term(t), bool(t.effect.any())) for t in tables]
-        terms += [((j,), self._cell(j), True) for j in model.roles.offsets]
-        used = sorted({j for columns, _, counts in terms if counts for j in columns})
-        # Inner names are our own, since engines fold the case of names or cut them.
-        kept = [f"kept_{k}" for k in range(len(keep))]
-        cells = [self._given(name).as_(k) for name, k in zip(keep, kept, strict=True)]
-        cells += [exp.alias_(self._read(j), self._cell(j).name) for j in used]
-        dates = [
-            j for j in used if self.dialect == "sqlite" and self._kind(j) == "date"
-        ]
-        if dates:
-            faults = [(self._is_no_date(j), exp.null()) for j in dates]
-            cells.append(exp.alias_(self._case(faults, self._number(0)), "void"))
-        source = exp.table_(*reversed([self._name(part) for part in table]), alias="t")
-        inner = exp.select(*cells or [exp.alias_(self._number(0), "nothing")])
-        inner = inner.from_(source).subquery("cells")
-        each = [exp.alias_(term, f"term_{k}") for k, (_, term, _) in enumerate(terms)]
-        each.append(exp.alias_(self._double(self._number(model.intercept)), "base"))
-        each += [exp.column("void")] * bool(dates)
-        inner = exp.select(*kept, *each, copy=False).from_(inner, copy=False)
-
-        added = [f"term_{k}" for k, (*_, counts) in enumerate(terms) if counts]
-        added += ["void"] * bool(dates)
-        output = reduce(
-            lambda a, b: exp.Add(this=a, expression=b),
-            map(exp.column, [*added, "base"]),
-        )
-        inner = exp.select("*", exp.alias_(output, "total")).from_(
-            inner.subquery("terms", copy=False), copy=False
-        )
-        output = exp.column("total")
-        chosen = dict(zip(keep, map(exp.column, kept), strict=True))
-        chosen |= zip(
-            ours, [output, self._link(output), exp.column("base")], strict=True
-        )
-        taken = {name.lower() for name in chosen}
-        for k, (columns, *_) in enumerate(terms):
-            name = " & ".join(names[j] for j in columns)
-            while name.lower() in taken or not name:
-                name += "_"
+        for k, (columns, _) in enumerate(terms):
+            whole = " & ".join(names[j] for j in columns)
+            tries = (self._cut(whole, n) for n in count())
+            name = next(name for name in tries if name and name.lower() not in taken)
             taken.add(name.lower())
-            chosen[name] = exp.column(f"term_{k}")
-        outer = exp.select(*(exp.alias_(v, self._name(k)) for k, v in chosen.items()))
-        outer = outer.from_(inner.subquery("sums", copy=False), copy=False)
-        # The indentation of a pretty query must not reach into a level or a name.
-        texts = (node.name for node in outer.find_all(exp.Literal, exp.Identifier))
-        is_plain = all(text.isprintable() for text in texts)
-        return str(outer.sql(self.dialect, pretty=is_plain))
+            chosen[name] = f"term_{k}"
+        chosen = {self._name(name): value for name, value in chosen.items()}
+        return _select(chosen, f"({query}) AS sums")
 
-    def _name(self, name: str) -> Any:
-        return self.exp.to_identifier(_writable(name), quoted=True)
+    def _cut(self, name: str, repeats: int = 0) -> str:
+        """Mark a name that is repeated, and shorten it to what the engine holds."""
+        data, mark = _writable(name).encode(), "_" * repeats
+        most = _NAME_BYTES.get(self.dialect, len(data) + repeats)
+        if repeats and len(data) + repeats > most:
+            mark = f"_{repeats}"
+        return data[: most - len(mark)].decode(errors="ignore") + mark
 
-    def _given(self, name: str) -> Any:
-        """Name a column with its table, or SQLite takes an unknown one for text."""
-        return self.exp.column(self._name(name), "t")
+    def _name(self, name: str) -> str:
+        quote = "`" if self.dialect == "mysql" else '"'
+        return quote + _writable(name).replace(quote, 2 * quote) + quote
 
-    def _cell(self, column: int) -> Any:
-        return self.exp.column(f"cell_{column}")
+    def _literal(self, text: str) -> str:
+        """Quote text, whatever the server's settings for backslashes and encodings."""
+        quoted = "'" + _writable(text).replace("'", "''") + "'"
+        if self.dialect == "mysql" and ("\\" in text or not text.isascii()):
+            return f"X'{text.encode().hex()}'"
+        if self.dialect == "postgres" and "\\" in text:
+            return "E" + quoted.replace("\\", "\\\\")
+        return quoted
 
-    def _number(self, number: float) -> Any:
-        text = repr(number if isinstance(number, int) else float(number))
-        # With an exponent, DuckDB does not round many digits to a decimal first.
-        is_long = len(text) > 15 and "." in text and "e" not in text
-        return self.exp.Literal.number(text + "e0" * is_long)
+    def _link(self) -> str:
+        # PostgreSQL's EXP fails beyond these. LEAST would lose a missing offset's NULL.
+        held = _case([("total < -700", "-700"), ("total > 700", "700")], "total")
+        links = {"identity": "total", "log": f"EXP({held})"}
+        return links.get(self.model.objective.link_name, f"1 / (1 + EXP(-{held}))")
 
-    def _double(self, node: Any) -> Any:
-        return self.exp.Cast(this=node, to=self.exp.DataType.build("double"))
-
-    def _case(self, branches: Sequence[tuple[Any, Any]], otherwise: Any = None) -> Any:
-        ifs = [self.exp.If(this=test, true=then) for test, then in branches]
-        return self.exp.Case(ifs=ifs, default=otherwise) if ifs else otherwise
-
-    def _link(self, output: Any) -> Any:
-        exp, link, number = self.exp, self.model.objective.link_name, self._number
-        if link == "identity":
-            return output.copy()
-        # Unlike LEAST and GREATEST, this keeps the NULL of a missing offset.
-        low, high = number(-_FARTHEST), number(_FARTHEST)
-        ends = [(output < low, low.copy()), (output > high, high.copy())]
-        held = self._case(ends, output.copy())
-        if link == "log":
-            return exp.Exp(this=held)
-        below = exp.Add(this=number(1), expression=exp.Exp(this=exp.Neg(this=held)))
-        return exp.Div(this=number(1), expression=exp.paren(below), typed=True)
-
-    def _kind(self, column: int) -> str:
-        """Return what the column's cells are in the database."""
-        rule = self.model.schema.columns[column]
-        if not (levels := rule.levels):
-            return rule.kind
-        if all(isinstance(level, bool) for level in levels):
-            return "boolean"
-        if all(type(level) is int and abs(level) < 2**63 for level in levels):
-            return "integer"
-        kinds = set(map(kind_of, levels))
-        return kinds.pop() if len(kinds) == 1 else "text"
-
-    def _read(self, column: int) -> Any:
-        """Return a column as the model reads it, with NULL for any missing value."""
-        exp, schema, is_lite = self.exp, self.model.schema, self.dialect == "sqlite"
-        name, rule = schema.names[column], schema.columns[column]
-        given, kind = self._given(name), self._kind(column)
+    def _read(self, j: int) -> None:
+        """Add a column as the model reads it, or with NULL where it cannot."""
+        name, rule = self.model.schema.names[j], self.model.schema.columns[j]
+        kinds = {kind_of(level) for level in rule.levels or ()} or {rule.kind}
         if rule.unit or rule.notation != "plain":
             raise ValueError(
                 f"Column {name!r} was text in fit, in a notation that a database would "
                 "misread. Convert it with pandas.to_numeric or to_datetime, and fit "
                 "again."
             )
-        if kind == "span" and is_lite:
+        if kinds == {"span"} and self.dialect in _LENIENT:
             raise ValueError(
-                f"Column {name!r} holds time spans, which SQLite lacks. Convert it to "
-                "a number of days or seconds, and fit again."
+                f"Column {name!r} holds time spans, which this engine lacks. Convert "
+                "it to a number of days or seconds, and fit again."
             )
-        if kind == "text":
-            text = exp.Cast(this=given, to=exp.DataType.build("text"))
-            bare = text.copy()
-            for space in "\t\n\r\xa0":
-                code = exp.Chr(expressions=[self._number(ord(space))])
-                if is_lite:  # Older releases of sqlglot do not know its name there.
-                    code = exp.Anonymous(this="CHAR", expressions=code.expressions)
-                bare = exp.func("REPLACE", bare, code, exp.Literal.string(""))
-            bare = exp.Trim(this=bare)
-            return self._case([(bare.neq(exp.Literal.string("")), text)])
-        if kind in ("date", "span"):
-            if not is_lite:
-                return exp.TimeToUnix(this=given)
-            days = exp.Anonymous(this="JULIANDAY", expressions=[given])
-            seconds = exp.paren(days - self._number(_UNIX_JULIAN_DAY)) * _DAY
-            return exp.Round(this=seconds, decimals=self._number(3))
-        if kind == "boolean" and is_lite:
-            word = exp.Lower(this=exp.Trim(this=given))
-            spellings = {1: ("1", "1.0", "true"), 0: ("0", "0.0", "false")}
-            known = [(word.isin(*own), self._number(k)) for k, own in spellings.items()]
-            return self._case([*known, (word.neq(exp.Literal.string("")), word.copy())])
-        if kind == "boolean":
-            return given
-        number, levels = self._double(given.copy()), rule.levels or []
-        # Whole numbers beyond a float's digits are compared as they are.
-        is_long = kind == "integer" and max(map(abs, levels)) > 2**53  # type: ignore[arg-type]
-        if is_long:
-            return given
-        if is_lite:
-            # SQLite would cast text such as '' to 0.
-            return self._case([(number.eq(given), number.copy())])
-        if self.dialect in _HAVE_NAN:
-            return exp.Nullif(
-                this=number, expression=self._double(exp.Literal.string("NaN"))
-            )
-        return number
+        # With its table, or SQLite takes an unknown column for text.
+        x, rules = f"t.{self._name(name)}", _DIALECTS[self.dialect]
+        text = rules[0].format(x=x)
+        blank, typed, spelled, seconds = (r.format(x=x, text=text) for r in rules[1:])
+        word, number = f"LOWER(TRIM({text}))", f"CAST({x} AS {self.double})"
+        if kinds in ({"date"}, {"span"}):
+            cell = seconds
+        elif rule.levels:
+            if any(not isinstance(cell, str) for cell in spellings_of(rule.levels)):
+                # Among texts only a stored number counts: '7' is not the level '007'.
+                tests = [(f"NOT ({typed})", "NULL")] * ("text" in kinds)
+                tests += [(f"{word} = 'true'", "1"), (f"{word} = 'false'", "0")]
+                self.cells[f"number_{j}"] = _case(tests, spelled)
+            # Apart from the cell, since engines compute a cell anew for each bin.
+            self.cells[f"blank_{j}"] = f"({blank} OR {typed} AND {word} = 'nan')"
+            padded = [v for v in spellings_of(rule.levels) if str(v).endswith(" ")]
+            if padded and self.dialect == "postgres":
+                # A cast strips the spaces of a CHAR(n), which a driver keeps.
+                whole = f"CONCAT({x})"
+                text = _case([(self._is_in(whole, padded), whole)], text)
+            cell = f"CAST({text} AS BINARY)" if self.dialect == "mysql" else text
+        elif self.dialect in _LENIENT:
+            cell = _case([(typed, number)], spelled)
+        else:
+            cell = f"NULLIF({number}, 'NaN'::FLOAT8)"
+        self.cells[f"cell_{j}"] = cell
+        if self.dialect in _LENIENT and (cell == seconds or not rule.levels):
+            is_missing = f"{blank} OR {self._is_in(word, sorted(MISSING))}"
+            self.faults.append((f"({cell}) IS NULL AND NOT ({is_missing})", "NULL"))
 
-    def _is_no_date(self, column: int) -> Any:
-        """Test for what SQLite would misread: a number in any unit, or other text."""
-        exp, given = self.exp, self._given(self.model.schema.names[column])
-        is_number = self._double(given.copy()).eq(given)
-        is_filled = exp.Trim(this=given.copy()).neq(exp.Literal.string(""))
-        return is_number.or_(is_filled.and_(self._read(column).is_(exp.null())))
+    def _is_in(self, cell: str, values: Sequence[Any]) -> str:
+        each = (self._literal(v) if isinstance(v, str) else _number(v) for v in values)
+        return f"{cell} IN ({', '.join(each)})" if values else "FALSE"
 
-    def _spellings(self, column: int, level: Any, kind: str) -> list[Any]:
-        """Return what a database may hold for a level."""
-        exp = self.exp
-        if kind == "boolean":
-            return [exp.Boolean(this=level)]
-        if kind == "text":
-            forms = [str(level), unicodedata.normalize("NFD", str(level))]
-            return [exp.Literal.string(_writable(v)) for v in dict.fromkeys(forms)]
-        if kind == "integer":
-            return [self._number(level)]
-        number = to_float(level)
-        twins = float32_twins(np.array([number])) if kind == "number" else {}
-        known = self.model.schema.levels[column] or ()
-        return [
-            self._number(v) for v in (number, *twins) if v == number or v not in known
-        ]
-
-    def _tests(self, bins: Bins) -> tuple[list[tuple[Any, int]], int]:
+    def _tests(self, bins: Bins) -> tuple[list[tuple[str, int]], int]:
         """Return tests to try in turn, each with its bin, and the bin of all else."""
-        exp, j, n_plain = self.exp, bins.column, bins.n_plain
-        found = [(self._cell(j).is_(exp.null()), bins.n_bins - 1)]
+        j, n_plain, schema = bins.column, bins.n_plain, self.model.schema
+        cell, number = f"cell_{j}", f"number_{j}"
+        blank = f" OR blank_{j}" * (f"blank_{j}" in self.cells)
+        found = [(f"{cell} IS NULL{blank}", bins.n_bins - 1)]
         if bins.pools is None:
             twins = float32_twins(bins.codes).items()
             for place, value in enumerate(bins.codes.tolist(), n_plain):
                 own = [value, *(twin for twin, of in twins if of == [value])]
-                found.append((self._cell(j).isin(*map(self._number, own)), place))
-            below = [self._cell(j) < self._number(edge) for edge in bins.edges]
+                found.append((self._is_in(cell, own), place))
+            below = [f"{cell} < {_number(edge)}" for edge in bins.edges]
             return [*found, *zip(below, range(n_plain), strict=False)], n_plain - 1
-        levels, kind = self.model.schema.levels[j] or [], self._kind(j)
+        # The model itself says in which bin each spelling falls.
+        cells = spellings_of(schema.levels[j] or [])
+        places = bins.locate(schema.encode_cells(j, cells))
         for place in range(n_plain):
-            own = [levels[k] for k in np.flatnonzero(bins.pools == place)]
-            held = [node for level in own for node in self._spellings(j, level, kind)]
-            found.append((exp.In(this=self._cell(j), expressions=held), place))
+            own = list(compress(cells, places == place))
+            texts = [v for v in own if isinstance(v, str)]
+            test = self._is_in(cell, texts or own)
+            if number in self.cells:
+                numbers = self._is_in(number, [v for v in own if type(v) is not str])
+                test = f"{numbers} OR {number} IS NULL AND {test}"
+            found.append((test, place))
         return found, n_plain
 
-    def _lookup(self, bins: Sequence[Bins], effect: np.ndarray) -> Any:
+    def _lookup(self, bins: Sequence[Bins], effect: np.ndarray) -> str:
         if not bins or not np.ptp(effect):
-            return self._number(effect.flat[0])
+            return _number(effect.flat[0] + 0.0)
         tests, otherwise = self._tests(bins[0])
-        return self._case(
+        return _case(
             [(test, self._lookup(bins[1:], effect[place])) for test, place in tests],
             self._lookup(bins[1:], effect[otherwise]),
         )
 
-    def _term(self, table: Term) -> Any:
-        return self._double(self._lookup(table.bins, table.effect))
+
+def _number(number: Any) -> str:
+    text = repr(int(number) if isinstance(number, int) else to_float(number))
+    # With an exponent, an engine does not round many digits to a decimal first.
+    return text + "e0" * (len(text) > 15 and "." in text and "e" not in text)
+
+
+def _case(branches: Sequence[tuple[str, str]], otherwise: str) -> str:
+    lines = "".join(f"\n    WHEN {test} THEN {then}" for test, then in branches)
+    return f"CASE{lines}\n    ELSE {otherwise} END" if branches else otherwise
+
+
+def _select(columns: Mapping[str, str], source: str) -> str:
+    lines = ",".join(f"\n  {value} AS {name}" for name, value in columns.items())
+    return f"SELECT{lines}\nFROM {source}"
 
 
 def _writable(text: str) -> str:

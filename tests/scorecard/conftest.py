@@ -3,11 +3,13 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
 import duckdb
 import psycopg
+import pymysql
 import pytest
 
 from tests.scorecard.common import awkward_cards
@@ -19,12 +21,9 @@ def cards():
     return awkward_cards()
 
 
-def _postgres_folder():
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    if program := found[-1] if found else shutil.which("initdb"):
-        return Path(program).resolve().parent
-    reason = "no PostgreSQL server programs; install Debian's package postgresql"
-    if os.environ.get("EPIATTN_REQUIRE_POSTGRES"):
+def _lacks(server, package):
+    reason = f"no {server} server; install Debian's package {package}"
+    if os.environ.get("EPIATTN_REQUIRE_DATABASES"):
         pytest.fail(reason)
     pytest.skip(reason)
 
@@ -32,7 +31,10 @@ def _postgres_folder():
 @pytest.fixture(scope="session")
 def postgres():
     """The folder of a new server's socket. It listens on no port."""
-    programs = _postgres_folder()
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not (initdb := found[-1] if found else shutil.which("initdb")):
+        _lacks("PostgreSQL", "postgresql")
+    programs = Path(initdb).resolve().parent
     # A socket's path must be short, and pytest's own folders are closed to others.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         # The server refuses to run as root.
@@ -56,17 +58,54 @@ def postgres():
             run("pg_ctl", "stop", "-w", "-m", "immediate")
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgres"])
+@pytest.fixture(scope="session")
+def mariadb():
+    """The socket of a new server. It listens on no port."""
+    program = shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin")
+    if not program:
+        _lacks("MariaDB", "mariadb-server-core")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        socket, log = Path(folder, "socket"), Path(folder, "log")
+        # Without grant tables, an empty folder will do. Only its owner can enter it.
+        command = [program, "--no-defaults", "--skip-networking", "--skip-grant-tables"]
+        command += [f"--datadir={folder}", f"--socket={socket}", f"--log-error={log}"]
+        command += ["--user=root"] * (os.geteuid() == 0)
+        with subprocess.Popen([*command, "--innodb-log-file-size=8M"]) as server:
+            try:
+                for _ in range(1200):
+                    if socket.exists() or server.poll() is not None:
+                        break
+                    time.sleep(0.1)
+                assert socket.exists(), log.read_text()
+                yield str(socket)
+            finally:
+                server.kill()
+
+
+SERVERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("postgres", "mysql")]
+
+
+@pytest.fixture(params=["sqlite", "duckdb", *SERVERS])
 def engine(request):
-    """A dialect, and a connection whose tables last for one test."""
-    if request.param == "postgres":
+    """A dialect, and a cursor on an empty database whose time zone is not UTC."""
+    dialect, setup = request.param, ["SET TIME ZONE 'Europe/Berlin'"]
+    if dialect == "postgres":
         folder = request.getfixturevalue("postgres")
         connection = psycopg.connect(
             host=folder, port=5432, user="tests", dbname="postgres"
         )
+    elif dialect == "mysql":
+        socket = request.getfixturevalue("mariadb")
+        connection = pymysql.connect(unix_socket=socket, user="tests")
+        setup = ["CREATE OR REPLACE DATABASE tests CHARACTER SET utf8mb4", "USE tests"]
+        setup.append("SET time_zone = '+01:00'")
+    elif dialect == "duckdb":
+        connection = duckdb.connect(":memory:")
     else:
-        connection = (sqlite3 if request.param == "sqlite" else duckdb).connect(
-            ":memory:"
-        )
+        connection, setup = sqlite3.connect(":memory:"), []
     with closing(connection):
-        yield request.param, connection
+        # DuckDB's cursors are connections of their own, with their own settings.
+        cursor = connection if dialect == "duckdb" else connection.cursor()
+        for statement in setup:
+            cursor.execute(statement)
+        yield dialect, cursor

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from . import text
-from .cells import Value, plain_value
+from .cells import Value, kind_of, plain_value
 
 _BIN = re.compile(r"([\[(])([^,]+), ?([^,]+)([\])])")
 _PERIOD = re.compile(r"\d{4}(?:-\d\d|Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)")
@@ -36,6 +37,22 @@ def spelled_value(word: str) -> Value | None:
         if word[-1:].isdigit() and "_" not in word:
             return plain_value(Decimal(word))
     return None
+
+
+def spellings_of(levels: list[Value]) -> list[Value]:
+    """Return what a database may hold for some levels, and perhaps more."""
+    if {kind_of(level) for level in levels} in ({"date"}, {"span"}):
+        return levels
+    found: list[Value] = []
+    for word in map(str, levels):
+        found += [word, unicodedata.normalize("NFD", word)]
+        if (value := spelled_value(word)) is not None:
+            found += [str(value).lower(), str(value).removesuffix(" 00:00:00")]
+            # Whole numbers, or the edges of a bin, as floats print.
+            found.append(re.sub(r"(?<![\d.:])\d+(?=$|[,\])])", r"\g<0>.0", word))
+        if isinstance(value, int | float) and math.isfinite(value):
+            found += [value, *float32_twins(np.array([float(value)]))]
+    return list(dict.fromkeys(found))
 
 
 def _edge(word: str) -> Value | None:

@@ -18,8 +18,8 @@ from .cells import CellError, to_floats
 # Up to this many distinct values, text that merely resembles numbers is levels.
 FEW_LEVELS = 20
 
-_MISSING = {"", "?", "-", "--", ".", "na", "n/a", "nan", "nat", "null", "none"}
-_MISSING |= {"<na>", "#n/a", "\\n", "\N{EN DASH}", "\N{EM DASH}"}
+MISSING = {"", "?", "-", "--", ".", "na", "n/a", "nan", "nat", "null", "none"}
+MISSING |= {"<na>", "#n/a", "\\n", "\N{EN DASH}", "\N{EM DASH}"}
 _UNIT = "[$€£¥₹%]"
 _TIDY = str.maketrans(
     {
@@ -79,7 +79,7 @@ KEEP_AS_LEVELS = "If the values are codes, name the column in categorical_featur
 
 def marks_missing(text: str) -> bool:
     """Tell whether text stands for a missing number or date."""
-    return text.strip().lower() in _MISSING
+    return text.strip().lower() in MISSING
 
 
 def _tidy(text: str) -> str:
