@@ -84,6 +84,10 @@ def outputs(model, X):
 
 def assert_identical(model, other, X):
     found, expected = outputs(model, X), outputs(other, X)
+    for each in found, expected:
+        # It is never written.
+        each.pop("feature_relevance_", None)
+        each.pop("inner feature_relevance_", None)
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_array_equal(found[name], expected[name], name, strict=True)

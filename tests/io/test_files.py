@@ -35,10 +35,10 @@ def content(epi, path):
 def test_any_safetensors_reader_opens_it(content, path):
     with safe_open(path, framework="numpy") as file:
         text = file.metadata()["epiattn_sklearn"]
-        relevance = file.get_tensor("model/feature_relevance_")
+        importances = file.get_tensor("model/feature_importances_")
     document = json.loads(text, parse_constant=pytest.fail)
     assert document["model"]["value"]["name"] == "EpiAttentionClassifier"
-    assert relevance.shape == (300, 3)
+    assert importances.shape == (5,)
 
 
 def test_a_truncated_file(content, path):
@@ -174,20 +174,14 @@ def test_what_the_docs_say_that_a_file_reveals(path):
     X = X.assign(name=[f"person {i}" for i in range(150)]).rename(index="id{}".format)
     X.loc["id0", "city"] = "Tromsoe"
     with pytest.warns(UserWarning, match="like an ID"):
-        model = quick(store_relevance=False, early_stopping=False).fit(X, y)
+        model = quick(early_stopping=False).fit(X, y)
     save(model, path)
     content, arrays = path.read_bytes(), safetensors.numpy.load_file(path)
     assert b"Tromsoe" in content
-    assert X.debt.max().tobytes() in content
+    assert X.debt.max().tobytes() not in content
     assert b"person" not in content
     assert b"id149" not in content
-    # Only the doubts have an entry for each row, and they show who took part.
-    by_row = [name for name, array in arrays.items() if 150 in array.shape]
-    assert all("doubts" in name for name in by_row)
-    doubts = arrays["model/_doubts/probability"].ravel()
-    for table, took_part in ((X[:9], True), (X[:9].assign(debt=0.123), False)):
-        doubt = 1 - model.predict_proba(table).max(axis=1, keepdims=True)
-        assert set(abs(doubt - doubts).min(axis=1) < 1e-12) == {took_part}
+    assert [name for name, array in arrays.items() if 150 in array.shape] == []
 
 
 def test_a_read_only_file_is_left_as_it_is(fitted, path):

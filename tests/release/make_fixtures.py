@@ -228,10 +228,10 @@ def write_fixtures(folder):
     write("rows.json", as_json(rows.to_dict("list")))
     models = fit_each(store_relevance=False, monotonic_cst={"debt": -1})
     for name, model in (models | fit_others() | fit_cases()).items():
-        if (saved := folder / f"{name}.safetensors").exists():
-            model = load(saved)
-        else:
+        if not (saved := folder / f"{name}.safetensors").exists():
             save(model, saved)
+        # Record only what a file holds, which `feature_relevance_` is not.
+        model = load(saved)
         write(f"{name}.pickle", pickle.dumps(model, protocol=4))
         # skops cannot store the binner's pandas.Timedelta.
         if not isinstance(model, SequenceBinner):

@@ -10,6 +10,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from ..._base.disclosure import blur
 from ..._data.ranges import cut
 from ..._data.vectors import read_quantities
 from .base import Prediction, Quadratic, Target, Weighing
@@ -116,7 +117,7 @@ class Quantities(Prediction):
                 centre, unit = mean(small) * largest, spread / _SPREAD * largest
             else:
                 # Outliers, which these losses are chosen for, must not set the scale.
-                centre = _quantile(y, 0.5, shares)
+                centre = blur([_quantile(y, 0.5, shares)], y).item()
                 away = np.abs(small - centre / largest)
                 typical = _quantile(away, 0.5, (away > 0) * shares)
                 unit = 1.25 * mean(away.clip(0, 10 * typical)) / _SPREAD * largest
@@ -198,7 +199,7 @@ class Quantities(Prediction):
         """Weigh all values alike, and start the running deviance at a constant's."""
         if self.reach is None and target.values.any():
             sizes = np.abs(target.values[target.values != 0])
-            self.reach = float(np.quantile(sizes, 0.9))
+            self.reach = blur([np.quantile(sizes, 0.9, method="lower")], sizes).item()
         if not self.deviance:
             y, weight = target.values, target.weight / target.weight.max()
             constant = target.offset + self.best_shift(target.offset, y, weight)
