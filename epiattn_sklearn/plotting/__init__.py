@@ -6,6 +6,7 @@ from ._abstention import (
     plot_risk_coverage,
     plot_spread,
 )
+from ._cells import plot_uncertain_cells
 from ._checks import plot_deletion, plot_shap_comparison
 from ._common import Plot
 from ._contrast import plot_contrast
@@ -51,5 +52,6 @@ __all__ = [
     "plot_spread",
     "plot_survival",
     "plot_timeline",
+    "plot_uncertain_cells",
     "plot_waterfall",
 ]

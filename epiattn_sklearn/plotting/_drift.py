@@ -80,5 +80,7 @@ def _note(row: pd.Series) -> str:
         f"{row['unseen']:.0%} unseen levels": row["unseen"],
         f"{row['out_of_range']:.0%} out of range": row["out_of_range"],
     }
+    if (conflicts := row.get("conflicts", 0)) > 0:
+        signs[f"{conflicts:.0%} at odds with their row"] = conflicts
     plainest = max(signs, key=signs.__getitem__)
     return f"PSI {row['psi']:.2f}" + f"; {plainest}" * int(signs[plainest] >= _NOTED)

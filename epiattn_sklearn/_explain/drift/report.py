@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
+from scipy.stats import binom
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
@@ -15,6 +16,7 @@ from ..._data.rows import WeightedRows, means_counts
 from ..._estimators.base import read_rows
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.wrappers import resolve
+from ..._network.models.audit import audit
 from ..._network.models.columns import ENCODED_CELLS
 from .chance import excess, p_value, stability_index
 from .histograms import of_batch, of_training
@@ -23,7 +25,9 @@ from .score import Sample, score_drift
 
 #: With no drift, at most this share of reports flags any column.
 _FALSE_ALARMS = 0.02
-#: The impacts are measured on this many rows, and on fewer in a wide table.
+#: A column has drifted if, beyond chance, more than this share of its cells conflict.
+_MANY_CONFLICTS = 0.1
+#: Impacts and conflicts are measured on this many rows, and on fewer in a wide table.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1024, 40_000
 
 
@@ -58,18 +62,23 @@ def drift_report(
 
     Returns
     -------
-    DataFrame of shape (used columns, 8)
+    DataFrame of shape (used columns, 9)
         The drifted columns first, and then by the size of ``impact``.
 
         - ``psi``: the population stability index.
         - ``gaps``, ``training_gaps``: the share of missing values now, and in training.
         - ``unseen``, ``out_of_range``: the share of rows with a new level, and with a
           number outside the training range.
+        - ``conflicts``: the share of rows in which the number is probably wrong, given
+          the rest of its row, as after a change of unit or a faulty join. Two columns
+          that contradict each other share it. It is NaN for a model that
+          `uncertain_cells` does not take.
         - ``impact``: how far the column's change has moved the mean output, on the
           scale of the contributions. Among three or more classes it has no sign.
         - ``row_impact``: how far it moves a row's output, on average, up or down.
         - ``drifted``: whether the change is beyond chance, given the size of both
-          samples. With no drift, at most about one report in fifty flags any column.
+          samples, or over a tenth of the rows conflict. With no drift, at most about
+          one report in fifty flags any column.
 
         For a certified `SelectiveClassifier`, ``attrs`` has the ``coverage`` of these
         rows and ``bound_in_doubt``. With `reference`, it has ``score_drifted``, which
@@ -133,8 +142,11 @@ def drift_report(
         p_value(*pair, pooled=rule.pooled)
         for pair, rule in zip(pairs, fitted.schema.columns, strict=True)
     ]
-    drifted = np.array(p_values) <= _FALSE_ALARMS / len(names)
-    impact, row_impact = impacts(fitted, np.concatenate(sample), pairs, drifted, rng)
+    rows, n_rows = np.concatenate(sample), min(n_sampled, round(kept.weights.effective))
+    conflicts, level = audit(fitted, rows)[1].mean(axis=0), _FALSE_ALARMS / len(names)
+    drifted = n_rows * conflicts > binom.isf(level, n_rows, _MANY_CONFLICTS)
+    drifted |= np.array(p_values) <= level
+    impact, row_impact = impacts(fitted, rows, pairs, drifted, rng)
     report = pd.DataFrame(
         {
             "psi": [stability_index(*pair) for pair in pairs],
@@ -142,6 +154,7 @@ def drift_report(
             "training_gaps": [then.shares[0] for then in training],
             "unseen": [now.shares[1] for now in batch],
             "out_of_range": [now.beyond for now in batch],
+            "conflicts": conflicts,
             "impact": impact,
             "row_impact": row_impact,
             "drifted": drifted,
