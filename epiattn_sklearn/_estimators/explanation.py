@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._base.arguments import COUNT, FLAG
 from .._base.messages import counted, show
-from .shap_format import as_shap, cell_text
+from .shap_format import as_inferred, as_shap, cell_text
 
 if TYPE_CHECKING:
     import shap
@@ -48,6 +48,9 @@ class Explanation:
         As ``predict``. Only for a regressor.
     relevance : DataFrame of shape (rows, feature columns)
         As ``feature_relevance``.
+    inferred : DataFrame of bool, of shape (rows, columns)
+        The cells that were filled in, or set aside as probably wrong. The contribution
+        of such a cell is for what it could be, given the rest of its row.
 
     Examples
     --------
@@ -59,7 +62,7 @@ class Explanation:
     >>> explanation.contributions.shape
     (5, 30)
     >>> list(explanation.top(2))
-    ['rank', 'column', 'value', 'contribution', 'relevance']
+    ['rank', 'column', 'value', 'contribution', 'relevance', 'inferred']
     >>> explanation[3].contributions.shape
     (1, 30)
     """
@@ -157,7 +160,10 @@ class Explanation:
                 for name, v in ends.items()
             )
             table = self.top(2 * _SHOWN_COLUMNS).set_index("column")
-            table["value"] = [cell_text(np.nan, cell) for cell in table["value"]]
+            texts = pd.Series(
+                [cell_text(np.nan, v) for v in table["value"]], table.index
+            )
+            table["value"] = texts.mask(table["inferred"], texts.map(as_inferred))
             sizes = {"contribution": digits, "relevance": 3}
             return caption, table[["value", *sizes]].round(sizes)
         order = np.argsort(-np.abs(terms).sum(axis=0), kind="stable")
@@ -167,6 +173,9 @@ class Explanation:
         if len(rest):
             pooled = terms[:, rest].sum(axis=1).round(digits)
             parts.append((counted(len(rest), "other"), pooled))
+        if (flags := head.inferred.to_numpy()).any():
+            names = np.array(self.columns)
+            parts.append(("inferred", [", ".join(names[row]) for row in flags]))
         table = pd.concat([pd.Series(v, name=name) for name, v in parts], axis=1)
         caption += f"; the first {_SHOWN_ROWS} rows" * (n_rows > _SHOWN_ROWS)
         return caption, table.set_axis(head.relevance.index)
@@ -185,6 +194,8 @@ class Explanation:
 
     def to_frame(self, *, factors: bool = False) -> pd.DataFrame:
         """Return the contributions as a frame with the rows' index.
+
+        `inferred` has the same labels, and marks the terms of inferred cells.
 
         Parameters
         ----------
@@ -222,12 +233,12 @@ class Explanation:
 
         Returns
         -------
-        DataFrame of shape (rows * k, 5)
+        DataFrame of shape (rows * k, 6)
             Indexed as the rows, with ``rank`` (from 1), ``column``, ``value``,
-            ``contribution`` and ``relevance`` (NaN for a column that is only
-            context). An unseen level is shown as given, and a missing value as None or
-            NaN. For three or more classes, contributions are to the predicted class,
-            which a further column ``class`` names.
+            ``contribution``, ``relevance`` (NaN for a column that is only context) and
+            ``inferred``. A value is shown as given, and a missing one as None or NaN.
+            For three or more classes, contributions are to the predicted class, which a
+            further column ``class`` names.
         """
         COUNT.check(k, "k")
         k = min(k, len(self.columns))
@@ -242,6 +253,7 @@ class Explanation:
             "value": given_cells(self)[cells],
             "contribution": contributions[cells],
             "relevance": relevance[cells],
+            "inferred": self.inferred.to_numpy()[cells],
         }
         if self.contributions.ndim == 3:
             terms["class"] = self._classes[predicted].repeat(k)
@@ -253,11 +265,13 @@ class Explanation:
         Returns
         -------
         shap.Explanation
-            With `contributions` as its values and `intercept` as its base. For three
-            or more classes, plot one at a time: ``result[:, :, k]``.
+            With `contributions` as its values and `intercept` as its base, and with
+            inferred cells marked. For three or more classes, plot one at a time:
+            ``result[:, :, k]``.
         """
         terms, base = self.contributions, self.intercept
-        return as_shap(terms, base, self._values, self._schema, self._classes)
+        cells = self._values, self.inferred.to_numpy()
+        return as_shap(terms, base, *cells, self._schema, self._classes)
 
 
 def values_of(explanation: Explanation) -> np.ndarray:

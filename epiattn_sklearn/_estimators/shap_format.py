@@ -19,7 +19,7 @@ _LONGEST_CONTEXT = 40
 
 @dataclass(frozen=True)
 class _Moment:
-    """A date or a span. As text, scatter would give every distinct one a tick."""
+    """A date, a span or a marked number. As text, scatter would give each a tick."""
 
     number: float
     text: str
@@ -35,9 +35,9 @@ def as_shap(
     terms: np.ndarray,
     base: Any,
     values: np.ndarray,
+    inferred: np.ndarray,
     schema: Schema,
     classes: Any,
-    *,
     grouped: Sequence[int] | None = None,
 ) -> "shap.Explanation":
     """Wrap `terms`, (rows, columns[, classes]), with the cells as numbers and shown.
@@ -50,6 +50,11 @@ def as_shap(
 
     names, cells = list(schema.names), schema.decode(values)
     columns = [_column(values[:, j], cells[name]) for j, name in enumerate(names)]
+    for row, j in np.argwhere(inferred):
+        numbers, labels = columns[j]
+        text = as_inferred(cell_text(values[row, j], labels[row]))
+        is_level = isinstance(labels[row], str)
+        labels[row] = text if is_level else _Moment(float(numbers[row]), text)
     if grouped is not None:
         context = _joined([columns[j][1] for j in grouped], len(values))
         kept = [j for j in range(len(names)) if j not in grouped]
@@ -81,7 +86,12 @@ def cell_text(value: float, cell: Any) -> str:
     return str(cell)
 
 
-def _column(values: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, Sequence[Any]]:
+def as_inferred(text: str) -> str:
+    """Mark the text of a cell that the model did not take as given."""
+    return f"inferred (was {text})"
+
+
+def _column(values: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Return where a column's cells lie on an axis, and how they are shown."""
     if cells.dtype.kind == "f":
         return values, list(values)
@@ -96,9 +106,7 @@ def _column(values: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, Sequence[
     return numbers, [_Moment(number, texts[at]) for number, at in pairs]
 
 
-def _joined(
-    columns: list[Sequence[Any]], n_rows: int
-) -> tuple[np.ndarray, Sequence[Any]]:
+def _joined(columns: list[list[Any]], n_rows: int) -> tuple[np.ndarray, list[Any]]:
     """Return several shown columns as one, whose levels are their combinations."""
     texts = [
         ", ".join(cell_text(np.nan, column[row]) for column in columns) or "none"

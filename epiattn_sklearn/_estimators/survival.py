@@ -1,20 +1,19 @@
 """The two estimators of a time to an event."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import NON_NEGATIVE
-from .._base.batches import stack_array
 from .._base.messages import each_warning_once
 from .._data.rows import WeightedRows
 from .._data.tables import Table, read_table
 from .._glm.objectives import Hazards
 from .._glm.objectives.concordance import concordance
 from .._glm.objectives.periods import Periods
-from .._network.cells.copula import N_DRAWS
 from .._network.fitting.data import Fitted, Given
 from .._network.fitting.hazards import fit_hazards
 from .._network.models.hazards import (
@@ -102,19 +101,9 @@ class SurvivalEstimator(TableEstimator):
 
     def _factors(self, X: Any) -> np.ndarray:
         """Return the factors on the baseline, (rows, completions, periods)."""
-        whole = model_of(self)
-        view = of_period(whole, 0)
-
-        def factors(values: np.ndarray) -> np.ndarray:
-            answers = view.answers(values)
-            given, each = answers.mean(lambda v: {"": np.exp(log_factors(whole, v))})
-            found = given[""][:, None].repeat(N_DRAWS, axis=1)
-            if each:
-                found[answers.completions.rows] = each[""]
-            return found
-
-        values = subject_values(self, X)
-        return stack_array(map(factors, view.split(values)), len(values))
+        whole, values = model_of(self), subject_values(self, X)
+        logs = of_period(whole, 0).completed(values, partial(log_factors, whole))
+        return np.asarray(np.exp(logs))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's risk score, (rows,), which is higher for earlier events.

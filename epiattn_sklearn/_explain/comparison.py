@@ -92,7 +92,8 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
             For each feature, its mean absolute value and rank under each method.
         disagreements
             The 10 rows whose contributions agree least, with each method's
-            correlation and first feature.
+            correlation and first feature, and the number of ``inferred`` cells. Those
+            have no relevance, but do have a contribution and a SHAP value.
         shap
             The SHAP values of the feature columns.
 
@@ -133,6 +134,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
     details = pd.DataFrame(
         {f"{m}_spearman": scores[m]["spearman"].to_numpy() for m in methods}
         | {f"{m}_first": names[np.abs(t).argmax(axis=1)] for m, t in terms.items()}
+        | {"inferred": explanation.inferred.to_numpy().sum(axis=1)}
     ).set_axis(index)
     worst = details.sort_values("contributions_spearman", kind="stable")
     return ShapComparison(

@@ -165,7 +165,8 @@ def faithfulness(
     curves, areas = _deletion(fitted, explanation[chosen], sample, reference)
     is_number = isinstance(objective, Quantities)
     own = explanation.prediction if is_number else explanation.probability
-    frozen = fitted.predict_with_mean_gates(values_of(explanation))
+    drawn = fitted.completed(values_of(explanation), np.asarray).swapaxes(0, 1)
+    frozen = np.mean([*map(fitted.predict_with_mean_gates, drawn)], axis=0)
     # Row relevance holds the size of each term, which is evidence by design.
     gates = estimator.feature_relevance(kept.take(table.data), kind="context")
     losses = {
@@ -221,6 +222,7 @@ def _deletion(
     (target, weights, _), features = sample, list(fitted.roles.features)
     values, predicted = values_of(explanation), predicted_classes(explanation)
     shapley, _ = shapley_values(fitted, values, background)
+    values = fitted.filled(values).values
     sizes = terms_by_method(fitted, explanation, shapley)
     sizes["random"] = np.random.default_rng(0).random((len(values), len(features)))
     steps = np.arange(len(features) + 1)

@@ -17,7 +17,7 @@ from .._base.batches import fixed_sample
 from .._base.messages import progress
 from .._estimators.explanation import of_class
 from .._estimators.wrappers import resolve
-from .._network.models.interface import AdditiveModel
+from .._network.models.interface import AdditiveModel, Filled
 from .._network.models.table import TableModel
 from .._scorecard.model import ScorecardModel
 from ..nn._ambient import plain_torch
@@ -60,9 +60,10 @@ def shapley_values(
 
     A closed form is used wherever there is one. With `quick_for`, a class for each row,
     only those classes' values are returned, and they may be `Impacts`' estimates. No
-    other method states an error.
+    other method states an error. Inferred cells are filled in first.
     """
-    roles = fitted.roles
+    filled, roles = fitted.filled(values), fitted.roles
+    values, rest = filled.values, averaging(fitted, filled)
     one_apart = len(roles.context) == 1 and not roles.features_are_context
     if isinstance(fitted, ScorecardModel):
         found = fitted.shapley(values, background)
@@ -70,18 +71,24 @@ def shapley_values(
         found = fitted.contributions(values) - fitted.contributions(background).mean(0)
     elif isinstance(fitted, TableModel) and one_apart:
         order = np.argsort([*sorted([*roles.features, *roles.offsets]), *roles.context])
-        found = with_context_grouped(fitted, values, background)[:, order]
+        found = with_context_grouped(fitted, values, background, 0 * rest)[:, order]
     elif isinstance(fitted, TableModel) and quick_for is not None:
         with plain_torch():
             rows = Impacts(fitted, background).estimate(values, quick_for)
             found = np.array(list(progress(rows, "Reasons", len(values))))
-        return found[:, 0], found[:, 1]
+        return found[:, 0] + of_class(rest, quick_for), found[:, 1]
     else:
         solve = _enumerated if values.shape[1] <= EXACT_COLUMNS else _sampled
         each = progress(values, "SHAP values")
         found = np.array([solve(fitted, row, background) for row in each])
-    found = found if quick_for is None else of_class(found, quick_for)
+    found = found + rest if quick_for is None else of_class(found + rest, quick_for)
     return found, np.zeros(found.shape)
+
+
+def averaging(fitted: AdditiveModel, filled: Filled) -> np.ndarray:
+    """Return each column's part in how far an answer lies from its filled row's."""
+    rest = filled.output - fitted.output(filled.values)
+    return np.asarray(np.einsum("rc,r...->rc...", filled.share, rest))
 
 
 def coalition_values(
@@ -153,11 +160,11 @@ def _sampled(
 
 
 def with_context_grouped(
-    fitted: TableModel, values: np.ndarray, background: np.ndarray
+    fitted: TableModel, values: np.ndarray, background: np.ndarray, rest: np.ndarray
 ) -> np.ndarray:
     """Return (rows, features + 1[, classes]), with the context as the last player.
 
-    An offset counts among the features.
+    An offset counts among the features. `rest` is the result of `averaging`.
 
     A feature's term depends on that feature and the context alone. It is a game of
     two players, in which each gets the mean of what it adds first and adds second.
@@ -171,6 +178,9 @@ def with_context_grouped(
         own = (both - context_alone + feature_alone - neither) / 2
         own[:, offsets] = (both - neither)[:, offsets]
         own = own[:, features]
-        rest = (both - neither).sum(axis=1) - own.sum(axis=1)
-        results.append(np.concatenate([own, rest[:, None]], axis=1))
-    return np.concatenate(results)
+        shared = (both - neither).sum(axis=1) - own.sum(axis=1)
+        results.append(np.concatenate([own, shared[:, None]], axis=1))
+    found = np.concatenate(results)
+    found[:, :-1] += rest[:, features]
+    found[:, -1] += rest[:, list(fitted.roles.context)].sum(axis=1)
+    return found

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from .._base.arguments import SHARE
 from .._base.batches import stack_array
 from .._estimators.base import fitted_of
 from .._estimators.wrappers import resolve
+from .._glm.objectives import Prediction
 from .._scorecard.model import ScorecardModel
 from .bands import Bands
 from .effects import effect_tables, join_tables, points_of
@@ -75,7 +76,8 @@ def confidence_interval(
     """Return a range for each row that should hold its true risk, or its true mean.
 
     That is not a range for the outcome, which `predict_interval` gives. Beyond the
-    training range it widens, to hold a trend that goes on.
+    training range it widens, to hold a trend that goes on. Where a cell is inferred, it
+    widens to hold the truth for the cell's real value.
 
     Parameters
     ----------
@@ -127,23 +129,39 @@ def confidence_interval(
 def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
     """Do as `confidence_interval` for encoded rows."""
     fitted, objective = bands.model, bands.model.objective
-    predicted = fitted.predict(values)
+    predicted, each = fitted.predict(values), fitted.completed(values, fitted.output)
+    values = fitted.filled(values).values
     # The members differ in what the covariance does not span, such as interactions.
     spread = (
         fitted.member_terms(values).sum(axis=2).var(axis=1).reshape(len(values), -1)
     )
     several = predicted if objective.n_outputs > 1 else None
-    reach = np.moveaxis(bands.of_rows(values, spread, several), 0, -1)
-    if objective.classes is None:
-        centre, reach = predicted[:, None], reach[:, 0]
-        return centre * np.exp(reach) if objective.has_log_link else centre + reach
+    low, high = bands.of_rows(values, spread, several)
     if several is None:
-        predicted, reach = predicted[:, 1], reach[:, 0]
-    ends = expit(logit(predicted.clip(1e-300, 1 - 1e-16))[..., None] + reach)
-    return np.stack(
-        [np.minimum(ends[..., 0], predicted), np.maximum(ends[..., 1], predicted)],
-        axis=-1,
-    )
+        low, high = low[:, 0], high[:, 0]
+        predicted = predicted if objective.classes is None else predicted[:, 1]
+    else:
+        each = _log_odds(softmax(each, axis=2))
+    link, inverse = _link(objective)
+    # Under a curved link, the mean prediction lies off the middle of what could be.
+    centre = np.where(np.ptp(each, axis=1) > 0, each.mean(axis=1), link(predicted))
+    centre += (low + high) / 2
+    reach = np.hypot((high - low) / 2, bands.quantile * each.std(axis=1))
+    low, high = inverse(centre - reach), inverse(centre + reach)
+    return np.stack([np.minimum(low, predicted), np.maximum(high, predicted)], axis=-1)
+
+
+def _link(objective: Prediction) -> tuple[Any, Any]:
+    """Return the function from predictions to the intervals' scale, and its inverse."""
+    if objective.classes is not None:
+        return _log_odds, expit
+    if objective.has_log_link:
+        return lambda mean: np.log(mean.clip(1e-300)), np.exp
+    return np.asarray, np.asarray
+
+
+def _log_odds(probability: np.ndarray) -> np.ndarray:
+    return np.asarray(logit(probability.clip(1e-300, 1 - 1e-16)))
 
 
 def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:

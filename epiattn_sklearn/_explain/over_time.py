@@ -1,5 +1,6 @@
 """A survival model's hazard ratios and curves over time, with their intervals."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,14 +53,16 @@ class OverTime:
 
     def mean_curve(self, rows: np.ndarray, times: np.ndarray) -> pd.DataFrame:
         """Return the mean chance of no event among some rows, at each time."""
-        values, periods = self.values[rows], self.periods
-        factors, parts = (
-            np.exp(log_factors(self.whole, values)),
-            periods.cumulative(times),
-        )
-        mean = np.array([np.exp(-factors @ part).mean() for part in parts])
+        values, parts = self.values[rows], self.periods.cumulative(times)
+        view, logs = self.models[0], partial(log_factors, self.whole)
+        drawn = np.exp(view.completed(values, logs))
+        mean = np.array([np.exp(-drawn @ part).mean() for part in parts])
         sample = fixed_sample(len(values), _ERROR_ROWS)
-        values, factors = values[sample], factors[sample]
+        inferred = np.exp(-drawn[sample] @ parts.T).var(axis=1).mean(axis=0) / len(
+            values
+        )
+        values = view.filled(values[sample]).values
+        factors = np.exp(logs(values))
         chances = np.exp(-factors @ parts.T)
         # How each row's output in each period moves the log of the cumulative hazard.
         slopes = chances.T[:, :, None] * factors * parts[:, None]
@@ -75,6 +78,7 @@ class OverTime:
         ]
         shift, loadings = (np.sum([e[at] for e in errors], axis=0) for at in (0, 1))
         variance = np.square(loadings).sum(axis=(2, 3)).max(axis=0)
+        variance += inferred / np.square(near * np.log(near)).clip(1e-300)
         reach = self.bands[0].quantile * np.sqrt(
             variance + self._within_periods(times, slopes.sum(axis=1))
         )

@@ -38,8 +38,8 @@ def reasons(
     acts through the gates of others gets its due. It is exact for a scorecard, and for
     a model with no context or with one context column that is not a feature. Otherwise
     it is a close estimate. A column is left out if it pushes the other way, or so
-    little that its direction is uncertain. A row's reasons repeat, and never depend on
-    the rest of `X`.
+    little that its direction is uncertain. So is an inferred cell, which is filled in to
+    explain the others. A row's reasons repeat, and never depend on the rest of `X`.
 
     Parameters
     ----------
@@ -97,10 +97,12 @@ def reasons(
             one_of("higher", "lower").check(target, "For a regressor, target")
             sign[:] = 1 if target == "higher" else -1
 
-    values = values_of(explanation)
+    values, is_given = values_of(explanation), ~explanation.inferred.to_numpy()
     impact, error = (
         np.column_stack([part[:, columns].sum(axis=1) for columns in pools.values()])
-        for part in shapley_values(fitted, values, others, chosen)
+        for part in np.multiply(
+            shapley_values(fitted, values, others, chosen), is_given
+        )
     )
     impact *= sign[:, None]
     counts = impact > np.maximum(error, _LEAST * fitted.objective.step)
@@ -115,6 +117,7 @@ def reasons(
         return ", ".join(
             f"{explanation.columns[j]} = {cell_text(values[row, j], cells[row, j])}"
             for j in columns
+            if is_given[row, j]
         )
 
     lines = {

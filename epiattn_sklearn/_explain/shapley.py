@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.messages import some
 from .._estimators.shap_format import as_shap
 from .._estimators.wrappers import resolve
-from .games import read_background, shapley_values, with_context_grouped
+from .games import averaging, read_background, shapley_values, with_context_grouped
 
 if TYPE_CHECKING:
     import shap
@@ -22,6 +22,9 @@ def shap_values(
     `group_context`, and wherever `reasons` is. Otherwise they are estimated from at
     least 100 orders of the columns, at a cost of about 200 predictions for each column
     of each row.
+
+    An inferred cell of `X` is filled in first, and is marked in shap's plots. The
+    background's cells are taken as given.
 
     Results repeat, and a row's values do not depend on the rest of `X`. A run that
     lasts more than five seconds shows a progress bar.
@@ -75,9 +78,13 @@ def shap_values(
             "whose context_columns and feature_columns do not overlap."
         )
     reference = read_background(model, background)
+    filled = fitted.filled(values)
     if group_context:
-        terms, grouped = with_context_grouped(fitted, values, reference), roles.context
+        rest, grouped = averaging(fitted, filled), roles.context
+        terms = with_context_grouped(fitted, filled.values, reference, rest)
     else:
         terms, grouped = shapley_values(fitted, values, reference)[0], None
     base, classes = fitted.output(reference).mean(axis=0), fitted.objective.classes
-    return as_shap(terms, base, values, fitted.schema, classes, grouped=grouped)
+    return as_shap(
+        terms, base, values, filled.inferred, fitted.schema, classes, grouped
+    )

@@ -13,7 +13,7 @@ from .._data.tables.lookup import find_columns
 from .._data.tables.table import take_rows
 from .._estimators.base import model_of
 from .._estimators.explanation import Explanation, given_cells, values_of
-from .._estimators.shap_format import cell_text
+from .._estimators.shap_format import as_inferred, cell_text
 from .._estimators.wrappers import resolve
 from .._explain.bands import Bands
 from .._explain.games import read_background, shapley_values
@@ -48,7 +48,8 @@ def plot_waterfall(
     """Draw how one row's contributions lead to its output, beside their gates.
 
     A whisker is the 95% confidence interval of a column's effect in this row, drawn
-    round the end of its bar. The title has that of the prediction.
+    round the end of its bar. The title has that of the prediction. An inferred cell is
+    labelled as such, and has no whisker.
 
     Parameters
     ----------
@@ -117,9 +118,11 @@ def plot_waterfall(
         },
         index=explanation.columns,
     ).assign(relevance=explanation.relevance.iloc[0])
+    inferred = explanation.inferred.iloc[0]
+    data.loc[inferred, "value"] = data["value"].map(as_inferred)
     data["label"] = [
-        f"{plain(name, max_length=40)} = {plain(value, max_length=20)}"
-        for name, value in zip(readable, data["value"], strict=True)
+        f"{plain(name, max_length=40)} = {plain(value, max_length=32 if long else 20)}"
+        for name, value, long in zip(readable, data["value"], inferred, strict=True)
     ]
     if as_risk:
         given = X if reference is None else reference
@@ -162,10 +165,11 @@ def plot_waterfall(
 
 def _reach(bands: Bands, values: np.ndarray, bars: pd.Index, output: Scale) -> Any:
     """Return how far below and above its contribution each bar's interval reaches."""
+    values, (inferred,), *_ = bands.model.filled(values)
     others, found = bands.means(values), np.full((len(bars), 2), np.nan)
     names = bands.model.schema.names
     for at, column in enumerate(pd.Index(names).get_indexer(bars)):
-        if column >= 0:
+        if column >= 0 and not inferred[column]:
             band = bands.of_column(column, values[:, column], None, others)
             found[at] = np.sort(output.pick(band.squeeze(), 1))
     return found
@@ -227,7 +231,7 @@ def _risks(
         draws = outputs.reshape(len(outputs), -1).T[None]
         return fitted.objective.predict(draws, link_first=False)[:, output.position]
 
-    base, (end,) = rates(fitted.output(others)).mean(), rates(explanation.output)
+    base, (end,) = rates(fitted.filled(others).output).mean(), rates(explanation.output)
     (typical,) = rates(fitted.output(sample).mean(axis=0, keepdims=True))
     ends = np.clip([typical, end], 1e-15, 1 - 1e-15)
     # One slope for all the columns keeps their signs and their ranks.

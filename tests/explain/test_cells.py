@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
 from scipy.stats import norm
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import epiattn_sklearn as epi
-from epiattn_sklearn import uncertain_cells
+from epiattn_sklearn import plotting, uncertain_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::epiattn_sklearn.UnseenWarning")
 
@@ -118,17 +120,21 @@ def test_a_row_does_not_depend_on_the_others_or_their_container(regressor):
     assert_allclose(polar["impact"], whole["impact"][:3])
 
 
-def test_survival_and_wrappers():
+@pytest.fixture(scope="module")
+def survival():
     X, truth = rows(600, 0)
     X, time = X[["a", "b", "c"]], np.random.default_rng(0).exponential(np.exp(-truth))
     y = pd.DataFrame({"event": time < 3, "time": time.clip(max=3)})
-    survival = epi.EpiAttentionSurvival(max_iter=2, random_state=0)
-    model = make_pipeline(StandardScaler(), survival).fit(X, y)
+    model = epi.EpiAttentionSurvival(max_iter=2, random_state=0)
+    return make_pipeline(StandardScaler(), model).fit(X, y)
+
+
+def test_survival_and_wrappers(survival):
     new = damaged()[["a", "b", "c"]]
-    found = uncertain_cells(FrozenEstimator(model), new)
+    found = uncertain_cells(FrozenEstimator(survival), new)
     assert list(found.index) == list(new.index[:2])
     assert list(found["column"]) == ["a", "a"]
-    at_one = uncertain_cells(make_pipeline(model[0], survival.at(1.0)), new)
+    at_one = uncertain_cells(make_pipeline(survival[0], survival[1].at(1.0)), new)
     pd.testing.assert_frame_equal(found, at_one)
     assert found["impact"].iloc[0] == pytest.approx(4 * 1.645 * NOISE, rel=0.35)
 
@@ -141,3 +147,153 @@ def test_a_model_that_cannot_judge_cells_says_why():
     few = epi.SelfEpiAttentionRegressor(max_iter=1, early_stopping=False)
     with pytest.raises(ValueError, match=r"before release 0\.4, or on too few rows"):
         uncertain_cells(few.fit(X[["a", "b"]][:15], y[:15]), X[["a", "b"]])
+
+
+def test_the_figure_draws_the_cells_that_matter_most(regressor):
+    X = damaged().set_axis(["$x$"] * 12)
+    plot = plotting.plot_uncertain_cells(regressor, X, max_rows=2)
+    listed = uncertain_cells(regressor, X)
+    pd.testing.assert_frame_equal(plot.data, listed.iloc[[1, 0]])
+    assert [text.get_text() for text in plot.ax.get_yticklabels()] == [r"\$x\$"] * 2
+    assert plot.ax.texts[1].get_text().startswith("missing\n\N{RIGHTWARDS ARROW} 10.")
+    none = plotting.plot_uncertain_cells(regressor, X[3:])
+    assert none.ax.texts[0].get_text() == "No cell is uncertain"
+    pyplot.close("all")
+
+
+def labels(truth, n_classes, seed=0):
+    score = truth + np.random.default_rng(seed).logistic(size=len(truth))
+    return np.digitize(score, [0] if n_classes == 2 else [-1, 1])
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        (epi.SelfEpiAttentionClassifier, {"cell_error_rate": 0.005}, 3),
+        (epi.EpiAttentionClassifier, {"context_columns": ["size"]}, 2),
+        (epi.EpiAttentionClassifier, {"context_columns": []}, 2),
+        (epi.UncertaintyAttentionClassifier, {}, 2),
+    ],
+    ids=["self", "one context", "no context", "uncertainty"],
+)
+def fitted(request):
+    cls, options, n_classes = request.param
+    X, truth = rows(500, 0)
+    return cls(max_iter=2, random_state=0, **options).fit(X, labels(truth, n_classes))
+
+
+def test_shap_values_add_up_to_the_answer(fitted):
+    X, background = damaged(4), damaged(8)
+    explanation = fitted.explain(X)
+    assert explanation.inferred["a"].iloc[0]
+    is_apart = not {*fitted.context_columns_} & {*fitted.feature_columns_}
+    for grouped in {False, is_apart}:
+        found = epi.shap_values(fitted, X, background=background, group_context=grouped)
+        assert_allclose(found.base_values + found.values.sum(1), explanation.output)
+        assert str(found.display_data[0, 0]) == "inferred (was missing)"
+        assert float(found.display_data[3, 0]) == X["a"].iloc[3]
+
+
+def test_an_inferred_cell_is_never_a_reason(fitted):
+    X = rows(20, 6)[0].assign(a=np.nan)
+    found = epi.reasons(fitted, X, k=6, reference=rows(20, 7)[0])
+    assert len(found)
+    assert "a" not in set(found["reason"])
+    pooled = epi.reasons(fitted, X, codes={"both": ["a", "c"]}, k=6)
+    assert {value[:4] for value in pooled.query("reason == 'both'")["value"]} == {
+        "c = "
+    }
+
+
+def test_inferred_cells_are_marked_wherever_terms_are_shown(fitted):
+    X = damaged(30)
+    explanation, mark = fitted.explain(X), "inferred (was missing)"
+    top = explanation[0].top(6)
+    assert list(top["column"][top["inferred"]]) == ["a"]
+    assert mark in repr(explanation[0])
+    assert "inferred (was huge)" in explanation[2]._repr_html_()
+    assert "inferred" in repr(explanation[:3])
+    assert "inferred" not in repr(explanation[3:5])
+    assert str(explanation.to_shap().display_data[0, 0]) == mark
+    bars = plotting.plot_waterfall(fitted, X).data
+    assert bars.loc["a", "value"] == mark
+    assert list(bars.index[bars["low"].isna()]) == ["a"]
+    pyplot.close("all")
+
+
+def test_the_waterfall_leads_from_the_mean_prediction_to_that_of_the_row():
+    X, truth = rows(500, 0)
+    model = epi.SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    model.fit(X, labels(truth, 2))
+    new = X[X["b"] > 0.5][:30].assign(a=np.nan)
+    bars = plotting.plot_waterfall(model, new, scale="probability").data
+    risk = model.predict_proba(new)[:, 1]
+    assert_allclose(
+        [bars["start"].iloc[0], bars["end"].iloc[-1]], [risk.mean(), risk[0]]
+    )
+    assert "averaging over draws" not in bars.index
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("target", ["mean", "count", 2, 3])
+def test_intervals_hold_the_truth_when_the_strongest_column_is_missing(target):
+    (X, score), (new, truth) = rows(3000, 0), rows(1000, 8)
+    # Without b, nothing tells of a.
+    X, new = X[["a", "c"]], new[["a", "c"]]
+    options = {"context_columns": [], "max_iter": 2, "random_state": 0}
+    rng, model = np.random.default_rng(1), epi.EpiAttentionClassifier(**options)
+    if target == "mean":
+        model, y = epi.EpiAttentionRegressor(**options), rng.normal(score)
+    elif target == "count":
+        model = epi.EpiAttentionRegressor(loss="poisson", **options)
+        y, truth = rng.poisson(np.exp(score / 3)), np.exp(truth / 3)
+    elif target == 2:
+        y, truth = labels(score, 2, 1), expit(truth)
+    else:
+        y = (np.outer(score, [-0.5, 0, 0.5]) + rng.gumbel(size=(3000, 3))).argmax(1)
+        truth = softmax(np.outer(truth, [-0.5, 0, 0.5]), axis=1)
+    model.fit(X, y)
+    ends = epi.confidence_interval(model, new.assign(a=np.nan), confidence_level=0.9)
+    is_held = (ends[..., 0] <= truth) & (truth <= ends[..., 1])
+    assert 0.85 < is_held.mean() < 0.96
+    whole = epi.confidence_interval(model, new, confidence_level=0.9)
+    assert np.median(np.diff(whole) / np.diff(ends)) < 0.3
+
+
+def test_a_survival_curve_infers_cells_as_the_prediction_does(survival):
+    model, new = survival, rows(3, 9)[0][["a", "b", "c"]]
+    holed = new.assign(a=np.nan, b=np.nan)
+    whole, drawn = (plotting.plot_survival(model, X[:1]).data for X in (new, holed))
+    chances = model[-1].predict_survival_function(model[0].transform(holed), drawn.time)
+    assert_allclose(drawn["survival"], chances[0])
+    assert (drawn.high - drawn.low).mean() > 2 * (whole.high - whole.low).mean()
+    pyplot.close("all")
+
+
+def test_drift_names_the_column_that_conflicts(regressor):
+    X = rows(600, 10)[0]
+    assert epi.drift_report(regressor, X)["conflicts"].max() < 0.02
+    report = epi.drift_report(regressor, X.assign(a=X["a"] * 100))
+    assert list(report.index[report["drifted"]]) == ["a"]
+    assert report["conflicts"]["a"] > 0.95 > 0.02 > report["conflicts"].drop("a").max()
+    # A faulty join leaves each column's distribution as it was.
+    joined = epi.drift_report(regressor, X.assign(c=X["c"].to_numpy()[::-1]))
+    assert joined["conflicts"].idxmax() == "c"
+    assert {"c"} <= set(joined.index[joined["drifted"]]) <= {"c", "day"}
+    assert "at odds" in plotting.plot_drift(joined).ax.texts[0].get_text()
+    pyplot.close("all")
+
+
+def test_the_checks_allow_for_inferred_cells():
+    X, truth = rows(500, 0)
+    model = epi.EpiAttentionClassifier(context_columns=[], max_iter=2, random_state=0)
+    model.fit(X, y := labels(truth, 2))
+    holed = X[:60].assign(a=np.nan, b=np.nan)
+    # With no context the gates are constant, and SHAP values are centred terms.
+    losses = epi.faithfulness(model, holed, y[:60], max_rows=3).losses["log_loss"]
+    assert losses["frozen gates"] == pytest.approx(losses["model"])
+    compared = epi.compare_with_shap(model, holed[:5], background=X[:50])
+    centre = model.explain(X[:50]).to_frame().mean()
+    expected = model.explain(holed[:5]).to_frame() - centre
+    assert_allclose(compared.shap, expected, atol=1e-9)
+    assert list(compared.disagreements["inferred"]) == [2] * 5

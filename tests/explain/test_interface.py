@@ -20,7 +20,7 @@ class Lines:
 
     intercept, covariance, is_context = np.float64(1), None, np.zeros(5, bool)
 
-    member_terms = AdditiveModel.member_terms
+    member_terms, filled = AdditiveModel.member_terms, AdditiveModel.filled
 
     def __init__(self, other):
         for name in ("schema", "roles", "objective", "grid", "histograms"):

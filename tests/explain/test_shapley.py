@@ -270,4 +270,4 @@ def test_one_of_several_classes_goes_into_shaps_plots(small, epi, n_rows):
 def test_unseen_level_is_not_shown_as_a_gap(small, epi):
     with pytest.warns(UserWarning, match="unseen level"):
         result = shap_values(epi[2], small[0][:1].assign(plan="gold"))
-    assert result.display_data[0, -1] == "unseen level"
+    assert result.display_data[0, -1] == "inferred (was unseen level)"

@@ -1,11 +1,14 @@
 """What attribution, drift, figures, reports and exports ask of a fitted model."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base.batches import stack_array
 from ..._glm.objectives import Prediction
+from ..cells.copula import N_DRAWS
 from ..cells.model import RowModel
 from .columns import Tabular
 from .covariance import Covariance
@@ -47,8 +50,8 @@ class AdditiveModel(Tabular):
     It need not be a network. *Values* are encoded rows, (rows, used columns), and any
     number of them may be passed. Questions about gates take a `TableModel` instead.
 
-    `terms` and `predict` are for a user's rows, and may infer cells. The other methods
-    take values as given, as rows that we make up need.
+    `terms`, `predict`, `filled` and `completed` are for a user's rows, and may infer
+    cells. The other methods take values as given, as rows that we make up need.
     """
 
     objective: Prediction
@@ -101,6 +104,21 @@ class AdditiveModel(Tabular):
             np.zeros((len(values), self.objective.n_outputs)),
         )
         return Filled(values, zeros > 0, self.output(values), zeros, variance)
+
+    def completed(
+        self, values: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Measure what each of a user's rows could be, into (rows, draws, ...)."""
+
+        def batch(piece: np.ndarray) -> np.ndarray:
+            found = measure(piece)[:, None].repeat(N_DRAWS, axis=1)
+            if self.row_model:
+                rows, drawn, _ = self.row_model.complete(piece, self.plain(piece))
+                if len(rows):
+                    found[rows] = np.split(measure(np.concatenate(drawn)), len(rows))
+            return found
+
+        return stack_array(map(batch, self.split(values)), len(values))
 
     def member_terms(self, values: np.ndarray) -> np.ndarray:
         """Return each member's terms, (rows, members, used columns[, classes])."""
