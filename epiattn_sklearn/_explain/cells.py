@@ -86,11 +86,8 @@ def find_cells(model: Any, X: Any) -> tuple[pd.DataFrame, np.ndarray]:
     if isinstance(fitted, HazardModel):
         fitted, output = of_period(fitted, 0), partial(log_factors, fitted)
     schema, table = fitted.schema, read_table(found.rows, found.estimator, reset=False)
-    values, parts = schema.encode(table, quiet=True), []
-    for rows in fitted.split(np.arange(len(values))):
-        parts.append(describe_cells(fitted, values[rows], output))
-        parts[-1]["row"] += rows[0]
-    cells = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    values = schema.encode(table, quiet=True)
+    cells = describe_cells(fitted, values, output)
     row, column = cells.pop("row"), cells["column"]
     cells["column"] = np.array(schema.names, dtype=object)[column]
     given = as_given(schema, table, values)

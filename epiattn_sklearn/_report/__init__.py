@@ -222,6 +222,7 @@ def model_report(
         view=view,
         evidence=evidence,
         data=data,
+        uncertain=facts.uncertain_cells(scored),
         edits=getattr(estimator, "edits_", ()),
         constraints=facts.constraints(scored),
         bounds=() if scored.selective is None else bounds(scored),

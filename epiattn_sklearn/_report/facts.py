@@ -8,15 +8,20 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
+from .._base.batches import fixed_sample
+from .._base.disclosure import MIN_ROWS
 from .._base.messages import some
 from .._estimators.shap_format import cell_text
 from .._explain.evidence import RelevanceEvidence
+from .._network.models.audit import describe_cells
 from ..metrics._cells import blurred_ends
 from .rows import Scored
 
 _LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "skorch", "torch")
 #: The table of columns lists at most this many, the most important.
 MAX_LISTED = 200
+#: Uncertain cells are looked for in about this many cells, and in 200 rows or more.
+_AUDITED_CELLS = 100_000
 
 
 def check_evidence(evidence: Any, scored: Scored) -> None:
@@ -72,6 +77,28 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
             }
         )
     return lines
+
+
+def uncertain_cells(scored: Scored) -> dict[str, Any] | None:
+    """Sum up the uncertain cells by column and kind, where the rows are enough."""
+    fitted, (n_rows, n_columns) = scored.fitted, scored.values.shape
+    if fitted.row_model is None:
+        return None
+    sample = fixed_sample(n_rows, max(200, _AUDITED_CELLS // n_columns))
+    cells = pd.DataFrame(describe_cells(fitted, scored.values[sample], fitted.output))
+    weights, lines = scored.weights[sample], []
+    for _, own in cells.groupby(["column", "kind"]):
+        if (among := weights[own["row"].to_numpy()]).n_rows >= MIN_ROWS:
+            lines.append(
+                {
+                    "name": fitted.schema.names[own["column"].iloc[0]],
+                    "kind": own["kind"].iloc[0],
+                    "share": weights.mean(np.isin(range(len(sample)), own["row"])),
+                    "impact": among.mean(own["impact"].to_numpy()),
+                }
+            )
+    lines.sort(key=lambda line: -np.nan_to_num(line["share"] * line["impact"]))
+    return {"n_rows": weights.n_rows, "lines": lines[:MAX_LISTED]}
 
 
 def constraints(scored: Scored) -> list[dict[str, str]]:

@@ -72,7 +72,8 @@ def summary(
     if n_novel := scored.weights[fitted.novel(scored.values)].n_rows:
         lines.append(
             f"In {counted(n_novel, 'row')} it meets something unlike its training "
-            "rows: an unseen level, a far number or no value at all."
+            "rows: an unseen level, a far number, an uncertain cell that matters or "
+            "no value at all."
         )
     return lines
 

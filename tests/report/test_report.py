@@ -159,3 +159,17 @@ def test_an_unseen_level_is_reported_once_a_call(lender):
         with pytest.warns(UserWarning, match="Atlantis") as caught:
             call()
         assert len(caught) == 1
+
+
+def test_uncertain_cells_are_summed_up_where_five_rows_have_them(lender):
+    model, X, y = lender
+    X, y = X[:100].astype({"city": object}), y[:100]
+    X.iloc[:5, 0], X.iloc[10:14, 1] = np.nan, "Atlantis"
+    weight = np.where(np.arange(100) == 0, 2, 1)
+    with pytest.warns(ea.UnseenWarning):
+        text = text_of(model_report(model, X, y, sample_weight=weight))
+    section = text.partition("Uncertain cells")[2].partition("Scores")[0]
+    impacts = ea.uncertain_cells(model, X).query("column == 'debt'")["impact"]
+    name, kind, share, impact = section.partition("Mean impact")[2].split()
+    assert (name, kind, share) == ("debt", "missing", f"{6 / 101:.1%}")
+    assert float(impact) == pytest.approx(np.average(impacts, weights=weight[:5]), 0.01)

@@ -38,14 +38,13 @@ def audit(model: AdditiveModel, values: np.ndarray) -> tuple[np.ndarray, np.ndar
 def describe_cells(
     model: AdditiveModel, values: np.ndarray, output: Callable[[np.ndarray], np.ndarray]
 ) -> Arrays:
-    """List one batch's uncertain cells, with how far each could move `output`."""
+    """List the uncertain cells, with how far each could move `output`."""
     assert model.row_model is not None
     unknown, probability = audit(model, values)
     row, column = np.nonzero(unknown | (probability >= LISTED))
     is_unknown, given = unknown[row, column], values[row, column]
     chance = np.where(is_unknown, 1.0, probability[row, column])
     plausible, impact = np.empty((len(row), len(_QUANTILES))), np.empty(len(row))
-    filled = model.filled(values).values if len(row) else values
     for part in model.split(np.arange(len(row))):
         at, own = row[part], (np.arange(len(part)), column[part])
         # Above this, another cell is probably wrong if this one is, and is not merely
@@ -54,8 +53,10 @@ def describe_cells(
         is_blank[own] = True
         known = np.where(is_blank, np.nan, model.plain(values[at]))
         plausible[part] = _plausible(model.row_model.copula, known)[:, *own].T
-        now = np.where(is_unknown[part], filled[at][own], given[part])
-        trials = np.repeat(filled[None, at], 1 + len(_QUANTILES), axis=0)
+        distinct, place = np.unique(at, return_inverse=True)
+        filled = model.filled(values[distinct]).values[place]
+        now = np.where(is_unknown[part], filled[own], given[part])
+        trials = np.repeat(filled[None], 1 + len(_QUANTILES), axis=0)
         tried = np.vstack([now, plausible[part].T])
         trials[:, *own] = np.where(np.isnan(tried), now, tried)
         outputs = output(np.concatenate(trials)).reshape(len(trials), len(part), -1)
