@@ -63,7 +63,7 @@ def shapley_values(
     other method states an error. Inferred cells are filled in first.
     """
     filled, roles = fitted.filled(values), fitted.roles
-    values, rest = filled.values, averaging(fitted, filled)
+    values, rest = filled.values, averaging(fitted, values, filled)
     one_apart = len(roles.context) == 1 and not roles.features_are_context
     if isinstance(fitted, ScorecardModel):
         found = fitted.shapley(values, background)
@@ -85,10 +85,13 @@ def shapley_values(
     return found, np.zeros(found.shape)
 
 
-def averaging(fitted: AdditiveModel, filled: Filled) -> np.ndarray:
-    """Return each column's part in how far an answer lies from its filled row's."""
-    rest = filled.output - fitted.output(filled.values)
-    return np.asarray(np.einsum("rc,r...->rc...", filled.share, rest))
+def averaging(fitted: AdditiveModel, values: np.ndarray, filled: Filled) -> np.ndarray:
+    """Return how far the answers' terms lie from those of the filled rows."""
+    rest = np.zeros(values.shape + filled.output.shape[1:])
+    if (rows := filled.share.any(axis=1)).any():
+        terms = [fitted.terms(v).contributions for v in fitted.split(values[rows])]
+        rest[rows] = np.concatenate(terms) - fitted.contributions(filled.values[rows])
+    return rest
 
 
 def coalition_values(

@@ -38,8 +38,8 @@ def reasons(
     acts through the gates of others gets its due. It is exact for a scorecard, and for
     a model with no context or with one context column that is not a feature. Otherwise
     it is a close estimate. A column is left out if it pushes the other way, or so
-    little that its direction is uncertain. So is an inferred cell, which is filled in to
-    explain the others. A row's reasons repeat, and never depend on the rest of `X`.
+    little that its direction is uncertain. So is an inferred cell, which is filled in
+    to explain the others. A row's reasons repeat, and never depend on the rest of `X`.
 
     Parameters
     ----------

@@ -80,7 +80,7 @@ def shap_values(
     reference = read_background(model, background)
     filled = fitted.filled(values)
     if group_context:
-        rest, grouped = averaging(fitted, filled), roles.context
+        rest, grouped = averaging(fitted, values, filled), roles.context
         terms = with_context_grouped(fitted, filled.values, reference, rest)
     else:
         terms, grouped = shapley_values(fitted, values, reference)[0], None

@@ -1,5 +1,7 @@
 """Uncertain cells are found, described in their own terms, and explained."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,12 +16,14 @@ from sklearn.preprocessing import StandardScaler
 
 import epiattn_sklearn as epi
 from epiattn_sklearn import plotting, uncertain_cells
+from tests.common import loans
 
 pytestmark = pytest.mark.filterwarnings("ignore::epiattn_sklearn.UnseenWarning")
 
 #: The standard deviation of `a` given `b`.
 NOISE = 0.3
 NAMES = ["column", "value", "kind", "probability", "expected", "low", "high", "impact"]
+FORMAT_1 = Path(__file__).parents[1] / "release" / "fixtures" / "format_1"
 
 
 def rows(n_rows, seed):
@@ -147,6 +151,10 @@ def test_a_model_that_cannot_judge_cells_says_why():
     few = epi.SelfEpiAttentionRegressor(max_iter=1, early_stopping=False)
     with pytest.raises(ValueError, match=r"before release 0\.4, or on too few rows"):
         uncertain_cells(few.fit(X[["a", "b"]][:15], y[:15]), X[["a", "b"]])
+    old = epi.load(FORMAT_1 / "EpiAttentionClassifier.safetensors")
+    with pytest.raises(ValueError, match="Fit it again"):
+        uncertain_cells(old, loans(20)[0])
+    assert epi.drift_report(old, loans(20)[0])["conflicts"].isna().all()
 
 
 def test_the_figure_draws_the_cells_that_matter_most(regressor):

@@ -47,9 +47,11 @@ def flagged(*arguments, **options):
 @pytest.fixture(scope="module")
 def trained():
     X, y, _ = loans(1000)
+    # Impacts take cells as given, and only so do these models' predictions check them.
+    options = {"max_iter": 20, "impute": False}
     return {
-        "tuned": quick(SelfEpiAttentionClassifier, max_iter=20).fit(X, y),
-        "paper": quick(architecture="paper", max_iter=20).fit(X, y),
+        "tuned": quick(SelfEpiAttentionClassifier, **options).fit(X, y),
+        "paper": quick(architecture="paper", **options).fit(X, y),
         "format 1": load(FORMAT_1 / "EpiAttentionClassifier.safetensors"),
     }
 

@@ -74,7 +74,8 @@ def drift_report(
           that contradict each other share it. It is NaN for a model that
           `uncertain_cells` does not take.
         - ``impact``: how far the column's change has moved the mean output, on the
-          scale of the contributions. Among three or more classes it has no sign.
+          scale of the contributions, and with no cell inferred. Among three or more
+          classes it has no sign.
         - ``row_impact``: how far it moves a row's output, on average, up or down.
         - ``drifted``: whether the change is beyond chance, given the size of both
           samples, or over a tenth of the rows conflict. With no drift, at most about
