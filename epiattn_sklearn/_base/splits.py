@@ -1,9 +1,11 @@
 """Which rows train, which stop the training, and which calibrate.
 
-*Strata* are integer codes, such as classes, that every split should have its share of.
+*Strata* are sets of rows, such as classes, that every split should have its share of.
 """
 
 import math
+from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from .arguments import is_integer
-from .messages import counted
 
 
 def validation_masks(
@@ -93,28 +94,17 @@ def _from_cv(
         groups = None if groups is None else groups[origin]
         cv = cv if groups is None else StratifiedGroupKFold(cv)
         X, origin = np.empty((len(strata), 0)), np.arange(len(strata))
-    codes = np.zeros(X.shape[0] if hasattr(X, "shape") else len(X), dtype=strata.dtype)
-    codes[origin] = strata
-    splits = list(check_cv(cv, codes, classifier=True).split(X, codes, groups))
-    if not splits:
-        raise ValueError(
-            "cv gave no splits. A generator can be read only once; pass a list."
-        )
-    train, valid = np.zeros((2, len(codes), n_members), dtype=bool)
+    labels = np.zeros(X.shape[0] if hasattr(X, "shape") else len(X), dtype=strata.dtype)
+    labels[origin] = strata
+    splitter = check_cv(cv, labels, classifier=True)
+    # From the end, since a split by time puts the most recent rows there.
+    splits = read_splits(
+        splitter.split(X, labels, groups), len(labels), groups, n_members
+    )
+    train, valid = np.zeros((2, len(labels), n_members), dtype=bool)
     for member in range(n_members):
-        # From the end, since a split by time puts the most recent rows there.
         train_rows, valid_rows = splits[-1 - member % len(splits)]
         train[train_rows, member] = valid[valid_rows, member] = True
-        if shared := (train[:, member] & valid[:, member]).sum():
-            raise ValueError(
-                f"cv puts {counted(shared, 'row')} on both sides of a split, so "
-                "training would not stop in time. Use splits whose parts are disjoint."
-            )
-        if groups is not None and np.isin(groups[valid_rows], groups[train_rows]).any():
-            raise ValueError(
-                f"cv={cv!r} puts rows of one group on both sides of a split. Use a "
-                "splitter that respects groups, such as GroupKFold, or drop groups."
-            )
     train, valid = train[origin] & counts[:, None], valid[origin] & counts[:, None]
     if not (train.any(axis=0) & valid.any(axis=0)).all():
         raise ValueError(
@@ -145,26 +135,29 @@ def random_holdout(
     return rows[turn < n_dealt], rows[turn >= n_dealt]
 
 
-def last_split(
-    cv: Any, X: Any, y: np.ndarray, units: np.ndarray, split_params: dict[str, Any]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the last (training, calibration) split of `cv`; no unit is in both."""
-    split = None
-    for split in check_cv(cv).split(X, y, **split_params):  # noqa: B007
-        pass
-    if split is None:
-        raise ValueError("cv gave no split. Pass a splitter or a list of splits.")
-    rows = np.arange(len(y))
-    training, calibration = (
-        rows[np.asarray(part)] if len(part) else rows[:0] for part in split
-    )
-    if shared := len(np.intersect1d(units[training], units[calibration])):
+def read_splits(
+    splits: Iterable[Any],
+    n_rows: int,
+    groups: np.ndarray | None,
+    last: int | None = None,
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return positions for all splits, or the `last` few, whose sides must be apart."""
+    every, found = np.arange(n_rows), []
+    units = every if groups is None else groups
+    for split in deque(splits, last):
+        train, held = (every[np.asarray(v)] if len(v) else every[:0] for v in split)
+        if shared := len(np.intersect1d(units[train], units[held])):
+            raise ValueError(
+                f"cv puts {shared:,} rows or groups on both sides of a split, so they "
+                "are not held out. Use a splitter that keeps them apart, such as "
+                "KFold, or GroupKFold for groups."
+            )
+        found.append((train, held))
+    if not found:
         raise ValueError(
-            f"cv puts {shared} rows or groups in both the training and the calibration "
-            "part, which voids the guarantee. Use a splitter that keeps them apart, "
-            "such as GroupShuffleSplit for groups."
+            "cv gave no splits. A generator can be read only once; pass a list."
         )
-    return training, np.unique(calibration)
+    return found
 
 
 def one_row_each(

@@ -136,10 +136,8 @@ class Grid:
         slot = np.where(missing, self.starts[:-1], slot)
         if len(self.special_columns):
             special = self.match_special(values)
-            slot, fraction = (
-                np.where(special, special, slot),
-                np.where(special, 0, fraction),
-            )
+            slot = np.where(special, special, slot)
+            fraction = np.where(special, 0, fraction)
         return slot, fraction.clip(*self.bounds)
 
     def locate_in(

@@ -65,7 +65,7 @@ class Readings:
             return self._table.cells(position, coded=coded)
 
     def labels(self, name: Any) -> tuple[np.ndarray, pd.Index]:
-        """Return a code for each row, and the labels in order of first appearance."""
+        """Return an index for each row, and the labels in order of first appearance."""
         cells = self._cells(name, coded=True)
         assert isinstance(cells, Coded)
         merged, labels = pd.factorize(np.array(cells.values, dtype=object))

@@ -44,7 +44,7 @@ def learn_classes(
     Returns
     -------
     classes : ndarray of shape (n_classes,)
-    codes : int64 ndarray of shape (n_rows,)
+    indices : int64 ndarray of shape (n_rows,)
     """
     if classes is not None:
         if isinstance(classes, set | frozenset):
@@ -52,14 +52,14 @@ def learn_classes(
         known, _ = _sorted_classes(read_vector(classes, None, "classes"), "classes")
         return known, encode_labels(y, known, n_rows, "y")
     limit = n_rows if expect_many else MAX_CLASSES
-    known, codes = _sorted_classes(read_vector(y, n_rows, "y"), "y", limit)
-    if not expect_many and _is_like_quantity(known, np.bincount(codes)):
+    known, indices = _sorted_classes(read_vector(y, n_rows, "y"), "y", limit)
+    if not expect_many and _is_like_quantity(known, np.bincount(indices)):
         warn(
             f"y has {len(known):,} classes in only {n_rows:,} rows. If it is a "
             "quantity rather than a label, bin it or use a regressor, such as "
             "SelfEpiAttentionRegressor."
         )
-    return known, codes
+    return known, indices
 
 
 def _is_like_quantity(classes: np.ndarray, counts: np.ndarray) -> bool:
@@ -74,23 +74,23 @@ def encode_labels(
     y: Any, classes: np.ndarray, n_rows: int, argument: str = "y_val"
 ) -> np.ndarray:
     """Find each label's position in `classes`, as int64 of shape (n_rows,)."""
-    labels, codes = _distinct_labels(read_vector(y, n_rows, argument), argument)
-    places = np.array(find_labels(_as_list(labels), classes), dtype=np.int64)
-    if unknown := _as_list(labels[places < 0]):
-        known = _as_list(np.asarray(classes))
+    labels, indices = _distinct_labels(read_vector(y, n_rows, argument), argument)
+    places = np.array(find_labels(as_objects(labels), classes), dtype=np.int64)
+    if unknown := as_objects(labels[places < 0]).tolist():
+        known = as_objects(classes).tolist()
         raise ValueError(
             f"{argument} has labels that are not among the classes: {some(unknown)}. "
             f"The classes are {some(known, 10)}. Correct or drop those rows, "
             "or train with every class."
         )
-    return places[codes]
+    return places[indices]
 
 
 def read_labels(y: Any, n_rows: int | None = None) -> np.ndarray:
     """Check labels and return them in their natural dtype, of shape (n_rows,)."""
-    labels, codes = _distinct_labels(read_vector(y, n_rows, "y"), "y")
+    labels, indices = _distinct_labels(read_vector(y, n_rows, "y"), "y")
     classes, ranks = _sort(labels, "y")
-    return classes[ranks[codes]]
+    return classes[ranks[indices]]
 
 
 def read_weights(
@@ -133,7 +133,7 @@ def read_weights(
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """Return an integer code for each row's group."""
+    """Return an index for each row's group."""
     if groups is None:
         return None
     labels = as_objects(groups)
@@ -141,13 +141,13 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
         raise ValueError(
             f"groups must have shape ({n_rows},), one group a row, got {labels.shape}."
         )
-    codes, _ = pd.factorize(labels.ravel(), sort=True)
-    if (codes < 0).any():
+    indices, _ = pd.factorize(labels.ravel(), sort=True)
+    if (indices < 0).any():
         raise ValueError(
-            f"groups is missing in {(codes < 0).sum()} rows, first at position "
-            f"{codes.argmin()}. Give each such row a group of its own, or drop it."
+            f"groups is missing in {(indices < 0).sum()} rows, first at position "
+            f"{indices.argmin()}. Give each such row a group of its own, or drop it."
         )
-    return codes
+    return indices
 
 
 def _as_array(values: Any) -> np.ndarray:
@@ -161,11 +161,6 @@ def _as_array(values: Any) -> np.ndarray:
     ):
         return nw.from_native(values, eager_only=True).to_numpy()
     return plain_array(np.asarray(values))
-
-
-def _as_list(labels: np.ndarray) -> list[Any]:
-    # Through pandas, dates compare equal in every unit.
-    return (pd.Index(labels) if labels.dtype.kind in "mM" else labels).tolist()
 
 
 def read_vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
@@ -206,18 +201,18 @@ def read_vector(y: Any, n_rows: int | None, argument: str) -> np.ndarray:
 
 
 def _distinct_labels(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarray]:
-    """Find the distinct labels, in their natural dtype, and each row's code."""
+    """Find the distinct labels, in their natural dtype, and each row's index."""
     try:
-        codes, labels = pd.factorize(y)
+        indices, labels = pd.factorize(y)
     except TypeError:
         raise ValueError(
             f"Unknown label type: {argument} holds collections, such as "
             f"{show(y[0])}. Pass one label a row."
         ) from None
     labels = np.asarray(labels).astype(y.dtype, copy=False)
-    missing = codes < 0
+    missing = indices < 0
     if labels.dtype.kind in "OUT":
-        missing |= np.array([*map(is_blank, labels), True])[codes]
+        missing |= np.array([*map(is_blank, labels), True])[indices]
     if missing.any():
         raise ValueError(
             f"{argument} has a missing label (NaN, None or blank) in "
@@ -236,15 +231,15 @@ def _distinct_labels(y: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarr
                 f"{some(odd[:3].tolist())}, but a classifier needs classes. Bin them, "
                 "use a regressor, or pass them as text if they are labels."
             )
-    return labels, codes
+    return labels, indices
 
 
 def _sorted_classes(
     y: np.ndarray, argument: str, limit: int = MAX_CLASSES
 ) -> tuple[np.ndarray, np.ndarray]:
-    labels, codes = _distinct_labels(y, argument)
+    labels, indices = _distinct_labels(y, argument)
     if len(labels) < 2:
-        found = f"one class, {show(_as_list(labels)[0])}" if len(y) else "no class"
+        found = f"one class, {show(as_objects(labels)[0])}" if len(y) else "no class"
         raise ValueError(
             f"{argument} has {found}, and a classifier needs at least two. Check how "
             "the rows were filtered or split."
@@ -255,7 +250,7 @@ def _sorted_classes(
             "Group the rare ones or, if it is a quantity, use a regressor."
         )
     classes, ranks = _sort(labels, argument)
-    return classes, ranks[codes]
+    return classes, ranks[indices]
 
 
 def _sort(labels: np.ndarray, argument: str) -> tuple[np.ndarray, np.ndarray]:

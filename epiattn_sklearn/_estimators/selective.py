@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from pandas.api.types import infer_dtype
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
@@ -22,7 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.arguments import SHARE, integer, is_integer
 from .._base.messages import ReliabilityWarning, each_warning_once, warn
 from .._base.migrations import stamp, upgrade
-from .._base.splits import last_split, one_row_each, random_holdout
+from .._base.splits import one_row_each, random_holdout, read_splits
 from .._data.tables.table import take_rows
 from .._data.vectors import encode_labels, read_groups, read_labels, read_weights
 from . import routing
@@ -31,8 +33,10 @@ from .abstention.planning import Predictions
 from .abstention.requests import read_request, shortfall
 from .abstention.risk import certify
 from .classification import LabelScoreMixin
+from .docstrings import estimator_class
 
 
+@estimator_class
 class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
     """Answer only the rows on which a bound on the error can be guaranteed.
 
@@ -100,24 +104,13 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
     __module__ = "epiattn_sklearn"
     __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        max_error: float | Mapping[Any, float] | None = 0.05,
-        max_miss: Mapping[Any, float] | None = None,
-        confidence_level: float = 0.9,
-        calibration_fraction: float = 0.25,
-        cv: Any = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.max_error = max_error
-        self.max_miss = max_miss
-        self.confidence_level = confidence_level
-        self.calibration_fraction = calibration_fraction
-        self.cv = cv
-        self.random_state = random_state
+    estimator: Any = field(kw_only=False)
+    max_error: float | Mapping[Any, float] | None = 0.05
+    max_miss: Mapping[Any, float] | None = None
+    confidence_level: float = 0.9
+    calibration_fraction: float = 0.25
+    cv: Any = None
+    random_state: int | np.random.RandomState | None = None
 
     def fit(
         self,
@@ -193,9 +186,8 @@ class SelectiveClassifier(LabelScoreMixin, MetaEstimatorMixin, BaseEstimator):
                     truth, units, kept, fraction, rng
                 )
             else:
-                training, calibration = last_split(
-                    self.cv, X, labels, units, split_params
-                )
+                splits = check_cv(self.cv).split(X, labels, **split_params)
+                [(training, calibration)] = read_splits(splits, len(labels), units, 1)
                 calibration = np.intersect1d(calibration, kept)
             model = clone(self.estimator)
             if (

@@ -92,10 +92,8 @@ def screen(
     scores = Scores.of(pilot.quadratic(), target.weight)
     left_over = term_p_values(reader, basis, scores)
     likeliest = np.lexsort((alone, basis.is_bend[basis.starts]))
-    paired, gains = (
-        pair_p_values(reader, basis, likeliest, scores, roles),
-        pilot.gains(),
-    )
+    paired = pair_p_values(reader, basis, likeliest, scores, roles)
+    gains = pilot.gains()
     least = np.minimum(paired, chi2.sf(2 * gains, 1))
     np.minimum.at(least, basis.column[basis.starts], 2 * np.minimum(alone, left_over))
     kept = np.ones(n_columns, dtype=bool)
@@ -135,10 +133,8 @@ def _affordable(
     # The rest at random: the luckiest of many would make noise look like signal.
     rank = np.where(is_significant, p_values, 1 + rng.random(len(terms)))
     order = np.lexsort((rank, is_bends, ~is_asked))
-    lines, bends = (
-        order[~is_bends[order]],
-        order[is_bends[order] & is_significant[order]],
-    )
+    lines = order[~is_bends[order]]
+    bends = order[is_bends[order] & is_significant[order]]
     room = max(_MAX_FUNCTIONS, _MAX_PRODUCTS / n_rows**2)
     lines = lines[sizes[lines].cumsum() <= room]
     bends = bends[sizes[bends].cumsum() <= _ALL_FUNCTIONS]

@@ -91,10 +91,8 @@ def _picture(draw: Callable[..., None], size: tuple[float, float]) -> str:
         ax.set_position((box.x0, 1.9 / tall, box.width, height / tall))
         ax.set_in_layout(True)
         crop = Bbox.from_extents(0, figure.get_tightbbox().y0 - 0.05, width, tall)
-        svg, blank = (
-            io.StringIO(),
-            dict.fromkeys(["Creator", "Date", "Format", "Type"]),
-        )
+        svg = io.StringIO()
+        blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", metadata=blank, bbox_inches=crop)
     content = _UNWRITABLE.sub(_REPLACEMENT, svg.getvalue()).encode()
     return f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"

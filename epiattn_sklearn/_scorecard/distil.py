@@ -271,10 +271,8 @@ class Distiller:
         fine, (main,) = self.fine[j], self.fit.terms[j,].bins
         if j in self.request.bins or fine.n_plain < 2:
             return main
-        (rows,), index = (
-            self._sums(j, self.counts),
-            fine.places_in(main)[: fine.n_plain],
-        )
+        (rows,) = self._sums(j, self.counts)
+        index = fine.places_in(main)[: fine.n_plain]
         order = np.arange(len(rows))
         if fine.pools is not None:
             order = np.lexsort((rows, index))

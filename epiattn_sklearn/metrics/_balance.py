@@ -182,7 +182,8 @@ def _of_numbers(
     own = _scatter(outcomes, members, y - mean, shape)
     # A fault that all the rows share is no noise.
     shift = weights.mean(y - mean) / weights.mean(shape)
-    residuals, variance = y - mean - shift * shape, outcomes.variance(mean)
+    assert outcomes.objective is not None
+    residuals, variance = y - mean - shift * shape, mean**outcomes.objective.power
     # Weights may be exposures, which lower a row's variance, or may leave it as it is.
     share = np.maximum(
         *(members @ (w * variance) / (w @ variance) for w in (weight, weights.squares))

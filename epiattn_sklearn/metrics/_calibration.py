@@ -57,12 +57,6 @@ class Outcomes:
             return expit(output.clip(-FARTHEST_LOG, FARTHEST_LOG))
         return np.exp(output.clip(-200, 200)) if self.in_logs else output
 
-    def variance(self, mean: np.ndarray) -> np.ndarray:
-        """Return the variance of an outcome with this mean, up to a dispersion."""
-        if self.objective is None:
-            return (mean * (1 - mean)).clip(SUREST * (1 - SUREST))
-        return mean**self.objective.power
-
     def bins(self, n_bins: int) -> np.ndarray:
         """Return each row's place among bins of equally many rows."""
         return cut(self.predicted, np.arange(n_bins) / n_bins, self.weights.by_rows())

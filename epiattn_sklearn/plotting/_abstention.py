@@ -153,10 +153,8 @@ def plot_reliability(
             curves[name] = by_part(outcomes, outcomes.bins(n_bins))
             labels.append(name)
             continue
-        proba, options = (
-            each.predict_proba(X),
-            {"labels": each.classes_, "n_bins": n_bins},
-        )
+        proba = each.predict_proba(X)
+        options = {"labels": each.classes_, "n_bins": n_bins}
         curves[name] = curve = metrics.reliability_curve(y, proba, **options)
         curve["low"], curve["high"] = binomial(curve["frequency"], curve["rows"], 0.95)
         ece = metrics.expected_calibration_error(y, proba, **options)

@@ -125,7 +125,7 @@ def plot_pair(
     )
     present = np.unique(owner)
     drawn = present[top_counts(counts[present], len(PALETTE))]
-    kind = np.where(levels.is_code, "code", "value")
+    kind = np.where(levels.is_special, "code", "value")
     points = curves.assign(kind=kind, low=np.nan, high=np.nan, owner=owner)
     points = points[np.isin(owner, drawn)].reset_index(drop=True)
 

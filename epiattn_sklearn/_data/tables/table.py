@@ -263,8 +263,9 @@ def as_table(X: Any) -> Table:
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
         X = pd.DataFrame({name: _as_array(X[name]) for name in X.dtype.names})
     if isinstance(X, pd.DataFrame):
-        if any(map(_is_swapped, X.dtypes.tolist())):
-            X = X.apply(_in_native_order)
+        types = zip(X.columns, X.dtypes.tolist(), strict=True)
+        if swapped := {k: d.name for k, d in types if not getattr(d, "isnative", True)}:
+            X = X.astype(swapped)
         return _PandasTable(X, X.columns.tolist())
     frame = as_frame(X)
     if isinstance(frame, nw.DataFrame):
@@ -292,15 +293,6 @@ def as_table(X: Any) -> Table:
             "separate columns."
         )
     return _SparseTable(array.tocsr()) if sparse.issparse(X) else _ArrayTable(array)
-
-
-def _is_swapped(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and not dtype.isnative
-
-
-def _in_native_order(column: pd.Series) -> pd.Series:
-    dtype = column.dtype
-    return column.astype(dtype.newbyteorder("=")) if _is_swapped(dtype) else column
 
 
 def as_frame(X: Any) -> Any:

@@ -89,7 +89,7 @@ def certify(rows: Predictions, request: Request) -> np.ndarray:
         path, levels = planner.plan(bound, max_miss, request.level, only)
         planned, tried = _answers_of(planner.rows, only), _answers_of(test_rows, only)
         # A class's answers are independent given which rows it is predicted for, so
-        # their number may steer the test. Whether they are wrong may not.
+        # their number may shape the test. Whether they are wrong may not.
         if len(tried.truth) < rows_needed(bound, request.level):
             # No plan could pass. The last rule needs none, and can have all the rows.
             path, levels = path[-1:], np.array([request.level])

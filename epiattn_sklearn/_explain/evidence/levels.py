@@ -36,7 +36,7 @@ class Levels(NamedTuple):
     #: Each level's strength without the feature's special values.
     along: np.ndarray
     #: Which points of `curves` are special values.
-    is_code: np.ndarray
+    is_special: np.ndarray
     #: For a feature of two levels, 1 in each level of the context where the second
     #: raises the output, -1 where it lowers it, and else 0. None for other features.
     contrast: np.ndarray | None
@@ -201,9 +201,7 @@ class _SharedColumn:
         """Turn shared values into the user's cells."""
         if not self.numeric:
             return pd.Series([self.labels[int(k)] for k in values], dtype=object)
-        rows = np.full((len(values), len(self.schema.names)), np.nan)
-        rows[:, self.columns[0]] = values
-        return self.schema.decode(rows).iloc[:, self.columns[0]]
+        return pd.Series(self.schema.decode_column(self.columns[0], values))
 
     def levels(self) -> list[tuple[Any, np.ndarray]]:
         """Return each level's label and a mask of its rows, with missing values last.

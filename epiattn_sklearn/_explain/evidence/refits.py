@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from ..._base.arguments import integer, is_integer
 from ..._base.messages import UnseenWarning, counted
+from ..._base.splits import read_splits
 from ..._data.rows import WeightedRows
 from ..._data.tables.table import take_rows
 from ..._estimators.routing import route, splits_by_group
@@ -97,24 +98,20 @@ def make_splits(
             )
         kind = StratifiedKFold if groups is None else StratifiedGroupKFold
         cv = kind(cv, shuffle=True, random_state=seed)
-    splitter, every = check_cv(cv), np.arange(len(strata))
+    splitter = check_cv(cv)
     given = splitter.split(X, strata, groups if splits_by_group(splitter) else None)
-    splits, used = [], np.zeros(len(strata), dtype=bool)
-    for train, held in ((every[a], every[b]) for a, b in given):
+    splits = read_splits(given, len(strata), groups)
+    used = np.zeros(len(strata), dtype=bool)
+    for train, held in splits:
         if len(held) < _MIN_ROWS:
             raise ValueError(
                 f"A fold holds out {counted(len(held), 'row')}, and a test needs at "
                 f"least {_MIN_ROWS}. Use fewer folds, or more rows."
             )
-        if used[held].any() or len(np.intersect1d(train, held)):
+        if used[held].any():
             raise ValueError(
-                "cv holds a row out twice, or trains on a row that it holds out, which "
-                "would overstate the evidence. Use a splitter such as StratifiedKFold."
-            )
-        if groups is not None and np.isin(groups[held], groups[train]).any():
-            raise ValueError(
-                "cv puts rows of one group on both sides of a split. Pass an integer, "
-                "or a splitter that respects groups, such as GroupKFold."
+                "cv holds a row out twice, which would overstate the evidence. Use a "
+                "splitter such as StratifiedKFold."
             )
         if len(np.unique(strata[train])) < len(np.unique(strata)):
             raise ValueError(
@@ -122,11 +119,6 @@ def make_splits(
                 "the rarest classes, or use folds that spread them."
             )
         used[held] = True
-        splits.append((train, held))
-    if not splits:
-        raise ValueError(
-            "cv gave no splits. A generator can be read only once; pass a list."
-        )
     return splits
 
 

@@ -12,7 +12,6 @@ from ..._base.estimates import Weights
 from ..._base.messages import counted, show
 from ..._data.ranges import value_words
 from ..._data.tables.lookup import find_columns
-from ..._network.models.hazards import HazardModel
 from ..._network.models.table import TableModel
 from .fold import Fold
 from .levels import Levels, describe
@@ -92,9 +91,7 @@ class RelevanceEvidence:
 
     def _caption(self) -> str:
         weight = np.concatenate([fold.weight for fold in self._folds])
-        has_periods = isinstance(self._folds[0].model, HazardModel)
-        noun = "held-out person-period" if has_periods else "held-out row"
-        rows = counted(len(weight), noun)
+        rows = counted(len(weight), f"held-out {refit_of(self).objective.row_name}")
         if (n_effective := round(Weights.of(weight).effective)) < len(weight):
             rows += f", whose weights make them worth {n_effective:,},"
         return (

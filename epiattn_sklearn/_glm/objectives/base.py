@@ -105,6 +105,8 @@ class Prediction(Objective):
     constant_name: ClassVar[str]
     #: What a numeric prediction is, in words.
     prediction_name: ClassVar[str] = "the prediction"
+    #: What one row of the loss is, in words.
+    row_name: ClassVar[str] = "row"
     #: The sorted labels, or None for a numeric target.
     classes: Any = None
 

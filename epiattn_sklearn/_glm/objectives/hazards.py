@@ -29,6 +29,7 @@ class Hazards(Quantities):
 
     constant_name = "one survival curve for all"
     prediction_name = "the hazard"
+    row_name = "person-period"
 
     def read(self, y: Any, n_rows: int, argument: str) -> NoReturn:
         """Refuse a y, since no row has an outcome at one moment."""

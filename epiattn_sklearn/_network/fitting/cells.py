@@ -31,12 +31,8 @@ def learn_row_model(
 
     A stream keeps the copula of its largest chunk.
     """
-    schema, grid, roles, earlier = (
-        model.schema,
-        model.grid,
-        model.roles,
-        model.row_model,
-    )
+    schema, grid, roles = model.schema, model.grid, model.roles
+    earlier = model.row_model
     assert fitted.importances is not None
     importance = fitted.importances[schema.positions]
     if earlier and earlier.n_rows >= data.n_observed:

@@ -37,10 +37,8 @@ class PilotGate(GaussianGate):
         generator: Generator | None = None,
     ) -> Tensor:
         """Draw the gates, as `GaussianGate` does."""
-        drawn, calm = (
-            super().forward(mean, scale, noise=noise, generator=generator),
-            torch.sigmoid(mean),
-        )
+        drawn = super().forward(mean, scale, noise=noise, generator=generator)
+        calm = torch.sigmoid(mean)
         return calm + self.noise_share * (drawn - calm)
 
 

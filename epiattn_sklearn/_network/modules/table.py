@@ -285,10 +285,8 @@ class TableNetwork(Network):
             effect, order = (opening * sizes).sum(dim=2), list(self.roles.features)
             if recipe.has_pilot and self.context_only:
                 direct = _take(departures, self.context_only, dim=1).mean(dim=2)
-                effect, order = (
-                    torch.cat([effect, direct], dim=1),
-                    order + self.context_only,
-                )
+                effect = torch.cat([effect, direct], dim=1)
+                order = order + self.context_only
             # In full it would stop training after the validation loss has turned, and
             # without it, before the useless effects have gone.
             weight = recipe.effect_prior / recipe.n_rows * (1 if self.training else 0.5)
