@@ -19,18 +19,16 @@ from ._estimators.regressors import (
     UncertaintyAttentionRegressor,
 )
 from ._estimators.selective import SelectiveClassifier
-from ._estimators.sequence import SequenceAttentionClassifier
-from ._estimators.sequence_explanation import SequenceExplanation
+from ._estimators.sequence import SequenceAttentionClassifier, SequenceExplanation
 from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from ._explain.cells import uncertain_cells
 from ._explain.comparison import ShapComparison, compare_with_shap
-from ._explain.context import context_embedding, gate_drivers
 from ._explain.contrast import contrast
 from ._explain.drift import drift_report
 from ._explain.evidence import RelevanceEvidence, relevance_evidence
 from ._explain.faithfulness import Faithfulness, faithfulness
-from ._explain.groups import relevance_by_group
+from ._explain.groups import context_embedding, gate_drivers, relevance_by_group
 from ._explain.intervals import confidence_interval, effects
 from ._explain.methods import explain, feature_relevance, predict_with_abstain
 from ._explain.reasons import reasons

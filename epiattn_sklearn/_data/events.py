@@ -27,12 +27,6 @@ class Events(NamedTuple):
         """Return the events of these subjects."""
         return Events(self.event[rows], self.time[rows])
 
-    def to_records(self) -> np.ndarray:
-        """Return a structured array, which `read_events` takes."""
-        records = np.empty(len(self.time), [("event", bool), ("time", float)])
-        records["event"], records["time"] = self
-        return records
-
 
 def read_events(
     y: Any, n_rows: int, argument: str = "y", kept: np.ndarray | None = None

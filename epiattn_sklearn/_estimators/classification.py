@@ -14,8 +14,7 @@ from .._data.vectors import learn_classes, read_labels, read_weights
 from .._glm.objectives import Classes
 from .._network.fitting.data import Given
 from .._network.models.uncertainty import CRITERIA, measure_uncertainty
-from .abstention.labels import withhold
-from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
+from .abstention.labels import uncertainty_frame, uncertainty_limit, withhold
 from .base import NetworkEstimator, read_batches, withholds_novel
 from .docstrings import estimator_class
 from .table import TableEstimator

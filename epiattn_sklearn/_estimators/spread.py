@@ -16,7 +16,7 @@ from .._glm.objectives import Quantities
 from .._network.models.spread import Errors, Spread, measure_answers
 from .._network.models.table import TableModel
 from ..nn._ambient import plain_torch
-from .abstention.uncertainty import uncertainty_frame, uncertainty_limit
+from .abstention.labels import uncertainty_frame, uncertainty_limit
 from .base import read_batches, withholds_novel
 from .regression import TableRegressor
 

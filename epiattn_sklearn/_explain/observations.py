@@ -4,8 +4,10 @@ from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from .._data.rows import WeightedRows
+from .._data.vectors import learn_classes, read_quantities
 from .._estimators.base import model_of, read_rows
 from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
 from .._network.models.hazards import in_periods, on_clock
@@ -39,6 +41,16 @@ def expand(estimator: Any, X: Any, y: Any, kept: WeightedRows) -> Expanded:
     return Expanded(model, values, target, subject, model.objective.link_name)
 
 
+@singledispatch
+def stratified(estimator: Any, y: Any, kept: WeightedRows) -> tuple[np.ndarray, ...]:
+    """Check the `kept` part of y before any fit, and return it with its strata."""
+    y, n_rows = kept.target(y), len(kept.origin)
+    if not is_classifier(estimator):
+        return read_quantities(y, n_rows), np.zeros(n_rows, dtype=int)
+    classes, strata = learn_classes(y, n_rows)
+    return classes[strata], strata
+
+
 encode.register(SurvivalEstimator, subject_values)
 
 
@@ -49,6 +61,12 @@ def _(estimator: SurvivalEstimator, X: Any, y: Any, kept: WeightedRows) -> Expan
     model, times = on_clock(model_of(estimator), periods)
     values = in_periods(values[subject], times[period])
     return Expanded(model, values, exposure, subject, "hazard")
+
+
+@stratified.register
+def _(estimator: SurvivalEstimator, y: Any, kept: WeightedRows) -> tuple[Any, ...]:
+    events = kept.events(y)
+    return np.rec.fromarrays(events, names="event,time"), events.event.astype(int)
 
 
 def n_own_columns(estimator: Any) -> int:

@@ -17,8 +17,7 @@ from .._data.tables.roles import Roles
 from .basis import Basis, Term, interpolation, pilot_terms
 from .objectives import Prediction, Target
 from .pilot import Pilot
-from .score_tests import Scores, pair_p_values, term_p_values
-from .spikes import find_spikes
+from .score_tests import Scores, find_spikes, pair_p_values, term_p_values
 
 _FALSE_DISCOVERY_RATE = 0.05
 #: The network takes this many columns that pass no test, and fewer of many more.

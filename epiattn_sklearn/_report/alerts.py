@@ -7,8 +7,7 @@ import pandas as pd
 
 from .._base.estimates import Estimate
 from .._base.messages import counted
-from ..metrics._audit import Audit
-from ..metrics._balance import by_surprise
+from ..metrics._balance import Audit, by_surprise
 from .bounds import bounds
 from .rivals import Rivals, compare_with
 from .rows import Scored

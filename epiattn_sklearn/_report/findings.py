@@ -1,7 +1,6 @@
 """All that a report measures, before any of it is worded or drawn."""
 
-from ..metrics._audit import audit
-from ..metrics._balance import by_part
+from ..metrics._balance import audit, by_part
 from ..metrics._calibration import Outcomes
 from ..metrics._cells import Partition
 from ..metrics._recalibration import intercept_of, slope_of

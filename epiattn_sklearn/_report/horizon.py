@@ -13,8 +13,7 @@ from .._estimators.survival import periods_of
 from .._estimators.wrappers import Resolved, resolve
 from ..metrics._arrays import read_predictions
 from ..metrics._censoring import Censored
-from ..metrics._comparison import Scores
-from ..metrics._ranking import auc, harrell
+from ..metrics._ranking import Scores, auc, harrell
 from ..metrics._recalibration import slope_of
 from .rows import Scored
 from .text import between, number

@@ -1,4 +1,4 @@
-"""Turn a report's numbers into its page."""
+"""Turn a report's numbers into its figures and its page."""
 
 import base64
 import datetime as dt
@@ -11,14 +11,26 @@ from functools import partial
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from .._data.ranges import level_words
 from ..metrics._balance import by_surprise
+from ..metrics._ranking import lift
+from ..metrics._recalibration import smooth_curve
+from ..metrics._thresholds import THRESHOLDS, net_benefit
 from ..plotting._overview import Overview
-from . import figures, text
+from ..plotting._style import BLACK, GREY, shorten
+from ..plotting._validation import (
+    draw_bins,
+    plot_calibration_curve,
+    plot_decision_curve,
+    plot_lift,
+)
+from . import text
 from .findings import Findings
 from .rows import Scored
+from .scores import n_bins
 
 #: What neither XML nor UTF-8 can hold.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -27,6 +39,10 @@ _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _BALANCE_LINES = 15
 #: All threads share matplotlib's settings and the filters of warnings.
 _DRAWING = threading.Lock()
+#: No more rivals than this are drawn. The table has them all.
+MAX_RIVALS = 4
+
+Drawing = tuple[str, Callable[[Any], None]]
 
 
 def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> str:
@@ -51,7 +67,7 @@ def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> 
     ]
     pictures = {
         section: [(name, _picture(draw, (4.2, 2.9))) for name, draw in drawings]
-        for section, drawings in figures.by_section(scored, found).items()
+        for section, drawings in by_section(scored, found).items()
     }
     page = environment.get_template("report.html").render(
         parts,
@@ -116,3 +132,62 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
             table["lines"].append((level_words(group), n_rows, []))
         table["lines"][-1][2].append((measure, estimate))
     return list(tables.values())
+
+
+def by_section(scored: Scored, found: Findings) -> dict[str, list[Drawing]]:
+    """Return each section's figures, as a name and what draws it on an Axes."""
+    rivals = dict(list(found.rivals.items())[:MAX_RIVALS])
+    sections: dict[str, list[Drawing]] = {
+        "calibration": [("", partial(_calibration, scored, found.calibration))],
+        "decisions": [],
+        "lift": [],
+        "double_lift": [],
+    }
+    if scored.is_binary and np.ptp(scored.truth):
+        sections["decisions"].append(("", partial(_decisions, scored, rivals)))
+    if scored.is_amount:
+        sections["lift"].append(("", partial(_lift, scored, None)))
+        sections["double_lift"] = [
+            (str(name), partial(_lift, scored, theirs))
+            for name, theirs in rivals.items()
+            if theirs.min() > 0
+        ]
+    return sections
+
+
+def _calibration(scored: Scored, bins: pd.DataFrame, ax: Any) -> None:
+    if (curve := smooth_curve(scored.outcomes)).empty:
+        draw_bins(ax, [bins])
+    else:
+        stated = bins["prediction"]
+        ax.vlines(stated, bins["low"], bins["high"], color=GREY, linewidth=1)
+        ax.plot(stated, bins["observed"], "o", color=BLACK, markersize=3, zorder=3)
+        plot_calibration_curve({"smooth curve": curve}, ax=ax)
+        # The curve's limits must not hide a bin.
+        ax.set_ylim(np.sort([*ax.get_ylim(), *bins["observed"].dropna()])[[0, -1]])
+    unit = ", in y's units" * (scored.classes is None)
+    ax.set(xlabel=f"Predicted{unit}", ylabel=f"Observed{unit}")
+
+
+def _decisions(scored: Scored, rivals: dict[Any, np.ndarray], ax: Any) -> None:
+    ours = scored.prediction[:, scored.positive]
+    # Hardly a row lies beyond, and a rare outcome would be squeezed into a corner.
+    reach = max(np.quantile(ours, 0.995), scored.weights.mean(scored.event))
+    places = THRESHOLDS * min(1, 1.2 * max(reach, scored.threshold or 0))
+    curves = {"this model": ours}
+    for name, theirs in rivals.items():
+        # Spaces keep apart the names that are alike once shortened.
+        curves[shorten(name, 24) + " " * len(curves)] = theirs[:, scored.positive]
+    plot_decision_curve(
+        {
+            name: net_benefit(p, scored.event, scored.outcomes.known, places)
+            for name, p in curves.items()
+        },
+        ax=ax,
+    )
+    if scored.threshold is not None:
+        ax.axvline(scored.threshold, color=GREY, linestyle=":", linewidth=1)
+
+
+def _lift(scored: Scored, rival: np.ndarray | None, ax: Any) -> None:
+    plot_lift(lift(scored.outcomes, n_bins(scored), rival), ax=ax)

@@ -9,7 +9,7 @@ import pandas as pd
 from .._base.estimates import mean_of
 from .._base.messages import counted, show, some
 from .._data.tables.table import as_frame, as_table
-from ..metrics._comparison import differences
+from ..metrics._ranking import differences
 from ..metrics._thresholds import benefits
 from .rows import Scored
 

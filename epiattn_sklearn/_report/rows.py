@@ -15,7 +15,7 @@ from .._estimators.selective import SelectiveClassifier
 from .._estimators.wrappers import Resolved
 from ..metrics._arrays import read_predictions
 from ..metrics._calibration import Outcomes
-from ..metrics._comparison import Scores, scores_of
+from ..metrics._ranking import Scores, scores_of
 
 _MAX_GROUPS = 50
 

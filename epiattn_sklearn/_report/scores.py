@@ -8,8 +8,7 @@ import pandas as pd
 from .._base.disclosure import MIN_ROWS
 from .._base.estimates import Estimate, mean_of, share_of
 from ..metrics._balance import by_part
-from ..metrics._comparison import as_frame
-from ..metrics._ranking import auc, gini, ks_of
+from ..metrics._ranking import as_frame, auc, gini, ks_of
 from ..metrics._thresholds import at_threshold
 from .rows import Groupings, Scored
 

@@ -1,13 +1,25 @@
-"""How a column is cut into bins, and the tables themselves."""
+"""A column's bins, how they are chosen, and the tables themselves."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._base.disclosure import MIN_ROWS, is_thin, n_holding
 from .._data.tables import Schema
+from .._data.tables.cells import from_seconds, to_floats
 from .._data.tables.columns import QUANTITIES, UNSEEN
+
+#: A column with no more distinct numbers than this may be cut between any two.
+_DISTINCT = 160
+_SHARES = np.r_[0, 0.002, 0.006, np.arange(1, 64) / 64, 0.994, 0.998, 1]
+#: Otherwise this many of its commonest values may still have bins of their own.
+_SINGLES = 24
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_TIME_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us")
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,3 +146,120 @@ def least_steps(
         steps = direction * np.diff(by_bin(term.effect, axis)[: bins.n_plain], axis=0)
         least[edges.searchsorted(bins.edges)] += steps.min(axis=1)
     return edges, least
+
+
+def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
+    """Return a bin for each level, or the round edges from which bins are chosen."""
+    if whole.pools is not None:
+        return replace(whole, pools=np.arange(len(whole.pools)))
+    plain = np.sort(cells[whole.locate(cells) == 0])
+    distinct, counts = np.unique(plain, return_counts=True)
+    windows = list(pairwise(distinct[:_DISTINCT].tolist()))
+    if len(distinct) > _DISTINCT:
+        windows = []
+        for numbers in (plain, distinct):
+            anchors = np.quantile(numbers, _SHARES, method="inverted_cdf")
+            windows += pairwise(np.unique(anchors).tolist())
+        for at in np.argsort(-counts, kind="stable")[:_SINGLES]:
+            if counts[at] >= max(5, len(plain) / 1000):
+                windows += pairwise(distinct[max(at - 1, 0) : at + 2].tolist())
+    found = [
+        _round_number(*ends, plain)
+        if kind == "number"
+        else _round_time(*ends, plain, kind)
+        for ends in windows
+    ]
+    # Of the edges that part the rows alike, the roundest is kept.
+    edges = np.array([edge for _, edge in sorted(found)])
+    below, first = np.unique(plain.searchsorted(edges), return_index=True)
+    # Beyond an outer edge, a few rows would have a line that gives their values away.
+    is_inner = np.minimum(below, len(plain) - below) >= MIN_ROWS
+    return replace(whole, edges=edges[first[is_inner]])
+
+
+def _round_number(low: float, high: float, held: np.ndarray) -> tuple[int, float]:
+    """Return the roundest number above `low` and up to `high`, after its decimals.
+
+    Of the sorted `held` values, it is none that only a few rows have, nor one that a
+    cast to float32 would move to the bin below.
+    """
+    if low < 0 <= high and not is_thin(n_holding(0.0, held)):
+        return -999, 0.0
+    least = -math.floor(math.log10(max(-low, high)))
+    for decimals in range(max(least, -300), least + 15):
+        for halves in (1, 2):
+            for near in (low / 2 + high / 2, high, high - 10.0**-decimals / halves):
+                edge = round(near * halves, decimals) / halves
+                if low < edge <= high:
+                    n_rows = n_holding(edge, held)
+                    sinks = abs(edge) < _FLOAT32_MAX and float(np.float32(edge)) < edge
+                    if not n_rows or (n_rows >= MIN_ROWS and not sinks):
+                        return decimals, edge
+    return 999, high
+
+
+def _round_time(
+    low: float, high: float, held: np.ndarray, kind: str
+) -> tuple[int, float]:
+    """Do as `_round_number` for seconds, at the start of a year, a month and so on."""
+    moments = from_seconds(np.array([high, low / 2 + high / 2]), kind)
+    for rank, unit in list(enumerate(_TIME_UNITS))[2 * (kind == "span") :]:
+        for edge in to_floats(moments.astype(f"{moments.dtype.kind}8[{unit}]")):
+            if low < edge <= high and not is_thin(n_holding(edge, held)):
+                return rank, float(edge)
+    return 999, high
+
+
+def segment(
+    weight: np.ndarray,
+    total: np.ndarray,
+    limit: int,
+    cost: float | np.ndarray,
+    kept: np.ndarray | None = None,
+) -> np.ndarray:
+    """Join neighbouring bins into at most `limit` groups, and return each one's group.
+
+    `weight` and the weighted `total` of a signal are (bins, curves). The groups lose
+    the least of half its sum of squares, at `cost` a group: a number, or by the group's
+    start and stop. `kept`, (bins - 1,), marks cuts that must stay.
+    """
+    n_bins = len(weight)
+    weights = np.pad(weight.cumsum(axis=0), [(1, 0), (0, 0)])
+    totals = np.pad(total.cumsum(axis=0), [(1, 0), (0, 0)])
+    tiny = 1e-12 * weights[-1].sum() + 1e-300
+    # From the bin at which a group starts, to that before which it ends.
+    sizes = np.abs(weights - weights[:, None]) + tiny
+    gain = (np.square(totals - totals[:, None]) / sizes).sum(axis=2) / 2 - cost
+    start, stop = np.indices(gain.shape)
+    gain[stop <= start] = -np.inf
+    if kept is not None:
+        limit, passed = max(limit, kept.sum() + 1), np.r_[0, kept.cumsum()]
+        gain[passed[start.clip(max=n_bins - 1)] < passed[stop - 1]] = -np.inf
+    best, starts, ends = gain[0], [np.zeros(n_bins + 1, dtype=int)], [gain[0, -1]]
+    for _ in range(1, min(limit, n_bins)):
+        options = best[:, None] + gain
+        best = options.max(axis=0)
+        starts.append(options.argmax(axis=0))
+        ends.append(best[-1])
+    groups, at = np.zeros(n_bins, dtype=int), n_bins
+    for group in reversed(range(int(np.argmax(ends)) + 1)):
+        groups[starts[group][at] : at] = group
+        at = starts[group][at]
+    return groups
+
+
+def digits(edges: np.ndarray) -> np.ndarray:
+    """Count the digits of each edge after its first. A last 5 counts as half."""
+    found = [f"{abs(edge):.8e}"[2:10].rstrip("0") for edge in edges]
+    return np.array([len(text) - text.endswith("5") / 2 for text in found])
+
+
+def evenly(weight: np.ndarray, limit: int, groups: np.ndarray) -> np.ndarray:
+    """Halve the heaviest of some runs of bins, until there are `limit` of them."""
+    groups = groups.copy()
+    for _ in range(groups[-1] + 1, min(limit, len(groups))):
+        sizes = np.where(np.bincount(groups) > 1, np.bincount(groups, weight), -1)
+        own = np.flatnonzero(groups == sizes.argmax())
+        running = weight[own].cumsum()
+        groups[own[np.abs(running[:-1] - running[-1] / 2).argmin() + 1] :] += 1
+    return groups

@@ -19,11 +19,9 @@ from .._base.batches import stack_rows
 from .._glm.objectives import Classes, Quadratic, Target
 from .._glm.solver import fit_glm
 from .._network.models.interface import AdditiveModel
-from .bins import Bins, Term
-from .cuts import digits, evenly, finest, segment
-from .glm import TableFit
+from .bins import Bins, Term, digits, evenly, finest, segment
+from .glm import TableFit, purify, rounded
 from .pairs import Pair, PairBins, PairSearch
-from .purity import purify, rounded
 
 #: Only this many columns get more than one bin, and this many are tried in pairs. Of
 #: the pairs, this many are cut in each round.

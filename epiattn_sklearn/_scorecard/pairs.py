@@ -6,10 +6,8 @@ from functools import cache
 import numpy as np
 from scipy.stats import chi2
 
-from .bins import Bins
-from .cuts import evenly, segment
-from .glm import TableFit
-from .purity import margins
+from .bins import Bins, evenly, segment
+from .glm import TableFit, margins
 
 Pair = tuple[int, int]
 PairBins = tuple[Bins, ...]

@@ -13,7 +13,7 @@ from . import _recalibration as recalibration
 from ._arrays import read_means, read_outcomes, read_predictions
 from ._balance import Partitions, balance
 from ._cells import cut_frame
-from ._comparison import as_frame, differences, scores_of
+from ._ranking import as_frame, differences, scores_of
 from ._thresholds import THRESHOLDS, net_benefit
 
 

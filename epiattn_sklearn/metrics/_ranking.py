@@ -1,4 +1,4 @@
-"""How well predictions order the outcomes: AUC, concordance, KS, Gini and lift."""
+"""A model's losses and how well it ranks, in a form that pairs with another's."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,11 @@ from scipy.special import expit, logit
 from scipy.stats import kstwobign
 from sklearn.metrics import roc_curve
 
-from .._base.estimates import UNKNOWN, Estimate, Weights
+from .._base.estimates import UNKNOWN, Estimate, Weights, mean_of
 from .._data.events import Events
 from .._data.ranges import cut
 from .._glm.objectives.concordance import concordant_pairs
+from .._glm.objectives.quantities import Quantities
 from ._balance import by_part
 from ._calibration import Outcomes
 
@@ -114,3 +115,71 @@ def lift(
     if rival is not None:
         table.insert(3, "rival", np.bincount(bins, weights.weight * rival) / total)
     return table.set_axis(pd.RangeIndex(1, len(total) + 1, name="bin"))
+
+
+class Scores(NamedTuple):
+    """One model's results, in a form that can be paired with another's."""
+
+    #: Each row's losses, with the one that the model minimises first.
+    losses: dict[str, np.ndarray]
+    rankings: dict[str, Statistic]
+
+
+def scores_of(
+    prediction: np.ndarray,
+    truth: np.ndarray,
+    weights: Weights,
+    objective: Quantities | None,
+) -> Scores:
+    """Score numbers or, with no `objective`, probabilities of the classes `truth`."""
+    losses, rankings = {}, {}
+    if objective is None:
+        is_true = truth[:, None] == np.arange(prediction.shape[1])
+        squares = np.square(prediction - is_true).sum(axis=1)
+        losses["log loss"] = -np.log(prediction[is_true].clip(np.finfo(float).eps))
+        losses["Brier score"] = squares
+        if prediction.shape[1] == 2:
+            losses["Brier score"] = squares / 2
+            rankings["AUC"] = auc(prediction[:, 1], truth == 1, weights)
+        return Scores(losses, rankings)
+    if objective.has_log_link or objective.quantile not in (None, 0.5):
+        own = objective.row_losses(prediction, objective.scale(truth))
+        name = "deviance" if objective.has_log_link else "pinball loss"
+        losses[name] = own * objective.loss_unit
+    if objective.has_log_link:
+        rankings["Gini"] = gini(prediction, truth, weights)
+        if prediction.min() <= 0:
+            losses["deviance"] = np.full(len(truth), np.nan)
+    both = {
+        "squared error": np.square(truth - prediction),
+        "mean absolute error": np.abs(truth - prediction),
+    }
+    losses |= reversed(both.items()) if objective.quantile else both.items()
+    return Scores(losses, rankings)
+
+
+def differences(
+    ours: Scores, theirs: Scores, weights: Weights, level: float = 0.95
+) -> dict[str, Estimate]:
+    """Return our measures less theirs."""
+    found = {}
+    for name, own in ours.losses.items():
+        if name == "squared error":
+            roots = _root(own, weights) - _root(theirs.losses[name], weights)
+            found["root mean squared error"] = roots.estimate(level)
+        else:
+            found[name] = mean_of(own - theirs.losses[name], weights, level)
+    for name, ranking in ours.rankings.items():
+        found[name] = (ranking - theirs.rankings[name]).estimate(level)
+    return found
+
+
+def _root(squares: np.ndarray, weights: Weights) -> Statistic:
+    mean = weights.mean(squares)
+    return Statistic(mean**0.5, (squares - mean) / (2 * mean**0.5 or 1), weights)
+
+
+def as_frame(found: dict[str, Estimate], first: str = "value") -> pd.DataFrame:
+    """Return estimates with a line for each measure."""
+    index = pd.Index(list(found), name="measure")
+    return pd.DataFrame(list(found.values()), index, [first, "low", "high"], float)

@@ -11,7 +11,7 @@ import epiattn_sklearn as ea
 from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._data.rows import WeightedRows
 from epiattn_sklearn._glm.objectives.quantities import Quantities
-from epiattn_sklearn.metrics._audit import audit
+from epiattn_sklearn.metrics._balance import audit
 from epiattn_sklearn.metrics._calibration import Outcomes
 from epiattn_sklearn.metrics._cells import cut_frame
 

@@ -170,7 +170,7 @@ def test_a_group_gives_one_calibration_row_and_no_training_row(cv):
 
 def test_a_splitter_that_divides_a_group_is_refused():
     X, y = numbered(400)
-    with pytest.raises(ValueError, match="voids the guarantee"):
+    with pytest.raises(ValueError, match="on both sides of a split"):
         SelectiveClassifier(Spy(), cv=KFold(4)).fit(X, y, groups=np.arange(400) % 50)
 
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 from epiattn_sklearn import metrics
 from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._glm.objectives.quantities import Quantities
-from epiattn_sklearn.metrics._audit import audit
+from epiattn_sklearn.metrics._balance import audit
 from epiattn_sklearn.metrics._calibration import Outcomes
 from epiattn_sklearn.metrics._cells import Partition
 from examples.benchmarks.report import rates

@@ -12,7 +12,7 @@ from scipy import stats
 import epiattn_sklearn as ea
 from epiattn_sklearn._base.estimates import Weights, mean_of
 from epiattn_sklearn._glm.objectives import Quantities
-from epiattn_sklearn.metrics._audit import FALSE_ALARMS, audit
+from epiattn_sklearn.metrics._balance import FALSE_ALARMS, audit
 from epiattn_sklearn.metrics._calibration import Outcomes
 from epiattn_sklearn.metrics._cells import Partition
 from tests.common import loans, quick

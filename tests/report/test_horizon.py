@@ -11,7 +11,7 @@ from epiattn_sklearn import EpiAttentionSurvival, model_report
 from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._data.events import Events
 from epiattn_sklearn._report import page
-from epiattn_sklearn.metrics._audit import audit
+from epiattn_sklearn.metrics._balance import audit
 from epiattn_sklearn.metrics._cells import cut
 from epiattn_sklearn.metrics._censoring import Censored
 from epiattn_sklearn.metrics._ranking import harrell

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import epiattn_sklearn as ea
 from epiattn_sklearn._estimators.wrappers import resolve
-from epiattn_sklearn._scorecard.cuts import segment
+from epiattn_sklearn._scorecard.bins import segment
 from tests.scorecard.common import AGE, TOWN, TOWNS
 
 

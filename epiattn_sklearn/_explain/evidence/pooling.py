@@ -16,20 +16,13 @@ from ..._base.arguments import NONE, RULES, SHARE, Rule, is_integer
 from ..._base.messages import progress
 from ..._data.rows import WeightedRows
 from ..._data.tables.table import as_table
-from ..._data.vectors import learn_classes, read_quantities
-from ..._estimators.survival import SurvivalEstimator
 from ..._estimators.table import TableEstimator
 from ..._estimators.wrappers import resolve
+from ..observations import stratified
 from .fold import Claim, Fold
-from .refits import (
-    Observations,
-    carried_over,
-    make_splits,
-    run_fold,
-    template_of,
-)
+from .levels import write_findings
+from .refits import Observations, carried_over, make_splits, run_fold, template_of
 from .result import RelevanceEvidence
-from .sentences import write_findings
 from .trial import check_size
 
 _JOBS = NONE | Rule("an integer other than 0", lambda v: is_integer(v) and v != 0)
@@ -54,7 +47,7 @@ def relevance_evidence(
     each pair is then tested on the rows that it has not seen.
 
     - A *column* is supported if it adds to what the other columns tell, by its own
-      term or by steering others. Near copies can therefore hide one another.
+      term or through the gates of others. Near copies can therefore hide one another.
     - A *pair* is supported if its joint effect is more than the sum of a curve in each
       column, on the scale of the output: log-odds for a classifier, and for a
       regressor y's units, or logs under a log link.
@@ -71,7 +64,7 @@ def relevance_evidence(
         of a Pipeline are refitted. Of a fitted search, the best estimator is refitted;
         an unfitted one is run in each fold. The estimator may read up to 1,000
         columns, or with three or more classes 1,000 divided by their number. Context
-        columns times features may be 40,000, which is 200 columns where all steer.
+        columns times features may be 40,000, which is 200 that all gate each other.
     X, y : array-like of shape (rows, columns), and of shape (rows,)
         All the rows, as `model` takes them, and their targets.
     sample_weight : array-like of shape (rows,), optional
@@ -120,21 +113,14 @@ def relevance_evidence(
         are_counts=estimator.frequency_weights,
         groups=groups,
     ).repeated(table.n_columns, at_random=True)
-    classes, strata = None, np.zeros(len(kept.origin), dtype=int)
-    if isinstance(estimator, SurvivalEstimator):
-        y = kept.events(y).to_records()
-        strata = y["event"].astype(int)
-    elif is_classifier(template):
-        classes, strata = learn_classes(kept.target(y), len(strata))
-        y = classes[strata]
-    else:
-        y = read_quantities(kept.target(y), len(strata))
+    y, strata = stratified(estimator, y, kept)
+    classes = np.unique(y) if is_classifier(estimator) else None
     # Where the model reads every column, its width is known before any fit.
     chosen = getattr(template, "feature_columns", None)
     if isinstance(template, TableEstimator) and chosen is None:
         n_outputs = 1 if classes is None or len(classes) < 3 else len(classes)
-        all_steer = not hasattr(template, "context_columns")
-        check_size(table.n_columns, n_outputs, all_steer * table.n_columns**2)
+        are_context = not hasattr(template, "context_columns")
+        check_size(table.n_columns, n_outputs, are_context * table.n_columns**2)
     if (groups := kept.groups) is not None:
         groups = np.unique(groups, return_inverse=True)[1]
     weight = None if (kept.weight == 1).all() else kept.weight
