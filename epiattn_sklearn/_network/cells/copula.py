@@ -44,6 +44,17 @@ class Draws(NamedTuple):
     probability: Tensor
 
 
+class Search(NamedTuple):
+    """The draws so far, and those in which a score was just found wrong."""
+
+    draws: Draws
+    #: (active,) their places among the rows times the draws.
+    active: Tensor
+    #: (active, scores) flags that score.
+    chosen: Tensor
+    state: Conditional
+
+
 class Copula(NamedTuple):
     """The joint distribution of the training rows' scores, and of their residuals."""
 
@@ -124,9 +135,10 @@ class Copula(NamedTuple):
     def choose(
         self, state: Conditional, error_rate: float, uniform: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return each score's chance to be the next one found wrong, and a draw of it.
+        """Return each score's chance to be the next one found wrong, and draws of it.
 
-        Two cells that explain one conflict equally well share the suspicion.
+        `uniform` is (rows or 1, draws), and the draws are (rows, draws, scores). Two
+        cells that explain one conflict equally well share the suspicion.
         """
         odds = self.odds(state, error_rate)
         likely = torch.where(odds > _LEAST_ODDS, odds, 0.0)
@@ -134,38 +146,57 @@ class Copula(NamedTuple):
         # A far score would stay unexplained were its neighbour set aside instead.
         blame = likely * (1 + (odds > 1) * (state.mean / _WRONG_SCALE) ** (FREEDOM + 1))
         blame = blame * total / blame.sum(dim=1, keepdim=True).clamp(min=_LEAST_ODDS)
-        reached = (blame / (1 + total)).cumsum(dim=1) > uniform.unsqueeze(1)
+        reached = (blame / (1 + total)).cumsum(dim=1).unsqueeze(1)
         chance = torch.where(odds > _LEAST_ODDS, blame, odds) / (1 + total)
-        return chance, reached & (reached.cumsum(dim=1) == 1)
+        place = (reached <= uniform.unsqueeze(2)).sum(dim=2, keepdim=True)
+        return chance, place == torch.arange(len(self.scale))
 
     def draw(self, state: Conditional, error_rate: float) -> Draws:
-        """Draw the unknown scores, and in each draw set wrong ones aside in turn."""
-        n_rows, n_steps, _ = state.directions.shape
-        scores = state.mean.unsqueeze(1) + self.normal[:n_steps].T @ state.directions
-        scores, is_wrong = scores.flatten(0, 1), torch.zeros_like(scores).bool()
-        # A row that the most eager draw leaves alone needs no draws of its own.
-        eager = self.uniform[0].min().expand(n_rows)
-        chance, chosen = self.choose(state, error_rate, eager)
-        is_open = chosen.any(dim=1)
-        probability = chance * ~is_open.unsqueeze(1)
-        active = is_open.repeat_interleave(N_DRAWS).nonzero()[:, 0]
-        state = state.take(active // N_DRAWS)
-        for normal, uniform in zip(self.normal.flip(0), self.uniform, strict=True):
-            if not len(active):
-                break
-            chance, chosen = self.choose(state, error_rate, uniform[active % N_DRAWS])
-            probability.index_add_(0, active // N_DRAWS, chance / N_DRAWS)
-            goes_on = chosen.any(dim=1)
-            active, chosen, state = (
-                active[goes_on],
-                chosen[goes_on],
-                state.take(goes_on),
-            )
-            before, state = state.mean, state.without(chosen, self.precision)
-            noise = state.directions[:, -1] * normal[active % N_DRAWS, None]
-            scores[active] += state.mean - before + noise
-            is_wrong.flatten(0, 1)[active] |= chosen
-        return Draws(scores.view_as(is_wrong), is_wrong, probability.clamp(max=1))
+        """Draw the unknown scores, and in each draw set wrong ones aside in turn.
+
+        The ONNX export traces the three stages, and joins them as this does.
+        """
+        draws = self.sample(state)
+        if not error_rate:
+            return draws
+        search = self.start(state, draws, error_rate)
+        while len(search.active):
+            search = self.step(search, error_rate)
+        return search.draws
+
+    def sample(self, state: Conditional) -> Draws:
+        """Draw the unknown scores, and take the others for right."""
+        normal = self.normal[torch.arange(state.directions.shape[1]) % len(self.normal)]
+        scores = state.mean.unsqueeze(1) + normal.T @ state.directions
+        is_wrong = torch.zeros_like(scores, dtype=torch.bool)
+        return Draws(scores, is_wrong, torch.zeros_like(state.mean))
+
+    def start(self, state: Conditional, draws: Draws, error_rate: float) -> Search:
+        """Choose each draw's first wrong score. Most rows have none."""
+        chance, chosen = self.choose(state, error_rate, self.uniform[:1])
+        chosen = chosen.flatten(0, 1)
+        active = chosen.any(dim=1).nonzero()[:, 0]
+        draws, state = draws._replace(probability=chance), state.take(active // N_DRAWS)
+        return Search(draws, active, chosen[active], state)
+
+    def step(self, search: Search, error_rate: float) -> Search:
+        """Draw the chosen scores anew, and choose the next wrong ones."""
+        (scores, is_wrong, probability), active, chosen, before = search
+        row, draw = active // N_DRAWS, active % N_DRAWS
+        found = is_wrong[row, draw] | chosen
+        n_found = found.sum(dim=1)
+        state = before.without(chosen, self.precision)
+        noise = state.directions[:, -1] * self.normal[-n_found, draw, None]
+        moved = scores[row, draw] + (state.mean - before.mean + noise)
+        uniform = self.uniform[n_found % len(self.uniform), draw, None]
+        chance, chosen = self.choose(state, error_rate, uniform)
+        draws = Draws(
+            scores.index_put((row, draw), moved),
+            is_wrong.index_put((row, draw), found),
+            probability.index_add(0, row, chance / N_DRAWS).clamp(max=1),
+        )
+        goes_on = chosen[:, 0].any(dim=1).nonzero()[:, 0]
+        return Search(draws, active[goes_on], chosen[goes_on, 0], state.take(goes_on))
 
     def to_state(self) -> dict[str, Any]:
         """Describe the copula in NumPy arrays."""

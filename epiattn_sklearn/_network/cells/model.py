@@ -1,6 +1,7 @@
 """Which cells of a row are inferred or suspected, and the rows that they could be."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -61,31 +62,39 @@ class RowModel:
 
     def filled(self, values: Tensor) -> Tensor:
         """Flag those of them that are inferred."""
-        is_described = self.by_column(torch.ones_like(self.copula.scale)[None]) > 0
-        return self.unknown(values) & self.is_allowed & is_described
+        return self.unknown(values) & self.is_allowed & (self.n_scores > 0)
+
+    @cached_property
+    def n_scores(self) -> Tensor:
+        """How many scores describe each column."""
+        return self.copula.margins.column.bincount(minlength=len(self.is_level))
 
     def by_column(self, by_score: Tensor) -> Tensor:
         """Average (rows, scores) into (rows, used columns), with 0 for no score."""
         columns = self.copula.margins.column
         sums = by_score.new_zeros(by_score.shape[0], len(self.is_level))
-        counts = torch.bincount(columns, minlength=len(self.is_level)).clamp(min=1)
-        return sums.index_add(1, columns, by_score) / counts
+        return sums.index_add(1, columns, by_score) / self.n_scores.clamp(min=1)
 
     def complete(self, values: np.ndarray, plain: np.ndarray) -> Completions:
         """Draw the cells that are filled in, and those that are taken for wrong."""
         cells, copula = torch.tensor(values), self.copula
-        filled = self.filled(cells)
-        rows = (filled.any(dim=1) | (self.error_rate > 0)).nonzero()[:, 0]
+        rows = (self.filled(cells).any(dim=1) | (self.error_rate > 0)).nonzero()[:, 0]
         if not len(rows):
             return Completions.none(values)
         known = torch.where(self.is_held, torch.nan, torch.tensor(plain)[rows])
         draws = copula.draw(copula.given(known), self.error_rate)
-        distrust = filled.double()
-        distrust[rows] += self.by_column(draws.probability)
-        changed = filled[rows].any(dim=1) | draws.is_wrong.flatten(1).any(dim=1)
+        distrust = torch.zeros_like(cells)
+        changed, distrust[rows] = self.changes(cells[rows], draws)
         rows, draws = rows[changed], Draws(*(part[changed] for part in draws))
         completed = self.substitute(cells[rows], draws)
         return Completions(rows.numpy(), completed.numpy(), distrust.numpy())
+
+    def changes(self, values: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Return the `rows` and the `distrust` of `Completions`."""
+        filled = self.filled(values)
+        changed = filled.any(dim=1) | draws.is_wrong.flatten(1).any(dim=1)
+        distrust = filled.double() + self.by_column(draws.probability)
+        return changed.nonzero()[:, 0], distrust
 
     def substitute(self, values: Tensor, draws: Draws) -> Tensor:
         """Put drawn cells in the place of the others, (rows, draws, used columns)."""
@@ -120,8 +129,9 @@ class RowModel:
 
     def to_state(self) -> dict[str, Any]:
         """Describe the model in plain Python values and NumPy arrays."""
-        arrays = {k: v.numpy() for k, v in vars(self).items() if torch.is_tensor(v)}
-        return vars(self) | arrays | {"copula": self.copula.to_state()}
+        own = {k: v for k, v in vars(self).items() if k != "n_scores"}
+        arrays = {k: v.numpy() for k, v in own.items() if torch.is_tensor(v)}
+        return own | arrays | {"copula": self.copula.to_state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

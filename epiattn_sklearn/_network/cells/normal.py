@@ -69,4 +69,4 @@ class Conditional(NamedTuple):
 
     def take(self, rows: Tensor) -> "Conditional":
         """Return these rows."""
-        return Conditional(*(part[rows] for part in self))
+        return Conditional(*(part.index_select(0, rows) for part in self))

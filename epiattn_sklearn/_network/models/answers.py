@@ -1,10 +1,11 @@
 """A model's answers for a user's rows, in which some cells may be missing or wrong."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..._base.batches import stack_rows
 from ..cells.copula import N_DRAWS
@@ -46,18 +47,11 @@ class Answers(NamedTuple):
         if each := self.each(lambda v: {"draws": model.draws(v).T}):
             # (draws times members, completions, outputs, rows)
             draws = each["draws"].transpose(3, 1, 2, 0)
-            draws = draws + self._shift(draws.mean(axis=0))
+            outputs = torch.from_numpy(draws.mean(axis=0))
+            draws = draws + pooling_shift(model, outputs).numpy()
             for name, array in summary(draws.reshape(-1, *draws.shape[2:])).items():
                 found[name][self.completions.rows] = array
         return found
-
-    def _shift(self, outputs: np.ndarray) -> np.ndarray:
-        """Return how far (completions, outputs, rows) pool from their mean."""
-        objective = self.model.objective
-        if self.model.link_first and objective.classes is not None:
-            return np.zeros(outputs.shape[1:])
-        pooled = objective.pool(torch.from_numpy(outputs))
-        return np.asarray(pooled.numpy() - outputs.mean(axis=0))
 
     def relevance(self, kind: str) -> np.ndarray:
         """Return (rows, features). A cell counts only as far as it is trusted."""
@@ -76,10 +70,8 @@ class Answers(NamedTuple):
             found["variance"][self.completions.rows] += each["mean"].var(axis=1)
         return np.asarray(np.sqrt(found["variance"]) * self._trust(kind))
 
-    def _trust(self, kind: str) -> np.ndarray | float:
-        if kind == "context" or self.model.network.row_gauge is None:
-            return 1.0
-        return 1 - self.completions.distrust[:, list(self.model.roles.features)]
+    def _trust(self, kind: str) -> Any:
+        return trust(self.model, self.completions.distrust, kind)
 
     def terms(self) -> tuple[Terms, Filled]:
         """Take the answers apart, and return the one row that stands for each."""
@@ -88,18 +80,17 @@ class Answers(NamedTuple):
         terms, values = found["contributions"], self.values.copy()
         share, variance = np.zeros(values.shape), np.zeros(found["outputs"].shape)
         if each:
-            # The shift is due to the replaced cells, each as far as its term varies.
-            sizes = each["contributions"].var(axis=1).reshape(*share[rows].shape, -1)
-            given = self.values[rows, None]
-            is_replaced = ((completed != given) & ~np.isnan(completed)).any(axis=1)
-            sizes = (sizes.sum(axis=2) + 1e-300) * is_replaced
-            share[rows] = sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300)
-            shift = model.objective.by_row(
-                self._shift(each["outputs"].transpose(1, 2, 0))
+            drawn = torch.from_numpy(completed)
+            share[rows] = shares_in_shift(
+                model,
+                torch.tensor(values[rows]),
+                drawn,
+                torch.from_numpy(each["contributions"]),
             )
+            outputs = torch.from_numpy(each["outputs"]).movedim(0, 2)
+            shift = model.objective.by_row(pooling_shift(model, outputs).numpy())
             terms[rows] += np.einsum("rc,r...->rc...", share[rows], shift)
             variance[rows] = each["outputs"].var(axis=1) * model.objective.step**2
-            drawn = torch.from_numpy(completed)
             middle, mode = drawn.median(dim=1).values, drawn.mode(dim=1).values
             values[rows] = np.where(model.grid.numeric, middle, mode)
         relevance, inferred = found["relevance"] * self._trust("row"), distrust > 0.5
@@ -108,3 +99,36 @@ class Answers(NamedTuple):
             Terms(terms, relevance, found["prediction"], inferred),
             Filled(values, inferred, output, share, variance),
         )
+
+
+def trust(model: "TableModel", distrust: Any, kind: str) -> Any:
+    """Return the factor on relevance, from an array or tensor (rows, used columns)."""
+    if kind == "context" or model.network.row_gauge is None:
+        return 1.0
+    return 1 - distrust[:, list(model.roles.features)]
+
+
+def pooling_shift(model: "TableModel", outputs: Tensor) -> Tensor:
+    """Return how far (completions, outputs, rows) pool from their mean."""
+    if model.link_first and model.objective.classes is not None:
+        return torch.zeros_like(outputs[0])
+    return model.objective.pool(outputs) - outputs.mean(dim=0)
+
+
+def shares_in_shift(
+    model: "TableModel", values: Tensor, completed: Tensor, terms: Tensor
+) -> Tensor:
+    """Share that shift among the replaced cells, each as far as its term varies.
+
+    The last two arguments are (rows, completions, used columns, ...).
+    """
+    is_replaced = ((completed != values.unsqueeze(1)) & ~completed.isnan()).any(dim=1)
+    departures = (terms - terms.mean(dim=1, keepdim=True)) / (
+        model.objective.step or 1.0
+    )
+    # The constant outweighs rounding, so that terms that do not vary share equally.
+    sizes = (
+        departures.square().unsqueeze(-1).flatten(3).sum(dim=(1, 3)) + 1e-20
+    ) * is_replaced
+    total = sizes.sum(dim=1, keepdim=True)
+    return sizes / torch.where(total > 0, total, 1.0)

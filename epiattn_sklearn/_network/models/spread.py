@@ -80,8 +80,10 @@ class Spread(NamedTuple):
 
     def std(self, model: TableModel, values: np.ndarray) -> np.ndarray:
         """Return one batch's spread about the predictions of `model`."""
-        noise = noise_variance(self.errors, self.errors.draws(values))
-        return self.scale * np.sqrt(noise + moments(model, model.draws(values))[1])
+        found = measure_answers(model, self.errors, values)
+        own = self.scale * np.sqrt(found["aleatoric"] + found["epistemic"])
+        objective: Any = model.objective
+        return np.asarray(np.hypot(own, objective.unit * np.sqrt(found["inferred"])))
 
 
 def moments(model: Any, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
