@@ -15,6 +15,8 @@ _RUNS = 5
 _VOID = 5.0
 #: A curve's slope at an end is measured over this share of the rows.
 _END = 0.2
+#: No trend is followed further than this, in the network's unit.
+FARTHEST_TREND = 1e12
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Support:
     n_rows: float = 0.0
     #: Whether those rows' weights differed.
     is_weighted: bool = False
+    #: (2, columns) how fast the output moved at each column's lower and upper end.
+    slopes: np.ndarray | None = None
 
     @classmethod
     def learn(
@@ -74,13 +78,26 @@ class Support:
                 knots, curve, share = (
                     v[slots][::way] for v in (grid.knots, curves, mass)
                 )
-                inner = max(1, share.cumsum().searchsorted(_END * share.sum()))
+                inner = inner_knot(share)
                 # A smooth fit leaves a slight slope even where the truth is level.
                 if (rise := np.abs(curve[0] - curve[inner]).max() - tolerance) > 0:
                     with np.errstate(over="ignore"):
                         end = knots[0] + (knots[0] - knots[inner]) * (tolerance / rise)
                     ends[column] = way * np.maximum(way * ends[column], way * end)
         return replace(self, low=low, high=high)
+
+    def trend(self, grid: Grid, numbers: np.ndarray, columns: Any = ...) -> np.ndarray:
+        """Return how far each row's output could be, had the curves gone on, (rows,).
+
+        `numbers`, (rows, `columns`), are NaN where a value is missing or special.
+        """
+        if self.slopes is None:
+            return np.zeros(len(numbers))
+        (low, high), slopes = grid.limits()[:, columns], self.slopes[:, None, columns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            moves = np.stack([low - numbers, numbers - high]) * slopes
+            moves = np.where(moves > 0, moves, 0).sum(axis=(0, 2))
+        return np.asarray(moves.clip(max=FARTHEST_TREND))
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Flag the numbers in (..., columns) that lie in no stretch."""
@@ -106,6 +123,11 @@ def past_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     slack = np.minimum(2**-23 * np.abs([low, high]), most)
     with np.errstate(over="ignore"):
         return np.array([low - slack[0], high + slack[1]])
+
+
+def inner_knot(share: np.ndarray) -> int:
+    """Return the knot, counted from an end, to which that end's slope is measured."""
+    return max(1, int(share.cumsum().searchsorted(_END * share.sum())))
 
 
 def _stretches(numbers: np.ndarray) -> np.ndarray:

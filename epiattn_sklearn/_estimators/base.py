@@ -60,6 +60,7 @@ class NetworkEstimator(BaseEstimator):
     verbose: int = 0
     random_state: Any = None
 
+    __metadata_request__fit: ClassVar = {"groups": True}
     _fit: ClassVar[Callable[..., Fitted]]
     _model_type: ClassVar[type[Model]]
     _rules: ClassVar[Mapping[str, Rule]] = RULES

@@ -226,8 +226,8 @@ default="mean"
             and self._fitted_on_list
             and not pd.Index(ids).is_monotonic_increasing
         ):
-            warn(
-                "X is one long table, so its subjects come out in order of first "
+            raise ValueError(
+                "X is one long table, so its subjects would come in order of first "
                 "appearance, which may not be that of your labels. Pass "
                 "split_by_id(X, ids), as in fit."
             )

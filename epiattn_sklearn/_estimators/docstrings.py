@@ -28,7 +28,8 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     special_values : list of numbers, or dict of such lists by column, optional
         Numbers with a meaning, such as -8 for "no record". A list serves all numeric
         columns. Each one gets an offset of its own, and stays out of the column's
-        curve, its constraint and its range.
+        curve, its constraint and its range. A constrained column that seems to hold
+        some is refused until they are listed; an empty list says that there are none.
     offset_column : column name or position, optional
         A numeric column that is added to the output as it is, such as the log of
         today's tariff. It has a contribution and no gate, and may not be missing.
@@ -75,9 +76,10 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     n_iter_no_change : int or "auto", default="auto"
         Epochs without improvement before stopping. "auto" waits longer where epochs
         are short.
-    ${class_weight}frequency_weights : bool, default=False
+    ${class_weight}frequency_weights : bool or "auto", default="auto"
         Whether a `sample_weight` of k counts as k rows, for the priors, the batches
-        and the held-out rows. Set it for a table collapsed into counts.
+        and the held-out rows. Set it for a table collapsed into counts. "auto" is
+        False, but refuses weights that look like such counts.
     store_relevance : bool, default=True
         Whether `fit` sets `feature_relevance_`.
     device : str, default="cpu"

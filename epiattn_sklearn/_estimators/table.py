@@ -34,7 +34,7 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
     n_estimators: int | str = "auto"
     sparsity: float | str = "auto"
     dropout: float = 0.1
-    frequency_weights: bool = False
+    frequency_weights: bool | str = "auto"
     store_relevance: bool = True
 
     _fit = staticmethod(fit_table)

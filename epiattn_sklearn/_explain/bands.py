@@ -1,5 +1,7 @@
 """From a model's stored covariance to the two ends of an interval."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from scipy.stats import t
@@ -59,7 +61,7 @@ class Bands:
             (centre[is_curve], (0 * is_curve, is_curve)), shape=(1, len(centre))
         )
         singles = singles - sparse.csr_array(np.ones((len(points), 1))) @ means
-        unknown = self._unknown(slot) + variance
+        unknown = self._unknown(slot, points[:, None], [column]) + variance
         if isinstance(self.model, ScorecardModel):
             unknown += self.model.misfit_at(column, points)
         return self._band(queries, singles, unknown, None)
@@ -85,16 +87,20 @@ class Bands:
         design = self.basis.with_products(singles[:, self.basis.joint].toarray())
         # Summed over thousands of columns, weak priors on lines would say nothing.
         singles = singles @ sparse.diags_array(functions.is_flag * 1.0)
-        unknown = self._unknown(self.model.grid.locate(values)[0]) + variance
+        unknown = (
+            self._unknown(self.model.grid.locate(values)[0], values, ...) + variance
+        )
         if isinstance(self.model, ScorecardModel) and self.model.misfit:
             unknown += self.model.objective.step**2 * self.model.misfit.total
         return self._band(design, sparse.csr_array(singles), unknown, probability)
 
-    def _unknown(self, slot: np.ndarray) -> np.ndarray:
-        """Return the prior variance of the values off a curve that no row held."""
-        is_new = (self.model.histograms == 0) & ~self.model.grid.is_knot
-        n_new = is_new[slot].sum(axis=1, keepdims=True)
-        return np.asarray(n_new * (LINE_SD * self.model.objective.step) ** 2)
+    def _unknown(self, slot: np.ndarray, cells: np.ndarray, columns: Any) -> np.ndarray:
+        """Return the variance from what no row held: new values, and far numbers."""
+        model, is_knot = self.model, self.model.grid.is_knot
+        n_new = ((model.histograms == 0) & ~is_knot)[slot].sum(axis=1)
+        numbers = np.where(is_knot[slot], cells, np.nan)
+        trend = model.support.trend(model.grid, numbers, columns)
+        return (n_new * LINE_SD**2 + trend**2)[:, None] * model.objective.step**2
 
     def _band(
         self,

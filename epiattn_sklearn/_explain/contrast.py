@@ -18,7 +18,13 @@ from .._estimators.wrappers import resolve
 from .._glm.correction import correct
 from .._glm.objectives import Target
 from .._glm.shrinkage import FLAT
-from .._network.models.covariance import MAX_UNKNOWNS, Departures, raw_outputs
+from .._network.models.covariance import (
+    MAX_UNKNOWNS,
+    TIES,
+    Departures,
+    has_ties,
+    raw_outputs,
+)
 from .._network.models.interface import AdditiveModel
 from .observations import encode, expand, n_own_columns
 
@@ -304,6 +310,8 @@ def _estimate(
     by_group = np.full((1 + len(free)) * member.shape[1], _SUBGROUP_VARIANCE)
     variance = np.concatenate([basis.variances, np.full(len(free), FLAT), by_group])
     outputs = raw_outputs(fitted, cells)
+    if has_ties(objective, outputs, target):
+        raise ValueError(f"contrast has no interval here. {TIES}")
     found = correct(
         design(cells), variance, basis.held, outputs, target, objective, units, 15
     )

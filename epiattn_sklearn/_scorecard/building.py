@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.rows import means_counts
 from .._data.tables import Schema
 from .._estimators.base import model_of
 from .._network.fitting.data import TrainingData
@@ -19,7 +20,8 @@ def build(
 ) -> ScorecardModel:
     """Fit the tables, and measure what intervals need."""
     network, values, target = model_of(estimator), data.values, data.counted
-    counts = data.target.weight if estimator.frequency_weights else np.ones(len(values))
+    are_counts = means_counts(estimator.frequency_weights)
+    counts = data.target.weight if are_counts else np.ones(len(values))
     importance = estimator.feature_importances_[network.schema.positions]
     # The importances come from a sample, which may miss a rare level.
     importance = (importance + 1e-30) * ((importance > 0) | ~network.screened)

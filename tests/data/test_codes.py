@@ -108,10 +108,11 @@ COUNTS, INCOME = RNG.poisson(4, 400), RNG.lognormal(10, 1, 400).round()
 def test_what_looks_like_a_code_under_a_constraint_is_named(plain, codes):
     X, y = pd.DataFrame({"v": np.append(plain, codes * 20)}), np.arange(460) % 2
     model = quick(context_columns=[], monotonic_cst={"v": 1}, max_iter=1)
-    with pytest.warns(UserWarning, match="far from the rest") as caught:
+    with pytest.raises(ValueError, match="far from the rest") as caught:
         model.fit(X, y[: len(X)])
-    assert f"special_values={ {'v': codes} }" in str(caught[0].message)
-    model.set_params(special_values=codes).fit(X, y[: len(X)])
+    assert f"special_values={ {'v': codes} }" in str(caught.value)
+    for said in codes, [], {"v": []}:
+        model.set_params(special_values=said).fit(X, y[: len(X)])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_what_looks_like_a_code_under_a_constraint_is_named(plain, codes):
     [COUNTS - 2, INCOME.clip(max=50_000), (INCOME + 1e5) * (COUNTS > 3), COUNTS > 3],
     ids=["signed", "capped", "zeros", "flag"],
 )
-def test_ordinary_columns_get_no_warning(cells, recwarn):
+def test_ordinary_columns_are_accepted(cells, recwarn):
     model = quick(context_columns=[], monotonic_cst=[1], max_iter=1)
     model.fit(cells[:, None].astype(float), np.arange(400) % 2)
     assert not recwarn

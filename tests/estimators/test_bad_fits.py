@@ -61,7 +61,7 @@ def test_counts_fit_as_the_rows_that_they_stand_for(classifier, data_dir):
         model.set_params(context_columns="Contract")
     plain = loss_of(model.fit(raw[columns], raw.Churn), *test)
     assert plain < 0.47
-    with pytest.warns(UserWarning, match="frequency_weights=True"):
+    with pytest.raises(ValueError, match="frequency_weights=True"):
         model.fit(cells[columns], cells.Churn, cells["count"])
     model.set_params(frequency_weights=True)
     model.fit(cells[columns], cells.Churn, cells["count"])

@@ -122,5 +122,5 @@ def test_a_list_is_not_paired_with_labels_indexed_in_another_order():
     stays = binner.split_by_id(table, y.index)
     with pytest.raises(ValueError, match="not indexed by them in that order"):
         binner.fit(stays, y.sort_index())
-    with pytest.warns(UserWarning, match="order of first appearance"):
+    with pytest.raises(ValueError, match="order of first appearance"):
         binner.fit(stays, y).transform(table)

@@ -81,8 +81,10 @@ def test_it_passes_through_results_and_figures(model):
     target = y > 1 if is_classifier(model) else 1000 * y
     shap = epi.shap_values(model, X[:3], background=X[:20])
     np.testing.assert_allclose(shap.values[:, 1], X.base[:3] - X.base[:20].mean(), 1e-7)
-    found = epi.reasons(model, FAR[-1:].assign(base=1e5), reference=X[:50]).iloc[0]
-    assert (found["reason"], found["impact"]) == ("base", pytest.approx(1e5, rel=1e-3))
+    far = 1e5 if getattr(model, "loss", None) == "squared_error" else 29
+    found = epi.reasons(model, FAR[-1:].assign(base=far), reference=X[:50]).iloc[0]
+    assert found["reason"] == "base"
+    assert found["impact"] == pytest.approx(far - X.base[:50].mean(), rel=1e-3)
     assert epi.drift_report(model, X.assign(base=X.base.abs())).index[0] == "base"
     assert set(plotting.plot_model(model, X).data["column"]) == {*X} - {"base"}
     plotting.plot_effect(model, X, "base")

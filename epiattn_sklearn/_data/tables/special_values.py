@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..._base.arguments import number
-from ..._base.messages import some, warn
+from ..._base.messages import some
 from .schema import Schema
 from .specs import resolve_keys
 from .table import Table
@@ -63,19 +63,40 @@ def _read_listed(given: Any, argument: str) -> np.ndarray:
     return np.unique(np.array(listed, dtype=float))
 
 
-def warn_of_special_values(name: str, cells: np.ndarray, special: np.ndarray) -> None:
-    """Say if a constrained column has frequent values far from the rest."""
-    cells = cells[~np.isnan(cells) & ~np.isin(cells, special)]
-    values, counts = np.unique(cells, return_counts=True)
-    found = {*_apart(values, counts, signed=True)}
-    found |= {*-_apart(-values[::-1], counts[::-1], signed=False)}
-    if found:
-        listed = _plain(found)
-        warn(
-            f"Column {name!r} is constrained, but holds {some(listed, 8)}: frequent "
-            "values far from the rest. If they are codes, the constraint forces a "
-            f"wrong effect on them. Pass special_values={{{name!r}: "
-            f"{_plain([*special, *found])}}} to give each an effect of its own."
+def check_special_values(
+    given: Any, table: Table, schema: Schema, constrained: dict[int, np.ndarray]
+) -> None:
+    """Refuse constrained columns with frequent, unlisted values far from the rest.
+
+    An entry in a dict is the last word on its column, and an empty list on all.
+    """
+    settled, suspects = [], []
+    if isinstance(given, Mapping | pd.Series) and len(given):
+        settled = resolve_keys(list(given.keys()), table, "special_values")
+    elif pd.api.types.is_list_like(given) and not len(given):
+        return
+    wanted = dict(schema.special_values)
+    for j, cells in constrained.items():
+        if schema.kinds[j] == "number" and schema.positions[j] not in settled:
+            known = wanted.get(j, np.empty(0))
+            cells = cells[~np.isnan(cells) & ~np.isin(cells, known)]
+            values, counts = np.unique(cells, return_counts=True)
+            low = _apart(values, counts, signed=True)
+            high = -_apart(-values[::-1], counts[::-1], signed=False)
+            if len(low) or len(high):
+                wanted[j] = np.union1d(known, np.append(low, high))
+                suspects.append(schema.names[j])
+    if suspects:
+        listed = {
+            name: _plain(wanted.get(j, ()))
+            for j, name in enumerate(schema.names)
+            if j in wanted or schema.positions[j] in settled
+        }
+        raise ValueError(
+            f"A constraint is on {some(suspects)}, with frequent values far from the "
+            "rest. If those are codes, it would force a wrong effect on them, so pass "
+            f"special_values={listed}. Give a column that has no codes an empty list, "
+            "or pass special_values=[] if none has any."
         )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._base.disclosure import blur, counted_cells
 from ..._data.events import Events
+from ..._data.rows import means_counts
 from ..._data.vectors import read_quantities
 
 #: The fewest events to aim for in a period and in a piece.
@@ -60,6 +61,7 @@ class Periods:
                 "Every time in y is 0. Pass the time from the start of follow-up to "
                 "the event or to censoring."
             )
+        are_counts = means_counts(are_counts)
         total = weight[event].sum() if are_counts else event.sum()
         n_periods = int(np.clip(total // _PERIOD_EVENTS, 1, _MAX_PERIODS))
         each = np.clip(total // (n_periods * _PIECE_EVENTS), 1, _PIECES_A_PERIOD)
@@ -113,6 +115,12 @@ class Periods:
     def read_times(self, times: Any, argument: str) -> np.ndarray:
         """Check that a time, or several, lie within the follow-up."""
         given = times if np.ndim(times) else [times]
+        if np.asarray(given).dtype == bool:
+            raise TypeError(
+                f"{argument} must be in the unit of y, and not True or False. For an "
+                "array of chances, as from scikit-survival's return_array, pass the "
+                "times that you want."
+            )
         found = read_quantities(given, len(given), argument)
         if len(bad := found[(found < 0) | (found > self.ends[-1])]):
             raise ValueError(

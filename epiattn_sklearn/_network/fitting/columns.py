@@ -17,13 +17,14 @@ from ..._data.tables.roles import (
     split_columns,
     split_or_guess,
 )
-from ..._data.tables.special_values import read_special_values, warn_of_special_values
+from ..._data.tables.special_values import check_special_values, read_special_values
 from ..._glm.screening import screen
 from ..models.table import Columns, TableModel
 from ..modules.recipe import max_knots
 from ..training import Settings
 from .cells import read_impute
 from .data import TrainingData
+from .rows import refuse_counts
 
 
 def _features_and_context(
@@ -70,11 +71,10 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
     special = _special_values(data.rows, schema, roles, settings)
     schema.special_values = {j: own for j, own in enumerate(special) if len(own)}
     values = schema.encode(data.rows)
-    for column in np.flatnonzero(roles.directions).tolist():
-        if schema.kinds[column] == "number":
-            warn_of_special_values(
-                schema.names[column], values[:, column], special[column]
-            )
+    constrained = {j: values[:, j] for j in np.flatnonzero(roles.directions).tolist()}
+    check_special_values(settings.special_values, data.rows, schema, constrained)
+    if settings.frequency_weights == "auto":
+        refuse_counts(data, values)
     n_levels = [None if levels is None else len(levels) for levels in schema.levels]
     is_paper = settings.architecture == "paper"
     # Two knots make a straight line.

@@ -11,9 +11,9 @@ from ..._data.rows import WeightedRows
 from ..._data.tables.roles import find_offset, read_offset
 from ..._data.vectors import read_groups
 from ..._glm.objectives.base import Prediction, Target, Weighing
-from ..._glm.objectives.quantities import FARTHEST_LOG
 from ..._glm.screening import Screening
 from ..models.base import Predictor
+from ..models.columns import check_offset_size
 from ..models.spread import Errors
 from ..training import Rows
 
@@ -52,6 +52,7 @@ class Given(NamedTuple):
         """Join y, as `values`, to the weights and any offset."""
         if self.offset is None:
             return Target.of(values, self.kept.weight)
+        check_offset_size(self.offset, objective)
         return Target(values, self.kept.weight, self.offset / objective.step)
 
 
@@ -73,6 +74,8 @@ class TrainingData:
     groups: np.ndarray | None
     #: As the user gave it, for a splitter.
     X: Any
+    #: Whether the weights that the user gave differ.
+    is_weighted: bool
     #: The rows as floats, and for a table how its columns are read.
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
     columns: Any = None
@@ -96,18 +99,14 @@ class TrainingData:
 
         `whole` is false for one chunk of a stream.
         """
-        source, kept, rows, _, offset = given
-        reach = 0 if offset is None else np.abs(offset).max()
-        if reach > FARTHEST_LOG and objective.link_name != "identity":
-            raise ValueError(
-                f"offset_column reaches {reach:.3g}, but it is added to an output in "
-                f"{objective.unit_name}. Pass the log of an exposure or a tariff, or "
-                "the logit of a probability."
-            )
+        source, kept, rows, *_ = given
         target = given.target(objective, values)
         loss = target, objective, objective.weigh(target, whole=whole)
         groups = read_groups(groups, source.n_rows)
-        data = cls(source, rows, kept.origin, *loss, rows.n_rows, groups, X)
+        is_weighted = bool(np.ptp(kept.weight))
+        data = cls(
+            source, rows, kept.origin, *loss, rows.n_rows, groups, X, is_weighted
+        )
         if not kept.are_counts:
             return data
         repeated = kept.repeated(rows.n_columns)

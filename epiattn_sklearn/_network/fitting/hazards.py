@@ -64,6 +64,7 @@ def fit_hazards(
         views = model.by_period()
         each = (summaries.training_relevance(view, subjects) for view in views)
         fitted.relevance = np.divide(sum(each), len(views))
+    summaries.measure_slopes(model, data.values)
     model.covariance = learn_covariance(
         model, data.values, data.counted, data.subject, data.row_groups
     )

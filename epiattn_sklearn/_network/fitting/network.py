@@ -80,6 +80,8 @@ def start_model(
         values = np.where(grid.match_special(values), np.nan, values)
     has_empty_rows = bool(np.isnan(subjects.values).all(axis=1).any())
     support = Support.learn(values, has_empty_rows, subjects.target.weight)
+    # Merged copies have weights that the user never gave.
+    support = replace(support, is_weighted=data.is_weighted)
     recipe = choose_recipe(data, settings)
     network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
     # The histograms describe the subjects, however many rows each one has.

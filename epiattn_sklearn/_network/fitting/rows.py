@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ..._base.arguments import is_integer
-from ..._base.messages import warn
 from ..._base.splits import validation_masks
+from ..._data.rows import means_counts
+from ..._glm.objectives import Quantities
 from ..models.base import Predictor
 from ..training import OwnRows, Rows, Settings
 from ..training.batches import Inputs
@@ -25,20 +26,11 @@ def encode_and_merge(
 ) -> TrainingData:
     """Encode the rows. Merge copies, which reward overfitting if a split parts them."""
     data = encode(data, settings)
-    y, weight, _ = data.target
-    if settings.frequency_weights is False and looks_counted(data.values, y, weight):
-        warn(
-            f"sample_weight looks like counts: {len(y):,} distinct rows that stand for "
-            f"{weight.sum():,.0f}. By default only the weights' ratios matter, so the "
-            "fit is as cautious as on few rows. If they are counts, set "
-            "frequency_weights=True; if not, divide them by their mean to silence this "
-            "warning."
-        )
     own_split = settings.cv is None or is_integer(settings.cv)
     at_random = validation is None and settings.early_stopping and own_split
-    if not at_random or settings.frequency_weights:
+    if not at_random or means_counts(settings.frequency_weights):
         return data
-    copies = find_copies(data.values, y)
+    copies = find_copies(data.values, data.target.values)
     return data if copies is None else encode(data.merged(copies), settings)
 
 
@@ -138,14 +130,26 @@ def find_copies(values: np.ndarray, target: np.ndarray) -> np.ndarray | None:
     return whole if whole.max() >= max(30, n_rows / 50) else None
 
 
-def looks_counted(values: np.ndarray, target: np.ndarray, weight: np.ndarray) -> bool:
-    """Tell whether the rows are the cells of a cross table, weighed by their counts.
+def refuse_counts(data: TrainingData, values: np.ndarray) -> None:
+    """Have the user say what weights are, where they look like counts."""
+    y, weight, _ = data.target
+    if type(objective := data.objective) is Quantities:
+        # Rates and means, whose weights are exposures, are seldom whole or alike.
+        is_whole = np.allclose(objective.decode(y), objective.decode(y).round())
+        if not is_whole and (objective.has_log_link or len(np.unique(y)) > len(y) / 2):
+            return
+    if _looks_counted(values, y, weight):
+        raise ValueError(
+            f"sample_weight looks like counts: {len(y):,} distinct rows that stand for "
+            f"{weight.sum():,.0f}. If each weight is a number of rows, set "
+            "frequency_weights=True. If only their ratios matter, as for exposures or "
+            "survey weights, set frequency_weights=False."
+        )
 
-    The target is one of its axes, so a few values of it recur.
-    """
+
+def _looks_counted(values: np.ndarray, target: np.ndarray, weight: np.ndarray) -> bool:
+    """Tell whether the rows are the cells of a cross table, weighed by their counts."""
     n_rows = len(weight)
-    if len(np.unique(target)) > n_rows / 2:
-        return False
     if n_rows > 10_000 or weight.mean() < 3 or (weight % 1).any() or not np.ptp(weight):
         return False
     log_cells = 0.0

@@ -9,6 +9,7 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Generator
 
@@ -23,6 +24,8 @@ from .network import train_chunk, train_model
 _BLIND_EPOCHS = 15
 #: A stream's intervals rest on its last chunk, and on at least this many rows.
 _STREAM_ROWS = 1000
+#: Each member holds out one in this many of a stream's rows.
+_FOLDS = 10
 
 
 def train_spread(
@@ -55,19 +58,37 @@ def _retarget(rows: Rows, spread: TableModel, sizes: np.ndarray) -> Rows:
     return rows
 
 
+def split_chunk(model: TableModel, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
+    """Return (rows, members) masks of the rows that train, and of those that test.
+
+    A row's cells decide which member holds it out, so that a stream may repeat it. Rows
+    that are alike in a chunk are hard to learn by heart, and do both for all members.
+    """
+    slot = model.training_inputs(data.values)["slot"]
+    key = slot @ np.random.default_rng(0).integers(2**62, size=slot.shape[1]) >> 16
+    is_single = ~pd.Series(key).duplicated(keep=False).to_numpy()[:, None]
+    held = key[:, None] % _FOLDS == np.arange(model.n_members) % _FOLDS
+    # In a tiny chunk, each member needs a row to train on and some must test.
+    is_single &= bool((held & is_single).any() and not held.all(axis=0).any())
+    return ~(held & is_single), held | ~is_single
+
+
 def train_spread_on_chunk(
     fitted: Fitted, data: TrainingData, settings: Settings, rng: np.random.Generator
 ) -> None:
     """Train the model of errors for one epoch on a chunk of a stream."""
     model, spread, n_rows = fitted.model, fitted.spread, fitted.n_rows_seen
     generator = Generator().manual_seed(int(rng.integers(2**63)))
-    sizes = error_sizes(model, data.values, data.target.values, None)
+    trains, tests = split_chunk(model, data)
+    sizes = error_sizes(model, data.values, data.target.values, tests)
     if spread is not None and spread.objective.step:
         spread = spread.continued(n_rows, copy.copy(spread.objective))
     else:
         spread = start_spread(model, sizes, data.weighted.weight, generator)
     inputs = model.training_inputs(data.values)
-    rows = Rows.for_all(inputs, sizes, data.weighted.weight, model.n_members)
+    rows = Rows.for_all(
+        inputs, sizes, data.weighted.weight, model.n_members, trains=trains
+    )
     schedule = plan_chunk(settings, rows.n_rows, max(0, n_rows - rows.n_rows))
     schedule = replace(schedule, n_rows=n_rows, callbacks=(), verbose=False)
     rows, progress = _retarget(rows, spread, sizes), fitted.spread_progress
@@ -92,7 +113,7 @@ def keep_errors(
 def keep_errors_of_chunk(
     fitted: Fitted, data: TrainingData, settings: Settings
 ) -> None:
-    """Test on the next chunk of a stream, which is held out until it trains."""
+    """Test on the next chunk of a stream, before it trains."""
     if not fitted.model.objective.step:
         # Until y varied, there were no errors to learn from.
         fitted.spread = fitted.spread_progress = fitted.errors = None
@@ -104,6 +125,6 @@ def keep_errors_of_chunk(
 
 
 def _errors_on(fitted: Fitted, data: TrainingData, rng: np.random.Generator) -> Errors:
-    rows = data.sample(rng)
-    sample = HeldOut.by_all(fitted.model, data.values[rows], data.weighted.take(rows))
+    tests = split_chunk(fitted.model, data)[1]
+    sample = HeldOut(data.values, data.weighted, tests).sample(rng)
     return measure_errors(fitted.model, fitted.spread, *sample)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from ..._base.batches import stack_array, stack_rows
+from ..._base.batches import fixed_sample, stack_array, stack_rows
 from ..._base.disclosure import mixture, summary
 from ..._base.messages import ReliabilityWarning, warn
+from ..._data.support import inner_knot
 from ..models.base import Predictor
 from ..models.importance import shuffle_effects
 from ..models.table import TableModel
@@ -22,6 +24,8 @@ SCALE_ROWS = 1024
 _IMPORTANCE_ROWS = 512
 #: ... and of fewer in a wide table, where each shuffle costs more.
 _IMPORTANCE_CELLS = 200_000
+#: The slopes at the columns' ends are measured in this many rows, or in one batch.
+_SLOPE_ROWS = 32
 
 
 def keep_uncertainties(
@@ -89,6 +93,30 @@ def describe_columns(
         share = min(1, (len(sample) - 1) / _IMPORTANCE_ROWS)
         importances = share * importances + (1 - share) * fitted.importances
     fitted.importances = importances
+
+
+def measure_slopes(model: TableModel, values: np.ndarray) -> None:
+    """Keep the root mean square slope at each end of a curve that then stays flat."""
+    grid, rng = model.grid, np.random.default_rng(0)
+    rows = values[fixed_sample(len(values), min(_SLOPE_ROWS, model.batch_rows))]
+    signs = rng.choice([-1.0, 1.0], (model.network.n_outputs, len(rows)))
+    is_curved = grid.numeric & (np.diff(grid.starts) > 2) & (not grid.extrapolate)
+    is_curved[list(grid.offsets)] = False
+    slopes = np.zeros((2, len(is_curved)))
+    for way, found in zip((1, -1), slopes, strict=True):
+        ends = np.zeros_like(slopes)
+        for column in np.flatnonzero(is_curved).tolist():
+            slots = grid.slots_of(column)
+            inner = inner_knot(model.histograms[slots][::way])
+            ends[:, column] = grid.knots[slots][::way][[0, inner]]
+        outer, within = (
+            model.first_order_moves(rows, np.where(is_curved, end, rows), signs)
+            for end in ends
+        )
+        rise = np.square((outer - within) / (model.objective.step or 1)).mean(axis=1)
+        with np.errstate(over="ignore"):
+            np.divide(np.sqrt(rise), np.ptp(ends, axis=0), out=found, where=is_curved)
+    model.support = replace(model.support, slopes=slopes)
 
 
 def importances_of(

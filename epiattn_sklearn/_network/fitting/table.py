@@ -65,6 +65,7 @@ def fit_table(
     model.row_model = learn_row_model(model, fitted, data, settings)
     if settings.store_relevance:
         fitted.relevance = summaries.training_relevance(model, data)
+    summaries.measure_slopes(model, data.values)
     target, groups = data.counted, data.row_groups
     model.covariance = Covariance.learn(model, data.values, target, groups)
     if fitted.spread:
@@ -97,7 +98,10 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
     y, weight, _ = data.target
     factor = np.average(data.weighing(y), weights=weight / weight.max())
     factor /= data.weighing.typical
-    rows = Rows.for_all(inputs, y, data.weighted.weight, model.n_members, factor)
+    trains = not _learns_errors(data, settings) or spread.split_chunk(model, data)[0]
+    rows = Rows.for_all(
+        inputs, y, data.weighted.weight, model.n_members, factor, trains=trains
+    )
     fitted.n_rows_seen = n_rows = seen + max(1, data.observed_in(rows))
     schedule = replace(plan_chunk(settings, rows.n_rows, seen), n_rows=n_rows)
     start_members(model, data, rows)
@@ -111,6 +115,8 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
     summaries.describe_columns(fitted, data, rng, least_rows=min(256, n_rows))
     model.row_model = learn_row_model(model, fitted, data, settings)
     if _learns_errors(data, settings):
+        if earlier is None or model.support.slopes is not None:
+            summaries.measure_slopes(model, data.values)
         spread.train_spread_on_chunk(fitted, data, settings, rng)
         spread.keep_errors(fitted, data, None, rng)
     return fitted

@@ -13,7 +13,7 @@ from ..._base.disclosure import MIN_ROWS, is_thin
 from ..._data.tables.columns import UNSEEN
 from ..._glm.basis import Basis, covariance_terms
 from ..._glm.correction import Correction, correct
-from ..._glm.objectives import Target
+from ..._glm.objectives import Prediction, Target
 from ..._glm.shrinkage import FLAT
 
 if TYPE_CHECKING:
@@ -30,6 +30,15 @@ _SIZE_ROWS = 256
 LINE_SD, _BEND_SD, _PAIR_SD = 0.5, 0.1, 0.1
 #: Products are formed among this many functions, with at most this many a column.
 _PAIRED, _PAIRED_LEVELS = 8, 2
+#: A value of y is tied if this share of the rows have it, and this many.
+_TIED_SHARE, _TIED_ROWS = 0.05, 5
+#: The ties matter if this share of the rows lie on them, within this many mean errors
+#: of their predictions.
+_ON_TIES, _NEAR = 0.02, 0.25
+TIES = (
+    "A quantile that lies on tied values of y, such as zeros, has no standard error. "
+    "Fit the mean instead, as with loss='tweedie', or classify whether y is above them."
+)
 
 
 class Departures:
@@ -171,8 +180,11 @@ class Covariance:
         values: np.ndarray,
         target: Target,
         groups: np.ndarray | None,
-    ) -> Self:
-        """Measure a trained model. The weights add up to the number of observations."""
+    ) -> Self | None:
+        """Measure a trained model, unless it `has_ties`.
+
+        The weights add up to the number of observations.
+        """
         objective, total = model.objective, target.weight.sum()
         basis = Departures.choose(
             model, values, max(1, MAX_UNKNOWNS // objective.n_outputs)
@@ -190,11 +202,13 @@ class Covariance:
         rows = rows[np.isin(units, chosen)]
         values, target = values[rows], target.take(rows)
         target = target._replace(weight=target.weight * (total / target.weight.sum()))
+        if has_ties(objective, outputs := raw_outputs(model, values), target):
+            return None
         found = correct(
             basis.stored_design(values),
             basis.variances,
             basis.held,
-            raw_outputs(model, values),
+            outputs,
             target,
             objective,
             None if groups is None else groups[rows],
@@ -243,6 +257,18 @@ class Covariance:
         loadings = design[:, held] @ roots
         loadings = step * loadings.reshape(2, len(design), *self.roots.shape[2:])
         return Errors(step * design @ self.coefficients, loadings, step**2 * apart)
+
+
+def has_ties(objective: Prediction, outputs: np.ndarray, target: Target) -> bool:
+    """Tell whether a quantile lies on ties, where y has no density to measure it by."""
+    if getattr(objective, "quantile", None) is None:
+        return False
+    y, share = target.values, target.weight / target.weight.sum()
+    _, value, n_rows = np.unique(y, return_inverse=True, return_counts=True)
+    is_tied = (np.bincount(value, share) >= _TIED_SHARE) & (n_rows >= _TIED_ROWS)
+    errors = np.abs(y - outputs[:, 0])
+    is_near = errors <= _NEAR * share @ errors
+    return bool(share @ (is_tied[value] & is_near) >= _ON_TIES)
 
 
 def raw_outputs(model: "AdditiveModel", values: np.ndarray) -> np.ndarray:

@@ -81,7 +81,8 @@ def of_period(model: TableModel, period: int) -> TableModel:
     own = model.schema
     schema = own.with_columns(own.positions[:-1], own.names[:-1], own.columns[:-1])
     low, high = model.support.low[:-1], model.support.high[:-1]
-    support = replace(model.support, low=low, high=high)
+    slopes = None if model.support.slopes is None else model.support.slopes[:, :-1]
+    support = replace(model.support, low=low, high=high, slopes=slopes)
     view = TableModel(schema, network.grid, network, Hazards(), support)
     view.row_model = model.row_model
     return view

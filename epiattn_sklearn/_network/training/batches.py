@@ -68,14 +68,16 @@ class Rows(Dataset[Batch]):
         weight: np.ndarray,
         n_members: int,
         mean_weight: float = 1.0,
+        *,
+        trains: np.ndarray | bool = True,
     ) -> "Rows":
-        """Return rows that every member weighs alike, by `weight` of shape (rows,)."""
+        """Return rows of `weight`, (rows,), for each member that `trains` on them."""
         if not weight.any():
             raise ValueError(
                 "class_weight gives every one of these rows a weight of zero. Pass "
                 "rows of other classes too."
             )
-        weights = np.repeat(weight[:, None], n_members, axis=1)
+        weights = np.repeat(weight[:, None], n_members, axis=1) * trains
         return cls(inputs, target, weights, mean_weight)
 
     def mapped(self, change: Callable[[dict[str, Tensor]], dict[str, Tensor]]) -> Self:
