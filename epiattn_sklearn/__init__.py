@@ -23,7 +23,7 @@ from ._estimators.sequence import SequenceAttentionClassifier, SequenceExplanati
 from ._estimators.siamese import SiameseEpiAttentionEncoder
 from ._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from ._explain.cells import uncertain_cells
-from ._explain.comparison import ShapComparison, compare_with_shap
+from ._explain.comparison import ShapComparison, compare_with_shap, relevance_stability
 from ._explain.contrast import contrast
 from ._explain.drift import drift_report
 from ._explain.evidence import RelevanceEvidence, relevance_evidence
@@ -33,7 +33,6 @@ from ._explain.intervals import confidence_interval, effects
 from ._explain.methods import explain, feature_relevance, predict_with_abstain
 from ._explain.reasons import reasons
 from ._explain.shapley import shap_values
-from ._explain.stability import relevance_stability
 from ._io.models import load, save
 from ._io.onnx.export import to_onnx
 from ._io.sql import to_sql

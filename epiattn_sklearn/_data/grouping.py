@@ -8,8 +8,14 @@ import numpy as np
 import pandas as pd
 
 from .._base.arguments import is_integer
-from .tables.cells import CellError, CellTypeError, Coded, is_blank, plain_value
-from .tables.labels import as_objects
+from .tables.cells import (
+    CellError,
+    CellTypeError,
+    Coded,
+    as_objects,
+    is_blank,
+    plain_value,
+)
 from .tables.lookup import from_position
 from .tables.schema import blaming
 from .tables.spellings import spelled_value

@@ -11,8 +11,7 @@ from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
 from .._base.messages import counted, show, some, warn
-from .tables.cells import is_blank, plain_array, unmasked
-from .tables.labels import as_objects, find_labels
+from .tables.cells import as_objects, find_labels, is_blank, plain_array, unmasked
 
 MAX_CLASSES = 1_000
 

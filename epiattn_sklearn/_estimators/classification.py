@@ -13,7 +13,7 @@ from .._base.batches import stack_array, stack_rows
 from .._data.vectors import learn_classes, read_labels, read_weights
 from .._glm.objectives import Classes
 from .._network.fitting.data import Given
-from .._network.models.uncertainty import CRITERIA, measure_uncertainty
+from .._network.models.base import CRITERIA, measure_uncertainty
 from .abstention.labels import uncertainty_frame, uncertainty_limit, withhold
 from .base import NetworkEstimator, read_batches, withholds_novel
 from .docstrings import estimator_class

@@ -123,10 +123,8 @@ class SpreadRegressor(TableRegressor):
         found = self._uncertainty(batches, data.n_rows)
         self._warn_if_narrow(confidence_level)
         # What inferred cells add is normal, whatever the shape of the errors.
-        share, bounds = (
-            found["inferred"][:, None],
-            self._errors.bounds(confidence_level),
-        )
+        share = found["inferred"][:, None]
+        bounds = self._errors.bounds(confidence_level)
         normal = ndtri(0.5 + confidence_level / 2)
         reach = np.hypot(np.sqrt(1 - share) * bounds, np.sqrt(share) * normal)
         reach = found["std"][:, None] * reach * [-1, 1]

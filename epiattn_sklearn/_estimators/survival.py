@@ -12,7 +12,7 @@ from .._base.messages import each_warning_once
 from .._data.rows import WeightedRows
 from .._data.tables import Table, read_table
 from .._glm.objectives import Hazards
-from .._glm.objectives.concordance import concordance
+from .._glm.objectives.hazards import concordance
 from .._glm.objectives.periods import Periods
 from .._network.fitting.data import Fitted, Given
 from .._network.fitting.hazards import fit_hazards

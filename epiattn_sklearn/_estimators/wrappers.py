@@ -18,7 +18,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.tables.labels import find_labels
+from .._data.tables.cells import find_labels
 from .._data.tables.table import as_table
 from .additive import AdditiveEstimator, with_names
 from .base import NetworkEstimator, model_of, read_rows

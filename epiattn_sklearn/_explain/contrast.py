@@ -350,9 +350,7 @@ def _difference_ends(found: _Estimates, quantile: float, link: str) -> np.ndarra
         reach = means * np.expm1((reach / means).clip(max=_FARTHEST))
     before, after = np.abs(reach[::-1, :, 0]), np.abs(reach[:, :, 1])
     squares = before**2 + after**2 - 2 * correlation * before * after
-    return np.asarray(
-        means[1] - means[0] + [[-1], [1]] * np.sqrt(squares.max(axis=1).clip(0))
-    )
+    return means[1] - means[0] + [[-1], [1]] * np.sqrt(squares.max(axis=1).clip(0))
 
 
 def _summary(found: _Estimates, freedom: int, level: float, link: str) -> pd.DataFrame:

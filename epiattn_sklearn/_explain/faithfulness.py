@@ -29,7 +29,7 @@ from .._glm.shrinkage import FLAT
 from .._glm.solver import Curvature, Expansion, Product, fit_glm
 from .._network.models.table import TableModel
 from .comparison import places, terms_by_method
-from .games import coalition_values, read_background, shapley_values
+from .shapley import coalition_values, read_background, shapley_values
 
 _MAX_STEPS = 12
 _PROBE_ROWS = 20_000
@@ -151,10 +151,8 @@ def faithfulness(
         sample_weight, table.n_rows, are_counts=estimator.frequency_weights
     ).repeated(table.n_columns, at_random=True)
     explanation, objective = estimator.explain(kept.take(table.data)), fitted.objective
-    y, weights = (
-        objective.encode(kept.target(y), len(kept.origin), "y"),
-        kept.weights.weight,
-    )
+    y = objective.encode(kept.target(y), len(kept.origin), "y")
+    weights = kept.weights.weight
     target = Target.of(y, weights)
     for column in fitted.roles.offsets:
         offset = explanation.contributions[:, column] / objective.step

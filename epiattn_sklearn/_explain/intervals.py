@@ -12,8 +12,7 @@ from .._estimators.base import fitted_of
 from .._estimators.wrappers import resolve
 from .._glm.objectives import Prediction
 from .._scorecard.model import ScorecardModel
-from .bands import Bands
-from .effects import effect_tables, join_tables, points_of
+from .effects import Bands, effect_tables, join_tables, points_of
 
 
 def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFrame:

@@ -12,8 +12,7 @@ from .._estimators.base import model_of
 from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
 from .._estimators.wrappers import resolve
 from .._network.models.hazards import log_factors, with_covariance
-from .bands import Bands
-from .effects import effect_tables
+from .effects import Bands, effect_tables
 
 #: Hazard ratios are means over at most this many rows, and errors over this many.
 _RATIO_ROWS, _ERROR_ROWS = 256, 2048
@@ -83,10 +82,8 @@ class OverTime:
             variance + self._within_periods(times, slopes.sum(axis=1))
         )
         # As elsewhere, it is centred on the unshrunk estimate and holds the model's.
-        above, below = (
-            (shift[:, 0] + reach).clip(0, 50),
-            (shift[:, 0] - reach).clip(max=0),
-        )
+        above = (shift[:, 0] + reach).clip(0, 50)
+        below = (shift[:, 0] - reach).clip(max=0)
         return pd.DataFrame(
             {
                 "time": times,

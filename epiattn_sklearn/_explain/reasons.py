@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._base.arguments import COUNT, one_of
 from .._base.messages import show
-from .._data.tables.labels import as_objects, find_labels
+from .._data.tables.cells import as_objects, find_labels
 from .._data.tables.lookup import find_columns
 from .._estimators.explanation import (
     given_cells,
@@ -17,7 +17,7 @@ from .._estimators.explanation import (
 )
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import THRESHOLDS, resolve
-from .games import read_background, shapley_values
+from .shapley import read_background, shapley_values
 
 #: An impact below this, in the network's own units, is no reason.
 _LEAST = 1e-3

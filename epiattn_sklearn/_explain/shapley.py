@@ -1,14 +1,195 @@
-"""SHAP values for raw tables."""
+"""Shapley values of a fitted model's output.
+
+A coalition's value is the mean output over background rows, with the coalition's
+columns taken from the row explained.
+
+shap's own explainers are not called. They reseed NumPy's global generator, give a row
+different values in different batches, and skip a cell that is merely close to the
+background's, as timestamps and tiny numbers are, so that the values fail to add up.
+"""
 
 from typing import TYPE_CHECKING, Any
 
-from .._base.messages import some
+import numpy as np
+from scipy.special import comb
+
+from .._base.batches import fixed_sample
+from .._base.messages import progress, some
+from .._estimators.explanation import of_class
 from .._estimators.shap_format import as_shap
 from .._estimators.wrappers import resolve
-from .games import averaging, read_background, shapley_values, with_context_grouped
+from .._network.models.interface import AdditiveModel, Filled
+from .._network.models.table import TableModel
+from .._scorecard.model import ScorecardModel
+from ..nn._ambient import plain_torch
+from .impacts import Impacts
 
+#: Up to this many columns, every coalition is evaluated.
+EXACT_COLUMNS = 8
+#: Otherwise at least this many orders of the columns are, each in both directions.
+MIN_ORDERS = 100
+_BLOCK_CELLS = 2**20
+_TYPICAL_ROWS, _MAX_BACKGROUND = 100, 1_000
 if TYPE_CHECKING:
     import shap
+
+
+def read_background(
+    model: Any, rows: Any, argument: str = "background", limit: int = _MAX_BACKGROUND
+) -> np.ndarray:
+    """Return the values of the user's background rows, or made-up ones for None."""
+    if rows is None:
+        return np.asarray(resolve(model).fitted.typical_rows(_TYPICAL_ROWS))
+    if (rows.shape if hasattr(rows, "shape") else np.shape(rows))[:1] == (0,):
+        raise ValueError(
+            f"{argument} has no rows. Widen the filter that selects them, or leave it "
+            "out to compare with rows that are spread as in training."
+        )
+    try:
+        values = resolve(model, rows).values
+    except (TypeError, ValueError) as error:
+        error.add_note(f"This is about {argument}, which must be rows like those of X.")
+        raise
+    return values[fixed_sample(len(values), limit)]
+
+
+def shapley_values(
+    fitted: AdditiveModel,
+    values: np.ndarray,
+    background: np.ndarray,
+    quick_for: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values, (rows, columns[, classes]), and how far each may be off.
+
+    A closed form is used wherever there is one. With `quick_for`, a class for each row,
+    only those classes' values are returned, and they may be `Impacts`' estimates. No
+    other method states an error. Inferred cells are filled in first.
+    """
+    filled, roles = fitted.filled(values), fitted.roles
+    values, rest = filled.values, averaging(fitted, values, filled)
+    one_apart = len(roles.context) == 1 and not roles.features_are_context
+    if isinstance(fitted, ScorecardModel):
+        found = fitted.shapley(values, background)
+    elif not roles.context or values.shape[1] == 1:
+        found = fitted.contributions(values) - fitted.contributions(background).mean(0)
+    elif isinstance(fitted, TableModel) and one_apart:
+        order = np.argsort([*sorted([*roles.features, *roles.offsets]), *roles.context])
+        found = with_context_grouped(fitted, values, background, 0 * rest)[:, order]
+    elif isinstance(fitted, TableModel) and quick_for is not None:
+        with plain_torch():
+            rows = Impacts(fitted, background).estimate(values, quick_for)
+            found = np.array(list(progress(rows, "Reasons", len(values))))
+        return found[:, 0] + of_class(rest, quick_for), found[:, 1]
+    else:
+        solve = _enumerated if values.shape[1] <= EXACT_COLUMNS else _sampled
+        each = progress(values, "SHAP values")
+        found = np.array([solve(fitted, row, background) for row in each])
+    found = found + rest if quick_for is None else of_class(found + rest, quick_for)
+    return found, np.zeros(found.shape)
+
+
+def averaging(fitted: AdditiveModel, values: np.ndarray, filled: Filled) -> np.ndarray:
+    """Return how far the answers' terms lie from those of the filled rows."""
+    rest = np.zeros(values.shape + filled.output.shape[1:])
+    if (rows := filled.share.any(axis=1)).any():
+        terms = [fitted.terms(v).contributions for v in fitted.split(values[rows])]
+        rest[rows] = np.concatenate(terms) - fitted.contributions(filled.values[rows])
+    return rest
+
+
+def coalition_values(
+    fitted: AdditiveModel, row: np.ndarray, background: np.ndarray, kept: np.ndarray
+) -> np.ndarray:
+    """Return the value of each coalition in `kept`, a mask (coalitions, columns)."""
+    size = max(1, _BLOCK_CELLS // background.size)
+    means = []
+    for start in range(0, len(kept), size):
+        mixed = np.where(kept[start : start + size, None], row, background)
+        output = fitted.output(mixed.reshape(-1, len(row)))
+        means.append(output.reshape(mixed.shape[:2] + output.shape[1:]).mean(axis=1))
+    return np.concatenate(means)
+
+
+def _enumerated(
+    fitted: AdditiveModel, row: np.ndarray, background: np.ndarray
+) -> np.ndarray:
+    n_columns = len(row)
+    kept = (np.arange(2**n_columns)[:, None] >> np.arange(n_columns) & 1).astype(bool)
+    means = coalition_values(fitted, row, background, kept)
+    shares = []
+    for column in range(n_columns):
+        without = np.flatnonzero(~kept[:, column])
+        weight = 1 / (n_columns * comb(n_columns - 1, kept[without].sum(axis=1)))
+        shares.append(weight @ (means[without + 2**column] - means[without]))
+    return np.array(shares)
+
+
+def _sampled(
+    fitted: AdditiveModel, row: np.ndarray, background: np.ndarray
+) -> np.ndarray:
+    """Walk from each background row to `row`, changing one column at a time.
+
+    The steps of a walk add up to the whole difference, so the estimate does too.
+    Walking each order backwards as well makes it exact for pairwise interactions.
+    """
+    n_columns = len(row)
+    starts = background.repeat(-(-MIN_ORDERS // len(background)), axis=0)
+    # Latin squares, so that one background row's walks give a column different turns.
+    rng, square = np.random.default_rng(0), np.arange(n_columns)
+    cycles = (square + square[: len(starts), None]) % n_columns
+    squares = [
+        rng.permutation(square)[cycles][:, rng.permutation(square)]
+        for _ in range(0, len(starts), n_columns)
+    ]
+    turns = np.concatenate(squares)[: len(starts)]
+    turns = np.concatenate([turns, n_columns - 1 - turns])
+    first = np.concatenate([fitted.output(starts)] * 2)
+    starts = np.concatenate([starts, starts])
+
+    # A cell that is the same at both ends needs no step.
+    differs = (starts != row) & ~(np.isnan(starts) & np.isnan(row))
+    walk, column = np.nonzero(differs)
+    column = column[np.lexsort((turns[walk, column], walk))]
+    after = np.empty((len(walk), *first.shape[1:]))
+    size = max(1, _BLOCK_CELLS // n_columns)
+    for at in range(0, len(walk), size):
+        walks, columns = walk[at : at + size], column[at : at + size]
+        changed = turns[walks] <= turns[walks, columns][:, None]
+        after[at : at + size] = fitted.output(np.where(changed, row, starts[walks]))
+
+    before = np.roll(after, 1, axis=0)
+    begins = np.diff(walk, prepend=-1) > 0
+    before[begins] = first[walk[begins]]
+    totals = np.zeros((n_columns, *first.shape[1:]))
+    np.add.at(totals, column, after - before)
+    return totals / len(starts)
+
+
+def with_context_grouped(
+    fitted: TableModel, values: np.ndarray, background: np.ndarray, rest: np.ndarray
+) -> np.ndarray:
+    """Return (rows, features + 1[, classes]), with the context as the last player.
+
+    An offset counts among the features. `rest` is the result of `averaging`.
+
+    A feature's term depends on that feature and the context alone. It is a game of
+    two players, in which each gets the mean of what it adds first and adds second.
+    """
+    offsets = list(fitted.roles.offsets)
+    features = sorted([*fitted.roles.features, *offsets])
+    neither = fitted.contributions(background).mean(axis=0)
+    batches, results = fitted.crossed_terms(values, background), []
+    total = -(-len(values) // fitted.batch_rows)
+    for both, feature_alone, context_alone in progress(batches, "SHAP values", total):
+        own = (both - context_alone + feature_alone - neither) / 2
+        own[:, offsets] = (both - neither)[:, offsets]
+        own = own[:, features]
+        shared = (both - neither).sum(axis=1) - own.sum(axis=1)
+        results.append(np.concatenate([own, shared[:, None]], axis=1))
+    found = np.concatenate(results)
+    found[:, :-1] += rest[:, features]
+    found[:, -1] += rest[:, list(fitted.roles.context)].sum(axis=1)
+    return found
 
 
 def shap_values(

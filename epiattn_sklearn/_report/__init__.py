@@ -20,13 +20,10 @@ from .._explain.evidence import RelevanceEvidence
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
 from . import facts, page, words
-from .bounds import bounds
-from .columns import blurred_values, read_cells
-from .findings import Findings
-from .horizon import AtHorizon
-from .kinds import OfClasses, OfNumbers
-from .rivals import read_rivals
-from .rows import Scored, read_groupings
+from .alerts import Findings, bounds
+from .kinds import AtHorizon, OfClasses, OfNumbers
+from .rows import Scored, blurred_values, read_cells, read_groupings
+from .scores import read_rivals
 
 _MAX_CURVES = 48
 

@@ -1,17 +1,47 @@
-"""All that a report finds wrong, beyond chance."""
+"""All that a report measures, and what it finds wrong beyond chance."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
 
-from .._base.estimates import Estimate
+from .._base.estimates import Estimate, share_of
 from .._base.messages import counted
-from ..metrics._balance import Audit, by_surprise
-from .bounds import bounds
-from .rivals import Rivals, compare_with
-from .rows import Scored
+from .._estimators.abstention.requests import read_request
+from ..metrics._balance import Audit, audit, by_part, by_surprise
+from ..metrics._calibration import Outcomes, intercept_of, slope_of
+from ..metrics._cells import Partition
+from . import scores
+from .rows import Groupings, Scored
+from .scores import Rivals, compare_with
 from .text import apart, listed, number, percent
+
+
+class Findings:
+    """The frames of a `ModelReport`, and what its sentences need besides."""
+
+    def __init__(
+        self,
+        scored: Scored,
+        columns: dict[str, Partition],
+        groupings: Groupings,
+        rivals: Rivals,
+    ) -> None:
+        outcomes, n_bins, by_class = scored.outcomes, scores.n_bins(scored), {}
+        if scored.classes is not None and len(scored.classes) > 2:
+            for k, label in enumerate(scored.classes):
+                event = scored.prediction[:, k], scored.truth == k
+                by_class[label] = Outcomes(*event, scored.weights, None)
+        self.audit = audit(outcomes, columns, n_bins, by_class)
+        #: The gain is the constant's loss less the model's.
+        self.scores, self.gain = scores.overall(scored)
+        self.line = intercept_of(outcomes), slope_of(outcomes)
+        self.measures = scores.measures(scored, *self.line)
+        self.calibration = by_part(outcomes, outcomes.bins(n_bins))
+        self.groups = scores.by_group(scored, groupings)
+        self.rivals, self.comparison = rivals, compare_with(scored, rivals)
+        self.standings = standings(scored, self.scores, self.gain, rivals)
+        self.alerts = find_alerts(scored, self.audit, self.standings[True])
 
 
 def find_alerts(scored: Scored, audit: Audit, defeats: list[str]) -> pd.DataFrame:
@@ -115,3 +145,38 @@ def _contrast(scored: Scored, line: pd.Series, label: str | None = None) -> str:
     if scored.classes is not None and len(scored.classes) > 2:
         return f"it gives its first choice {expected}, and {actual} are right"
     return f"it predicts {expected} and {actual} is observed"
+
+
+def bounds(scored: Scored) -> list[dict[str, Any]]:
+    """Set each requested bound beside these rows, with no weights but counts."""
+    rule, classes, answered = scored.selective, scored.classes, ~scored.withheld
+    assert rule is not None
+    assert classes is not None
+    request = read_request(
+        rule.max_error, rule.max_miss, rule.confidence_level, classes
+    )
+    if isinstance(error := request.max_error, dict):
+        said = [answered & (scored.answer == k) for k in range(len(classes))]
+        asked = [
+            (f"errors among the answers {classes[k]}", bound, said[k])
+            for k, bound in error.items()
+        ]
+    else:
+        asked = [("errors among all answers", error, answered)]
+    asked += [
+        (f"wrong answers to rows of class {classes[k]}", bound, scored.truth == k)
+        for k, bound in request.max_miss.items()
+    ]
+    wrong, lines = answered & (scored.answer != scored.truth), []
+    for what, bound, rows in asked:
+        flags, counts = wrong[rows], scored.weights.by_rows()[rows]
+        lines.append(
+            {
+                "what": what,
+                "bound": bound,
+                "rows": counts.n_rows,
+                "found": share_of(flags, counts),
+                "is_broken": share_of(flags, counts, 1 - 0.05 / len(asked)).low > bound,
+            }
+        )
+    return lines

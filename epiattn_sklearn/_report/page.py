@@ -16,11 +16,11 @@ import pandas as pd
 
 from .._data.ranges import level_words
 from ..metrics._balance import by_surprise
+from ..metrics._calibration import smooth_curve
 from ..metrics._ranking import lift
-from ..metrics._recalibration import smooth_curve
 from ..metrics._thresholds import THRESHOLDS, net_benefit
+from ..plotting._common import BLACK, GREY, shorten
 from ..plotting._overview import Overview
-from ..plotting._style import BLACK, GREY, shorten
 from ..plotting._validation import (
     draw_bins,
     plot_calibration_curve,
@@ -28,7 +28,7 @@ from ..plotting._validation import (
     plot_lift,
 )
 from . import text
-from .findings import Findings
+from .alerts import Findings
 from .rows import Scored
 from .scores import n_bins
 

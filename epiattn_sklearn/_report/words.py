@@ -9,8 +9,7 @@ from .._base.estimates import Estimate, share_of
 from .._base.messages import counted
 from .._explain.evidence import RelevanceEvidence
 from ..metrics._balance import by_part
-from .bounds import bounds
-from .findings import Findings
+from .alerts import Findings, bounds
 from .rows import Scored
 from .text import between, listed, number, percent
 

@@ -34,10 +34,9 @@ from .._glm.objectives.quantities import Quantities
 from .._network.fitting.data import Given, TrainingData
 from ..nn._ambient import plain_torch
 from . import editing, frames
-from .building import build
+from .building import build, read_bins, read_pairs
 from .distil import Request
 from .model import ScorecardModel
-from .requests import read_bins, read_pairs
 
 _RULES = {
     "max_pairs": integer(0),

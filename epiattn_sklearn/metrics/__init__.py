@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, colum
 
 from .._base.arguments import COUNT
 from .._data.grouping import read_grouping
-from .._data.tables.labels import as_objects
+from .._data.tables.cells import as_objects
 from .._estimators.abstention.labels import as_labels, is_wrong, label_and_probability
 from .._explain.methods import answers
 from ._arrays import read_predictions

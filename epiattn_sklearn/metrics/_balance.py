@@ -12,9 +12,8 @@ from scipy.stats import beta, gamma, norm, t
 
 from .._base.disclosure import MIN_ROWS
 from .._base.estimates import Estimate, binomial
-from ._calibration import SUREST, Outcomes
+from ._calibration import SUREST, Outcomes, slope_of, varies
 from ._cells import Partition
-from ._recalibration import slope_of, varies
 
 #: A cell's own variance counts as much as the pooled one at this many large residuals.
 _POOLED_RESIDUALS = 20.0

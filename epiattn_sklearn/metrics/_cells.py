@@ -13,7 +13,7 @@ from .._data import ranges
 from .._data.grouping import read_grouping
 from .._data.ranges import level_words, range_words
 from .._data.rows import WeightedRows
-from .._data.tables.labels import as_objects
+from .._data.tables.cells import as_objects
 from .._data.tables.table import as_table
 
 #: A column of numbers with no more values than this has a cell for each.

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from .._base.arguments import COUNT, FLAG, SHARE
 from .._base.estimates import Weights
 from . import _ranking as ranking
-from . import _recalibration as recalibration
 from ._arrays import read_means, read_outcomes, read_predictions
 from ._balance import Partitions, balance
+from ._calibration import intercept_of, slope_of, smooth_curve
 from ._cells import cut_frame
-from ._ranking import as_frame, differences, scores_of
+from ._ranking import by_measure, differences, scores_of
 from ._thresholds import THRESHOLDS, net_benefit
 
 
@@ -63,10 +63,10 @@ def calibration_line(
     outcomes, _ = read_outcomes(
         y_true, y_pred, loss, power, sample_weight, frequency_weights
     )
-    return as_frame(
+    return by_measure(
         {
-            "intercept": recalibration.intercept_of(outcomes),
-            "slope": recalibration.slope_of(outcomes),
+            "intercept": intercept_of(outcomes),
+            "slope": slope_of(outcomes),
         }
     )
 
@@ -100,7 +100,7 @@ def smooth_calibration_curve(
     outcomes, _ = read_outcomes(
         y_true, y_pred, loss, power, sample_weight, frequency_weights
     )
-    return recalibration.smooth_curve(outcomes)
+    return smooth_curve(outcomes)
 
 
 def actual_vs_expected(
@@ -183,7 +183,7 @@ def paired_differences(
         ours, theirs = (np.column_stack([1 - p, p]) for p in (ours, theirs))
     truth, weights = outcomes.observed, outcomes.weights
     own, other = (scores_of(p, truth, weights, objective) for p in (ours, theirs))
-    return as_frame(differences(own, other, weights), "difference")
+    return by_measure(differences(own, other, weights), "difference")
 
 
 def decision_curve(

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 from .._base.estimates import UNKNOWN, Estimate, Weights, mean_of
 from .._data.events import Events
 from .._data.ranges import cut
-from .._glm.objectives.concordance import concordant_pairs
+from .._glm.objectives.hazards import concordant_pairs
 from .._glm.objectives.quantities import Quantities
 from ._balance import by_part
 from ._calibration import Outcomes
@@ -179,7 +179,7 @@ def _root(squares: np.ndarray, weights: Weights) -> Statistic:
     return Statistic(mean**0.5, (squares - mean) / (2 * mean**0.5 or 1), weights)
 
 
-def as_frame(found: dict[str, Estimate], first: str = "value") -> pd.DataFrame:
+def by_measure(found: dict[str, Estimate], first: str = "value") -> pd.DataFrame:
     """Return estimates with a line for each measure."""
     index = pd.Index(list(found), name="measure")
     return pd.DataFrame(list(found.values()), index, [first, "low", "high"], float)

@@ -7,10 +7,9 @@ from ._abstention import (
     plot_spread,
 )
 from ._cells import plot_uncertain_cells
-from ._checks import plot_deletion, plot_shap_comparison
+from ._checks import plot_deletion, plot_drift, plot_shap_comparison
 from ._common import Plot
 from ._contrast import plot_contrast
-from ._drift import plot_drift
 from ._effects import plot_effect
 from ._evidence import plot_evidence, plot_pair
 from ._overview import plot_model

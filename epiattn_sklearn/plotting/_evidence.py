@@ -10,9 +10,22 @@ from .._base.messages import counted
 from .._data.grouping import top_counts
 from .._data.ranges import level_words
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
-from ._common import BESIDE, Axes, Plot, add_legend, check_result, get_axes, label_rows
+from ._common import (
+    BESIDE,
+    BLUE,
+    PALETTE,
+    Axes,
+    Plot,
+    add_legend,
+    check_result,
+    colour_slots,
+    get_axes,
+    label_rows,
+    plain,
+    series_style,
+    shorten,
+)
 from ._effects import Panel
-from ._style import BLUE, PALETTE, colour_slots, plain, series_style, shorten
 
 _LABEL = 28
 

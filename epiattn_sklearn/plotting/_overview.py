@@ -7,13 +7,11 @@ import pandas as pd
 
 from .._base.arguments import integer
 from .._estimators.wrappers import resolve
-from .._explain.bands import Bands
-from .._explain.effects import join_tables
+from .._explain.effects import Bands, join_tables
 from .._network.models.interface import AdditiveModel
-from ._common import Axes, Plot, get_grid
+from ._common import BLUE, GREY, VERMILION, Axes, Plot, get_grid, plain
 from ._effects import HEIGHTS, NO_BANDS, Panel, Profile, profiles
 from ._scale import Scale, number_text, read_scale
-from ._style import BLUE, GREY, VERMILION, plain
 
 _MAX_PANELS = 100
 #: The density takes this share of a panel's height, below the curves.

@@ -8,7 +8,7 @@ from .._base.arguments import one_of
 from .._estimators.base import model_of
 from .._estimators.explanation import NO_FACTORS
 from .._explain.reasons import class_position
-from ._style import plain
+from ._common import plain
 
 
 class Scale(NamedTuple):

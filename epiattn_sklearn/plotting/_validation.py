@@ -9,6 +9,11 @@ import pandas as pd
 from .._base.arguments import integer
 from ._common import (
     ABOVE,
+    BLACK,
+    BLUE,
+    GREEN,
+    GREY,
+    VERMILION,
     Axes,
     Plot,
     add_legend,
@@ -17,9 +22,10 @@ from ._common import (
     draw_band,
     get_axes,
     label_rows,
+    plain,
+    series_style,
     stack,
 )
-from ._style import BLACK, BLUE, GREEN, GREY, VERMILION, plain, series_style
 
 Curves: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame]
 

@@ -15,13 +15,12 @@ from .._estimators.base import model_of
 from .._estimators.explanation import Explanation, given_cells, values_of
 from .._estimators.shap_format import as_inferred, cell_text
 from .._estimators.wrappers import resolve
-from .._explain.bands import Bands
-from .._explain.games import read_background, shapley_values
+from .._explain.effects import Bands
 from .._explain.intervals import row_intervals
+from .._explain.shapley import read_background, shapley_values
 from .._network.models.interface import AdditiveModel
-from ._common import Axes, Plot, get_axes, label_rows
+from ._common import BLUE, GREY, VERMILION, Axes, Plot, get_axes, label_rows, plain
 from ._scale import Scale, number_text, read_scale
-from ._style import BLUE, GREY, VERMILION, plain
 
 #: Fewer rows give no base rate.
 _LEAST_REFERENCE = 20

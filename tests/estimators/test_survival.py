@@ -19,7 +19,7 @@ from statsmodels.duration.survfunc import SurvfuncRight
 import epiattn_sklearn as ea
 from epiattn_sklearn import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from epiattn_sklearn._data.events import Events
-from epiattn_sklearn._glm.objectives.concordance import concordance
+from epiattn_sklearn._glm.objectives.hazards import concordance
 from epiattn_sklearn._network.fitting import hazards
 from examples.benchmarks.cohorts import make_cohort
 from tests.cohorts import peer, records

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from epiattn_sklearn._estimators.wrappers import resolve
-from epiattn_sklearn._explain import games
-from epiattn_sklearn._explain.bands import Bands
+from epiattn_sklearn._explain import shapley
 from epiattn_sklearn._explain.drift.histograms import of_batch, of_training
 from epiattn_sklearn._explain.drift.impact import impacts
-from epiattn_sklearn._explain.effects import effect_tables, points_of
+from epiattn_sklearn._explain.effects import Bands, effect_tables, points_of
 from epiattn_sklearn._network.models.interface import AdditiveModel
 from tests.common import loans
 
@@ -42,7 +41,7 @@ def lines(fitted):
 def test_its_shapley_values_are_its_centred_terms(lines):
     model, values = lines
     terms = model.contributions(values)
-    found = games.shapley_values(model, values[:3], values)[0]
+    found = shapley.shapley_values(model, values[:3], values)[0]
     np.testing.assert_allclose(found, terms[:3] - terms.mean(axis=0), atol=1e-12)
 
 

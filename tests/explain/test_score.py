@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from epiattn_sklearn import SelectiveClassifier, drift_report
 from epiattn_sklearn._base.estimates import Weights
-from epiattn_sklearn._explain.drift.score import score_drift
+from epiattn_sklearn._explain.drift.chance import score_drift
 from tests.common import loans, quick
 
 

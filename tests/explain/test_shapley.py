@@ -18,8 +18,8 @@ from epiattn_sklearn import (
     shap_values,
 )
 from epiattn_sklearn._base import messages
-from epiattn_sklearn._explain import games
-from epiattn_sklearn._explain.games import read_background
+from epiattn_sklearn._explain import shapley
+from epiattn_sklearn._explain.shapley import read_background
 
 with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
     import shap
@@ -130,8 +130,8 @@ def test_sampled_orders_come_close_to_the_exact_values(small, n_classes, monkeyp
     X, labels = small
     model = SelfEpiAttentionClassifier(max_iter=25, random_state=0)
     exact = shap_values(model.fit(X, labels[n_classes]), X[:4], background=X[:20])
-    monkeypatch.setattr(games, "EXACT_COLUMNS", 0)
-    monkeypatch.setattr(games, "_BLOCK_CELLS", 1000)
+    monkeypatch.setattr(shapley, "EXACT_COLUMNS", 0)
+    monkeypatch.setattr(shapley, "_BLOCK_CELLS", 1000)
     sampled = shap_values(model, X[:4], background=X[:20])
     error = np.abs(sampled.values - exact.values).max()
     assert 0 < error < 0.02 * np.abs(exact.values).max()

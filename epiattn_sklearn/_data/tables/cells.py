@@ -1,4 +1,4 @@
-"""One column's cells in a form that no longer depends on the frame library."""
+"""Cells and labels in a form that no longer depends on their library or type."""
 
 import datetime as dt
 import enum
@@ -6,6 +6,7 @@ import math
 import numbers
 import unicodedata
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -210,3 +211,26 @@ def from_seconds(seconds: np.ndarray, kind: str) -> np.ndarray:
     ticks = whole.astype(np.int64) * 10**6 + np.rint(rest * 1e6).astype(np.int64)
     ticks[missing] = np.iinfo(np.int64).min
     return ticks.view("M8[us]" if kind == "date" else "m8[us]")
+
+
+def as_objects(values: Any) -> np.ndarray:
+    """Convert to an array of objects, where NumPy would make integers of some dates."""
+    if not isinstance(values, list | tuple | pd.Series | pd.Index):
+        array = plain_array(np.asarray(values))
+        if array.dtype.kind in "mM":
+            if np.datetime_data(array.dtype)[0] != "ns":
+                return array.astype(object)
+            return pd.Index(array.ravel()).to_numpy(object).reshape(array.shape)
+    return np.asarray(values, dtype=object)
+
+
+def comparable(label: Any) -> Any:
+    """Return a label that equals its twins: a date in any type or unit is one date."""
+    is_time = isinstance(label, dt.date | dt.timedelta | np.datetime64 | np.timedelta64)
+    return plain_value(label) if is_time else label
+
+
+def find_labels(labels: Iterable[Any], classes: Any) -> list[int]:
+    """Return the position of each label among `classes`, or -1."""
+    known = {comparable(label): k for k, label in enumerate(as_objects(classes))}
+    return [known.get(comparable(label), -1) for label in labels]

@@ -17,12 +17,12 @@ from ..._base.messages import some
 from .cells import (
     Cells,
     Coded,
+    as_objects,
     from_array,
     plain_array,
     plain_value,
     unmasked,
 )
-from .labels import as_objects
 from .lookup import find_columns
 
 MAX_COLUMNS = 100_000

@@ -9,7 +9,7 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import column_or_1d
 
 from ..._base.arguments import one_of
-from ..._data.tables.labels import as_objects, comparable
+from ..._data.tables.cells import as_objects, comparable
 
 
 def withhold(

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._base.arguments import SHARE
 from ..._base.messages import some
-from ..._data.tables.labels import as_objects, find_labels
+from ..._data.tables.cells import as_objects, find_labels
 from .planning import Predictions
 from .risk import Request, nearest_request, rows_needed
 

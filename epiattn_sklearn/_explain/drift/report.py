@@ -18,10 +18,9 @@ from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.wrappers import resolve
 from ..._network.models.audit import audit
 from ..._network.models.columns import ENCODED_CELLS
-from .chance import excess, p_value, stability_index
+from .chance import Sample, excess, p_value, score_drift, stability_index
 from .histograms import of_batch, of_training
 from .impact import impacts
-from .score import Sample, score_drift
 
 #: With no drift, at most this share of reports flags any column.
 _FALSE_ALARMS = 0.02

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..._base.arguments import NON_NEGATIVE
-from ..._data.tables.labels import as_objects, find_labels
+from ..._data.tables.cells import as_objects, find_labels
 from ..._data.vectors import encode_labels
 from .base import Prediction, Quadratic, Target, Weighing
 

@@ -1,4 +1,4 @@
-"""A time to an event, under the likelihood of a piecewise-constant hazard."""
+"""A time to an event: its piecewise-constant hazard's likelihood, and concordance."""
 
 import math
 from dataclasses import dataclass
@@ -7,11 +7,14 @@ from typing import Any, NoReturn
 import numpy as np
 from torch import Tensor
 
+from ..._data.events import Events
 from .base import Prediction, Quadratic, Target, Weighing
 from .quantities import Quantities
 
 #: The curvature of the loss of a fair label, which has an `information` of 1.
 _FAIR = 0.25
+#: Risk scores that differ by no more are tied.
+_TIED = 1e-8
 
 
 @dataclass
@@ -88,3 +91,47 @@ class Hazards(Quantities):
 
     # There is no dispersion to estimate, or to follow in training.
     dispersion, training_loss = Prediction.dispersion, Prediction.training_loss
+
+
+def concordant_pairs(
+    events: Events, risk: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weight of each subject's concordant partners, and of all of them.
+
+    Two subjects are partners if one had the event while the other was still followed.
+    They are concordant if the first has the higher risk, and half so if the risks tie.
+    """
+    event = events.event
+    # At one time, an event comes before a censoring.
+    turn = 2 * np.unique(events.time, return_inverse=True)[1] + ~event
+    as_first = _later_and_lower(turn, risk, weight) * event
+    as_second = _later_and_lower(turn.max() - turn, -risk, weight * event)
+    concordant, partners = as_first + as_second
+    return concordant, partners
+
+
+def concordance(events: Events, risk: np.ndarray, weight: np.ndarray) -> float:
+    """Return the share of pairs that are concordant, or NaN if there is no pair."""
+    concordant, partners = (weight @ v for v in concordant_pairs(events, risk, weight))
+    return float(concordant / partners) if partners else np.nan
+
+
+def _later_and_lower(
+    turn: np.ndarray, risk: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """Return (2, subjects): the weight that is later and lower, and all later."""
+    distinct, rank = np.unique(risk, return_inverse=True)
+    below = distinct.searchsorted(risk - _TIED)
+    limits = np.stack([below, distinct.searchsorted(risk + _TIED, "right")])
+    span, lower = turn.max() + 1, np.zeros(len(turn))
+    # The ranks below a limit are a few blocks, one for each of the limit's bits.
+    for bit in range(len(distinct).bit_length()):
+        keys = (rank >> bit) * span + turn
+        order = keys.argsort()
+        keys, totals = keys[order], np.append(0, weight[order].cumsum())
+        for limit in limits >> bit:
+            own = np.flatnonzero(limit & 1)
+            first = keys.searchsorted((limit[own] - 1) * span + turn[own], "right")
+            lower[own] += totals[keys.searchsorted(limit[own] * span)] - totals[first]
+    from_here = np.append(np.bincount(turn, weight)[::-1].cumsum()[::-1], 0)
+    return np.stack([lower / 2, from_here[turn + 1]])

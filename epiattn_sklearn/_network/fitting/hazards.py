@@ -14,7 +14,7 @@ from ..models.hazards import (
     of_period,
     with_time,
 )
-from ..modules.timing import make_proportional
+from ..modules.narrowing import make_proportional
 from ..training import Settings
 from . import summaries
 from .cells import learn_row_model

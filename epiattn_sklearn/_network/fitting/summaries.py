@@ -10,10 +10,8 @@ from ..._base.batches import fixed_sample, stack_array, stack_rows
 from ..._base.disclosure import mixture, summary
 from ..._base.messages import ReliabilityWarning, warn
 from ..._data.support import inner_knot
-from ..models.base import Predictor
-from ..models.importance import shuffle_effects
+from ..models.base import CRITERIA, Predictor, measure_uncertainty
 from ..models.table import TableModel
-from ..models.uncertainty import CRITERIA, measure_uncertainty
 from .data import Fitted, HeldOut, TrainingData
 
 #: Held-out rows must be this many to give a quantile, or to show that a fit is useless.
@@ -26,6 +24,8 @@ _IMPORTANCE_ROWS = 512
 _IMPORTANCE_CELLS = 200_000
 #: The slopes at the columns' ends are measured in this many rows, or in one batch.
 _SLOPE_ROWS = 32
+#: Shuffling a column costs a pass over all of them, so only this many get their own.
+_EXACT_COLUMNS = 40
 
 
 def keep_uncertainties(
@@ -179,3 +179,27 @@ def warn_if_useless(
             "validation rows, drop useless columns, or lower learning_rate.",
             ReliabilityWarning,
         )
+
+
+def shuffle_effects(
+    model: TableModel, values: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return each used column's mean absolute effect, in time linear in their number.
+
+    In a wide table the strongest are measured, and the others estimated. Random gates
+    stay at their means, which spares the cost of all the draws.
+    """
+    others = rng.permuted(values, axis=0)
+    effects = np.zeros(values.shape[1])
+    if len(effects) > _EXACT_COLUMNS:
+        for piece, other in zip(model.split(values), model.split(others), strict=True):
+            effects += model.first_order_shifts(piece, other, rng) / len(values)
+        chosen = np.argsort(-effects)[: min(_EXACT_COLUMNS, np.count_nonzero(effects))]
+    else:
+        chosen = np.arange(len(effects))
+    before, shuffled = model.output(values, noisy=False), values.copy()
+    for column in chosen:
+        shuffled[:, column] = others[:, column]
+        effects[column] = np.abs(model.output(shuffled, noisy=False) - before).mean()
+        shuffled[:, column] = values[:, column]
+    return effects

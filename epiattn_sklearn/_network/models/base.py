@@ -6,11 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import entr
 from torch import Tensor
 
 from ..._base.batches import stack_array
 from ..._glm.objectives import Prediction
 from ..modules.base import Network
+
+#: The measures by which rows may be withheld.
+CRITERIA = ("probability", "epistemic", "std")
 
 
 class Reader(ABC):
@@ -147,3 +151,24 @@ class Predictor(Model):
 
     def _by_row(self, terms: Tensor) -> np.ndarray:
         return self.objective.by_row(terms.numpy())
+
+
+def measure_uncertainty(model: Any, draws: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each measure, and the "predicted" class with its "top" probability.
+
+    Every measure grows with uncertainty, so "probability" is one minus the top one.
+    """
+    each, probability = model.objective.predict_each(draws), model.combine(draws)
+    aleatoric = entr(each).sum(axis=2).mean(axis=0)
+    epistemic = np.maximum(entr(each.mean(axis=0)).sum(axis=1) - aleatoric, 0)
+    predicted = probability.argmax(axis=1)
+    return {
+        "aleatoric": aleatoric,
+        "epistemic": epistemic,
+        "total": aleatoric + epistemic,
+        "std": each[:, np.arange(len(predicted)), predicted].std(axis=0),
+        # Summing the others keeps apart rows whose top probability rounds to 1.
+        "probability": np.sort(probability, axis=1)[:, :-1].sum(axis=1),
+        "predicted": predicted,
+        "top": probability.max(axis=1),
+    }

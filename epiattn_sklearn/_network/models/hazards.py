@@ -13,7 +13,7 @@ from ..._glm.objectives import Hazards, Target
 from ..._glm.objectives.periods import Periods
 from ..._glm.objectives.quantities import FARTHEST_LOG
 from ...nn._ambient import plain_torch
-from ..modules.timing import direct_effects, in_period
+from ..modules.narrowing import direct_effects, in_period
 from .covariance import MAX_UNKNOWNS, Covariance, Departures
 from .table import Columns, TableModel
 
@@ -119,10 +119,8 @@ def at_time(model: TableModel, periods: Periods, time: float) -> TableModel:
 def on_clock(model: TableModel, periods: Periods) -> tuple[TableModel, np.ndarray]:
     """Return a model that names each period by a time within it, and those times."""
     edges, named = periods.edges, copy.copy(model)
-    times, knots = (
-        periods.time_at((edges[:-1] + edges[1:]) / 2),
-        model.grid.knots.copy(),
-    )
+    times = periods.time_at((edges[:-1] + edges[1:]) / 2)
+    knots = model.grid.knots.copy()
     knots[model.grid.slots_of(len(model.grid.numeric) - 1)] = times
     named.grid = replace(model.grid, knots=knots)
     named.covariance = None

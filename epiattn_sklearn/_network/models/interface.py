@@ -99,10 +99,8 @@ class AdditiveModel(Tabular):
 
     def filled(self, values: np.ndarray) -> Filled:
         """Return any number of a user's rows with their inferred cells filled in."""
-        zeros, variance = (
-            np.zeros(values.shape),
-            np.zeros((len(values), self.objective.n_outputs)),
-        )
+        zeros = np.zeros(values.shape)
+        variance = np.zeros((len(values), self.objective.n_outputs))
         return Filled(values, zeros > 0, self.output(values), zeros, variance)
 
     def completed(
