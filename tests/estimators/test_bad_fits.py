@@ -83,7 +83,7 @@ def test_a_stream_follows_a_change_of_effect(classifier, before):
         model.partial_fit(*chunk(slope)[:2])
     X, y, chance = chunk(1.5)
     assert loss_of(model, X, y) < 1.03 * log_loss(y, chance)
-    assert model.feature_relevance(X).x2.mean() > 0.5
+    assert model.feature_relevance(X, kind="context").x2.mean() > 0.5
 
 
 def test_a_fit_worse_than_the_base_rate_says_so(classifier):
