@@ -8,6 +8,8 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
+from ..._base.disclosure import blur
+
 #: A row is described by at most this many scores.
 MAX_SCORES = 256
 _N_QUANTILES = 64
@@ -25,7 +27,7 @@ class Scores(NamedTuple):
 
     #: (scores,) the column of each.
     column: Tensor
-    #: (numbers, quantiles) values that the rows hold, and their normal scores.
+    #: (numbers, quantiles) blurred values of the rows, and their normal scores.
     quantiles: Tensor
     normal: Tensor
     #: (3, numbers) the knee of `_signed_log`, and on its scale the steps that add 1 to
@@ -64,7 +66,7 @@ class Scores(NamedTuple):
                     rest = others[0] if len(others) == 1 else -1
                     levels[column] = cells[common], share[common], rest
                     room -= len(common)
-            elif margin := _margin(cells, share, len(place), is_date[column]):
+            elif margin := _margin(cells, share, cells[place], is_date[column]):
                 numbers[column], room = margin, room - 1
         sizes = np.array([len(own[0]) for own in levels.values()], dtype=np.int64)
         steps, starts = np.arange(sizes.max(initial=1)), sizes.cumsum() - sizes
@@ -111,7 +113,7 @@ class Scores(NamedTuple):
     def cells(self, scores: Tensor) -> Tensor:
         """Undo `of`, into (rows, `columns`). A level among the pooled ones is -1.
 
-        A number is the nearest quantile, and so a value that its column can hold.
+        A number is the nearest quantile, which is whole where common values are.
         """
         between = (self.normal[:, 1:] + self.normal[:, :-1]) / 2
         place = (scores[:, : self.n_numbers, None] > between).sum(dim=2)
@@ -148,22 +150,29 @@ def _signed_log(numbers: Tensor, knee: Tensor) -> Tensor:
 
 
 def _margin(
-    cells: np.ndarray, share: np.ndarray, n_rows: int, is_date: bool
+    cells: np.ndarray, share: np.ndarray, held: np.ndarray, is_date: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Return the quantiles, normal scores and tails of sorted numbers, if they vary."""
+    """Return the quantiles, normal scores and tails of sorted numbers, if they vary.
+
+    `held` has each row's number.
+    """
     # Among the distinct numbers, a stray such as 9999 counts once, however common.
     knee = np.abs(cells[cells != 0]).min()
     logs = _signed_log(torch.from_numpy(cells), torch.tensor(knee)).numpy()
     low, high = logs[[len(cells) // 20, -1 - len(cells) // 20]]
     is_usual = np.abs(logs - (low + high) / 2) <= _FENCE * (high - low)
     cells, share = cells[is_usual], share[is_usual] / share[is_usual].sum()
-    reach = -ndtri(max(0.005, _LEAST_ROWS / n_rows))
+    reach = -ndtri(max(0.005, _LEAST_ROWS / len(held)))
     edges = np.concatenate([[0], share.cumsum()[:-1].clip(max=1), [1]])
     place = edges[1:].searchsorted(ndtr(np.linspace(-reach, reach, _N_QUANTILES)))
-    quantiles = cells[place]
+    inwards = np.repeat([1, -1], _N_QUANTILES // 2)
+    quantiles = np.sort(blur(cells[place], held, inwards))
     # Tied rows get the mean of the scores that they span.
-    below, above = np.exp(-(ndtri(edges[np.array([place, place + 1])]) ** 2) / 2)
-    normal = (below - above) / (share[place] * np.sqrt(2 * np.pi))
+    density = np.exp(-(ndtri(edges) ** 2) / 2) / np.sqrt(2 * np.pi)
+    scores = (-np.diff(density) / share.clip(1e-12)).clip(
+        ndtri(edges[:-1]), ndtri(edges[1:])
+    )
+    normal = np.interp(quantiles / 2, cells / 2, scores)
     knee = np.abs(quantiles[quantiles != 0]).min(initial=np.inf)
     logs = _signed_log(torch.from_numpy(quantiles), torch.tensor(knee)).numpy()
     quarter = _N_QUANTILES // 4
