@@ -13,9 +13,18 @@ from . import common
 from .models import MODELS, ours
 
 VARIANTS = ["ua", "ua+", "independent", "stochastic", "deterministic"]
-CANDIDATES = {name: ours("uncertainty", variant=name) for name in VARIANTS} | {
-    name: MODELS[name] for name in ["self", "hgb"]
-}
+AS_GIVEN = {"impute": False, "cell_error_rate": 0}
+CANDIDATES = (
+    {name: ours("uncertainty", variant=name) for name in VARIANTS}
+    | {"ua_as_given": ours("uncertainty", **AS_GIVEN)}
+    | {
+        f"{name}_paper": ours(
+            "uncertainty", variant=name, architecture="paper", **AS_GIVEN
+        )
+        for name in VARIANTS
+    }
+    | {name: MODELS[name] for name in ["self", "hgb"]}
+)
 CRITERIA = ["probability", "epistemic", "std"]
 # The share of cells damaged. Heo et al.'s gaps went from 92% to 97% of cells, so
 # they lost five in eight of the values that they had.
@@ -63,6 +72,20 @@ def evaluate(model: Any, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
     return result
 
 
+def singled_out(model: Any, X: pd.DataFrame, noisy: pd.DataFrame) -> dict[str, float]:
+    """Return how often a number's relevance is shut or halved, noised or not."""
+    numbers = X.select_dtypes("number")
+    before, after = (model.feature_relevance(v)[numbers.columns] for v in (X, noisy))
+    known = numbers.notna().to_numpy()
+    is_noised = (noisy[numbers.columns] != numbers).to_numpy()[known]
+    tests = {"under 0.01": after < 0.01, "halved": after < before / 2}
+    return {
+        f"{test}, {cells} cells": float(found.to_numpy()[known][chosen].mean())
+        for test, found in tests.items()
+        for cells, chosen in (("noised", is_noised), ("other", ~is_noised))
+    }
+
+
 def measure(model: Any, X: pd.DataFrame, y: np.ndarray, split: common.Split) -> dict:
     """Fit on clean rows; score on clean test rows and on corrupted ones."""
     train, test = split
@@ -72,6 +95,8 @@ def measure(model: Any, X: pd.DataFrame, y: np.ndarray, split: common.Split) -> 
     for name, corrupt in CORRUPTIONS.items():
         damaged = corrupt(X.iloc[test], np.random.default_rng(0))
         results[name] = evaluate(model, damaged, y[test])
+        if name == "noise" and hasattr(model, "feature_relevance"):
+            results[name] |= singled_out(model, X.iloc[test], damaged)
     return results
 
 
@@ -95,6 +120,10 @@ def report(results: pd.DataFrame) -> None:
             "ratio to boosting)",
             summary,
         )
+    shares = means.loc["noise"].filter(like=" cells").dropna(axis=0)
+    common.print_table(
+        "Numbers that relevance singles out", shares.groupby("model", sort=False).mean()
+    )
     clean = means.loc["clean"]
     models, tables = (clean.index.unique(level) for level in ["model", "table"])
     for name, title in [
