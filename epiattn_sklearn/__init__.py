@@ -12,6 +12,7 @@ from ._estimators.classifiers import (
     SelfEpiAttentionClassifier,
     UncertaintyAttentionClassifier,
 )
+from ._estimators.docstrings import fill_docstrings as _fill_docstrings
 from ._estimators.explanation import Explanation
 from ._estimators.regressors import (
     EpiAttentionRegressor,
@@ -92,3 +93,5 @@ __all__ = [
     "to_sql",
     "uncertain_cells",
 ]
+
+_fill_docstrings(globals(), vars(metrics), vars(plotting))

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,18 @@ def test_every_public_name_has_an_example():
     public = [getattr(module, name) for module in modules for name in module.__all__]
     lacking = [x for x in public if not inspect.ismodule(x) and ">>>" not in x.__doc__]
     assert lacking == []
+
+
+def test_no_docstring_keeps_a_placeholder():
+    package = Path(epi.__file__).parent
+    modules = [
+        module
+        for module in sys.modules.copy().values()
+        if package in Path(vars(module).get("__file__") or "").parents
+    ]
+    tests = [t for module in modules for t in doctest.DocTestFinder().find(module)]
+    assert len(tests) > 500
+    assert [t.name for t in tests if re.search(r"(?m)^ *\$", t.docstring)] == []
 
 
 # These are skipped as doctests, which must not download.

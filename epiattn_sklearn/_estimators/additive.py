@@ -34,8 +34,7 @@ class AdditiveEstimator:
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
 
         Returns
         -------

@@ -1,4 +1,4 @@
-"""Constructors from fields, and the parts of docstrings that estimators share."""
+"""Constructors from fields, and the parts that public docstrings share."""
 
 import inspect
 import re
@@ -127,6 +127,64 @@ variant : {"ua", "ua+", "independent", "stochastic", "deterministic"}, default="
         gate, "stochastic" draws 0 or 1, and "deterministic" leaves only dropout.
     n_draws : int, default=30
         Draws for a prediction, shared evenly among the networks and rounded up.""",
+    # Of functions and methods, and the starts of their examples.
+    "model": """\
+model : estimator
+        A fitted table estimator, bare or wrapped, as for `feature_relevance`.""",
+    "survival_model": """\
+model : estimator
+        A fitted survival model, bare or wrapped.""",
+    "rows": """\
+X : array-like of shape (rows, columns)
+        Rows as `model` takes them. Earlier steps are applied.""",
+    "rows_like_fit": """\
+X : array-like of shape (rows, columns)
+        Rows like those given to `fit`.""",
+    "confidence_level": """\
+confidence_level : float, default=0.95
+        Between 0 and 1.""",
+    "ax": """\
+ax : matplotlib Axes, optional
+        Where to draw; by default a new figure.""",
+    "iris": """\
+>>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)""",
+    "half_of_iris": """\
+>>> from sklearn.datasets import load_iris
+    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X[::2], y[::2])""",
+    "naive_bayes": """\
+>>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GaussianNB().fit(X[::2], y[::2])""",
+    "diabetes": """\
+>>> from sklearn.datasets import load_diabetes
+    >>> from epiattn_sklearn import EpiAttentionRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> model = EpiAttentionRegressor(context_columns=[], random_state=0).fit(X, y)""",
+    "context_switch": """\
+>>> from epiattn_sklearn import EpiAttentionClassifier
+    >>> from epiattn_sklearn.datasets import make_context_switch
+    >>> task = make_context_switch(300, random_state=0)
+    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(task.data, task.target)""",
+    "sequences": """\
+>>> import numpy as np
+    >>> from epiattn_sklearn import SequenceAttentionClassifier
+    >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
+    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0)
+    >>> model = model.fit(X, X[:, -1, 0] > 0)""",
+    "wards": """\
+>>> import numpy as np, pandas as pd
+    >>> from epiattn_sklearn import EpiAttentionSurvival
+    >>> X = pd.DataFrame({"ward": ["a", "b"] * 50})
+    >>> y = pd.DataFrame({"event": True, "time": np.arange(100.0)})
+    >>> model = EpiAttentionSurvival(max_iter=2, random_state=0).fit(X, y)""",
 }
 _OF_CLASSIFIERS = {
     "rises": "the probability of the second of two classes",
@@ -160,7 +218,16 @@ def estimator_class(cls: _Class) -> _Class:
     return cls
 
 
-def fill_docstring(cls: type, parts: dict[str, str]) -> None:
+def fill_docstring(owner: Any, parts: dict[str, str]) -> None:
     """Replace each $name in a docstring by a part that is indented as in a class."""
     parts = {name: text.replace("\n    ", "\n") for name, text in parts.items()}
-    cls.__doc__ = Template(inspect.cleandoc(cls.__doc__ or "")).substitute(parts)
+    owner.__doc__ = Template(inspect.cleandoc(owner.__doc__ or "")).substitute(parts)
+
+
+def fill_docstrings(*namespaces: dict[str, Any]) -> None:
+    """Do that for the names that some modules export, and for their methods."""
+    for public in (names[name] for names in namespaces for name in names["__all__"]):
+        methods = inspect.getmembers_static(public, inspect.isfunction)
+        for owner in (public, *dict(methods).values()):
+            if re.search(r"(?m)^ *\$", owner.__doc__ or ""):
+                fill_docstring(owner, _PARTS)

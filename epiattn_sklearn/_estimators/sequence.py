@@ -46,11 +46,7 @@ class SequenceExplanation:
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from epiattn_sklearn import SequenceAttentionClassifier
-    >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
-    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(X, X[:, -1, 0] > 0)
+    $sequences
     >>> model.explain(X[:2]).top(3).shape
     (6, 9)
     """
@@ -196,11 +192,7 @@ default="ua"
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from epiattn_sklearn import SequenceAttentionClassifier
-    >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
-    >>> y = X[:, -1, 0] > 0
-    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $sequences
     >>> model.explain([X[0], X[1, :4]]).contributions.shape
     (2, 6, 3)
     """

@@ -134,8 +134,7 @@ class SiameseEpiAttentionEncoder(
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
 
         Returns
         -------

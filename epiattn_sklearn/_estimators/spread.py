@@ -79,8 +79,7 @@ class SpreadRegressor(TableRegressor):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
         return_std : bool, default=False
             Also return the spread.
 
@@ -106,8 +105,7 @@ class SpreadRegressor(TableRegressor):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
         confidence_level : float, default=0.9
             The share of rows, by their training weights, that the ranges should hold.
             A warning says when too few rows were held out to tell.
@@ -155,8 +153,7 @@ class SpreadRegressor(TableRegressor):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
 
         Returns
         -------
@@ -190,8 +187,7 @@ class SpreadRegressor(TableRegressor):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
         coverage : float, optional
             About this share of rows is answered, 0.9 if no rule is given, or more where
             rows tie. The threshold comes from the rows that `fit` held out, never from

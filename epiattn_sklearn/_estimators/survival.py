@@ -123,8 +123,7 @@ class SurvivalEstimator(TableEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
         times : array-like of shape (times,), optional
             From 0 to `follow_up_`, in the unit of y and in any order.
 
@@ -193,8 +192,7 @@ class SurvivalEstimator(TableEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
         kind : {"row", "context"}, default="row"
             As in the table estimators' `feature_relevance`.
         return_std : bool, default=False

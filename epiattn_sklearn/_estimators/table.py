@@ -83,8 +83,7 @@ class TableEstimator(AdditiveEstimator, NetworkEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (rows, columns)
-            Rows like those given to `fit`.
+        $rows_like_fit
         kind : {"row", "context"}, default="row"
             "context" is how much the feature could count in the row's context, whatever
             its own value: the same in every row, unless columns interact.

@@ -25,8 +25,7 @@ def uncertain_cells(model: Any, X: Any) -> pd.DataFrame:
     ----------
     model : estimator
         A fitted table network, for survival too, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them. Earlier steps are applied.
+    $rows
 
     Returns
     -------
@@ -55,10 +54,8 @@ def uncertain_cells(model: Any, X: Any) -> pd.DataFrame:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, uncertain_cells
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import uncertain_cells
     >>> X.loc[60, "petal length (cm)"] *= 10
     >>> uncertain_cells(model, X[55:65])[["column", "value", "kind"]]
                    column value      kind

@@ -40,10 +40,8 @@ class ShapComparison:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import compare_with_shap
     >>> compare_with_shap(model, X[:2]).shap.shape
     (2, 4)
     """
@@ -71,8 +69,7 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+    $model
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. SHAP is slow, and a few hundred are enough.
     background : array-like of shape (background rows, columns), optional
@@ -104,10 +101,8 @@ def compare_with_shap(model: Any, X: Any, *, background: Any = None) -> ShapComp
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import compare_with_shap
     >>> list(compare_with_shap(model, X[:5], background=X[::5]).summary)
     ['spearman', 'top_overlap', 'sign_agreement', 'global_spearman', 'seconds']
     """
@@ -229,10 +224,8 @@ def relevance_stability(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_stability
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    $iris
+    >>> from epiattn_sklearn import relevance_stability
     >>> list(relevance_stability(model, X, y, n_refits=2))
     ['relevance', 'relevance_within', 'contributions']
     """

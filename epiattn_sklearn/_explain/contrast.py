@@ -74,8 +74,7 @@ def contrast(
     sample_weight, groups : array-like of shape (rows,), optional
         As given to `fit`, and required if it had them. Rows that share one of `groups`
         count as dependent.
-    confidence_level : float, default=0.95
-        Between 0 and 1.
+    $confidence_level
 
     Returns
     -------
@@ -90,10 +89,8 @@ def contrast(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from epiattn_sklearn import EpiAttentionRegressor, contrast
-    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    >>> model = EpiAttentionRegressor(context_columns=[], random_state=0).fit(X, y)
+    $diabetes
+    >>> from epiattn_sklearn import contrast
     >>> found = contrast(model, X, y, "bmi", (25, 30), by="sex")
     >>> found["rows"].tolist(), bool((found["low"] > 0).all())
     ([442, 235, 207], True)

@@ -47,11 +47,8 @@ class Faithfulness:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(X[::2], y[::2])
+    $half_of_iris
+    >>> from epiattn_sklearn import faithfulness
     >>> list(faithfulness(model, X[1::2], y[1::2], max_rows=2).summary)
     ['mean', 'low', 'high']
     """
@@ -94,8 +91,7 @@ def faithfulness(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+    $model
     X : array-like of shape (rows, columns)
         Held-out rows, as `model` takes them.
     y : array-like of shape (rows,)
@@ -134,11 +130,8 @@ def faithfulness(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(X[::2], y[::2])
+    $half_of_iris
+    >>> from epiattn_sklearn import faithfulness
     >>> result = faithfulness(model, X[1::2], y[1::2], max_rows=5)
     >>> list(result.losses.index)
     ['model', 'frozen gates', 'relevance alone', 'class shares']

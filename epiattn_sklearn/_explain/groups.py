@@ -33,10 +33,8 @@ def relevance_by_group(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
+    $model
+    $rows
     by : str, or array-like of shape (rows,)
         The name of a column of `X`, or each row's group in the rows' order, such as
         `y`. Missing values form a group. There may be up to 1,000 groups.
@@ -60,10 +58,8 @@ def relevance_by_group(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_by_group
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import relevance_by_group
     >>> relevance_by_group(model, X, y)["mean"].unstack("group").shape
     (4, 3)
     """
@@ -141,8 +137,7 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+    $model
     X : array-like of shape (rows, columns)
         Rows as `model` takes them; one is enough. A fixed random sample of at most
         2,000 is used, and as few as 200 of a wide table.
@@ -156,11 +151,8 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
 
     Examples
     --------
-    >>> from epiattn_sklearn import EpiAttentionClassifier, gate_drivers
-    >>> from epiattn_sklearn.datasets import make_context_switch
-    >>> task = make_context_switch(300, random_state=0)
-    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(task.data, task.target)
+    $context_switch
+    >>> from epiattn_sklearn import gate_drivers
     >>> gate_drivers(model, task.data).shape
     (2, 16)
     """
@@ -194,8 +186,7 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
+    $model
     column : str
         One of the estimator's `context_columns_`.
 
@@ -208,11 +199,8 @@ def context_embedding(model: Any, column: str) -> pd.DataFrame:
 
     Examples
     --------
-    >>> from epiattn_sklearn import EpiAttentionClassifier, context_embedding
-    >>> from epiattn_sklearn.datasets import make_context_switch
-    >>> task = make_context_switch(300, random_state=0)
-    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(task.data, task.target)
+    $context_switch
+    >>> from epiattn_sklearn import context_embedding
     >>> context_embedding(model, "g").shape
     (4, 4)
     """

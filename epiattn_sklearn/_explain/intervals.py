@@ -29,13 +29,11 @@ def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFra
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
+    $model
     X : array-like of shape (rows, columns)
         Rows as `model` takes them, usually the training rows. Of many, a fixed sample
         is averaged over, and the intervals allow for that.
-    confidence_level : float, default=0.95
-        Between 0 and 1.
+    $confidence_level
 
     Returns
     -------
@@ -52,10 +50,8 @@ def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFra
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from epiattn_sklearn import EpiAttentionRegressor, effects
-    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    >>> model = EpiAttentionRegressor(context_columns=[], random_state=0).fit(X, y)
+    $diabetes
+    >>> from epiattn_sklearn import effects
     >>> sex = effects(model, X).query("column == 'sex'")
     >>> sex["value"].tolist(), sex["rows"].tolist(), (sex["low"] > 0).tolist()
     ([1.0, 2.0], [235, 207], [True, False])
@@ -80,12 +76,9 @@ def confidence_interval(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
-    confidence_level : float, default=0.95
-        Between 0 and 1.
+    $model
+    $rows
+    $confidence_level
 
     Returns
     -------
@@ -100,10 +93,8 @@ def confidence_interval(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, confidence_interval
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import confidence_interval
     >>> confidence_interval(model, X[:4], confidence_level=0.9).shape
     (4, 3, 2)
     """

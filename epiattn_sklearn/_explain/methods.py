@@ -25,8 +25,7 @@ def feature_relevance(
         One of this package's estimators, fitted: bare, or inside any nesting of
         ``Pipeline``, a search, ``FrozenEstimator``, `SelectiveClassifier` and
         scikit-learn's threshold classifiers.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them. Earlier steps are applied.
+    $rows
     kind : {"row", "context"}, default="row"
         As in the table estimators' `feature_relevance`. The sequence classifier has
         one kind, its attention.
@@ -63,8 +62,7 @@ def explain(model: Any, X: Any) -> Explanation:
     ----------
     model : estimator
         A fitted estimator, bare or wrapped, as for `feature_relevance`.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them. Earlier steps are applied.
+    $rows
 
     Returns
     -------
@@ -105,8 +103,7 @@ def predict_with_abstain(
     model : estimator
         A fitted classifier or `UncertaintyAttentionRegressor`, bare or wrapped, as for
         `feature_relevance`. The labels are those of ``model.predict``.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them. Earlier steps are applied.
+    $rows
     coverage, min_probability, max_uncertainty, criterion, abstain_on_novel
         The rule, as in the estimator's own method. Left at their defaults, a
         `SelectiveClassifier` in `model` applies its certified rule. Otherwise that

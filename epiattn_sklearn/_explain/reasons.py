@@ -43,10 +43,8 @@ def reasons(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them. Earlier steps are applied.
+    $model
+    $rows
     target : class label, or {"higher", "lower"} for a regressor, optional
         What the reasons speak for. By default it is each row's predicted class, or
         the side of the reference's mean output on which the row's output lies.

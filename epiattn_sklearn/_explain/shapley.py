@@ -212,10 +212,8 @@ def shap_values(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped, as for `feature_relevance`.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them. Earlier steps are applied.
+    $model
+    $rows
     background : array-like of shape (background rows, columns), optional
         Rows like `X`, whose cells stand in for a column that is left out. About 100
         training rows are best; time grows with their number. Of more than 1,000, a
@@ -234,12 +232,10 @@ def shap_values(
 
     Examples
     --------
+    $context_switch
+    >>> from epiattn_sklearn import shap_values
     >>> import numpy as np
-    >>> from epiattn_sklearn import EpiAttentionClassifier, shap_values
-    >>> from epiattn_sklearn.datasets import make_context_switch
-    >>> task = make_context_switch(300, random_state=0)
     >>> X = task.data
-    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0).fit(X, task.target)
     >>> result = shap_values(model, X[:5], background=X[:100], group_context=True)
     >>> result.shape, result.feature_names[-1]
     ((5, 17), 'context')

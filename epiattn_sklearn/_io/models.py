@@ -93,11 +93,9 @@ def save(model: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
 
     Examples
     --------
+    $iris
+    >>> from epiattn_sklearn import load, save
     >>> import tempfile
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, load, save
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(model, f"{folder}/iris.safetensors")
     ...     loaded = load(f"{folder}/iris.safetensors")

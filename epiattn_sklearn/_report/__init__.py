@@ -62,11 +62,8 @@ class ModelReport:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, model_report
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(X[::2], y[::2])
+    $half_of_iris
+    >>> from epiattn_sklearn import model_report
     >>> model_report(model, X[1::2], y[1::2]).to_html()[:15]
     '<!DOCTYPE html>'
     """

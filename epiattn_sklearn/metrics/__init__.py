@@ -319,10 +319,7 @@ def neg_ece_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = GaussianNB().fit(X[::2], y[::2])
+    $naive_bayes
     >>> -0.1 < neg_ece_scorer(model, X[1::2], y[1::2]) < 0
     True
     """

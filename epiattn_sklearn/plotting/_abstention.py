@@ -61,8 +61,7 @@ def plot_risk_coverage(
     criterion : {"probability", "epistemic", "std"}, default="probability"
         What decides which rows are answered first. The last two need one of this
         package's classifiers.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -72,10 +71,7 @@ def plot_risk_coverage(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = GaussianNB().fit(X[::2], y[::2])
+    $naive_bayes
     >>> float(plot_risk_coverage(model, X[1::2], y[1::2]).data["coverage"].max())
     1.0
     """
@@ -133,8 +129,7 @@ def plot_reliability(
         Held-out rows and their labels.
     n_bins : int, default=10
         As in `metrics.reliability_curve`. A regressor's hold equally many rows.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -146,10 +141,7 @@ def plot_reliability(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = GaussianNB().fit(X[::2], y[::2])
+    $naive_bayes
     >>> int(plot_reliability(model, X[1::2], y[1::2]).data["rows"].sum())
     75
     """
@@ -204,8 +196,7 @@ def plot_outcomes(
         Held-out rows and their labels.
     by : column name or label, or array-like of shape (n_rows,), default=None
         Draw a bar for each value, such as each class with ``by=y``. At most 50 bars.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
+    $ax
     **rule
         Options of `predict_with_abstain`, such as ``coverage=0.8``.
 
@@ -216,10 +207,7 @@ def plot_outcomes(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> plot_outcomes(model, X, y, by=y, coverage=0.8).data["rows"].tolist()
     [50, 50, 50]
     """
@@ -281,8 +269,7 @@ def plot_spread(
         The rows to draw.
     y : array-like of shape (n_rows,), default=None
         Their labels, to mark the wrong predictions.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -292,10 +279,7 @@ def plot_spread(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> list(plot_spread(model, X, y).data)
     ['probability', 'std', 'wrong']
     """

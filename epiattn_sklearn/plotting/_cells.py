@@ -43,12 +43,10 @@ def plot_uncertain_cells(
     ----------
     model : estimator
         A fitted table network, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
+    $rows
     max_rows, max_columns : int, default=12 and 8
         How many rows to draw, and how many of the columns with a cell in those rows.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -57,10 +55,7 @@ def plot_uncertain_cells(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> X.loc[60, "petal length (cm)"] *= 10
     >>> list(plot_uncertain_cells(model, X[55:65]).data.index)
     [60]

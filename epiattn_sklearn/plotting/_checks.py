@@ -55,8 +55,7 @@ def plot_shap_comparison(
         rows' rank correlations with SHAP.
     max_features : int, default=15
         How many of SHAP's leading features the ranking shows.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -66,10 +65,8 @@ def plot_shap_comparison(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, compare_with_shap
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import compare_with_shap
     >>> comparison = compare_with_shap(model, X[:3], background=X[::10])
     >>> len(plot_shap_comparison(comparison).data)
     4
@@ -113,8 +110,7 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
     ----------
     result : result of `faithfulness`
         What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -123,10 +119,8 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, faithfulness
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import faithfulness
     >>> checks = faithfulness(model, X, y, max_rows=2)
     >>> plot_deletion(checks).data.equals(checks.deletion)
     True
@@ -164,8 +158,7 @@ def plot_drift(
         What to draw.
     max_features : int, default=15
         How many of its first columns to show.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -174,12 +167,10 @@ def plot_drift(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, drift_report, plotting
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import drift_report, plotting
     >>> plotting.plot_drift(drift_report(model, X * [1, 1, 10, 1])).data.index[0]
-    'x2'
+    'petal length (cm)'
     """
     check_result(report, _NEEDED, "drift_report")
     COUNT.check(max_features, "max_features")

@@ -44,11 +44,8 @@ class Plot:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
+    $naive_bayes
     >>> from epiattn_sklearn.plotting import plot_risk_coverage
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = GaussianNB().fit(X[::2], y[::2])
     >>> plot = plot_risk_coverage(model, X[1::2], y[1::2])
     >>> title = plot.ax.set_title("Iris")
     >>> list(plot.data)

@@ -40,8 +40,7 @@ def plot_contrast(
     scale : {"output", "factor", "difference"}, default="output"
         "factor" draws odds ratios, or factors under a log link. "difference" draws the
         change in probability or in y.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -50,11 +49,9 @@ def plot_contrast(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from epiattn_sklearn import EpiAttentionRegressor, contrast
-    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    >>> model = EpiAttentionRegressor(context_columns=[], max_iter=2, random_state=0)
-    >>> result = contrast(model.fit(X, y), X, y, "bmi", (25, 30), by="sex")
+    $diabetes
+    >>> from epiattn_sklearn import contrast
+    >>> result = contrast(model, X, y, "bmi", (25, 30), by="sex")
     >>> plot_contrast(result).data.shape
     (3, 4)
     """

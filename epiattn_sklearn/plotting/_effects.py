@@ -60,10 +60,8 @@ def plot_effect(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
+    $model
+    $rows
     feature : column name or label
         A feature or a context column of the model, or its name in `explain`.
     by : column name or label, or array-like of shape (rows,), optional
@@ -74,8 +72,7 @@ def plot_effect(
     scale : {"output", "factor"}, default="output"
         "factor" draws what the prediction is multiplied by under a log link, or the
         odds for two classes.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -85,10 +82,7 @@ def plot_effect(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> list(plot_effect(model, X, "petal width (cm)", by=y).data)
     ['group', 'value', 'contribution', 'low', 'high']
     """

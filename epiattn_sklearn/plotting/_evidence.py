@@ -41,8 +41,7 @@ def plot_evidence(
         The result of `relevance_evidence`.
     max_pairs : int, default=15
         How many of the strongest pairs to draw.
-    ax : matplotlib.axes.Axes, optional
-        By default, a new figure's.
+    $ax
 
     Returns
     -------
@@ -51,11 +50,8 @@ def plot_evidence(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
-    >>> from epiattn_sklearn.plotting import plot_evidence
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    $iris
+    >>> from epiattn_sklearn import relevance_evidence
     >>> evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
     >>> list(plot_evidence(evidence).data)
     ['context', 'feature', 'strength', 'p_value', 'supported']
@@ -110,8 +106,7 @@ def plot_pair(
     context, feature : str
         As for its ``by_level``. Up to eight levels are drawn: those with most values
         of the feature.
-    ax : matplotlib.axes.Axes, optional
-        By default, a new figure's.
+    $ax
 
     Returns
     -------
@@ -120,13 +115,10 @@ def plot_pair(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
-    >>> from epiattn_sklearn.plotting import plot_pair
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    $iris
+    >>> from epiattn_sklearn import relevance_evidence
     >>> evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
-    >>> list(plot_pair(evidence, "x0", "x2").data)
+    >>> list(plot_pair(evidence, X.columns[0], X.columns[2]).data)
     ['level', 'value', 'effect']
     """
     check_result(evidence, RelevanceEvidence, "relevance_evidence")

@@ -43,8 +43,7 @@ def plot_model(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
+    $model
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. A curve spans all their numbers, or their 20
         commonest levels.
@@ -65,10 +64,7 @@ def plot_model(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> plot_model(model, X).data["column"].nunique()
     4
     """

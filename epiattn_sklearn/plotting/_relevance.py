@@ -56,8 +56,7 @@ def plot_relevance(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
+    $model
     X : array-like of shape (rows, columns)
         The rows to draw.
     y : array-like of shape (rows,), or str, optional
@@ -68,8 +67,7 @@ def plot_relevance(
         As in `feature_relevance`.
     max_features : int, default=40
         How many features to draw, by their mean relevance.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -79,10 +77,7 @@ def plot_relevance(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> plot_relevance(model, X, y).data.shape
     (150, 4)
     """
@@ -156,8 +151,7 @@ def plot_relevance_spread(
         The position of the row to draw.
     max_features : int, default=20
         How many of the most relevant features to draw.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -166,10 +160,7 @@ def plot_relevance_spread(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> list(plot_relevance_spread(model, X, row=7).data)
     ['relevance', 'std']
     """
@@ -212,8 +203,7 @@ def plot_relevance_by_group(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
+    $model
     X : array-like of shape (rows, columns)
         The rows to average.
     by : str, or array-like of shape (rows,)
@@ -222,8 +212,7 @@ def plot_relevance_by_group(
         As in `relevance_by_group`.
     max_features : int, default=20
         How many features to draw, by their highest mean in any group.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -232,10 +221,7 @@ def plot_relevance_by_group(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> len(plot_relevance_by_group(model, X, y).data)  # 3 classes by 4 features
     12
     """

@@ -58,19 +58,15 @@ def plot_survival(
 
     Parameters
     ----------
-    model : estimator
-        A fitted survival model, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
+    $survival_model
+    $rows
     y : structured array or frame of shape (rows,), optional
         Their events and times.
     by : column name or label, or array-like of shape (rows,), optional
         The name of a column of `X`, or each row's group: at most 8 groups. By default,
         up to 8 rows get a curve each, and more share one.
-    confidence_level : float, default=0.95
-        Between 0 and 1.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $confidence_level
+    $ax
 
     Returns
     -------
@@ -80,11 +76,7 @@ def plot_survival(
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
-    >>> from epiattn_sklearn import EpiAttentionSurvival
-    >>> X = pd.DataFrame({"ward": ["a", "b"] * 50})
-    >>> y = pd.DataFrame({"event": True, "time": np.arange(100.0)})
-    >>> model = EpiAttentionSurvival(max_iter=2, random_state=0).fit(X, y)
+    $wards
     >>> list(plot_survival(model, X, y, by="ward").data)
     ['group', 'time', 'survival', 'low', 'high', 'observed']
     """
@@ -139,20 +131,16 @@ def plot_hazard_ratio(
 
     Parameters
     ----------
-    model : estimator
-        A fitted survival model, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
+    $survival_model
+    $rows
     column : column name or label
         The column to change. The others stay as they are.
     values : pair, optional
         It changes from ``values[0]`` to ``values[1]``. By default they are the two
         commonest levels, or a number's lower and upper quartiles in `X`. Behind a
         Pipeline's steps there is no default.
-    confidence_level : float, default=0.95
-        Between 0 and 1.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $confidence_level
+    $ax
 
     Returns
     -------
@@ -162,11 +150,7 @@ def plot_hazard_ratio(
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
-    >>> from epiattn_sklearn import EpiAttentionSurvival
-    >>> X = pd.DataFrame({"ward": ["a", "b"] * 50})
-    >>> y = pd.DataFrame({"event": True, "time": np.arange(100.0)})
-    >>> model = EpiAttentionSurvival(max_iter=2, random_state=0).fit(X, y)
+    $wards
     >>> list(plot_hazard_ratio(model, X, "ward").data)
     ['start', 'end', 'hazard_ratio', 'low', 'high']
     """
@@ -231,16 +215,13 @@ def plot_relevance_over_time(
 
     Parameters
     ----------
-    model : estimator
-        A fitted survival model, bare or wrapped.
+    $survival_model
     X : array-like of shape (rows, columns)
         Rows as `model` takes them. The same ones count in every period.
     max_features : int, default=5
         How many features to draw, up to 8: those whose relevance gets highest.
-    confidence_level : float, default=0.95
-        Between 0 and 1.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $confidence_level
+    $ax
 
     Returns
     -------
@@ -250,11 +231,7 @@ def plot_relevance_over_time(
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
-    >>> from epiattn_sklearn import EpiAttentionSurvival
-    >>> X = pd.DataFrame({"ward": ["a", "b"] * 50})
-    >>> y = pd.DataFrame({"event": True, "time": np.arange(100.0)})
-    >>> model = EpiAttentionSurvival(max_iter=2, random_state=0).fit(X, y)
+    $wards
     >>> list(plot_relevance_over_time(model, X).data)
     ['feature', 'start', 'end', 'relevance', 'low', 'high']
     """

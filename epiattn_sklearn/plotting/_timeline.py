@@ -45,8 +45,7 @@ def plot_timeline(
         The position of the sequence to draw.
     max_variables : int, default=12
         How many of the most influential variables to draw. The rest share a line.
-    ax : matplotlib Axes, default=None
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -56,12 +55,8 @@ def plot_timeline(
 
     Examples
     --------
-    >>> import numpy as np
+    $sequences
     >>> from matplotlib.figure import Figure
-    >>> from epiattn_sklearn import SequenceAttentionClassifier
-    >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
-    >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0)
-    >>> model = model.fit(X, X[:, -1, 0] > 0)
     >>> plot_timeline(model, X, row=4, ax=Figure().subplots()).data.shape
     (3, 6)
     """

@@ -37,8 +37,7 @@ def plot_calibration_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     ----------
     curve : result of `metrics.smooth_calibration_curve`, or dict of them by name
         What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -85,8 +84,7 @@ def plot_actual_vs_expected(
     max_lines : int, default=40
         How many lines to draw, up to 200. The flagged ones are kept first, and then
         the others of their columns.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -138,8 +136,7 @@ def plot_decision_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     ----------
     curve : result of `metrics.decision_curve`, or dict of them by name
         What to draw. Several curves must be of the same rows.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -176,8 +173,7 @@ def plot_lift(curve: pd.DataFrame, *, ax: Axes | None = None) -> Plot:
     ----------
     curve : result of `metrics.lift_curve`
         What to draw.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------

@@ -52,10 +52,8 @@ def plot_waterfall(
 
     Parameters
     ----------
-    model : estimator
-        A fitted table estimator, bare or wrapped.
-    X : array-like of shape (rows, columns)
-        Rows as `model` takes them.
+    $model
+    $rows
     row : int, default=0
         The position of the row to draw.
     label : class label, optional
@@ -74,8 +72,7 @@ def plot_waterfall(
         fixed sample is used.
     names : dict, optional
         Readable names, by column.
-    ax : matplotlib Axes, optional
-        Where to draw; by default a new figure.
+    $ax
 
     Returns
     -------
@@ -88,10 +85,7 @@ def plot_waterfall(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0).fit(X, y)
+    $iris
     >>> list(plot_waterfall(model, X, row=7).data)
     ['value', 'contribution', 'relevance', 'start', 'end', 'low', 'high']
     """

@@ -43,12 +43,10 @@ class RelevanceEvidence:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, relevance_evidence
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=2, random_state=0)
+    $iris
+    >>> from epiattn_sklearn import relevance_evidence
     >>> evidence = relevance_evidence(model, X, y, cv=2, random_state=0)
-    >>> list(evidence.by_level("x0", "x2"))
+    >>> list(evidence.by_level(X.columns[0], X.columns[2]))
     ['rows', 'gaps', 'strength', 'direction']
     """
 
