@@ -13,6 +13,8 @@ from epiattn_sklearn import (
     SelfEpiAttentionRegressor,
     UncertaintyAttentionClassifier,
     UncertaintyAttentionRegressor,
+    drift_report,
+    uncertain_cells,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::epiattn_sklearn.UnseenWarning")
@@ -60,12 +62,14 @@ def credit_rows(n_rows, seed):
 @pytest.mark.parametrize(
     "cls", [SelfEpiAttentionClassifier, UncertaintyAttentionClassifier]
 )
-def test_rows_with_an_amount_in_cents_are_withheld(cls):
+def test_rows_with_an_amount_in_cents_are_withheld_and_the_column_named(cls):
     model = cls(max_iter=10, random_state=0).fit(*credit_rows(1500, 0))
     new = credit_rows(1000, 1)[0]
     cents = new.assign(balance=100 * new.balance)
     assert model.predict_with_abstain(new, return_mask=True)[1].mean() < 0.15
     assert model.predict_with_abstain(cents, return_mask=True)[1].mean() > 0.97
+    assert uncertain_cells(model, cents)["column"].value_counts()["balance"] > 900
+    assert drift_report(model, cents)["conflicts"].idxmax() == "balance"
 
 
 def test_slipped_decimal_points_cost_little_and_are_noticed():
