@@ -191,8 +191,15 @@ def _from_format_3(state: State) -> None:
     if "_doubts" in state:
         state["_doubts"] = {k: np.array([v, v]) for k, v in state["_doubts"].items()}
     if errors := state.get("_errors"):
-        seen = {f"seen_{name}": errors[name] for name in ("aleatoric", "epistemic")}
-        state["_errors"] = errors | seen
+        parts = [errors["aleatoric"], errors["epistemic"]]
+        scores = errors["error"] / np.sqrt(sum(parts))
+        state["_errors"] = {
+            "scores": scores,
+            "weight": errors["weight"],
+            "variances": np.array([[v, v] for v in (*parts, sum(parts))]),
+            "factor": float(np.average(scores**2, weights=errors["weight"])),
+            "n_rows": len(scores),
+        }
     names = {"code_columns": "special_columns"}
     for model in _models(state, "grid"):
         model["grid"] = {names.get(name, name): v for name, v in model["grid"].items()}

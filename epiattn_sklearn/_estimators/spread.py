@@ -30,15 +30,16 @@ class SpreadRegressor(TableRegressor):
     #: Whether `_errors` are from rows that the model had not trained on.
     _held_out: bool
 
-    def _in_units(self, aleatoric: np.ndarray, epistemic: np.ndarray) -> dict[str, Any]:
+    def _in_units(
+        self, aleatoric: np.ndarray, epistemic: np.ndarray, total: np.ndarray
+    ) -> dict[str, Any]:
         """Return the measures of uncertainty as users see them."""
         scale = self._model.objective.unit * math.sqrt(self._errors.factor)
-        variances = {"aleatoric": aleatoric, "epistemic": epistemic}
-        variances["total"] = aleatoric + epistemic
+        variances = {"aleatoric": aleatoric, "epistemic": epistemic, "total": total}
         # The square of a huge unit may be infinite where the unit is not.
         with np.errstate(over="ignore"):
             found = {name: v * scale * scale for name, v in variances.items()}
-        return found | {"std": np.sqrt(variances["total"]) * scale}
+        return found | {"std": np.sqrt(total) * scale}
 
     def _uncertainty(
         self, batches: Iterator[np.ndarray], n_rows: int
@@ -53,15 +54,16 @@ class SpreadRegressor(TableRegressor):
         # The errors on held-out rows scale the other variances, but not this one.
         added = found["inferred"] / (self._errors.factor or np.inf)
         epistemic = found["epistemic"] + added
-        found["inferred"] = added / (found["aleatoric"] + epistemic)
-        return found | self._in_units(found["aleatoric"], epistemic)
+        total = found["aleatoric"] + epistemic
+        found["inferred"] = added / total
+        return found | self._in_units(found["aleatoric"], epistemic, total)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_spread" in state:
             coding = asdict(self._spread.objective)
             state["_spread"] = {"model": self._spread.to_state(), "coding": coding}
-            state["_errors"] = self._errors._asdict()
+            state["_errors"] = self._errors.summarised()._asdict()
         return state
 
     @plain_torch(building=True)
@@ -130,7 +132,7 @@ class SpreadRegressor(TableRegressor):
         return ends.clip(0) if self._model.objective.has_log_link else ends
 
     def _warn_if_narrow(self, level: float) -> None:
-        n_rows, needed = len(self._errors.error), round(2 / (1 - level)) - 1
+        n_rows, needed = self._errors.n_rows, round(2 / (1 - level)) - 1
         if not self._model.objective.step:
             return
         if not self._held_out:
@@ -210,15 +212,12 @@ class SpreadRegressor(TableRegressor):
             Only with `return_mask`.
         """
         data, batches = read_batches(self, X)
-        errors = self._errors
+        variances = self._errors.variances
         limit = uncertainty_limit(
-            self._in_units(
-                np.array([errors.aleatoric, errors.seen_aleatoric]),
-                np.array([errors.epistemic, errors.seen_epistemic]),
-            ),
+            self._in_units(*variances),
             criterion,
             ("std", "total", "aleatoric", "epistemic"),
-            can_rank=bool(errors.epistemic.any()) or criterion != "epistemic",
+            can_rank=bool(variances[1].any()) or criterion != "epistemic",
             coverage=coverage,
             max_uncertainty=max_uncertainty,
         )
@@ -234,5 +233,5 @@ def spread_of(estimator: Any) -> tuple[Spread, Errors] | None:
     """Return what sets a fitted estimator's spread and intervals, if it has any."""
     if not isinstance(estimator, SpreadRegressor):
         return None
-    scale = estimator._in_units(np.ones(1), np.zeros(1))["std"].item()  # noqa: SLF001
+    scale = estimator._in_units(*np.ones((3, 1)))["std"].item()  # noqa: SLF001
     return Spread(estimator._spread, scale), estimator._errors  # noqa: SLF001

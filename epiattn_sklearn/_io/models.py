@@ -78,8 +78,8 @@ _SPECS = (
 def save(model: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
     """Write a fitted model to a safetensors file.
 
-    Column specs are stored as resolved, and callbacks are dropped. The file holds
-    some values of the training rows, so guard it as you guard them.
+    Column specs are stored as resolved, and callbacks are dropped. The file holds no
+    training row, and so no `feature_relevance_`, but it does name every level.
 
     Parameters
     ----------

@@ -97,9 +97,11 @@ def test_bad_requests_are_refused(model):
         predict_with_abstain(quick(EpiAttentionRegressor).fit(X, y), FEW)
 
 
-def bounds(errors, level, weight=None):
+def bounds(errors, level, weight=None, summarised=False):
     ones = np.ones(len(errors))
-    found = Errors(errors, ones if weight is None else weight, *[ones, 0 * ones] * 2)
+    weight = ones if weight is None else weight
+    found = Errors(errors, weight, ones, 4.0, len(errors))
+    found = found.summarised() if summarised else found
     return found.bounds(level) * found.factor**0.5
 
 
@@ -115,9 +117,10 @@ def test_bounds_are_quantiles_round_the_prediction():
     np.testing.assert_allclose(weighed, bounds(skewed, 0.9), atol=0.02)
 
 
-def test_few_rows_still_cover_on_average():
-    rng = np.random.default_rng(0)
-    ends = np.array([bounds(rng.normal(size=25), 0.9) for _ in range(500)])
+@pytest.mark.parametrize("summarised", [False, True])
+def test_few_rows_still_cover_on_average(summarised):
+    samples = np.random.default_rng(0).normal(size=(500, 25))
+    ends = np.array([bounds(each, 0.9, None, summarised) for each in samples])
     assert np.diff(norm.cdf(ends)).mean() == pytest.approx(0.9, abs=0.015)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Generator
 
 from ..._base.batches import stack_array, stack_rows
+from ..._base.disclosure import mixture, summary
 from ..._glm.objectives import Quantities, Target
 from ...nn._ambient import plain_torch
 from ..modules.recipe import tuned
@@ -25,51 +26,50 @@ REACH = 8.0
 
 
 class Errors(NamedTuple):
-    """A sample of rows, (rows,) each, with what the model expected of them."""
+    """How some rows' errors and expected variances were spread."""
 
-    #: The target less the prediction.
-    error: np.ndarray
+    #: The targets less the predictions, in standard deviations before `factor`.
+    scores: np.ndarray
     weight: np.ndarray
-    #: Variances, before `factor`.
-    aleatoric: np.ndarray
-    epistemic: np.ndarray
-    #: The same by all the members, of which some trained on the row.
-    seen_aleatoric: np.ndarray
-    seen_epistemic: np.ndarray
+    #: (3, 2, values) the aleatoric, epistemic and total variances before `factor`: by
+    #: the members that held a row out, and by all.
+    variances: np.ndarray
+    #: What makes the variances as large as the squared errors, on average.
+    factor: float
+    n_rows: int
 
-    @property
-    def factor(self) -> float:
-        """What makes the variances as large as the squared errors, on average."""
-        ratios = self.error**2 / (self.aleatoric + self.epistemic)
-        return float(np.average(ratios, weights=self.weight))
+    def summarised(self) -> "Errors":
+        """Return the same with no value of any one row."""
+        scores, variances = summary(self.scores, self.weight), summary(self.variances)
+        return Errors(scores, np.ones(len(scores)), variances.clip(0), *self[3:])
 
     def bounds(self, level: float) -> np.ndarray:
         """Return the two ends, in standard deviations, that hold `level` of the errors.
 
         The tails are equal, unless that would leave the prediction itself outside.
         """
-        if not (factor := self.factor):
+        if not self.factor:
             return np.zeros(2)
-        scores = self.error / np.sqrt(factor * (self.aleatoric + self.epistemic))
-        order = scores.argsort()
-        scores, weight = scores[order], self.weight[order] / self.weight.mean()
+        order = self.scores.argsort()
+        scores = self.scores[order] / self.factor**0.5
+        weight = self.weight[order] * (self.n_rows / self.weight.sum())
         # A new error is as likely in any of the n + 1 spaces among n earlier ones.
-        places = (weight.cumsum() - weight / 2 + 0.5) / (len(scores) + 1)
+        places = (weight.cumsum() - weight / 2 + 0.5) / (self.n_rows + 1)
         below = np.interp(0, scores, places)
         tail = np.clip((1 - level) / 2, below - level, below)
         low, high = np.interp([tail, tail + level], places, scores)
         return np.array([min(low, 0), max(high, 0)])
 
-    def less(self, variance: np.ndarray) -> "Errors":
-        """Shrink each error as if its row had that much less variance, at most half."""
-        whole = self.factor * (self.aleatoric + self.epistemic)
-        share = np.minimum(variance / np.where(whole > 0, whole, 1), 0.5)
-        return self._replace(error=self.error * np.sqrt(1 - share))
-
     def before(self, older: "Errors", n_rows: int) -> "Errors":
-        """Return these rows, and after them the older ones that fit in `n_rows`."""
-        n_rows = max(n_rows, len(self.error))
-        return Errors(*(np.append(*v)[:n_rows] for v in zip(self, older, strict=True)))
+        """Join to these rows as many of the older ones as fit in `n_rows`."""
+        n_rows = max(self.n_rows, min(n_rows, self.n_rows + older.n_rows))
+        share, older = self.n_rows / n_rows, older.summarised()
+        return self._replace(
+            scores=mixture(self.scores, older.scores, share),
+            variances=mixture(self.variances, older.variances, share),
+            factor=share * self.factor + (1 - share) * older.factor,
+            n_rows=n_rows,
+        )
 
 
 class Spread(NamedTuple):
@@ -170,14 +170,18 @@ def measure_errors(
     error = (
         target.values - found["mean"] if model.objective.step else np.zeros(len(values))
     )
-    weight = target.weight / target.weight.mean()
     seen = stack_rows(
         (measure(model, spread, v) for v in model.split(values)), len(values)
     )
-    variances = (own[k] for own in (found, seen) for k in ("aleatoric", "epistemic"))
-    errors = Errors(error, weight, *variances)
-    # One member errs more than the ensemble will.
-    return errors.less(found["missed"])
+    parts = np.array([[found[k], seen[k]] for k in ("aleatoric", "epistemic")])
+    variances = np.array([*parts, parts.sum(axis=0)])
+    total, weight = variances[2, 0], target.weight / target.weight.mean()
+    scores = error / np.sqrt(total)
+    # One member errs more than the ensemble will, by at most half of the variance.
+    whole = np.average(scores**2, weights=weight) * total
+    scores *= np.sqrt(1 - (found["missed"] / np.where(whole, whole, 1)).clip(max=0.5))
+    factor = float(np.average(scores**2, weights=weight))
+    return Errors(scores, weight, variances, factor, len(values)).summarised()
 
 
 @plain_torch(building=True)
