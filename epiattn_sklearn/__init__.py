@@ -26,8 +26,9 @@ from ._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from ._explain.cells import uncertain_cells
 from ._explain.comparison import ShapComparison, compare_with_shap, relevance_stability
 from ._explain.contrast import contrast
-from ._explain.drift import drift_report
-from ._explain.evidence import RelevanceEvidence, relevance_evidence
+from ._explain.drift.report import drift_report
+from ._explain.evidence.pooling import relevance_evidence
+from ._explain.evidence.result import RelevanceEvidence
 from ._explain.faithfulness import Faithfulness, faithfulness
 from ._explain.groups import context_embedding, gate_drivers, relevance_by_group
 from ._explain.intervals import confidence_interval, effects

@@ -16,6 +16,7 @@ from .._data.readings import Readings, require
 from .._data.sequences import check_size, labelled
 from .._data.tables.cells import plain_value
 from .._data.tables.columns import Column
+from .docstrings import estimator_class
 
 _AUTO_STEPS = 24
 _RULES = {
@@ -37,6 +38,7 @@ _RULES = {
 }
 
 
+@estimator_class
 class SequenceBinner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Bin a long table of id, time, variable and value into steps of equal width.
 
@@ -94,28 +96,15 @@ default="mean"
            [ 7.3,  nan]])
     """
 
-    def __init__(
-        self,
-        *,
-        id_column: str = "id",
-        time_column: str = "time",
-        variable_column: str = "variable",
-        value_column: str = "value",
-        step: Any = "auto",
-        n_steps: int | None = None,
-        origin: str = "auto",
-        aggregate: str = "mean",
-        variables: Any = None,
-    ) -> None:
-        self.id_column = id_column
-        self.time_column = time_column
-        self.variable_column = variable_column
-        self.value_column = value_column
-        self.step = step
-        self.n_steps = n_steps
-        self.origin = origin
-        self.aggregate = aggregate
-        self.variables = variables
+    id_column: str = "id"
+    time_column: str = "time"
+    variable_column: str = "variable"
+    value_column: str = "value"
+    step: Any = "auto"
+    n_steps: int | None = None
+    origin: str = "auto"
+    aggregate: str = "mean"
+    variables: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return stamp({name: _pack(value) for name, value in vars(self).items()})

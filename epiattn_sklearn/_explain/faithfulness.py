@@ -293,9 +293,8 @@ def _ridge(objective: Prediction, design: np.ndarray, target: Target) -> np.ndar
     start[-1] = objective.baseline(target, len(design))
 
     def precondition(at: Expansion) -> Product:
-        return Curvature(design, at.weight * at.quadratic.curvature).posterior(
-            variance
-        )[0]
+        curvature = Curvature(design, at.weight * at.quadratic.curvature)
+        return curvature.posterior(variance)[0]
 
     return fit_glm(
         design,

@@ -16,7 +16,7 @@ from .._base.messages import each_warning_once
 from .._data.rows import WeightedRows
 from .._estimators.survival import SurvivalEstimator
 from .._estimators.wrappers import Resolved, resolve
-from .._explain.evidence import RelevanceEvidence
+from .._explain.evidence.result import RelevanceEvidence
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
 from . import facts, page, words

@@ -12,7 +12,7 @@ from .._base.batches import fixed_sample
 from .._base.disclosure import MIN_ROWS
 from .._base.messages import some
 from .._estimators.shap_format import cell_text
-from .._explain.evidence import RelevanceEvidence
+from .._explain.evidence.result import RelevanceEvidence
 from .._network.models.audit import describe_cells
 from ..metrics._cells import blurred_ends
 from .rows import Scored

@@ -7,7 +7,7 @@ import pandas as pd
 
 from .._base.estimates import Estimate, share_of
 from .._base.messages import counted
-from .._explain.evidence import RelevanceEvidence
+from .._explain.evidence.result import RelevanceEvidence
 from ..metrics._balance import by_part
 from .alerts import Findings, bounds
 from .rows import Scored

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._base.messages import counted, some, warn
-from .schema import Schema, categorical_positions
+from ..._base.messages import counted, some
+from .schema import Schema
 from .specs import resolve_columns, resolve_keys
 from .table import Table
 
@@ -28,47 +28,6 @@ class Roles(NamedTuple):
     def features_are_context(self) -> bool:
         """Whether some feature is also context."""
         return not set(self.features).isdisjoint(self.context)
-
-
-def split_or_guess(
-    table: Table, context_columns: Any, feature_columns: Any, categorical_features: Any
-) -> tuple[list[int], list[int]]:
-    """Return the features and the context: from the specs, or else by their kind."""
-    if context_columns is None and feature_columns is None:
-        return _split_by_kind(table, categorical_features)
-    return split_columns(table, context_columns, feature_columns)
-
-
-def split_columns(
-    table: Table, context_columns: Any, feature_columns: Any
-) -> tuple[list[int], list[int]]:
-    """Return the features and the context, where at least one spec is given."""
-    every = set(range(table.n_columns))
-    if context_columns is None:
-        features = resolve_columns(feature_columns, table, "feature_columns")
-        return features, sorted(every - set(features))
-    context = resolve_columns(context_columns, table, "context_columns")
-    if feature_columns is None:
-        return sorted(every - set(context)), context
-    return resolve_columns(feature_columns, table, "feature_columns"), context
-
-
-def _split_by_kind(
-    table: Table, categorical_features: Any
-) -> tuple[list[int], list[int]]:
-    """Return numeric features and categorical context, or else every column twice."""
-    every = list(range(table.n_columns))
-    context = categorical_positions(table, categorical_features)
-    if 0 < len(context) < len(every):
-        return sorted(set(every) - set(context)), context
-    kind = "categorical" if context else "numeric"
-    warn(
-        f"Found no context: every column of X is {kind}, so each is gated by all the "
-        "others, as in SelfEpiAttentionClassifier. Name the context in "
-        "context_columns. A ColumnTransformer in front drops names and types unless "
-        'you call set_output(transform="pandas").'
-    )
-    return every, every
 
 
 def assign_roles(

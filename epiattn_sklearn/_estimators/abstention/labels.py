@@ -1,5 +1,6 @@
 """Which answers are withheld, and how they are marked among the labels."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -67,26 +68,14 @@ def _common_dtype(classes: np.ndarray, label: Any) -> np.dtype:
     if kind == "U" and isinstance(label, str):
         return np.result_type(classes.dtype, np.asarray(label).dtype)
     if kind in "biuf" and isinstance(label, int | float):
-        if isinstance(label, float):
-            choices = [classes.dtype] if kind == "f" else []
-            choices += [np.dtype(np.float64)]
-        else:
-            choices = [] if kind == "b" else [classes.dtype]
-            choices += [np.dtype(np.float64 if kind == "f" else np.int64)]
-        for dtype in choices:
-            if all(_holds(dtype, value) for value in [label, *classes.tolist()]):
-                return dtype
+        wide = np.float64 if kind == "f" or isinstance(label, float) else np.int64
+        can_keep = kind == "f" or (kind != "b" and isinstance(label, int))
+        values = [v for v in (label, *classes.tolist()) if not pd.isna(v)]
+        for dtype in (classes.dtype, wide) if can_keep else (wide,):
+            with suppress(OverflowError), np.errstate(over="ignore"):
+                if np.array(values, dtype).tolist() == values:
+                    return np.dtype(dtype)
     return np.dtype(object)
-
-
-def _holds(dtype: np.dtype, value: int | float) -> bool:
-    if dtype.kind in "iu":
-        return bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
-    if isinstance(value, float) and not np.isfinite(value):
-        return True
-    return (
-        abs(value) <= float(np.finfo(dtype).max) and float(dtype.type(value)) == value
-    )
 
 
 def label_and_probability(estimator: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -17,11 +17,6 @@ _MAX_NAMED = 4
 _ROWS_TO_TELL = 10
 
 
-def _share(value: Any, name: str) -> float:
-    SHARE.check(value, name)
-    return float(value)
-
-
 def read_request(
     max_error: Any, max_miss: Any, confidence_level: Any, classes: Any
 ) -> Request:
@@ -39,19 +34,17 @@ def read_request(
         places = dict(zip(bounds, find_labels(bounds, labels), strict=True))
         if unknown := [label for label, k in places.items() if k < 0]:
             raise ValueError(f"{name} names {unknown}, but the classes are {labels}.")
-        return {
-            places[label]: _share(bound, f"{name}[{label!r}]")
-            for label, bound in bounds.items()
-        }
+        for label, bound in bounds.items():
+            SHARE.check(bound, f"{name}[{label!r}]")
+        return {places[label]: float(bound) for label, bound in bounds.items()}
 
-    per_class = max_error is None or isinstance(max_error, Mapping)
-    request = Request(
-        by_class(max_error, "max_error")
-        if per_class
-        else _share(max_error, "max_error"),
-        by_class(max_miss, "max_miss"),
-        _share(confidence_level, "confidence_level"),
-    )
+    if max_error is None or isinstance(max_error, Mapping):
+        error: Any = by_class(max_error, "max_error")
+    else:
+        SHARE.check(max_error, "max_error")
+        error = float(max_error)
+    SHARE.check(confidence_level, "confidence_level")
+    request = Request(error, by_class(max_miss, "max_miss"), float(confidence_level))
     if not request.bounds:
         raise ValueError("There is nothing to certify: set max_error or max_miss.")
     return request

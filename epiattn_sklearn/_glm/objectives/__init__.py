@@ -5,14 +5,3 @@ from .classes import Classes
 from .hazards import Hazards
 from .pairs import Pairs
 from .quantities import Quantities
-
-__all__ = [
-    "Classes",
-    "Hazards",
-    "Objective",
-    "Pairs",
-    "Prediction",
-    "Quadratic",
-    "Quantities",
-    "Target",
-]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._base.messages import UnseenWarning, some, warn
 from ..._data.grid import Grid
-from ..._data.tables import Schema, Table, resolve_columns
+from ..._data.tables import Schema, Table, categorical_positions, resolve_columns
 from ..._data.tables.roles import (
     Roles,
     assign_roles,
@@ -14,8 +14,6 @@ from ..._data.tables.roles import (
     find_offset,
     read_directions,
     read_unpenalized,
-    split_columns,
-    split_or_guess,
 )
 from ..._data.tables.special_values import check_special_values, read_special_values
 from ..._glm.screening import screen
@@ -30,16 +28,31 @@ from .rows import refuse_counts
 def _features_and_context(
     table: Table, settings: Settings
 ) -> tuple[list[int], list[int]]:
+    """Follow the specs, or else the estimator's default."""
+    every, default = list(range(table.n_columns)), settings.default_context
     context, features = settings.context_columns, settings.feature_columns
-    if settings.default_context == "categorical":
-        return split_or_guess(table, context, features, settings.categorical_features)
-    if context is None and features is None:
-        every = list(range(table.n_columns))
-        return every, [] if settings.default_context == "none" else every
-    if settings.default_context == "features":
-        columns = resolve_columns(features, table, "feature_columns")
-        return columns, columns
-    return split_columns(table, context, features)
+    if context is not None:
+        context = resolve_columns(context, table, "context_columns")
+    if features is not None:
+        features = resolve_columns(features, table, "feature_columns")
+    elif context is None:
+        if default != "categorical":
+            return every, [] if default == "none" else every
+        context = categorical_positions(table, settings.categorical_features)
+        if len(context) in (0, len(every)):
+            warn(
+                "Found no context: every column of X is "
+                f"{'categorical' if context else 'numeric'}, so each is gated by all "
+                "the others, as in SelfEpiAttentionClassifier. Name the context in "
+                "context_columns. A ColumnTransformer in front drops names and types "
+                'unless you call set_output(transform="pandas").'
+            )
+            return every, every
+    if features is None:
+        features = sorted(set(every) - set(context))
+    if context is None:
+        context = features if default == "features" else sorted({*every} - {*features})
+    return features, context
 
 
 def learn_schema(table: Table, settings: Settings) -> tuple[Schema, Roles]:

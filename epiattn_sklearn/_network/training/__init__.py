@@ -3,5 +3,3 @@
 from .batches import OwnRows, Rows, couples
 from .schedule import Schedule, Settings
 from .trainer import train
-
-__all__ = ["OwnRows", "Rows", "Schedule", "Settings", "couples", "train"]
