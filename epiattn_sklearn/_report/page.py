@@ -14,7 +14,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from .._data.ranges import level_words
+from .._data.grouping import level_words
 from ..metrics._balance import by_surprise
 from ..metrics._calibration import smooth_curve
 from ..metrics._ranking import lift

@@ -33,7 +33,7 @@ from .._glm.objectives import Classes
 from .._glm.objectives.quantities import Quantities
 from .._network.fitting.data import Given, TrainingData
 from ..nn._ambient import plain_torch
-from . import editing, frames
+from . import editing
 from .building import build, read_bins, read_pairs
 from .distil import Request
 from .model import ScorecardModel
@@ -203,7 +203,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
     @property
     def edits_(self) -> pd.DataFrame:
         """The cells that are not as they were fitted."""
-        return frames.edits(model_of(self))
+        return editing.edits(model_of(self))
 
     def _predict(self, X: Any, method: str = "predict") -> np.ndarray:
         table, batches = read_batches(self, X)
@@ -236,7 +236,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             - ``effect``: on the scale of `explain`. An offset's is 1 for each unit.
             - ``factor``, under a log link, or ``points``: the same on those scales.
         """
-        return frames.to_frame(model_of(self), points)
+        return editing.to_frame(model_of(self), points)
 
     def edited(self, frame: pd.DataFrame) -> Self:
         """Return a new scorecard with the edges, pools and effects of a frame.

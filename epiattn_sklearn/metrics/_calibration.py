@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 from .._base.estimates import UNKNOWN, Estimate, Weights, share_of
-from .._data.ranges import cut
+from .._data.grouping import cut
 from .._glm.objectives import Classes, Target
 from .._glm.objectives.quantities import FARTHEST_LOG, Quantities
 from .._glm.solver import fit_glm, gram

@@ -9,9 +9,8 @@ import pandas as pd
 
 from .._base.disclosure import blur, counted_cells
 from .._base.estimates import Weights
-from .._data import ranges
-from .._data.grouping import read_grouping
-from .._data.ranges import level_words, range_words
+from .._data import grouping
+from .._data.grouping import level_words, range_words, read_grouping
 from .._data.rows import WeightedRows
 from .._data.tables.cells import as_objects
 from .._data.tables.table import as_table
@@ -41,7 +40,7 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Partition:
     if is_plain.any():
         ranks = pd.factorize(series[is_plain], sort=True)[0]
         rows = weights[is_plain].by_rows()
-        found = ranges.cut(ranks, _places(rows.n_rows), rows, isolate_ties=True)
+        found = grouping.cut(ranks, _places(rows.n_rows), rows, isolate_ties=True)
         ends = blurred_ends(series[is_plain], found, rows.count)
         indices[is_plain] = found
         labels = range_words(ends, np.arange(len(ends)) // 2)

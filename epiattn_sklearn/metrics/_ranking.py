@@ -10,7 +10,7 @@ from sklearn.metrics import roc_curve
 
 from .._base.estimates import UNKNOWN, Estimate, Weights, mean_of
 from .._data.events import Events
-from .._data.ranges import cut
+from .._data.grouping import cut
 from .._glm.objectives.hazards import concordant_pairs
 from .._glm.objectives.quantities import Quantities
 from ._balance import by_part

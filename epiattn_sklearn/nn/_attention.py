@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor, nn
 
-from ._gate import GaussianGate
-from ._random import normal_parameter
+from ._gate import GaussianGate, normal_parameter
 
 
 class EpiAttention(nn.Module):

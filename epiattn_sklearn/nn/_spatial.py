@@ -7,8 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from ._gate import GaussianGate
-from ._random import dropout_mask, normal, normal_parameter
+from ._gate import GaussianGate, dropout_mask, normal, normal_parameter
 
 
 class SpatialAttention(nn.Module):

@@ -7,8 +7,7 @@ import pandas as pd
 
 from .._base.arguments import COUNT
 from .._base.messages import counted
-from .._data.grouping import top_counts
-from .._data.ranges import level_words
+from .._data.grouping import level_words, top_counts
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
 from ._common import (
     BESIDE,

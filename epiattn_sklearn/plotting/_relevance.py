@@ -9,8 +9,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from .._base.arguments import COUNT, check_row
 from .._base.batches import fixed_sample
-from .._data.grouping import grouping_name, read_grouping, top_counts
-from .._data.ranges import cut, level_words
+from .._data.grouping import cut, grouping_name, level_words, read_grouping, top_counts
 from .._data.tables.table import take_rows
 from .._estimators.wrappers import resolve
 from .._explain.groups import relevance_by_group

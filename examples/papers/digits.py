@@ -46,7 +46,7 @@ from epiattn_sklearn._network.modules.base import Network, Output
 from epiattn_sklearn._network.training import Rows, Schedule, train
 from epiattn_sklearn.metrics import expected_calibration_error
 from epiattn_sklearn.nn import SpatialAttention
-from epiattn_sklearn.nn._random import dropout_mask
+from epiattn_sklearn.nn._gate import dropout_mask
 from examples.benchmarks.common import Cache, digest, print_table, use_threads
 
 from .command import data_file, parser, summarise

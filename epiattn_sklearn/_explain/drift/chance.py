@@ -8,7 +8,7 @@ from scipy.special import ndtr, rel_entr
 from scipy.stats import chi2
 
 from ..._base.estimates import Weights
-from ..._data.ranges import range_ends
+from ..._data.grouping import range_ends
 from .histograms import Histogram
 
 #: A curve's running sum is compared in about this many places.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..._base.messages import counted
-from ..._data.ranges import cut, level_words, value_words
+from ..._data.grouping import cut, level_words, value_words
 from .fold import Fold, Points, commonest
 
 #: A quantity with more values is cut into ranges.

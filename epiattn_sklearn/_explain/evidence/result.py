@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..._base.estimates import Weights
 from ..._base.messages import counted, show
-from ..._data.ranges import value_words
+from ..._data.grouping import value_words
 from ..._data.tables.lookup import find_columns
 from ..._network.models.table import TableModel
 from .fold import Fold

@@ -11,7 +11,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from ..._base.disclosure import blur
-from ..._data.ranges import cut
+from ..._data.grouping import cut
 from ..._data.vectors import read_quantities
 from .base import Prediction, Quadratic, Target, Weighing
 

@@ -5,7 +5,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from ..._data.grid import Grid
-from ...nn._random import normal_parameter
+from ...nn._gate import normal_parameter
 
 
 class SlotStatistics(nn.Module):

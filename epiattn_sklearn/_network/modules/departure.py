@@ -3,7 +3,7 @@
 import torch
 from torch import Generator
 
-from ...nn._random import normal
+from ...nn._gate import normal
 from .table import CHANCE, TableNetwork
 
 #: A pilot's curve of this many standard errors is halved, if its column interacts.

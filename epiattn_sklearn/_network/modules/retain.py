@@ -18,8 +18,7 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from ...nn import GaussianGate
-from ...nn._gate import softplus
-from ...nn._random import dropout_mask, normal_parameter, paired_normal
+from ...nn._gate import dropout_mask, normal_parameter, paired_normal, softplus
 from .base import Network, Noise, Output
 
 _BATCH_ELEMENTS = 2**20

@@ -12,7 +12,7 @@ from torch import Generator, Tensor, nn
 from ..._data.grid import Grid
 from ..._data.tables.roles import Roles
 from ...nn import EpiAttention
-from ...nn._random import normal_parameter
+from ...nn._gate import normal_parameter
 from .base import Network, Output
 from .curves import Curves, SlotStatistics, look_up
 

@@ -14,8 +14,7 @@ from torch import Generator, Tensor, nn
 
 from ..._data.grid import Grid
 from ..._data.tables.roles import Roles
-from ...nn._gate import softplus
-from ...nn._random import dropout_mask, paired_normal
+from ...nn._gate import dropout_mask, paired_normal, softplus
 from .base import Network, Noise, Output
 from .curves import Curves, SlotStatistics, look_up
 from .gates import attention_layer
