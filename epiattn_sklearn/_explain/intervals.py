@@ -120,7 +120,9 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
     """Do as `confidence_interval` for encoded rows."""
     fitted, objective = bands.model, bands.model.objective
     predicted, each = fitted.predict(values), fitted.completed(values, fitted.output)
-    values = fitted.filled(values).values
+    # An unseen level may be unlike all the others, so it keeps its wide prior.
+    is_unseen = (values < 0) & ~fitted.grid.numeric
+    values = np.where(is_unseen, values, fitted.filled(values).values)
     # The members differ in what the covariance does not span, such as interactions.
     spread = (
         fitted.member_terms(values).sum(axis=2).var(axis=1).reshape(len(values), -1)

@@ -90,8 +90,8 @@ def shapley_values(
 
 def averaging(fitted: AdditiveModel, values: np.ndarray, filled: Filled) -> np.ndarray:
     """Return how far the answers' terms lie from those of the filled rows."""
-    rest = np.zeros(values.shape + filled.output.shape[1:])
-    if (rows := filled.share.any(axis=1)).any():
+    rest = np.zeros(values.shape + np.shape(fitted.intercept))
+    if (rows := filled.is_averaged).any():
         terms = [fitted.terms(v).contributions for v in fitted.split(values[rows])]
         rest[rows] = np.concatenate(terms) - fitted.contributions(filled.values[rows])
     return rest

@@ -158,7 +158,7 @@ def plot_waterfall(
 
 def _reach(bands: Bands, values: np.ndarray, bars: pd.Index, output: Scale) -> Any:
     """Return how far below and above its contribution each bar's interval reaches."""
-    values, (inferred,), *_ = bands.model.filled(values)
+    values, (inferred,), _ = bands.model.filled(values)
     others, found = bands.means(values), np.full((len(bars), 2), np.nan)
     names = bands.model.schema.names
     for at, column in enumerate(pd.Index(names).get_indexer(bars)):
@@ -224,7 +224,8 @@ def _risks(
         draws = outputs.reshape(len(outputs), -1).T[None]
         return fitted.objective.predict(draws, link_first=False)[:, output.position]
 
-    base, (end,) = rates(fitted.filled(others).output).mean(), rates(explanation.output)
+    base = fitted.completed(others, lambda rows: rates(fitted.output(rows))).mean()
+    (end,) = rates(explanation.output)
     (typical,) = rates(fitted.output(sample).mean(axis=0, keepdims=True))
     ends = np.clip([typical, end], 1e-15, 1 - 1e-15)
     # One slope for all the columns keeps their signs and their ranks.

@@ -19,6 +19,7 @@ class Lines:
 
     intercept, covariance, is_context = np.float64(1), None, np.zeros(5, bool)
 
+    row_model = None
     member_terms, filled = AdditiveModel.member_terms, AdditiveModel.filled
 
     def __init__(self, other):

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._base.batches import stack_rows
 from ..cells.copula import N_DRAWS
 from ..cells.model import Completions
-from .interface import Filled, Terms
+from .interface import INFERRED, Terms
 
 if TYPE_CHECKING:
     from .table import TableModel
@@ -73,32 +73,19 @@ class Answers(NamedTuple):
     def _trust(self, kind: str) -> Any:
         return trust(self.model, self.completions.distrust, kind)
 
-    def terms(self) -> tuple[Terms, Filled]:
-        """Take the answers apart, and return the one row that stands for each."""
+    def terms(self) -> Terms:
+        """Take the answers apart."""
         model, (rows, completed, distrust) = self.model, self.completions
         found, each = self.mean(model.given_terms)
-        terms, values = found["contributions"], self.values.copy()
-        share, variance = np.zeros(values.shape), np.zeros(found["outputs"].shape)
+        terms = found["contributions"]
         if each:
-            drawn = torch.from_numpy(completed)
-            share[rows] = shares_in_shift(
-                model,
-                torch.tensor(values[rows]),
-                drawn,
-                torch.from_numpy(each["contributions"]),
-            )
+            parts = self.values[rows], completed, each["contributions"]
+            share = shares_in_shift(model, *map(torch.from_numpy, parts))
             outputs = torch.from_numpy(each["outputs"]).movedim(0, 2)
             shift = model.objective.by_row(pooling_shift(model, outputs).numpy())
-            terms[rows] += np.einsum("rc,r...->rc...", share[rows], shift)
-            variance[rows] = each["outputs"].var(axis=1) * model.objective.step**2
-            middle, mode = drawn.median(dim=1).values, drawn.mode(dim=1).values
-            values[rows] = np.where(model.grid.numeric, middle, mode)
-        relevance, inferred = found["relevance"] * self._trust("row"), distrust > 0.5
-        output = model.intercept + terms.sum(axis=1)
-        return (
-            Terms(terms, relevance, found["prediction"], inferred),
-            Filled(values, inferred, output, share, variance),
-        )
+            terms[rows] += np.einsum("rc,r...->rc...", share.numpy(), shift)
+        relevance = found["relevance"] * self._trust("row")
+        return Terms(terms, relevance, found["prediction"], distrust > INFERRED)
 
 
 def trust(model: "TableModel", distrust: Any, kind: str) -> Any:

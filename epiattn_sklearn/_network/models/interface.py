@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..._base.batches import stack_array
 from ..._glm.objectives import Prediction
@@ -12,6 +13,9 @@ from ..cells.copula import N_DRAWS
 from ..cells.model import RowModel
 from .columns import Tabular
 from .covariance import Covariance
+
+#: A cell is marked as inferred if its chance to be wrong is above this.
+INFERRED = 0.5
 
 
 class Terms(NamedTuple):
@@ -30,18 +34,14 @@ class Terms(NamedTuple):
 class Filled(NamedTuple):
     """A user's rows, each with the likeliest value in place of an inferred cell.
 
-    An answer is a mean over several such rows, so `output` differs from this one's.
+    An answer is a mean over several such rows, and so differs a little from this one's.
     """
 
     values: np.ndarray
     #: As in `Terms`.
     inferred: np.ndarray
-    #: As in `explain`: (rows,), or (rows, classes).
-    output: np.ndarray
-    #: (rows, used columns) each one's share in that difference.
-    share: np.ndarray
-    #: (rows, outputs) the variance of the output over what the cells could be.
-    variance: np.ndarray
+    #: (rows,) whether the answer is such a mean.
+    is_averaged: np.ndarray
 
 
 class AdditiveModel(Tabular):
@@ -99,9 +99,18 @@ class AdditiveModel(Tabular):
 
     def filled(self, values: np.ndarray) -> Filled:
         """Return any number of a user's rows with their inferred cells filled in."""
-        zeros = np.zeros(values.shape)
-        variance = np.zeros((len(values), self.objective.n_outputs))
-        return Filled(values, zeros > 0, self.output(values), zeros, variance)
+        found = Filled(
+            values.copy(), np.zeros(values.shape, bool), np.zeros(len(values), bool)
+        )
+        if self.row_model:
+            for at in self.split(np.arange(len(values))):
+                done = self.row_model.complete(values[at], self.plain(values[at]))
+                drawn, changed = torch.from_numpy(done.values), at[done.rows]
+                middle, mode = drawn.median(dim=1).values, drawn.mode(dim=1).values
+                found.values[changed] = np.where(self.grid.numeric, middle, mode)
+                found.inferred[at] = done.distrust > INFERRED
+                found.is_averaged[changed] = True
+        return found
 
     def completed(
         self, values: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from ..._base.batches import stack_array, stack_rows
+from ..._base.batches import stack_array
 from ..._base.messages import progress
 from ..._data.grid import Grid
 from ..._data.support import Support
@@ -24,7 +24,7 @@ from .answers import Answers, Arrays
 from .base import Predictor
 from .columns import ColumnModel
 from .covariance import Covariance
-from .interface import AdditiveModel, Filled, Terms
+from .interface import AdditiveModel, Terms
 from .relevance import context_relevance, row_relevance, set_scale
 
 _EMBEDDING_ROWS = 32
@@ -47,8 +47,6 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
     """
 
     network: TableNetwork
-    #: None where no cell is inferred or suspected.
-    row_model: RowModel | None = None
 
     def __init__(
         self,
@@ -201,12 +199,7 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
 
     def terms(self, values: np.ndarray) -> Terms:
         """Take the answers for one batch apart."""
-        return self.answers(values).terms()[0]
-
-    def filled(self, values: np.ndarray) -> Filled:
-        """Return any number of a user's rows with their inferred cells filled in."""
-        found = (self.answers(v).terms()[1]._asdict() for v in self.split(values))
-        return Filled(**stack_rows(found, len(values)))
+        return self.answers(values).terms()
 
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Also flag a conflict, or a cell that is hard to infer, where it matters."""
