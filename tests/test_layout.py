@@ -57,8 +57,9 @@ def test_tensors_stay_behind_the_fitted_models():
         if layer_of(path) in later
         and ("torch" in imports(path) or ".network" in path.read_text(encoding="utf-8"))
     }
-    # The two that run the network in a way of their own.
-    assert readers == {"_explain/impacts.py", "_io/onnx/graph.py"}
+    # Those that run the network, or the model of the row, in a way of their own.
+    exporters = {"export", "graph", "inference", "tracing"}
+    assert readers == {"_explain/impacts.py", *(f"_io/onnx/{v}.py" for v in exporters)}
 
 
 def test_an_example_with_a_private_import_is_explained():

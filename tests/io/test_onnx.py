@@ -12,6 +12,7 @@ import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import InferenceSession
+from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -27,11 +28,14 @@ import epiattn_sklearn
 from epiattn_sklearn import (
     EpiAttentionClassifier,
     SelectiveClassifier,
+    SelfEpiAttentionClassifier,
     SequenceAttentionClassifier,
+    UncertaintyAttentionClassifier,
     UncertaintyAttentionRegressor,
     explain,
     load,
     to_onnx,
+    uncertain_cells,
 )
 from epiattn_sklearn._estimators.base import model_of
 from epiattn_sklearn._estimators.wrappers import resolve
@@ -227,7 +231,9 @@ def test_an_additive_regressor_of_tiny_numbers_agrees():
     rows = strained(model, loans(300, 1)[0])
     exported = to_onnx(model)
     found = score(exported, rows)
-    assert list(found) == ["prediction", "contributions", "relevance", "novel", "std"]
+    assert list(found) == [
+        *("prediction", "contributions", "relevance", "novel", "std", "intervals")
+    ]
     assert_explains(found, model, rows)
     np.testing.assert_allclose(found["prediction"], model.predict(rows), 0, 1e-17)
     total = about(exported)["intercept"] + found["contributions"].sum(axis=1)
@@ -235,7 +241,105 @@ def test_an_additive_regressor_of_tiny_numbers_agrees():
     np.testing.assert_allclose(found["std"], model.predict(rows, return_std=True)[1])
     reach = found["std"][:, None] * about(exported)["intervals"]["0.9"]
     ends = found["prediction"][:, None] + reach
-    np.testing.assert_allclose(ends, model.predict_interval(rows, 0.9), 0, 1e-16)
+    expected, is_whole = (
+        model.predict_interval(rows, 0.9),
+        ~explain(model, rows).inferred.any(axis=1),
+    )
+    np.testing.assert_allclose(ends[is_whole], expected[is_whole], 0, 1e-16)
+    np.testing.assert_allclose(found["intervals"][:, 2], expected, 0, 1e-16)
+
+
+def damaged(X, seed=0):
+    """Return a copy in which some cells are missing, unseen or ten times too large."""
+    X, rng = X.copy(), np.random.default_rng(seed)
+    for name in X:
+        lot = rng.random(len(X))
+        X[name] = X[name].mask(lot < 0.05)
+        if X[name].dtype == float:
+            X.loc[lot > 0.95, name] *= 10
+        elif pd.api.types.is_string_dtype(X[name].dropna()):
+            X.loc[lot > 0.95, name] = "unseen"
+    X.loc[X.index[1:2]] = X[1:2].mask(np.ones((1, X.shape[1]), dtype=bool))
+    return X
+
+
+def related(n_rows, seed):
+    """Return columns that tell of one another, and the number that they all follow."""
+    rng = np.random.default_rng(seed)
+    size = rng.normal(size=n_rows)
+    near = size + rng.normal(0, 0.2, (8, n_rows))
+    days = pd.to_timedelta((100 * near[4]).round(), unit="D")
+    X = pd.DataFrame(
+        {
+            "width": near[0] + 5,
+            "weight": np.exp(near[1]),
+            "price": np.where(rng.random(n_rows) < 0.1, -8, near[2] + 5),
+            "base": near[3] / 4,
+            "made": pd.Timestamp("2020-01-10", tz="UTC") + days,
+            "band": np.where(
+                near[5] > 0.5, "high", np.where(near[5] > 0, "mid", "low")
+            ),
+            "shop": [f"s{shop}" for shop in (near[6] * 6).astype(int)],
+            "side": np.where(near[7] > 0, "left", "right"),
+        }
+    )
+    return X, size + rng.normal(0, 0.5, n_rows)
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns", "target", "arguments"),
+    [
+        pytest.param(
+            UncertaintyAttentionRegressor,
+            slice(None),
+            np.exp,
+            {
+                "loss": "poisson",
+                "offset_column": "base",
+                "monotonic_cst": {"width": 1},
+                "special_values": {"price": [-8]},
+            },
+            id="every kind of column, under a log link",
+        ),
+        pytest.param(
+            UncertaintyAttentionClassifier,
+            slice("base"),
+            np.signbit,
+            {"cell_error_rate": 0.02, "impute": ["width", "weight"]},
+            id="numbers alone",
+        ),
+        pytest.param(
+            SelfEpiAttentionClassifier,
+            slice("band", None),
+            lambda size: np.digitize(size, [-0.5, 0.5]),
+            {},
+            id="levels alone, and three classes",
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:These intervals rest on .* held-out rows")
+def test_damaged_rows_agree(kind, columns, target, arguments):
+    X, size = related(500, 0)
+    model = quick(kind, **arguments).fit(X.loc[:, columns], target(size))
+    exported, rows = to_onnx(model), related(300, 1)[0].loc[:, columns]
+    whole, rows = rows, damaged(rows).assign(**rows.filter(["base"]))
+    cells = uncertain_cells(model, rows)
+    assert {"missing", "conflict" if "width" in rows else "unseen"} <= {*cells["kind"]}
+    alone = [rows.loc[[own.index[-1]]] for _, own in cells.groupby("kind")]
+    for batch in (rows, whole[:1], *alone):
+        found = score(exported, batch)
+        assert_explains(found, model, batch)
+        novel = model.predict_uncertainty(batch)["novel"]
+        assert found["novel"].tolist() == novel.tolist()
+        if is_classifier(model):
+            expected = {"probabilities": model.predict_proba(batch)}
+        else:
+            levels = map(float, about(exported)["intervals"])
+            ends = np.stack([model.predict_interval(batch, v) for v in levels], axis=1)
+            prediction, std = model.predict(batch, return_std=True)
+            expected = {"prediction": prediction, "std": std, "intervals": ends}
+        for name, own in expected.items():
+            np.testing.assert_allclose(found[name], own, 1e-8, 1e-9, err_msg=name)
 
 
 @pytest.mark.slow

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from .feeds import Feed
-from .graph import OPSET
 
+OPSET = 18
 _ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 4
 #: The oldest that these operator sets allow, so that older runtimes open the file.
 _IR_VERSION = 9
@@ -64,9 +64,9 @@ class Graph:
         return self.add("Where", self.add("IsNaN", feed.name), feed.name, found)
 
     def in_batches(
-        self, one_batch: onnx.GraphProto, values: str, batch_rows: int
-    ) -> dict[str, str]:
-        """Apply a graph to at most `batch_rows` rows at a time, and name its outputs.
+        self, body: onnx.GraphProto, values: str, batch_rows: int
+    ) -> list[str]:
+        """Apply a graph to at most `batch_rows` rows at a time, and return its outputs.
 
         All at once, a large batch would take gigabytes and miss the processor's cache.
         """
@@ -81,16 +81,15 @@ class Graph:
         shape = self.add("Concat", n_batches, size, [len(self.feeds)], axis=0)
         pieces = self.add("Reshape", self.add("Pad", values, pads), shape)
 
-        body = compose.add_prefix_graph(one_batch, f"{self.prefix}pass/")
         stacks = [next(self._names) for _ in body.output]
         self.nodes.append(
             helper.make_node("Scan", [pieces], stacks, body=body, num_scan_inputs=1)
         )
-        found = {}
-        for output, stack in zip(one_batch.output, stacks, strict=True):
+        found = []
+        for output, stack in zip(body.output, stacks, strict=True):
             each = [size.dim_value for size in output.type.tensor_type.shape.dim[1:]]
             whole = self.add("Reshape", stack, [-1, *each])
-            found[output.name] = self.add("Slice", whole, [0], n_rows)
+            found.append(self.add("Slice", whole, [0], n_rows))
         return found
 
     def give(self, name: str, tensor: str, dtype: Any, *shape: int) -> None:

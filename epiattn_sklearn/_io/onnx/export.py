@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
+import torch
+from scipy.special import ndtri
 from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -22,11 +24,10 @@ from ..._estimators.spread import spread_of
 from ..._estimators.survival import SurvivalEstimator
 from ..._estimators.wrappers import THRESHOLDS, is_search, resolve, threshold_of
 from ..._network.models.interface import AdditiveModel
-from ..._network.models.spread import Spread
+from ..._network.models.spread import Errors, Spread
 from ..container import KEY, write_bytes
 from ..models import is_ours
 from .feeds import Feed, feeds
-from .graph import trace
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -65,7 +66,7 @@ def to_onnx(
         regressor's ``prediction`` (rows,); ``contributions`` and a network's
         ``relevance``, as `explain` gives them; ``novel`` (rows,); from a
         `SelectiveClassifier`, ``withheld`` (rows,); and from the uncertain regressor,
-        ``std`` (rows,).
+        ``std`` (rows,) and, if it infers cells, ``intervals`` (rows, levels, 2).
 
     Raises
     ------
@@ -100,12 +101,22 @@ def to_onnx(
             f"to_onnx needs {', '.join(absent)}. Install this package's onnx "
             'extra: in its folder, run pip install ".[onnx]".'
         )
+    # The rest of the package runs on an older torch, whose exporter fails obscurely.
+    if torch.__version__ < "2.9":
+        raise ImportError(
+            f"to_onnx needs torch 2.9 or later, found {torch.__version__}. Install "
+            'this package\'s onnx extra: in its folder, run pip install ".[onnx]".'
+        )
     from .assembly import Graph
+    from .graph import trace
 
     graph = Graph(inputs)
     # onnxruntime spends less than torch on each pass, and gains from smaller ones.
     batch_rows = max(16, fitted.batch_rows // 4)
-    found = graph.in_batches(trace(fitted, spread), graph.values(), batch_rows)
+    body, names = trace(fitted, spread, f"{graph.prefix}batch/")
+    found = dict(
+        zip(names, graph.in_batches(body, graph.values(), batch_rows), strict=True)
+    )
     withheld = None
     if classes is None:
         graph.give("prediction", found["prediction"], float)
@@ -126,6 +137,9 @@ def to_onnx(
     about = _describe(fitted, inputs, classes)
     if errors is not None:
         about["intervals"] = {level: errors.bounds(level).tolist() for level in _LEVELS}
+        if fitted.row_model:
+            ends = _intervals(graph, found, errors, fitted.objective.has_log_link)
+            graph.give("intervals", ends, float, len(_LEVELS), 2)
     exported = graph.finish(
         type(estimator).__name__,
         producer_name="epiattn-sklearn",
@@ -182,7 +196,7 @@ def _check_names(
 ) -> None:
     taken = {"", "contributions", "relevance", "novel"}
     taken |= {"label", "probabilities"} if has_classes else {"prediction"}
-    taken |= {"std"} if has_std else set()
+    taken |= {"std", "intervals"} if has_std else set()
     if any(isinstance(wrapper, SelectiveClassifier) for wrapper in wrappers):
         taken.add("withheld")
     if clashes := [name for name in names if name in taken]:
@@ -221,6 +235,24 @@ def _decide(
     return best, withheld
 
 
+def _intervals(
+    graph: Graph, found: dict[str, str], errors: Errors, is_positive: bool
+) -> str:
+    """Do as `predict_interval` at each level, into (rows, levels, 2)."""
+    prediction, std, share = (
+        graph.add("Unsqueeze", found[name], [1, 2])
+        for name in ("prediction", "std", "inferred")
+    )
+    own = np.square([errors.bounds(level) for level in _LEVELS])
+    normal = ndtri(0.5 + np.array(_LEVELS)[:, None] / 2) ** 2
+    reach = graph.add(
+        "Sqrt", graph.add("Add", own, graph.add("Mul", share, normal - own))
+    )
+    reach = graph.add("Mul", graph.add("Mul", std, reach), [-1.0, 1.0])
+    ends = graph.add("Add", prediction, reach)
+    return graph.add("Max", ends, 0.0) if is_positive else ends
+
+
 def _check_agreement(
     content: bytes,
     model: Any,
@@ -233,16 +265,24 @@ def _check_agreement(
 
     values, fed = model.typical_rows(_TRIAL_ROWS), {}
     values[1::2] = values[1::2] / 2 + values[::2] / 2
+    # Two cells of every fourth row go missing, and of the next are ten times as large.
+    for shift, factor in enumerate((np.nan, 10)):
+        rows = np.arange(shift, _TRIAL_ROWS, 4)[:, None]
+        values[rows, (rows // 4 + [0, 1]) % len(inputs)] *= factor
     for feed, column in zip(inputs, values.T, strict=True):
         fed[feed.name] = column.copy()
         if feed.keys is not None and feed.values is not None:
             fed[feed.name] = np.resize(feed.keys, _TRIAL_ROWS)
             column[:] = np.resize(feed.values, _TRIAL_ROWS)
-    expected = model.terms(values)._asdict() | {"novel": model.novel(values) * 1.0}
-    if not model.feature_names:
-        del expected["relevance"]
-    if expected["prediction"].ndim == 2:
-        expected["probabilities"] = expected.pop("prediction")
+    terms = model.terms(values)
+    answer = "prediction" if terms.prediction.ndim == 1 else "probabilities"
+    expected = {
+        answer: terms.prediction,
+        "contributions": terms.contributions,
+        "novel": model.novel(values) * 1.0,
+    }
+    if model.feature_names:
+        expected["relevance"] = terms.relevance
     if spread is not None:
         expected["std"] = spread.std(model, values)
 

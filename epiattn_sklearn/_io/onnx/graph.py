@@ -1,18 +1,13 @@
-"""One pass of a table model, from its values to its outputs, traced into ONNX."""
+"""One batch of a table model, from its values to its outputs, traced into ONNX."""
 
-import logging
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import reduce
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
+from onnx import GraphProto
+from torch import Tensor
 
 from ..._data.grid import Grid
 from ..._data.tables.spellings import float32_twins
@@ -24,113 +19,37 @@ from ..._network.models.table import TableModel
 from ..._network.modules.table import Parts
 from ..._scorecard.model import ScorecardModel
 from ...nn._ambient import plain_torch
-
-if TYPE_CHECKING:
-    from onnx import GraphProto
-
-OPSET = 18
-#: A sum over at most this many slices is spelled out.
-_SHORT_AXIS = 4
-#: A traced pass gives these, rows first. A scorecard has no relevance, and the last
-#: needs a `Spread`.
-OUTPUTS = ("prediction", "contributions", "relevance", "novel", "std")
+from .inference import Inference
+from .tracing import Tracer
 
 
-def trace(model: TableModel | ScorecardModel, spread: Spread | None) -> "GraphProto":
-    """Return the graph from "values", (rows, used columns), to the `OUTPUTS`."""
-    # The rest of the package runs on an older torch, whose exporter fails obscurely.
-    if torch.__version__ < "2.9":
-        raise ImportError(
-            f"to_onnx needs torch 2.9 or later, found {torch.__version__}. Install "
-            'this package\'s onnx extra: in its folder, run pip install ".[onnx]".'
-        )
-    # A size of 1, or one that a layer shares, could be taken for a constant.
-    example = torch.from_numpy(model.typical_rows(997))
-    with plain_torch(), _quiet():
-        if isinstance(model, ScorecardModel):
-            module: nn.Module = _ScorecardPass(model)
-            names = [name for name in OUTPUTS[:-1] if name != "relevance"]
+@plain_torch()
+def trace(
+    model: TableModel | ScorecardModel, spread: Spread | None, prefix: str
+) -> tuple[GraphProto, list[str]]:
+    """Return the graph from values, (rows, used columns), and its outputs' meanings.
+
+    The names of its tensors begin with `prefix`.
+    """
+    noise = model.network.fixed_noise.gates if isinstance(model, TableModel) else None
+    tracer = Tracer(prefix, None if noise is None else torch.special.ndtr(noise))
+    values = tracer.symbol(torch.from_numpy(model.typical_rows(1)))
+    if isinstance(model, ScorecardModel):
+        found = tracer.call(_TensorScorecard(model), values)
+    else:
+        own = _TensorModel(model)
+        outputs = partial(own.outputs, spread=spread)
+        if own.row_model:
+            found = Inference(tracer, own, outputs).answer(values)
         else:
-            module, names = _Pass(model, spread), [*OUTPUTS[: None if spread else -1]]
-        program = torch.export.export(
-            module.eval(),
-            (example,),
-            dynamic_shapes=({0: torch.export.Dim.AUTO},),
-            strict=False,
-        )
-        exported = torch.onnx.export(
-            program,
-            input_names=["values"],
-            output_names=names,
-            opset_version=OPSET,
-            dynamo=True,
-            optimize=True,
-            verbose=False,
-        )
-    assert exported is not None
-    graph = exported.model_proto.graph
-    # The exporter's notes hold stack traces, with the paths of the user's files.
-    for part in (graph, *graph.node, *graph.value_info, *graph.initializer):
-        part.ClearField("metadata_props")
-    for end in (*graph.input, *graph.output):
-        end.ClearField("metadata_props")
-    return graph
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide the exporter's remarks on torchvision, its optimiser and deprecations."""
-    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
-        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript")):
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.ERROR)
-        yield
+            found = tracer.call(outputs, values)
+        del found["outputs"]
+    return tracer.finish(values, found), [*found]
 
 
 def _constant(array: Any) -> Tensor:
     """Make a tensor. The exporter rounds a bare number, or drops it if near 0 or 1."""
     return torch.tensor(np.atleast_1d(array), device="cpu")
-
-
-class _InDoubles(TorchFunctionMode):
-    """Respell the functions that onnxruntime lacks in float64, or does badly."""
-
-    def __init__(self, uniform_noise: Tensor | None) -> None:
-        super().__init__()
-        self.spellings: dict[Any, Callable[..., Any]] = {
-            F.softplus: lambda x: x.relu() + ((-x.abs()).exp() + 1).log(),
-            Tensor.matmul: _matmul,
-            Tensor.mean: _mean,
-            Tensor.sum: _sum,
-            torch.sigmoid: lambda x: ((-x).exp() + 1).reciprocal(),
-            # The gates' fixed noise is all that it is applied to.
-            torch.special.ndtr: lambda noise: uniform_noise,
-        }
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return self.spellings.get(func, func)(*args, **(kwargs or {}))
-
-
-def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Do without the empty tensors of a model with no context, which ONNX misreads."""
-    return a @ b if a.shape[-1] else a.new_zeros(*a.shape[:-1], b.shape[-1])
-
-
-def _sum(x: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
-    """Add a short axis slice by slice: a reduction is slow for a few rows."""
-    for axis in sorted((dim,) if isinstance(dim, int) else dim, reverse=True):
-        if 0 < x.shape[axis] <= _SHORT_AXIS:
-            x = reduce(torch.add, x.split(1, axis) if x.shape[axis] > 1 else [x])
-        else:
-            x = torch.sum(x, axis, keepdim=True)
-    return x if keepdim else x.squeeze(dim)
-
-
-def _mean(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
-    total = _sum(x, dim, keepdim)
-    return total if x.shape[dim] == 1 else total / x.shape[dim]
 
 
 class _Locator:
@@ -225,24 +144,39 @@ class _TensorModel(TableModel):
         self.locate = _Locator(self.grid)
         self._novel = _Novelty(model, self.locate)
 
-    def outputs(self, values: Any, spread: Spread | None) -> tuple[Tensor, ...]:
-        """Return what `terms` and `novel` do, in the order of `OUTPUTS`."""
+    def plain(self, values: Any) -> Any:
+        """Return the values with NaN for those that are special."""
+        slot = self.locate.match_special(values)
+        return values if slot is None else torch.where(slot > 0, torch.nan, values)
+
+    def by_row(self, terms: Tensor) -> Tensor:
+        """Do as the objective's `by_row`."""
+        terms = terms.movedim(-1, 0)
+        if terms.shape[-1] == 1:
+            return terms.squeeze(-1) * _constant(self.objective.step)
+        return terms - terms.mean(dim=terms.ndim - 1, keepdim=True)
+
+    def outputs(self, values: Any, spread: Spread | None) -> dict[str, Any]:
+        """Do as `given_terms`, and add "novel" and perhaps "std"."""
         located = self.locate(values)
         parts, gates, draws = _run(self, located)
         gated = self._gated(parts, gates).mean(dim=0)
-        terms = self._in_order(gated, parts.direct.mean(dim=0)).movedim(-1, 0)
+        context = self._context(parts, gates)
         is_unseen = ~self.locate.numeric & (values < 0)
-        if terms.shape[2] == 1:
-            terms = terms.squeeze(2) * _constant(self.objective.step)
-        else:
-            terms = terms - terms.mean(dim=2, keepdim=True)
-        return (
-            self.objective.traced_predict(draws, link_first=self.link_first),
-            terms,
-            row_relevance(self.network, self._context(parts, gates), gated, is_unseen),
-            self._novel(values),
-            *([self._std(draws[:, 0], located, spread)] if spread else []),
-        )
+        found = {
+            "prediction": self.objective.traced_predict(
+                draws, link_first=self.link_first
+            ),
+            "contributions": self.by_row(self._in_order(gated, parts.direct.mean(0))),
+            "relevance": row_relevance(self.network, context, gated, is_unseen),
+            "outputs": draws.mean(dim=0).T,
+            "novel": self._novel(values),
+        }
+        if spread:
+            std = self._std(draws[:, 0], located, spread)
+            # The second is the share of the variance that is due to inferred cells.
+            found |= {"std": std, "inferred": torch.zeros_like(std)}
+        return found
 
     def _std(
         self, draws: Tensor, located: tuple[Tensor, Tensor], spread: Spread
@@ -272,25 +206,10 @@ def _count(flags: Tensor) -> Tensor:
     return flags.long().sum(dim=-1)
 
 
-class _Pass(nn.Module):
-    def __init__(self, model: TableModel, spread: Spread | None) -> None:
-        super().__init__()
-        self.spread = spread
-        self.second_network = spread.errors.network if spread else None
-        self.network, self.model = model.network, _TensorModel(model)
-        noise = model.network.fixed_noise.gates
-        self.uniform_noise = None if noise is None else torch.special.ndtr(noise)
-
-    def forward(self, values: Tensor) -> tuple[Tensor, ...]:
-        with _InDoubles(self.uniform_noise):
-            return self.model.outputs(values, self.spread)
-
-
-class _ScorecardPass(nn.Module):
+class _TensorScorecard:
     """Look all the tables up at once. A column's own has a first axis of no width."""
 
     def __init__(self, model: ScorecardModel) -> None:
-        super().__init__()
         self.link, self.novel = (
             model.objective.link_name,
             _Novelty(model, _Locator(model.grid)),
@@ -324,7 +243,7 @@ class _ScorecardPass(nn.Module):
         self.shares, self.intercept = _constant(shares), _constant(model.intercept)
         self.is_offset = _constant(np.isin(range(shares.shape[1]), model.roles.offsets))
 
-    def forward(self, values: Tensor) -> tuple[Tensor, ...]:
+    def __call__(self, values: Tensor) -> dict[str, Tensor]:
         cells = values.index_select(1, self.columns)
         level = torch.where(self.has_levels & ~cells.isnan(), cells, -1.0).long()
         lines = torch.where(
@@ -345,4 +264,8 @@ class _ScorecardPass(nn.Module):
         output = terms.sum(dim=1) + self.intercept
         if self.link == "logit":
             output = torch.stack([torch.zeros_like(output), output], 1).softmax(dim=1)
-        return output.exp() if self.link == "log" else output, terms, self.novel(values)
+        return {
+            "prediction": output.exp() if self.link == "log" else output,
+            "contributions": terms,
+            "novel": self.novel(values),
+        }
