@@ -88,12 +88,13 @@ def find_cells(model: Any, X: Any) -> tuple[pd.DataFrame, np.ndarray]:
     row, column = cells.pop("row"), cells["column"]
     cells["column"] = np.array(schema.names, dtype=object)[column]
     given = as_given(schema, table, values)
-    for name in "value", "expected", "low", "high":
-        cells[name] = _decode(schema, column, cells[name], given)
+    names = "value", "expected", "low", "high"
+    shown = {name: _decode(schema, column, cells[name], given) for name in names}
     for at in np.flatnonzero(cells["kind"] == "unseen"):
-        cells["value"][at] = given[column[at]][row[at]]
-    index = pd.Index(row) if table.index is None else table.index[row]
-    return pd.DataFrame(cells, index), row
+        shown["value"][at] = given[column[at]][row[at]]
+    # Or pandas would make dates of all the missing values, were one of them a date.
+    frame = pd.DataFrame(cells).assign(**pd.DataFrame(shown, dtype=object))
+    return frame.set_axis(row if table.index is None else table.index[row]), row
 
 
 def _decode(

@@ -102,6 +102,8 @@ def test_dates_come_back_as_dates_in_their_zone(regressor):
     found = uncertain_cells(regressor, holed).query("kind == 'missing'")
     assert {str(day.tz) for day in found["expected"]} == {"Asia/Tokyo"}
     assert 0.8 < X["day"][1:].between(found["low"], found["high"]).mean() < 0.98
+    number, date = uncertain_cells(regressor, holed[1:2].assign(a=np.nan))["value"]
+    assert (type(number), date) == (float, pd.NaT)
 
 
 def test_clean_rows_are_seldom_listed(regressor):
