@@ -66,7 +66,8 @@ def _(estimator: SurvivalEstimator, X: Any, y: Any, kept: WeightedRows) -> Expan
 @stratified.register
 def _(estimator: SurvivalEstimator, y: Any, kept: WeightedRows) -> tuple[Any, ...]:
     events = kept.events(y)
-    return np.rec.fromarrays(events, names="event,time"), events.event.astype(int)
+    records = np.rec.fromarrays(events, formats="?,f8", names="event,time")
+    return records, events.event.astype(int)
 
 
 def n_own_columns(estimator: Any) -> int:

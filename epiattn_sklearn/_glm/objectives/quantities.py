@@ -258,8 +258,8 @@ class Quantities(Prediction):
         )
 
     def _row_deviances(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
-        tensors = (torch.tensor(array, device="cpu") for array in (outputs, target))
-        return self._deviances(*tensors, _FARTHEST_IN_GLM).numpy()
+        fitted, seen = (torch.tensor(v, device="cpu") for v in (outputs, target))
+        return self._deviances(fitted, seen, _FARTHEST_IN_GLM).numpy()
 
     def _mean_deviance(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Score each member alone, by its mean output over draws."""
