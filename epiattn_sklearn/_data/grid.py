@@ -8,7 +8,6 @@ of special values come last, so that they stay out of every curve.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -63,10 +62,6 @@ class Grid:
             special_columns=np.repeat(np.arange(len(special)), list(map(len, special))),
             offsets=list(offsets),
         )
-
-    def to_state(self) -> dict[str, Any]:
-        """Return the arguments that rebuild the grid."""
-        return dict(vars(self))
 
     @property
     def column_of_slot(self) -> np.ndarray:

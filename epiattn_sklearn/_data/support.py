@@ -111,10 +111,6 @@ class Support:
         empty = np.isnan(values).all(axis=cells) & (not self.has_empty_rows)
         return np.asarray(odd.any(axis=cells) | empty)
 
-    def to_state(self) -> dict[str, Any]:
-        """Return the arguments that rebuild it."""
-        return dict(vars(self))
-
 
 def past_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return the ends of ranges, (2, ranges), wide enough for a cast to float32."""

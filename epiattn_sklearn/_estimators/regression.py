@@ -1,17 +1,26 @@
-"""What the regressors share: reading a numeric target, and predicting it."""
+"""What the regressors share: their target, and for some the size of their errors."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from .._base.arguments import RULES, SHARE, number, one_of
-from .._base.batches import stack_array
+from .._base.batches import stack_array, stack_rows
+from .._base.messages import ReliabilityWarning, counted, warn
 from .._glm.objectives.quantities import LOSSES, Quantities
 from .._network.fitting.data import Fitted, Given
-from .base import read_batches
+from .._network.models.spread import Errors, Spread, measure_answers
+from .._network.models.table import TableModel
+from ..nn._ambient import plain_torch
+from .abstention.labels import uncertainty_frame, uncertainty_limit
+from .base import read_batches, withholds_novel
 from .docstrings import estimator_class
 from .table import TableEstimator
 
@@ -101,3 +110,219 @@ class TableRegressor(RegressorMixin, TableEstimator):
         """
         data, batches = read_batches(self, X)
         return stack_array(map(self._model.predict, batches), data.n_rows)
+
+
+class SpreadRegressor(TableRegressor):
+    """A table regressor with a second network, for the size of its errors."""
+
+    _model: Any
+    _spread: Any
+    _errors: Errors
+    #: Whether `_errors` are from rows that the model had not trained on.
+    _held_out: bool
+
+    def _in_units(
+        self, aleatoric: np.ndarray, epistemic: np.ndarray, total: np.ndarray
+    ) -> dict[str, Any]:
+        """Return the measures of uncertainty as users see them."""
+        scale = self._model.objective.unit * math.sqrt(self._errors.factor)
+        variances = {"aleatoric": aleatoric, "epistemic": epistemic, "total": total}
+        # The square of a huge unit may be infinite where the unit is not.
+        with np.errstate(over="ignore"):
+            found = {name: v * scale * scale for name, v in variances.items()}
+        return found | {"std": np.sqrt(total) * scale}
+
+    def _uncertainty(
+        self, batches: Iterator[np.ndarray], n_rows: int
+    ) -> dict[str, Any]:
+        """Return each row's "prediction", its uncertainty and whether it is "novel"."""
+        model = self._model
+        each = (
+            measure_answers(model, self._spread, v) | {"novel": model.novel(v)}
+            for v in batches
+        )
+        found = stack_rows(each, n_rows)
+        # The errors on held-out rows scale the other variances, but not this one.
+        added = found["inferred"] / (self._errors.factor or np.inf)
+        epistemic = found["epistemic"] + added
+        total = found["aleatoric"] + epistemic
+        found["inferred"] = added / total
+        return found | self._in_units(found["aleatoric"], epistemic, total)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_spread" in state:
+            coding = asdict(self._spread.objective)
+            state["_spread"] = {"model": self._spread.to_state(), "coding": coding}
+            state["_errors"] = self._errors.summarised()._asdict()
+        return state
+
+    @plain_torch(building=True)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_spread" in state:
+            objective = Quantities(**self._spread["coding"])
+            self._spread = TableModel.from_state(self._spread["model"], objective)
+            self._errors = Errors(**vars(self)["_errors"])
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return each row's prediction in y's units, and perhaps its likely error.
+
+        A row's answer never depends on the rows beside it.
+
+        Parameters
+        ----------
+        $rows_like_fit
+        return_std : bool, default=False
+            Also return the spread.
+
+        Returns
+        -------
+        prediction : ndarray of shape (rows,)
+        std : ndarray of shape (rows,)
+            The root mean square of y less the prediction, in rows like this one. Only
+            with `return_std`.
+        """
+        if not return_std:
+            return super().predict(X)
+        data, batches = read_batches(self, X)
+        found = self._uncertainty(batches, data.n_rows)
+        return found["prediction"], found["std"]
+
+    def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
+        """Return a range for each row that should hold its y.
+
+        The width follows the row's spread. The shape and scale are those of the errors
+        on the rows that `fit` held out, so skewed errors give a skewed interval. That
+        is an estimate: for a guarantee, wrap the regressor in MAPIE.
+
+        Parameters
+        ----------
+        $rows_like_fit
+        confidence_level : float, default=0.9
+            The share of rows, by their training weights, that the ranges should hold.
+            A warning says when too few rows were held out to tell.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            The lower and upper ends, with the prediction between them. Under a log
+            link they are never negative.
+        """
+        SHARE.check(confidence_level, "confidence_level")
+        data, batches = read_batches(self, X)
+        found = self._uncertainty(batches, data.n_rows)
+        self._warn_if_narrow(confidence_level)
+        # What inferred cells add is normal, whatever the shape of the errors.
+        share = found["inferred"][:, None]
+        bounds = self._errors.bounds(confidence_level)
+        normal = ndtri(0.5 + confidence_level / 2)
+        reach = np.hypot(np.sqrt(1 - share) * bounds, np.sqrt(share) * normal)
+        reach = found["std"][:, None] * reach * [-1, 1]
+        ends = np.asarray(found["prediction"][:, None] + reach)
+        return ends.clip(0) if self._model.objective.has_log_link else ends
+
+    def _warn_if_narrow(self, level: float) -> None:
+        n_rows, needed = self._errors.n_rows, round(2 / (1 - level)) - 1
+        if not self._model.objective.step:
+            return
+        if not self._held_out:
+            warn(
+                "No rows were held out, so these intervals rest on training errors and "
+                "are probably too narrow. Fit with early_stopping=True or, in a "
+                "stream, call partial_fit again on new rows.",
+                ReliabilityWarning,
+            )
+        elif n_rows < needed:
+            warn(
+                f"These intervals rest on {counted(n_rows, 'held-out row')}, and a "
+                f"confidence_level of {level:g} needs {needed:,}, so they are probably "
+                "too narrow. Lower the level, or hold out more rows.",
+                ReliabilityWarning,
+            )
+
+    def predict_uncertainty(self, X: Any) -> pd.DataFrame:
+        """Measure the uncertainty about each row.
+
+        Parameters
+        ----------
+        $rows_like_fit
+
+        Returns
+        -------
+        DataFrame of shape (rows, 5)
+            ``aleatoric`` is the variance of the error that is usual in such rows, and
+            ``epistemic`` that of the prediction over members and draws. Both are in
+            y's units squared, and are scaled together so that their sum, ``total``,
+            matches the squared errors on held-out rows. ``std`` is its root.
+            Inferred cells add their variance to ``epistemic``. ``novel`` is true where
+            a row has an unseen level, no value at all, or a number far outside its
+            training range, unless that is a later date. It is also true where, in a
+            column that matters, a number conflicts with its row or a missing value
+            cannot be inferred. The spread need not grow in a novel row.
+        """
+        data, batches = read_batches(self, X)
+        return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)
+
+    def predict_with_abstain(
+        self,
+        X: Any,
+        *,
+        coverage: float | None = None,
+        max_uncertainty: float | None = None,
+        criterion: str = "std",
+        abstain_on_novel: bool | str = "auto",
+        return_mask: bool = False,
+    ) -> Any:
+        """Predict, but answer NaN for the most uncertain rows.
+
+        Give at most one of `coverage` and `max_uncertainty`.
+
+        Parameters
+        ----------
+        $rows_like_fit
+        coverage : float, optional
+            About this share of rows is answered, 0.9 if no rule is given, or more where
+            rows tie. The threshold comes from the rows that `fit` held out, never from
+            `X`.
+        max_uncertainty : float, optional
+            Answer where the criterion is at most this.
+        criterion : {"std", "total", "aleatoric", "epistemic"}, default="std"
+            The measure of uncertainty, a column of `predict_uncertainty`.
+        abstain_on_novel : bool or "auto", default="auto"
+            Also withhold the rows that `predict_uncertainty` calls novel. "auto" does,
+            unless the model was fitted by a release before 0.4.0.
+        return_mask : bool, default=False
+            Also return where the answer was withheld.
+
+        Returns
+        -------
+        prediction : ndarray of shape (rows,)
+            NaN in a withheld row.
+        withheld : boolean ndarray of shape (rows,)
+            Only with `return_mask`.
+        """
+        data, batches = read_batches(self, X)
+        variances = self._errors.variances
+        limit = uncertainty_limit(
+            self._in_units(*variances),
+            criterion,
+            ("std", "total", "aleatoric", "epistemic"),
+            can_rank=bool(variances[1].any()) or criterion != "epistemic",
+            coverage=coverage,
+            max_uncertainty=max_uncertainty,
+        )
+        found = self._uncertainty(batches, data.n_rows)
+        withheld = found[criterion] > limit
+        if withholds_novel(self, abstain_on_novel):
+            withheld |= found["novel"]
+        prediction = np.where(withheld, np.nan, found["prediction"])
+        return (prediction, withheld) if return_mask else prediction
+
+
+def spread_of(estimator: Any) -> tuple[Spread, Errors] | None:
+    """Return what sets a fitted estimator's spread and intervals, if it has any."""
+    if not isinstance(estimator, SpreadRegressor):
+        return None
+    scale = estimator._in_units(*np.ones((3, 1)))["std"].item()  # noqa: SLF001
+    return Spread(estimator._spread, scale), estimator._errors  # noqa: SLF001

@@ -3,8 +3,7 @@
 from typing import Any
 
 from .docstrings import estimator_class
-from .regression import TableRegressor
-from .spread import SpreadRegressor
+from .regression import SpreadRegressor, TableRegressor
 
 
 @estimator_class

@@ -20,11 +20,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.tables.cells import find_labels
 from .._data.tables.table import as_table
-from .additive import AdditiveEstimator, with_names
 from .base import NetworkEstimator, model_of, read_rows
 from .routing import splits_by_group
 from .selective import SelectiveClassifier
 from .siamese import SiameseEpiAttentionEncoder
+from .table import AdditiveEstimator, with_names
 
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 WRAPPERS_ADVICE = (

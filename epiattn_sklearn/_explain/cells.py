@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.tables import Schema, read_table
-from .._estimators.additive import as_given
+from .._estimators.table import as_given
 from .._estimators.wrappers import resolve
 from .._network.models.audit import describe_cells
 from .._network.models.hazards import HazardModel, log_factors, of_period

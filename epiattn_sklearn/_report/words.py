@@ -81,7 +81,7 @@ def _subject(estimator: Any, scored: Scored) -> str:
     weights = scored.weights
     rows = counted(weights.n_rows, "row")
     if round(weights.effective) < weights.n_rows:
-        rows += f", whose weights make them worth {weights.effective:,.0f}"
+        rows += f", whose weights give an effective size of {weights.effective:,.0f}"
     if weights.group is not None:
         rows += f", in {counted(len(set(weights.group)), 'group')}"
     return (

@@ -182,12 +182,12 @@ class ScorecardModel(AdditiveModel):
             return self.original.to_state() | {"edited": tables}
         return tables | {
             "schema": self.schema.to_state(),
-            "grid": self.grid.to_state(),
+            "grid": dict(vars(self.grid)),
             "roles": {name: list(v) for name, v in self.roles._asdict().items()},
-            "support": self.support.to_state(),
+            "support": dict(vars(self.support)),
             "histograms": self.histograms,
             "line_slopes": self.line_slopes,
-            "covariance": self.covariance and self.covariance.to_state(),
+            "covariance": self.covariance and dict(vars(self.covariance)),
             "fidelity": self.fidelity,
             "misfit": self.misfit and dict(vars(self.misfit)),
         }

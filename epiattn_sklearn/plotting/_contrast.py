@@ -5,8 +5,18 @@ import pandas as pd
 
 from .._base.arguments import one_of
 from .._estimators.explanation import NO_FACTORS
-from ._common import BLUE, GREY, Axes, Plot, get_axes, group_name, label_rows, plain
-from ._scale import Scale, number_text
+from ._common import (
+    BLUE,
+    GREY,
+    Axes,
+    Plot,
+    Scale,
+    get_axes,
+    group_name,
+    label_rows,
+    number_text,
+    plain,
+)
 
 _NAMES = {
     "output": {

@@ -18,16 +18,17 @@ from ._common import (
     GREY,
     Axes,
     Plot,
+    Scale,
     add_legend,
     colour_slots,
     draw_band,
     get_axes,
     group_name,
     plain,
+    read_scale,
     series_style,
     stack,
 )
-from ._scale import Scale, read_scale
 
 NO_BANDS = "No intervals: they need a new fit, and partial_fit keeps none."
 HEIGHTS = ["contribution", "effect", "low", "high"]

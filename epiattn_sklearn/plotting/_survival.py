@@ -25,6 +25,7 @@ from ._common import (
     PALETTE,
     Axes,
     Plot,
+    Scale,
     add_legend,
     draw_band,
     get_axes,
@@ -33,7 +34,6 @@ from ._common import (
     shorten,
     stack,
 )
-from ._scale import Scale
 
 _MAX_CURVES = len(PALETTE)
 #: A curve has this many even points, besides those at which the hazard changes.

@@ -19,8 +19,19 @@ from .._explain.effects import Bands
 from .._explain.intervals import row_intervals
 from .._explain.shapley import read_background, shapley_values
 from .._network.models.interface import AdditiveModel
-from ._common import BLUE, GREY, VERMILION, Axes, Plot, get_axes, label_rows, plain
-from ._scale import Scale, number_text, read_scale
+from ._common import (
+    BLUE,
+    GREY,
+    VERMILION,
+    Axes,
+    Plot,
+    Scale,
+    get_axes,
+    label_rows,
+    number_text,
+    plain,
+    read_scale,
+)
 
 #: Fewer rows give no base rate.
 _LEAST_REFERENCE = 20

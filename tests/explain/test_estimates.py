@@ -165,7 +165,7 @@ def test_a_screened_column_says_how_large_its_effect_could_be(n_columns):
     # A line on 300 rows of unit noise has a standard error of 0.06.
     assert 0.15 < width(found).min() < width(found).median() < 2
     assert ((found["low"] <= 0) & (found["high"] >= 0)).all()
-    assert len(pickle.dumps(model._model.covariance.to_state())) < 5e6
+    assert len(pickle.dumps(vars(model._model.covariance))) < 5e6
 
 
 def test_three_classes_hold_their_true_probabilities():

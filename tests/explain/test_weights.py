@@ -49,7 +49,7 @@ def test_effects_on_rates_are_found_at_their_sizes():
     np.testing.assert_allclose(found.columns.strength[:2], 0.4, atol=0.1)
     assert not found.pairs.supported.any()
     worth = exposure.sum() ** 2 / np.square(exposure).sum()
-    assert f"worth {worth:.0f}," in repr(found)
+    assert f"effective size of {worth:.0f}," in repr(found)
 
 
 def test_an_offset_is_known_and_not_tested():

@@ -91,7 +91,7 @@ class RelevanceEvidence:
         weight = np.concatenate([fold.weight for fold in self._folds])
         rows = counted(len(weight), f"held-out {refit_of(self).objective.row_name}")
         if (n_effective := round(Weights.of(weight).effective)) < len(weight):
-            rows += f", whose weights make them worth {n_effective:,},"
+            rows += f", whose weights give an effective size of {n_effective:,},"
         return (
             f"Evidence from {rows} in "
             f"{counted(len(self._folds), 'fold')}, at a false discovery rate of "

@@ -17,11 +17,11 @@ from sklearn.pipeline import Pipeline
 
 from ... import __version__
 from ..._base.messages import some
-from ..._estimators.additive import AdditiveEstimator
 from ..._estimators.base import model_of
+from ..._estimators.regression import spread_of
 from ..._estimators.selective import SelectiveClassifier
-from ..._estimators.spread import spread_of
 from ..._estimators.survival import SurvivalEstimator
+from ..._estimators.table import AdditiveEstimator
 from ..._estimators.wrappers import THRESHOLDS, is_search, resolve, threshold_of
 from ..._network.models.interface import AdditiveModel
 from ..._network.models.spread import Errors, Spread

@@ -210,10 +210,8 @@ class _TensorScorecard:
     """Look all the tables up at once. A column's own has a first axis of no width."""
 
     def __init__(self, model: ScorecardModel) -> None:
-        self.link, self.novel = (
-            model.objective.link_name,
-            _Novelty(model, _Locator(model.grid)),
-        )
+        self.link = model.objective.link_name
+        self.novel = _Novelty(model, _Locator(model.grid))
         tables = model.active or model.tables[:1]
         axes = [table.bins[end] for end in (0, -1) for table in tables]
         self.columns = _constant([bins.column for bins in axes])
@@ -222,10 +220,8 @@ class _TensorScorecard:
             edges[axis, : len(bins.edges)] = bins.edges
         # Each axis has a run of bins: an unseen level's, and then each level's.
         pools = [np.r_[b.n_plain, [] if b.pools is None else b.pools] for b in axes]
-        self.edges, self.pools = (
-            _constant(edges),
-            _constant(np.concatenate(pools).astype(int)),
-        )
+        self.edges = _constant(edges)
+        self.pools = _constant(np.concatenate(pools).astype(int))
         self.first_level = _constant(np.cumsum([1, *map(len, pools[:-1])]))
         self.has_levels = _constant([bins.pools is not None for bins in axes])
         self.if_missing = _constant([bins.n_bins - 1 for bins in axes])
@@ -254,10 +250,8 @@ class _TensorScorecard:
         if (slot := self.novel.locate.match_special(values)) is not None:
             slot = slot.index_select(1, self.columns)
             lines = torch.where(slot > 0, slot + self.first_special, lines)
-        lines, n_tables = (
-            torch.where(cells.isnan(), self.if_missing, lines),
-            len(self.width),
-        )
+        lines = torch.where(cells.isnan(), self.if_missing, lines)
+        n_tables = len(self.width)
         place = self.origins + lines[:, :n_tables] * self.width + lines[:, n_tables:]
         terms = _at(self.effects, place) @ self.shares
         terms = torch.where(self.is_offset, values, terms)

@@ -92,10 +92,8 @@ class Inference:
 
     def _forget(self, before: _Conditioning) -> _Conditioning:
         first = before.left & (before.left.long().cumsum(dim=1) == 1)
-        left, state = (
-            before.left & ~first,
-            before.state.without(first, self.copula.precision),
-        )
+        left = before.left & ~first
+        state = before.state.without(first, self.copula.precision)
         return _Conditioning(left.any(dim=1).nonzero()[:, 0], left, state)
 
     def _complete(

@@ -238,10 +238,8 @@ class _InDoubles(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = (
-            map(_exact, args),
-            {k: _exact(v) for k, v in (kwargs or {}).items()},
-        )
+        args = map(_exact, args)
+        kwargs = {k: _exact(v) for k, v in (kwargs or {}).items()}
         return self.spellings.get(func, func)(*args, **kwargs)
 
 

@@ -193,7 +193,12 @@ def shuffle_effects(
     effects = np.zeros(values.shape[1])
     if len(effects) > _EXACT_COLUMNS:
         for piece, other in zip(model.split(values), model.split(others), strict=True):
-            effects += model.first_order_shifts(piece, other, rng) / len(values)
+            # Several outputs are read along one random direction a row.
+            signs = rng.choice([-1.0, 1.0], (model.objective.n_outputs, len(piece)))
+            if len(signs) > 1:
+                signs = (signs - signs.mean(axis=0)) / len(signs) ** 0.5
+            moves = model.first_order_moves(piece, other, signs)
+            effects += np.abs(moves).sum(axis=1) / len(values)
         chosen = np.argsort(-effects)[: min(_EXACT_COLUMNS, np.count_nonzero(effects))]
     else:
         chosen = np.arange(len(effects))

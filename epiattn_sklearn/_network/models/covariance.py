@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -223,10 +223,6 @@ class Covariance:
         shift, roots, information = (array.astype(np.float32) for array in found)
         design = basis.joint, basis.pairs, basis.sizes
         return cls(*design, shift, roots, information, n_units, has_groups)
-
-    def to_state(self) -> dict[str, Any]:
-        """Return the arguments that rebuild it."""
-        return dict(vars(self))
 
     def basis(self, model: "AdditiveModel") -> Departures:
         """Rebuild the functions."""

@@ -192,7 +192,7 @@ class SequenceModel(Predictor):
             "design": asdict(self.network.design),
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
-            "support": self.support.to_state(),
+            "support": dict(vars(self.support)),
         }
 
     @classmethod

@@ -86,7 +86,7 @@ class SiameseModel(ColumnModel):
             "weights": self.weights(),
             "options": {k: getattr(network, k) for k in ("n_components", "sparsity")},
             "roles": [list(role) for role in self.roles],
-            "grid": self.grid.to_state(),
+            "grid": dict(vars(self.grid)),
             "schema": self.schema.to_state(),
         }
 

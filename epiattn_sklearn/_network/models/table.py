@@ -220,18 +220,6 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         )
         return self.intercept + stack_array(sums, len(values))
 
-    def first_order_shifts(
-        self, values: np.ndarray, others: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Sum the sizes of `first_order_moves` over rows, into (used columns,).
-
-        Several outputs are read along one random direction a row.
-        """
-        signs = rng.choice([-1.0, 1.0], (self.network.n_outputs, len(values)))
-        if len(signs) > 1:
-            signs = (signs - signs.mean(axis=0)) / len(signs) ** 0.5
-        return np.abs(self.first_order_moves(values, others, signs)).sum(axis=1)
-
     def first_order_moves(
         self, values: np.ndarray, others: np.ndarray, signs: np.ndarray
     ) -> np.ndarray:
@@ -323,14 +311,14 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         """Describe the model in plain Python values and NumPy arrays."""
         return {
             "schema": self.schema.to_state(),
-            "grid": self.grid.to_state(),
+            "grid": dict(vars(self.grid)),
             "roles": {name: list(v) for name, v in self.roles._asdict().items()},
             "recipe": asdict(self.network.recipe),
             "n_outputs": self.network.n_outputs,
             "weights": self.weights(),
-            "support": self.support.to_state(),
+            "support": dict(vars(self.support)),
             "row_model": self.row_model and self.row_model.to_state(),
-            "covariance": self.covariance and self.covariance.to_state(),
+            "covariance": self.covariance and dict(vars(self.covariance)),
         }
 
     @classmethod
