@@ -10,11 +10,7 @@ from .._base.arguments import COUNT, one_of
 from .._base.messages import show
 from .._data.tables.cells import as_objects, find_labels
 from .._data.tables.lookup import find_columns
-from .._estimators.explanation import (
-    given_cells,
-    predicted_classes,
-    values_of,
-)
+from .._estimators.explanation import given_cells, predicted_classes, values_of
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import THRESHOLDS, resolve
 from .shapley import read_background, shapley_values

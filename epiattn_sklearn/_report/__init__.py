@@ -17,8 +17,8 @@ from .._data.rows import WeightedRows
 from .._estimators.survival import SurvivalEstimator
 from .._estimators.wrappers import Resolved, resolve
 from .._explain.evidence.result import RelevanceEvidence
-from ..plotting._common import read_scale
 from ..plotting._overview import Overview
+from ..plotting._scale import read_scale
 from . import facts, page, words
 from .alerts import Findings, bounds
 from .kinds import AtHorizon, OfClasses, OfNumbers

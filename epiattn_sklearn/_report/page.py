@@ -19,8 +19,8 @@ from ..metrics._balance import by_surprise
 from ..metrics._calibration import smooth_curve
 from ..metrics._ranking import lift
 from ..metrics._thresholds import THRESHOLDS, net_benefit
-from ..plotting._common import BLACK, GREY, shorten
 from ..plotting._overview import Overview
+from ..plotting._style import BLACK, GREY, shorten
 from ..plotting._validation import (
     draw_bins,
     plot_calibration_curve,

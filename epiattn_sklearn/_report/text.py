@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._base.estimates import Estimate
-from ..plotting._common import number_text
+from ..plotting._scale import number_text
 
 
 def number(value: float) -> str:

@@ -19,21 +19,8 @@ from .._estimators.wrappers import resolve
 from .._explain.methods import answers as answers_of
 from ..metrics._balance import by_part
 from ..metrics._calibration import Outcomes
-from ._common import (
-    ABOVE,
-    BLUE,
-    VERMILION,
-    Axes,
-    Plot,
-    add_legend,
-    by_name,
-    get_axes,
-    group_name,
-    label_rows,
-    plain,
-    series_style,
-    stack,
-)
+from ._common import ABOVE, Axes, Plot, add_legend, by_name, get_axes, label_rows, stack
+from ._style import BLUE, VERMILION, group_name, plain, series_style
 from ._validation import draw_bins
 
 _UNITS = "in y's units"

@@ -8,19 +8,8 @@ import pandas as pd
 from .._base.arguments import COUNT
 from .._estimators.shap_format import cell_text
 from .._explain.cells import find_cells
-from ._common import (
-    ABOVE,
-    GREY,
-    PURPLE,
-    SKY,
-    VERMILION,
-    Axes,
-    Plot,
-    add_legend,
-    get_axes,
-    label_rows,
-    plain,
-)
+from ._common import ABOVE, Axes, Plot, add_legend, get_axes, label_rows
+from ._style import GREY, PURPLE, SKY, VERMILION, plain
 
 _COLOURS = {"conflict": VERMILION, "missing": SKY, "unseen": PURPLE}
 

@@ -10,12 +10,6 @@ from .._explain.comparison import ShapComparison
 from .._explain.faithfulness import Faithfulness
 from ._common import (
     ABOVE,
-    BLACK,
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    VERMILION,
     Axes,
     Plot,
     add_legend,
@@ -24,6 +18,7 @@ from ._common import (
     get_axes,
     label_features,
 )
+from ._style import BLACK, BLUE, GREEN, GREY, ORANGE, VERMILION
 
 _METHODS = {
     "relevance": ("relevance", ORANGE, "s"),

@@ -1,19 +1,12 @@
-"""What every figure shares: its checks, Axes, scale, colours and text, and `Plot`."""
+"""What every figure does: check what it is given, get Axes, and return a `Plot`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from .._base.arguments import one_of
-from .._data.tables import Schema
-from .._data.tables.cells import find_labels
-from .._estimators.base import model_of
-from .._estimators.explanation import NO_FACTORS
-from .._explain.reasons import class_position
+from ._style import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,12 +19,6 @@ else:
 ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 4}
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 MAX_LABELS = 50
-# Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
-PURPLE, SKY, BLACK, YELLOW = "#CC79A7", "#56B4E9", "#000000", "#F0E442"
-GREY = "#999999"
-PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK, YELLOW)
-SEQUENTIAL = "viridis"
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,115 +154,3 @@ def add_legend(
     legend = ax.legend(handles, ["-"] * len(handles), **{"frameon": False, **options})
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(plain(label))
-
-
-def shorten(value: Any, max_length: int | None) -> str:
-    """Return a value as text of at most this length."""
-    text = str(value)
-    if max_length is not None and len(text) > max_length:
-        # Long names often differ only at the end.
-        tail = max_length // 3
-        text = f"{text[: max_length - tail - 1]}…{text[len(text) - tail :]}"
-    return text
-
-
-def plain(value: Any, *, max_length: int | None = None) -> str:
-    """Return a user's value as a label that matplotlib does not read as a formula."""
-    return shorten(value, max_length).replace("$", r"\$")
-
-
-def series_style(index: int) -> dict[str, Any]:
-    """Return the colour and dashes of line `index`; dashes vary once colours repeat."""
-    turn, position = divmod(index, len(PALETTE))
-    return {"color": PALETTE[position], "linestyle": ("-", "--", ":", "-.")[turn % 4]}
-
-
-def colour_slots(groups: pd.Index, schema: Schema, column: Any) -> list[int]:
-    """Return each group's place in the palette.
-
-    The levels of a column of the model have theirs whichever of them the rows hold.
-    """
-    levels = dict(zip(schema.names, schema.levels, strict=True)).get(str(column)) or []
-    spare = count(len(levels))
-    return [k if k >= 0 else next(spare) for k in find_labels(groups, levels)]
-
-
-def group_name(group: Any, max_length: int = 24) -> str:
-    """Return a group's label, short and not yet escaped."""
-    return shorten("missing" if pd.isna(group) is True else group, max_length)
-
-
-class Scale(NamedTuple):
-    """The output drawn."""
-
-    #: The position of the class, or 0 for a regressor.
-    position: int
-    #: -1 for the first of two classes, whose output is the second's negated.
-    sign: int
-    #: The output in words, ready for a label.
-    name: str
-    #: What the factors multiply, or None if terms are drawn as they are.
-    product: str | None
-
-    def pick(self, terms: Any, axes: int) -> Any:
-        """Return the class's part of terms that have `axes` other axes."""
-        return terms[..., self.position] if np.ndim(terms) > axes else self.sign * terms
-
-    def show(self, terms: Any) -> Any:
-        """Return terms as they are drawn."""
-        return terms if self.product is None else np.exp(terms)
-
-    def label(self, start: str) -> str:
-        """Name an axis of terms, as in "Effect on" the output."""
-        if self.product is None:
-            return f"{start} {self.name}"
-        return f"Factor on {self.product}"
-
-    def mark(self, axis: Any) -> None:
-        """Make an axis logarithmic, with plain numbers, if it holds factors."""
-        if self.product is not None:
-            from matplotlib import ticker
-
-            from ._ticks import FactorLocator
-
-            axis.axes.set(**{f"{axis.axis_name}scale": "log"})
-            axis.set_major_locator(FactorLocator())
-            axis.set_major_formatter(ticker.FuncFormatter(lambda v, _: f"{v:,g}"))
-            axis.set_minor_locator(ticker.NullLocator())
-
-
-def read_scale(
-    estimator: Any, label: Any, scale: str = "output", of_many: int = -1
-) -> Scale:
-    """Check the arguments of a figure. Of three or more classes, `of_many` is drawn."""
-    one_of("output", "factor").check(scale, "scale")
-    classes, product = getattr(estimator, "classes_", None), None
-    if classes is None:
-        if label is not None:
-            raise ValueError(
-                f"label={label!r} picks a class, and a regressor has none. Omit it."
-            )
-        position, sign, name = 0, 1, "the prediction, in y's units"
-        if (objective := model_of(estimator).objective).has_log_link:
-            product = objective.prediction_name
-            name = f"the log of {product}"
-    else:
-        position = 1 if len(classes) == 2 else of_many % len(classes)
-        position = (
-            position if label is None else class_position(label, classes, "label")
-        )
-        of_class = f"of class {plain(classes[position], max_length=20)}"
-        sign, name = 1, f"centred logit {of_class}"
-        if len(classes) == 2:
-            sign, name = 2 * position - 1, f"log-odds {of_class}"
-            product = f"the odds {of_class}"
-    if scale == "factor" and product is None:
-        raise ValueError(f"{NO_FACTORS} Leave scale out.")
-    return Scale(position, sign, name, product if scale == "factor" else None)
-
-
-def number_text(value: float, largest: float, sign: str = "") -> str:
-    """Write a number with the decimals that suit the largest one beside it."""
-    if not 1e-4 < largest < 1e9:
-        return f"{value:{sign}.3g}"
-    return f"{value:{sign},.{max(0, 2 - int(np.floor(np.log10(largest))))}f}"

@@ -5,18 +5,9 @@ import pandas as pd
 
 from .._base.arguments import one_of
 from .._estimators.explanation import NO_FACTORS
-from ._common import (
-    BLUE,
-    GREY,
-    Axes,
-    Plot,
-    Scale,
-    get_axes,
-    group_name,
-    label_rows,
-    number_text,
-    plain,
-)
+from ._common import Axes, Plot, get_axes, label_rows
+from ._scale import Scale, number_text
+from ._style import BLUE, GREY, group_name, plain
 
 _NAMES = {
     "output": {

@@ -13,22 +13,9 @@ from .._estimators.base import model_of
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import resolve
 from .._explain.effects import Bands, effect_tables, points_of
-from ._common import (
-    BESIDE,
-    GREY,
-    Axes,
-    Plot,
-    Scale,
-    add_legend,
-    colour_slots,
-    draw_band,
-    get_axes,
-    group_name,
-    plain,
-    read_scale,
-    series_style,
-    stack,
-)
+from ._common import BESIDE, Axes, Plot, add_legend, draw_band, get_axes, stack
+from ._scale import Scale, read_scale
+from ._style import GREY, colour_slots, group_name, plain, series_style
 
 NO_BANDS = "No intervals: they need a new fit, and partial_fit keeps none."
 HEIGHTS = ["contribution", "effect", "low", "high"]

@@ -9,22 +9,9 @@ from .._base.arguments import COUNT
 from .._base.messages import counted
 from .._data.grouping import level_words, top_counts
 from .._explain.evidence.result import RelevanceEvidence, levels_of, refit_of
-from ._common import (
-    BESIDE,
-    BLUE,
-    PALETTE,
-    Axes,
-    Plot,
-    add_legend,
-    check_result,
-    colour_slots,
-    get_axes,
-    label_rows,
-    plain,
-    series_style,
-    shorten,
-)
+from ._common import BESIDE, Axes, Plot, add_legend, check_result, get_axes, label_rows
 from ._effects import Panel
+from ._style import BLUE, PALETTE, colour_slots, plain, series_style, shorten
 
 _LABEL = 28
 

@@ -9,19 +9,10 @@ from .._base.arguments import integer
 from .._estimators.wrappers import resolve
 from .._explain.effects import Bands, join_tables
 from .._network.models.interface import AdditiveModel
-from ._common import (
-    BLUE,
-    GREY,
-    VERMILION,
-    Axes,
-    Plot,
-    Scale,
-    get_grid,
-    number_text,
-    plain,
-    read_scale,
-)
+from ._common import Axes, Plot, get_grid
 from ._effects import HEIGHTS, NO_BANDS, Panel, Profile, profiles
+from ._scale import Scale, number_text, read_scale
+from ._style import BLUE, GREY, VERMILION, plain
 
 _MAX_PANELS = 100
 #: The density takes this share of a panel's height, below the curves.

@@ -15,20 +15,15 @@ from .._estimators.wrappers import resolve
 from .._explain.groups import relevance_by_group
 from ._common import (
     BESIDE,
-    BLUE,
     MAX_LABELS,
-    PALETTE,
-    SEQUENTIAL,
     Axes,
     Plot,
     add_legend,
-    colour_slots,
     divide,
     get_axes,
-    group_name,
     label_features,
-    plain,
 )
+from ._style import BLUE, PALETTE, SEQUENTIAL, colour_slots, group_name, plain
 
 #: More rows than this are averaged, since a screen would drop some of them.
 _STRIPES = 600

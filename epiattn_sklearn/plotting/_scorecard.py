@@ -9,18 +9,9 @@ from .._estimators.base import model_of
 from .._scorecard.bins import Bins, Term, by_bin
 from .._scorecard.estimators import find_scorecard
 from .._scorecard.wording import Wording
-from ._common import (
-    BLUE,
-    GREY,
-    VERMILION,
-    Axes,
-    Plot,
-    Scale,
-    get_grid,
-    number_text,
-    plain,
-    read_scale,
-)
+from ._common import Axes, Plot, get_grid
+from ._scale import Scale, number_text, read_scale
+from ._style import BLUE, GREY, VERMILION, plain
 
 _MAX_PANELS, _ACROSS = 48, 3
 #: A heat map of more cells than this has no numbers in them.

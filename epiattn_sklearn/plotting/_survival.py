@@ -19,21 +19,9 @@ from .._explain.contrast import read_change
 from .._explain.groups import relevance_by_group
 from .._explain.over_time import OverTime
 from ..metrics._censoring import KaplanMeier
-from ._common import (
-    BESIDE,
-    GREY,
-    PALETTE,
-    Axes,
-    Plot,
-    Scale,
-    add_legend,
-    draw_band,
-    get_axes,
-    group_name,
-    plain,
-    shorten,
-    stack,
-)
+from ._common import BESIDE, Axes, Plot, add_legend, draw_band, get_axes, stack
+from ._scale import Scale
+from ._style import GREY, PALETTE, group_name, plain, shorten
 
 _MAX_CURVES = len(PALETTE)
 #: A curve has this many even points, besides those at which the hazard changes.

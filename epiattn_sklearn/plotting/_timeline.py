@@ -10,17 +10,8 @@ from .._data.sequences import labelled
 from .._estimators.base import read_rows
 from .._estimators.sequence import SequenceAttentionClassifier
 from .._estimators.wrappers import resolve
-from ._common import (
-    BLACK,
-    BLUE,
-    GREY,
-    VERMILION,
-    Axes,
-    Plot,
-    get_axes,
-    label_rows,
-    plain,
-)
+from ._common import Axes, Plot, get_axes, label_rows
+from ._style import BLACK, BLUE, GREY, VERMILION, plain
 
 #: Beyond this many steps a cell has no room for its value.
 _LABELLED_STEPS = 16

@@ -9,11 +9,6 @@ import pandas as pd
 from .._base.arguments import integer
 from ._common import (
     ABOVE,
-    BLACK,
-    BLUE,
-    GREEN,
-    GREY,
-    VERMILION,
     Axes,
     Plot,
     add_legend,
@@ -22,10 +17,9 @@ from ._common import (
     draw_band,
     get_axes,
     label_rows,
-    plain,
-    series_style,
     stack,
 )
+from ._style import BLACK, BLUE, GREEN, GREY, VERMILION, plain, series_style
 
 Curves: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame]
 

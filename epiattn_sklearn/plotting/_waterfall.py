@@ -19,19 +19,9 @@ from .._explain.effects import Bands
 from .._explain.intervals import row_intervals
 from .._explain.shapley import read_background, shapley_values
 from .._network.models.interface import AdditiveModel
-from ._common import (
-    BLUE,
-    GREY,
-    VERMILION,
-    Axes,
-    Plot,
-    Scale,
-    get_axes,
-    label_rows,
-    number_text,
-    plain,
-    read_scale,
-)
+from ._common import Axes, Plot, get_axes, label_rows
+from ._scale import Scale, number_text, read_scale
+from ._style import BLUE, GREY, VERMILION, plain
 
 #: Fewer rows give no base rate.
 _LEAST_REFERENCE = 20

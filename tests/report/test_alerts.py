@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import epiattn_sklearn as ea
 from epiattn_sklearn import metrics, model_report
-from epiattn_sklearn.plotting._common import Scale
+from epiattn_sklearn.plotting._scale import Scale
 from tests.common import loans, quick
 from tests.report.test_report import text_of
 
