@@ -216,6 +216,10 @@ def test_a_quantile_on_ties_has_no_interval():
     X = pd.DataFrame({"x": rng.random(600)})
     y = (X.x - 0.5 + rng.normal(size=600) / 5).clip(0)
     model = additive(loss="absolute_error").fit(X, y)
+    for each in model, ea.ScorecardRegressor(model).fit(X, y):
+        for function in ea.confidence_interval, ea.effects:
+            with pytest.raises(ValueError, match=r"tied values.*Fit the mean"):
+                function(each, X)
     with pytest.raises(ValueError, match="tied values"):
         ea.contrast(model, X, y, "x", [0.1, 0.9])
     # Zeros that lie far below the quantile do no harm.

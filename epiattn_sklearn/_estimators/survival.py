@@ -78,7 +78,7 @@ class SurvivalEstimator(TableEstimator):
 
     def _learn_target(self, given: Given) -> tuple[Hazards, np.ndarray]:
         events, weight = given.kept.events(given.y), given.kept.weight
-        periods = Periods.learn(events, weight, are_counts=self.frequency_weights)
+        periods = Periods.learn(events, weight, are_counts=given.kept.are_counts)
         self._cuts = asdict(periods)
         return Hazards(), periods.exits(events)
 

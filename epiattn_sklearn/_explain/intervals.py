@@ -11,6 +11,7 @@ from .._base.batches import stack_array
 from .._estimators.base import fitted_of
 from .._estimators.wrappers import resolve
 from .._glm.objectives import Prediction
+from .._network.models.covariance import TIES
 from .._scorecard.model import ScorecardModel
 from .effects import Bands, effect_tables, join_tables, points_of
 
@@ -99,9 +100,7 @@ def confidence_interval(
     (4, 3, 2)
     """
     bands, values = _read(model, X, confidence_level)
-    card = resolve(model).estimator
-    network = resolve(getattr(card, "estimator", card), need="nothing").estimator
-    if getattr(network, "class_weight", None) is not None:
+    if has_class_weights(resolve(model).estimator):
         raise ValueError(
             "class_weight moves the probabilities away from the true risks, so no "
             "interval round them holds those. Fit without it, and move the threshold "
@@ -116,13 +115,22 @@ def confidence_interval(
     return stack_array((row_intervals(bands, piece) for piece in pieces), len(values))
 
 
+def has_class_weights(estimator: Any) -> bool:
+    """Tell whether a network, or that of a scorecard, was fitted with them."""
+    network = resolve(getattr(estimator, "estimator", estimator), need="nothing")
+    return getattr(network.estimator, "class_weight", None) is not None
+
+
 def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
     """Do as `confidence_interval` for encoded rows."""
     fitted, objective = bands.model, bands.model.objective
     predicted, each = fitted.predict(values), fitted.completed(values, fitted.output)
-    # An unseen level may be unlike all the others, so it keeps its wide prior.
-    is_unseen = (values < 0) & ~fitted.grid.numeric
-    values = np.where(is_unseen, values, fitted.filled(values).values)
+    # An unseen level or a far number may be right, so it keeps its wide prior.
+    first, last = fitted.grid.limits()
+    is_new = np.where(
+        fitted.grid.numeric, (values < first) | (values > last), values < 0
+    )
+    values = np.where(is_new, values, fitted.filled(values).values)
     # The members differ in what the covariance does not span, such as interactions.
     spread = (
         fitted.member_terms(values).sum(axis=2).var(axis=1).reshape(len(values), -1)
@@ -139,7 +147,8 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
     centre = np.where(np.ptp(each, axis=1) > 0, each.mean(axis=1), link(predicted))
     centre += (low + high) / 2
     reach = np.hypot((high - low) / 2, bands.quantile * each.std(axis=1))
-    low, high = inverse(centre - reach), inverse(centre + reach)
+    with np.errstate(over="ignore"):
+        low, high = inverse(centre - reach), inverse(centre + reach)
     return np.stack([np.minimum(low, predicted), np.maximum(high, predicted)], axis=-1)
 
 
@@ -166,10 +175,13 @@ def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
             "narrow. Call sklearn.set_config(enable_metadata_routing=True) and search "
             "again, or fit best_estimator_ with the groups."
         )
-    if fitted.covariance is None and not isinstance(fitted, ScorecardModel):
+    is_card = isinstance(fitted, ScorecardModel)
+    if fitted.covariance is None and not (is_card and fitted.original):
         cause = "was saved by a release that stored no covariance"
-        if fitted_of(found.estimator).progress is not None:
+        if not is_card and fitted_of(found.estimator).progress is not None:
             cause = "was trained by partial_fit, which keeps no covariance"
+        elif is_card or fitted.support.slopes is not None:
+            raise ValueError(f"This model has no confidence intervals. {TIES}")
         raise ValueError(
             f"This model {cause}, so it has no confidence intervals. It needs a new "
             "fit, on all its rows. contrast works without one."

@@ -13,7 +13,6 @@ import numpy as np
 
 from ..._base.disclosure import blur, counted_cells
 from ..._data.events import Events
-from ..._data.rows import means_counts
 from ..._data.vectors import read_quantities
 
 #: The fewest events to aim for in a period and in a piece.
@@ -61,7 +60,6 @@ class Periods:
                 "Every time in y is 0. Pass the time from the start of follow-up to "
                 "the event or to censoring."
             )
-        are_counts = means_counts(are_counts)
         total = weight[event].sum() if are_counts else event.sum()
         n_periods = int(np.clip(total // _PERIOD_EVENTS, 1, _MAX_PERIODS))
         each = np.clip(total // (n_periods * _PIECE_EVENTS), 1, _PIECES_A_PERIOD)
