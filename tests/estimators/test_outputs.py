@@ -111,7 +111,7 @@ def test_any_finite_number_gets_a_finite_answer(model, new_rows):
     assert model.predict_uncertainty(rows)["novel"].all()
 
 
-def test_unseen_levels_and_gaps_are_neutral(model, new_rows):
+def test_unseen_levels_and_missing_values_are_inferred_alike(model, new_rows):
     rows = new_rows[:30]
     with pytest.warns(
         UserWarning, match="unseen level|no value at all in 'age'"
@@ -120,7 +120,11 @@ def test_unseen_levels_and_gaps_are_neutral(model, new_rows):
     assert len(caught) == 2
     with pytest.warns(UserWarning, match="no value at all in 'age', 'site'"):
         gap = model.explain(rows.assign(site=None, age=np.nan))
-    assert not unseen.contributions[:, :2].any()
+    for each in unseen, gap:
+        assert each.inferred[["age", "site"]].all(axis=None)
+        # The paper's relevance is its gate, as published.
+        is_open = each.relevance.filter(["age", "site"]).any(axis=None)
+        assert is_open == (model.architecture == "paper")
     assert np.array_equal(unseen.output, gap.output)
 
 
