@@ -98,3 +98,14 @@ def test_a_clock_that_has_moved_on_does_not_silence_the_model():
     assert model.predict_uncertainty(X[600:])["novel"].mean() < 0.03
     earlier = X[:600].assign(day=pd.Timestamp("1970-01-01"))
     assert model.predict_uncertainty(earlier)["novel"].all()
+
+
+@pytest.mark.parametrize("share", [0.04, 0.95])
+def test_far_numbers_that_many_rows_hold_are_not_taken_for_wrong(share):
+    X, y = linear_rows(2000, 0)
+    rng = np.random.default_rng(1)
+    never = rng.random(2000) < share
+    X["renovated"] = np.where(never, 0, rng.integers(1940, 2016, 2000))
+    model = SelfEpiAttentionRegressor(max_iter=2, cell_error_rate=0.005, random_state=0)
+    model.fit(X[:1500], (y + 5 * never)[:1500])
+    assert (uncertain_cells(model, X[1500:])["column"] == "renovated").sum() < 5

@@ -18,8 +18,10 @@ _MAX_LEVELS = 16
 #: A level's score, and the outermost quantiles, rest on at least this many rows.
 _LEAST_ROWS = 5
 _FARTHEST = 1e6
-#: A number is a stray this many widths of the middle nine tenths from their centre.
+#: A number is a stray this many widths of the middle nine tenths from their centre ...
 _FENCE = 2.0
+#: ... unless more than this share of the rows lie that far, as zeros beside years do.
+_MOST_STRAYS = 0.01
 
 
 class Scores(NamedTuple):
@@ -156,12 +158,13 @@ def _margin(
 
     `held` has each row's number.
     """
-    # Among the distinct numbers, a stray such as 9999 counts once, however common.
+    # Among the distinct numbers, a stray such as 9999 counts once.
     knee = np.abs(cells[cells != 0]).min()
     logs = _signed_log(torch.from_numpy(cells), torch.tensor(knee)).numpy()
     low, high = logs[[len(cells) // 20, -1 - len(cells) // 20]]
     is_usual = np.abs(logs - (low + high) / 2) <= _FENCE * (high - low)
-    cells, share = cells[is_usual], share[is_usual] / share[is_usual].sum()
+    if share[~is_usual].sum().round(9) <= _MOST_STRAYS:
+        cells, share = cells[is_usual], share[is_usual] / share[is_usual].sum()
     reach = -ndtri(max(0.005, _LEAST_ROWS / len(held)))
     edges = np.concatenate([[0], share.cumsum()[:-1].clip(max=1), [1]])
     place = edges[1:].searchsorted(ndtr(np.linspace(-reach, reach, _N_QUANTILES)))
