@@ -20,9 +20,9 @@ def random_sample(
 def stack_rows(
     parts: Iterator[dict[str, np.ndarray]], n_rows: int
 ) -> dict[str, np.ndarray]:
-    """Copy each pass's arrays, rows first, into arrays for all `n_rows`.
+    """Copy each batch's arrays, rows first, into arrays for all `n_rows`.
 
-    Small results kept between the passes' large temporaries would fragment the heap,
+    Small results kept between the batches' large temporaries would fragment the heap,
     by gigabytes over a million rows.
     """
     whole: dict[str, np.ndarray] = {}
@@ -37,5 +37,5 @@ def stack_rows(
 
 
 def stack_array(parts: Iterator[np.ndarray], n_rows: int) -> np.ndarray:
-    """Do as `stack_rows` for one array a pass."""
+    """Do as `stack_rows` for one array a batch."""
     return stack_rows(({"": part} for part in parts), n_rows)[""]

@@ -16,12 +16,7 @@ from .._glm.objectives.hazards import concordance
 from .._glm.objectives.periods import Periods
 from .._network.fitting.data import Fitted, Given
 from .._network.fitting.hazards import fit_hazards
-from .._network.models.hazards import (
-    HazardModel,
-    at_time,
-    log_factors,
-    of_period,
-)
+from .._network.models.hazards import HazardModel, at_time, log_factors, of_period
 from .._network.models.table import TableModel
 from .base import model_of
 from .docstrings import estimator_class

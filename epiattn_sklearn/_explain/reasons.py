@@ -126,12 +126,12 @@ def reasons(
 def class_position(label: Any, classes: np.ndarray, argument: str) -> int:
     """Return the position of the class that an argument names."""
     known = as_objects(classes).tolist()
-    (code,) = find_labels([label], known) if pd.api.types.is_scalar(label) else (-1,)
-    if code < 0:
+    (place,) = find_labels([label], known) if pd.api.types.is_scalar(label) else (-1,)
+    if place < 0:
         raise ValueError(
             f"{argument}={show(label)} is not a class. Choose among {show(known)}."
         )
-    return code
+    return place
 
 
 def _read_pools(codes: Any, names: list[str]) -> dict[Any, list[int]]:

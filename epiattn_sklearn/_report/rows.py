@@ -9,7 +9,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from .._base.disclosure import blur
 from .._base.estimates import Estimate
-from .._data.grouping import names_column, read_grouping
+from .._data.grouping import grouping_name, read_grouping
 from .._data.rows import WeightedRows
 from .._data.tables.cells import find_labels
 from .._estimators.selective import SelectiveClassifier
@@ -135,7 +135,7 @@ def read_groupings(by: Any, X: Any, scored: Scored) -> Groupings:
     are_names = isinstance(by, list) and len(by) < min(kept.n_given, _MAX_GROUPS)
     for each in () if by is None else by if are_names else [by]:
         indices, groups = read_grouping(each, X, kept.n_given, _MAX_GROUPS)
-        label = each if names_column(each, X) else getattr(each, "name", None)
+        label = grouping_name(each, X)
         name = "group" if label is None else str(label)
         found[f"{name} (given)" if name in found else name] = (
             indices[kept.origin],
