@@ -98,6 +98,7 @@ def test_class_weights_leave_a_contrast_but_no_interval_of_the_risk():
     for model in weighted, ea.ScorecardClassifier(weighted):
         with pytest.raises(ValueError, match=r"class_weight.*FixedThreshold"):
             ea.confidence_interval(model.fit(X, y), X)
+    assert "interval of" not in ea.plotting.plot_waterfall(weighted, X).ax.get_title()
     found, expected = (
         ea.contrast(model, X, y, "debt", [-1, 1]).filter(like="difference")
         for model in (weighted, plain.fit(X, y))
@@ -191,6 +192,7 @@ def test_beyond_the_range_intervals_hold_a_trend(loss):
     model = quick(ea.UncertaintyAttentionRegressor, loss=loss, max_iter=20).fit(X, y)
     card = ea.ScorecardRegressor(FrozenEstimator(model), random_state=0).fit(X, y)
     for ends in (
+        model.predict_interval(new),
         ea.confidence_interval(model, new),
         ea.confidence_interval(card, new),
     ):

@@ -13,14 +13,14 @@ from sklearn.utils import Tags
 
 from .._base.arguments import RULES, SHARE, number, one_of
 from .._base.batches import stack_array, stack_rows
-from .._base.messages import ReliabilityWarning, counted, warn
+from .._base.messages import counted
 from .._glm.objectives.quantities import LOSSES, Quantities
 from .._network.fitting.data import Fitted, Given
 from .._network.models.spread import Errors, Spread, measure_answers
 from .._network.models.table import TableModel
 from ..nn._ambient import plain_torch
 from .abstention.labels import uncertainty_frame, uncertainty_limit
-from .base import read_batches, withholds_novel
+from .base import fitted_of, read_batches, withholds_novel
 from .docstrings import estimator_class
 from .table import TableEstimator
 
@@ -142,9 +142,10 @@ class SpreadRegressor(TableRegressor):
             for v in batches
         )
         found = stack_rows(each, n_rows)
-        # The errors on held-out rows scale the other variances, but not this one.
-        added = found["inferred"] / (self._errors.factor or np.inf)
-        epistemic = found["epistemic"] + added
+        # The errors on held-out rows scale the other variances, but not these two.
+        factor = self._errors.factor or np.inf
+        added = found["inferred"] / factor
+        epistemic = found["epistemic"] + added + found["trend"] / factor
         total = found["aleatoric"] + epistemic
         found["inferred"] = added / total
         return found | self._in_units(found["aleatoric"], epistemic, total)
@@ -201,7 +202,7 @@ class SpreadRegressor(TableRegressor):
         $rows_like_fit
         confidence_level : float, default=0.9
             The share of rows, by their training weights, that the ranges should hold.
-            A warning says when too few rows were held out to tell.
+            It is refused if too few rows were held out to tell.
 
         Returns
         -------
@@ -212,7 +213,8 @@ class SpreadRegressor(TableRegressor):
         SHARE.check(confidence_level, "confidence_level")
         data, batches = read_batches(self, X)
         found = self._uncertainty(batches, data.n_rows)
-        self._warn_if_narrow(confidence_level)
+        if cause := shortfall(self, confidence_level):
+            raise ValueError(cause)
         # What inferred cells add is normal, whatever the shape of the errors.
         share = found["inferred"][:, None]
         bounds = self._errors.bounds(confidence_level)
@@ -221,25 +223,6 @@ class SpreadRegressor(TableRegressor):
         reach = found["std"][:, None] * reach * [-1, 1]
         ends = np.asarray(found["prediction"][:, None] + reach)
         return ends.clip(0) if self._model.objective.has_log_link else ends
-
-    def _warn_if_narrow(self, level: float) -> None:
-        n_rows, needed = self._errors.n_rows, round(2 / (1 - level)) - 1
-        if not self._model.objective.step:
-            return
-        if not self._held_out:
-            warn(
-                "No rows were held out, so these intervals rest on training errors and "
-                "are probably too narrow. Fit with early_stopping=True or, in a "
-                "stream, call partial_fit again on new rows.",
-                ReliabilityWarning,
-            )
-        elif n_rows < needed:
-            warn(
-                f"These intervals rest on {counted(n_rows, 'held-out row')}, and a "
-                f"confidence_level of {level:g} needs {needed:,}, so they are probably "
-                "too narrow. Lower the level, or hold out more rows.",
-                ReliabilityWarning,
-            )
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
         """Measure the uncertainty about each row.
@@ -318,6 +301,25 @@ class SpreadRegressor(TableRegressor):
             withheld |= found["novel"]
         prediction = np.where(withheld, np.nan, found["prediction"])
         return (prediction, withheld) if return_mask else prediction
+
+
+def shortfall(estimator: SpreadRegressor, level: float) -> str:
+    """Say why intervals at this level would be too narrow, if they would."""
+    fitted = fitted_of(estimator)
+    assert fitted.errors is not None
+    n_rows, needed = fitted.errors.n_rows, round(2 / (1 - level)) - 1
+    if not fitted.model.objective.step:
+        return ""
+    if not fitted.errors_are_held_out:
+        return (
+            "No rows were held out, and intervals from training errors would be too "
+            "narrow. Fit with early_stopping=True or, in a stream, call partial_fit "
+            "again on new rows."
+        )
+    return (n_rows < needed) * (
+        f"A confidence_level of {level:g} needs {needed:,} held-out rows, and this "
+        f"model has {counted(n_rows, 'row')}. Lower the level, or hold out more rows."
+    )
 
 
 def spread_of(estimator: Any) -> tuple[Spread, Errors] | None:

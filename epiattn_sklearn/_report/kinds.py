@@ -14,6 +14,7 @@ from .._data.events import Events
 from .._data.rows import WeightedRows
 from .._data.tables.cells import as_objects, find_labels
 from .._data.vectors import encode_labels
+from .._estimators.regression import shortfall
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.survival import periods_of
 from .._estimators.wrappers import THRESHOLDS, Resolved, resolve, threshold_of
@@ -43,7 +44,8 @@ class OfNumbers(Scored):
         self.outcomes = Outcomes(self.answer, self.truth, self.weights, objective)
         what = f"{objective.quantile:g} quantile" if objective.quantile else "mean"
         self.aim = f"the {what} of {name or 'y'}"
-        if hasattr(model.estimator, "predict_interval"):
+        has_spread = hasattr(model.estimator, "predict_interval")
+        if has_spread and not shortfall(model.estimator, 0.9):
             low, high = model.estimator.predict_interval(model.rows, 0.9).T
             self.covered = (low <= self.truth) & (self.truth <= high)
 

@@ -11,12 +11,11 @@ from .._base.arguments import COUNT, check_row, one_of
 from .._base.messages import counted, show
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import take_rows
-from .._estimators.base import model_of
 from .._estimators.explanation import Explanation, given_cells, values_of
 from .._estimators.shap_format import as_inferred, cell_text
 from .._estimators.wrappers import resolve
 from .._explain.effects import Bands
-from .._explain.intervals import row_intervals
+from .._explain.intervals import has_class_weights, row_intervals
 from .._explain.shapley import read_background, shapley_values
 from .._network.models.interface import AdditiveModel
 from ._common import Axes, Plot, get_axes, label_rows
@@ -93,7 +92,8 @@ def plot_waterfall(
     COUNT.check(max_columns, "max_columns")
     one_of("output", "probability", "factor").check(scale, "scale")
     row = check_row(row, X.shape[0] if hasattr(X, "shape") else len(X))
-    estimator, one = resolve(model, take_rows(X, [row])).reached
+    resolved = resolve(model, take_rows(X, [row]))
+    estimator, one = resolved.reached
     explanation, as_risk = estimator.explain(one), scale == "probability"
     probability = getattr(explanation, "probability", None)
     if as_risk and probability is None:
@@ -104,7 +104,7 @@ def plot_waterfall(
     output = read_scale(estimator, label, "output" if as_risk else scale, best)
     readable = _readable(names, explanation.columns)
 
-    bands, values = Bands(model_of(estimator)), values_of(explanation)
+    bands, values = Bands(resolved.fitted), values_of(explanation)
     data = pd.DataFrame(
         {
             "value": list(map(cell_text, values[0], given_cells(explanation)[0])),
@@ -153,7 +153,9 @@ def plot_waterfall(
         if scale == "factor":
             data["factor"] = np.exp(data["contribution"])
         title = _draw_terms(ax, data, reach, explanation, output)
-    ax.set_title(title + _interval_words(bands, values, output), fontsize=10)
+    if bands.covariance is not None and not has_class_weights(estimator):
+        title += _interval_words(bands, values, output)
+    ax.set_title(title, fontsize=10)
     return Plot(ax, data.drop(columns="label").rename_axis("column"))
 
 
@@ -170,8 +172,6 @@ def _reach(bands: Bands, values: np.ndarray, bars: pd.Index, output: Scale) -> A
 
 
 def _interval_words(bands: Bands, values: np.ndarray, output: Scale) -> str:
-    if bands.covariance is None:
-        return ""
     ends = row_intervals(bands, values)[0]
     if bands.model.objective.classes is None:
         low, high = (number_text(v, np.abs(ends).max() / 10) for v in ends)

@@ -124,14 +124,14 @@ def test_few_rows_still_cover_on_average(summarised):
     assert np.diff(norm.cdf(ends)).mean() == pytest.approx(0.9, abs=0.015)
 
 
-def test_says_when_intervals_are_too_narrow():
-    with pytest.warns(UserWarning, match="needs 1,999"):
+def test_intervals_that_would_be_too_narrow_are_refused():
+    with pytest.raises(ValueError, match="needs 1,999"):
         uncertain().fit(X, y).predict_interval(FEW, 0.999)
     for model in (
         uncertain(early_stopping=False).fit(X, y),
         uncertain().partial_fit(X, y),
     ):
-        with pytest.warns(UserWarning, match="No rows were held out"):
+        with pytest.raises(ValueError, match="No rows were held out"):
             model.predict_interval(FEW)
 
 
@@ -170,6 +170,19 @@ def test_stream_tests_each_chunk_before_it_trains(reopen):
     np.testing.assert_array_equal(
         *(each.partial_fit(X, y).predict_interval(FEW) for each in (model, other))
     )
+
+
+def test_a_stream_that_repeats_its_rows_still_covers():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2400, 8))
+    target = rows[:, 0] + rows[:, 1] * rows[:, 2] + rng.normal(size=2400)
+    model = uncertain(n_estimators=4)
+    for chunk in (rng.permutation(400)[:300] for _ in range(40)):
+        model.partial_fit(rows[chunk], target[chunk])
+    low, high = model.predict_interval(rows[400:]).T
+    held = np.mean((low < target[400:]) & (target[400:] < high))
+    # Three standard errors, of the 160 rows that are held out.
+    assert held == pytest.approx(0.9, abs=0.07)
 
 
 def test_stream_goes_on_from_a_fit(model):

@@ -317,7 +317,6 @@ def related(n_rows, seed):
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore:These intervals rest on .* held-out rows")
 def test_damaged_rows_agree(kind, columns, target, arguments):
     X, size = related(500, 0)
     model = quick(kind, **arguments).fit(X.loc[:, columns], target(size))

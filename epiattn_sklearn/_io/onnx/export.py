@@ -18,13 +18,13 @@ from sklearn.pipeline import Pipeline
 from ... import __version__
 from ..._base.messages import some
 from ..._estimators.base import model_of
-from ..._estimators.regression import spread_of
+from ..._estimators.regression import shortfall, spread_of
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.survival import SurvivalEstimator
 from ..._estimators.table import AdditiveEstimator
 from ..._estimators.wrappers import THRESHOLDS, is_search, resolve, threshold_of
 from ..._network.models.interface import AdditiveModel
-from ..._network.models.spread import Errors, Spread
+from ..._network.models.spread import Spread
 from ..container import KEY, write_bytes
 from ..models import is_ours
 from .feeds import Feed, feeds
@@ -136,10 +136,11 @@ def to_onnx(
 
     about = _describe(fitted, inputs, classes)
     if errors is not None:
-        about["intervals"] = {level: errors.bounds(level).tolist() for level in _LEVELS}
-        if fitted.row_model:
-            ends = _intervals(graph, found, errors, fitted.objective.has_log_link)
-            graph.give("intervals", ends, float, len(_LEVELS), 2)
+        levels = [level for level in _LEVELS if not shortfall(estimator, level)]
+        bounds = about["intervals"] = {v: errors.bounds(v).tolist() for v in levels}
+        if fitted.row_model and levels:
+            ends = _intervals(graph, found, bounds, fitted.objective.has_log_link)
+            graph.give("intervals", ends, float, len(levels), 2)
     exported = graph.finish(
         type(estimator).__name__,
         producer_name="epiattn-sklearn",
@@ -236,15 +237,15 @@ def _decide(
 
 
 def _intervals(
-    graph: Graph, found: dict[str, str], errors: Errors, is_positive: bool
+    graph: Graph, found: dict[str, str], bounds: dict[float, Any], is_positive: bool
 ) -> str:
     """Do as `predict_interval` at each level, into (rows, levels, 2)."""
     prediction, std, share = (
         graph.add("Unsqueeze", found[name], [1, 2])
         for name in ("prediction", "std", "inferred")
     )
-    own = np.square([errors.bounds(level) for level in _LEVELS])
-    normal = ndtri(0.5 + np.array(_LEVELS)[:, None] / 2) ** 2
+    own = np.square([*bounds.values()])
+    normal = ndtri(0.5 + np.array([*bounds])[:, None] / 2) ** 2
     reach = graph.add(
         "Sqrt", graph.add("Add", own, graph.add("Mul", share, normal - own))
     )

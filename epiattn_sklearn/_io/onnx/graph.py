@@ -10,6 +10,7 @@ from onnx import GraphProto
 from torch import Tensor
 
 from ..._data.grid import Grid
+from ..._data.support import FARTHEST_TREND
 from ..._data.tables.spellings import float32_twins
 from ..._glm.objectives.quantities import FARTHEST_LOG
 from ..._network.models.interface import AdditiveModel
@@ -43,6 +44,8 @@ def trace(
             found = Inference(tracer, own, outputs).answer(values)
         else:
             found = tracer.call(outputs, values)
+        if spread and model.support.slopes is not None:
+            found = dict(tracer.call(own.widened, found, values))
         del found["outputs"]
     return tracer.finish(values, found), [*found]
 
@@ -177,6 +180,20 @@ class _TensorModel(TableModel):
             # The second is the share of the variance that is due to inferred cells.
             found |= {"std": std, "inferred": torch.zeros_like(std)}
         return found
+
+    def widened(self, found: dict[str, Tensor], values: Tensor) -> dict[str, Tensor]:
+        """Add any trend beyond the training range to "std"."""
+        ends, slopes = _constant(self.grid.limits()), _constant(self.support.slopes)
+        numbers = self.plain(values)
+        moves = (ends[0] - numbers) * slopes[0], (numbers - ends[1]) * slopes[1]
+        low, high = (torch.where(each > 0, each, 0.0) for each in moves)
+        trend = (low + high).sum(dim=1).minimum(_constant(FARTHEST_TREND))
+        if self.objective.has_log_link:
+            trend = found["prediction"] * (trend.clamp(max=FARTHEST_LOG).exp() - 1)
+        before = found["std"].square()
+        total = before + (trend * _constant(self.objective.step)).square()
+        share = torch.where(total > 0, found["inferred"] * before / total, 0.0)
+        return found | {"std": total.sqrt(), "inferred": share}
 
     def _std(
         self, draws: Tensor, located: tuple[Tensor, Tensor], spread: Spread

@@ -12,6 +12,7 @@ from torch import Generator
 from ..._base.batches import stack_array, stack_rows
 from ..._base.disclosure import mixture, summary
 from ..._glm.objectives import Quantities, Target
+from ..._glm.objectives.quantities import FARTHEST_LOG
 from ...nn._ambient import plain_torch
 from ..modules.recipe import tuned
 from ..modules.table import TableNetwork
@@ -83,7 +84,8 @@ class Spread(NamedTuple):
         found = measure_answers(model, self.errors, values)
         own = self.scale * np.sqrt(found["aleatoric"] + found["epistemic"])
         objective: Any = model.objective
-        return np.asarray(np.hypot(own, objective.unit * np.sqrt(found["inferred"])))
+        added = found["inferred"] + found["trend"]
+        return np.asarray(np.hypot(own, objective.unit * np.sqrt(added)))
 
 
 def moments(model: Any, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -148,10 +150,16 @@ def measure(
 def measure_answers(
     model: TableModel, spread: TableModel, values: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Do as `measure` for a user's rows, with the variance of "inferred" cells."""
+    """Do as `measure` for a user's rows, with two further variances.
+
+    They are those of "inferred" cells, and of a "trend" beyond the training range.
+    """
     answers = model.answers(values)
     found, each = answers.mean(lambda v: measure(model, spread, v))
-    found["inferred"] = np.zeros(len(values))
+    trend = model.support.trend(model.grid, model.plain(values))
+    if model.objective.has_log_link:
+        trend = found["mean"] * np.expm1(trend.clip(max=FARTHEST_LOG))
+    found["trend"], found["inferred"] = trend**2, np.zeros(len(values))
     if each:
         found["inferred"][answers.completions.rows] = each["mean"].var(axis=1)
     return found
