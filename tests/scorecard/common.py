@@ -93,7 +93,7 @@ def hard_rows(card):
         edges = own["lower"].dropna().tolist()[1:]
         assert edges, name
         if name == "joined":
-            edges = pd.to_datetime(edges)
+            edges = pd.to_datetime(edges, format="ISO8601")
             below = edges - pd.Timedelta("1s")
         else:
             below = np.nextafter(edges, -np.inf)

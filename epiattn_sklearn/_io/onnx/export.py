@@ -267,9 +267,10 @@ def _check_agreement(
     values, fed = model.typical_rows(_TRIAL_ROWS), {}
     values[1::2] = values[1::2] / 2 + values[::2] / 2
     # Two cells of every fourth row go missing, and of the next are ten times as large.
-    for shift, factor in enumerate((np.nan, 10)):
-        rows = np.arange(shift, _TRIAL_ROWS, 4)[:, None]
-        values[rows, (rows // 4 + [0, 1]) % len(inputs)] *= factor
+    columns = np.setdiff1d(range(len(inputs)), model.roles.offsets)
+    for first, factor in enumerate((np.nan, 10)):
+        rows = np.arange(first, _TRIAL_ROWS, 4)[:, None]
+        values[rows, columns.take(rows // 4 + [0, 1], mode="wrap")] *= factor
     for feed, column in zip(inputs, values.T, strict=True):
         fed[feed.name] = column.copy()
         if feed.keys is not None and feed.values is not None:

@@ -130,8 +130,8 @@ class Tracer(nn.Module):
         return last
 
     def _graph(self, inputs: Any, outputs: Any) -> onnx.GraphProto:
-        ends = ([symbol.declared() for symbol in _leaves(v)] for v in (inputs, outputs))
-        return helper.make_graph(self.nodes, next(self.names), *ends)
+        ins, outs = ([s.declared() for s in _leaves(v)] for v in (inputs, outputs))
+        return helper.make_graph(self.nodes, next(self.names), ins, outs)
 
     def finish(self, inputs: Any, outputs: Any) -> onnx.GraphProto:
         """Return the graph of the calls so far, between these symbols."""
@@ -203,8 +203,8 @@ class Tracer(nn.Module):
             names |= shared
             # This drops the exporter's notes, which hold the paths of the user's files.
             for each in reversed(own):
-                ends = ([names[name] for name in v] for v in (each.input, each.output))
-                nodes.append(helper.make_node(each.op_type, *ends))
+                ins, outs = ([names[n] for n in v] for v in (each.input, each.output))
+                nodes.append(helper.make_node(each.op_type, ins, outs))
                 nodes[-1].attribute.extend(each.attribute)
         graph.ClearField("node")
         graph.node.extend(nodes)
