@@ -270,7 +270,7 @@ def _check_agreement(
     columns = np.setdiff1d(range(len(inputs)), model.roles.offsets)
     for first, factor in enumerate((np.nan, 10)):
         rows = np.arange(first, _TRIAL_ROWS, 4)[:, None]
-        values[rows, columns.take(rows // 4 + [0, 1], mode="wrap")] *= factor
+        values[rows, columns.take(rows // 4 + np.arange(2), mode="wrap")] *= factor
     for feed, column in zip(inputs, values.T, strict=True):
         fed[feed.name] = column.copy()
         if feed.keys is not None and feed.values is not None:
