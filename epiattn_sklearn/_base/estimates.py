@@ -44,7 +44,7 @@ class Weights:
     ) -> "Weights":
         """Read weights as a model with this `frequency_weights` does."""
         count = weight if are_counts else np.ones(len(weight))
-        return cls(weight / weight.max(), count, group)
+        return cls(weight / weight.max(initial=0), count, group)
 
     def __getitem__(self, rows: Any) -> "Weights":
         group = None if self.group is None else self.group[rows]

@@ -19,6 +19,7 @@ _SHARES = np.r_[0, 0.002, 0.006, np.arange(1, 64) / 64, 0.994, 0.998, 1]
 #: Otherwise this many of its commonest values may still have bins of their own.
 _SINGLES = 24
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_DAY = 86400
 _TIME_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us")
 
 
@@ -169,6 +170,10 @@ def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
         else _round_time(*ends, plain, kind)
         for ends in windows
     ]
+    if kind != "number" and not (plain % _DAY).any():
+        # Noon parts whole days only where a few rows hold nearly every one of them.
+        whole_days = [each for each in found if not each[1] % _DAY]
+        found = whole_days if 4 * len(whole_days) > len(found) else found
     # Of the edges that part the rows alike, the roundest is kept.
     edges = np.array([edge for _, edge in sorted(found)])
     below, first = np.unique(plain.searchsorted(edges), return_index=True)
@@ -202,7 +207,7 @@ def _round_time(
     low: float, high: float, held: np.ndarray, kind: str
 ) -> tuple[int, float]:
     """Do as `_round_number` for seconds, at the start of a year, a month and so on."""
-    moments = from_seconds(np.array([high, low / 2 + high / 2]), kind)
+    moments = from_seconds(np.linspace(high, low, 32, endpoint=False), kind)
     for rank, unit in list(enumerate(_TIME_UNITS))[2 * (kind == "span") :]:
         for edge in to_floats(moments.astype(f"{moments.dtype.kind}8[{unit}]")):
             if low < edge <= high and not is_thin(n_holding(edge, held)):

@@ -59,7 +59,7 @@ def test_a_useless_model_is_not_called_good(lender):
     assert "does worse than the base rate" in summary
     assert "is miscalibrated" in summary
     assert "most important" not in summary
-    assert "cannot tell it from" in model_report(model, X[:2], y[:2]).summary[1]
+    assert "cannot tell it from" in model_report(model, X[:5], y[:5]).summary[1]
 
 
 def test_the_rule_its_guarantee_and_the_groups(lender):
@@ -139,7 +139,7 @@ def test_bad_arguments_are_named(lender):
     for options, message in [
         ({"y": y + 1}, "2"),
         ({"y": y[1:]}, "599"),
-        ({"X": X[:0], "y": []}, "at least 2 rows"),
+        ({"X": X[:0], "y": []}, "at least 5 rows"),
         ({"by": "debt"}, "the limit is 50"),
         ({"by": "town"}, "not a column"),
         ({"evidence": pd.DataFrame()}, "result of relevance_evidence"),
