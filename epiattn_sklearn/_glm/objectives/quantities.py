@@ -96,7 +96,10 @@ class Quantities(Prediction):
     ) -> "Quantities":
         """Return a copy whose centre and unit suit these numbers, less any offset."""
         if offset is not None:
-            scaled = self.scaled_to(y if self.power else y - offset, weight)
+            rest = y if self.power else y - offset
+            # What the subtraction's rounding leaves is no scale to learn on.
+            is_flat = np.ptp(rest / 2) <= 2**-52 * np.abs(y).max()
+            scaled = self.scaled_to(rest[:1] if is_flat else rest, weight)
             # Even where y does not vary, the prediction follows the offset.
             return replace(scaled, is_constant=False)
         largest, is_constant = np.abs(y).max(), bool(y.min() == y.max())
