@@ -1,5 +1,6 @@
 """Where the training rows' numbers lay, to tell when a new one is unlike them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +38,8 @@ class Support:
     is_weighted: bool = False
     #: (2, columns) how fast the output moved at each column's lower and upper end.
     slopes: np.ndarray | None = None
+    #: The columns with so many levels of one row that new levels are to be expected.
+    open_columns: Sequence[int] = ()
 
     @classmethod
     def learn(
@@ -98,6 +101,10 @@ class Support:
             moves = np.stack([low - numbers, numbers - high]) * slopes
             moves = np.where(moves > 0, moves, 0).sum(axis=(0, 2))
         return np.asarray(moves.clip(max=FARTHEST_TREND))
+
+    def closed(self, grid: Grid) -> np.ndarray:
+        """Flag the columns in which an unseen level is a surprise."""
+        return ~grid.numeric & ~np.isin(range(len(grid.numeric)), self.open_columns)
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Flag the numbers in (..., columns) that lie in no stretch."""

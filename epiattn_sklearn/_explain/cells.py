@@ -38,7 +38,7 @@ def uncertain_cells(model: Any, X: Any) -> pd.DataFrame:
           the other kinds have 1.
         - ``expected``: the median, or the likeliest level, given the rest of the row.
           ``low`` and ``high`` are a 90% interval, which a level does not have. Dates
-          are given as dates.
+          are given as dates. No level is expected where a rare one is likeliest.
         - ``impact``: the range of the output over the cell's plausible values and its
           given one, on the scale of `explain`. It is the largest over three or more
           classes, and over time for a log hazard.

@@ -14,6 +14,7 @@ from epiattn_sklearn import (
     SelfEpiAttentionSurvival,
     UncertaintyAttentionClassifier,
     UncertaintyAttentionRegressor,
+    uncertain_cells,
 )
 from tests.common import quick
 
@@ -224,3 +225,25 @@ def test_a_stream_infers_from_its_largest_chunk():
     model.partial_fit(X, SIGNAL).partial_fit(X[:5], SIGNAL[:5])
     assert model.explain(EMPTY).inferred["size"].all()
     assert np.corrcoef(model.predict(EMPTY), model.predict(NEW))[0, 1] > 0.9
+
+
+def test_a_number_that_is_set_aside_widens_no_interval():
+    model = quick(UncertaintyAttentionRegressor, n_draws=4).fit(X, SIGNAL)
+    slipped = model.predict_interval(NEW.assign(size=NEW["size"] * 100))
+    expected = np.diff(model.predict_interval(EMPTY)).mean()
+    assert np.diff(slipped).mean() == pytest.approx(expected, rel=0.1)
+
+
+def test_a_new_level_is_no_surprise_where_many_were_seen_once():
+    rooms = [f"room {i if i < 80 else i % 20}" for i in X.index]
+    model = quick(SelfEpiAttentionClassifier).fit(X.assign(room=rooms), labels(SIGNAL))
+    rows = NEW.assign(room="new")
+    assert model.predict_uncertainty(rows)["novel"].mean() < 0.03
+    assert model.predict_uncertainty(rows.assign(build="new"))["novel"].all()
+    assert uncertain_cells(model, rows[:1])["kind"].tolist() == ["unseen"]
+
+
+def test_a_far_number_that_nothing_predicts_is_listed_but_kept(unsure):
+    rows = NEW.assign(dose=2000)
+    assert (uncertain_cells(unsure, rows)["column"] == "dose").sum() == len(rows)
+    assert not unsure.explain(rows).inferred["dose"].any()

@@ -44,8 +44,6 @@ def trace(
             found = Inference(tracer, own, outputs).answer(values)
         else:
             found = tracer.call(outputs, values)
-        if spread and model.support.slopes is not None:
-            found = dict(tracer.call(own.widened, found, values))
         del found["outputs"]
     return tracer.finish(values, found), [*found]
 
@@ -123,13 +121,14 @@ class _Novelty:
     def __init__(self, model: AdditiveModel, locate: _Locator) -> None:
         self.locate, self.support = locate, model.support
         self.is_unused = _constant(model.histograms == 0)
+        self.is_closed = _constant(self.support.closed(model.grid))
         self.low, self.high = _constant(self.support.low), _constant(self.support.high)
 
     def __call__(self, values: Tensor) -> Tensor:
         each, missing = values.unsqueeze(2), values.isnan()
         inside = _count((each >= self.low) & (each <= self.high)) > 0
         numeric = self.locate.numeric
-        odd = (numeric & ~inside & ~missing) | (~numeric & (values < 0))
+        odd = (numeric & ~inside & ~missing) | (self.is_closed & (values < 0))
         if (slot := self.locate.match_special(values)) is not None:
             unused = _at(self.is_unused.long(), slot) > 0
             odd = (odd & (slot == 0)) | (unused & (slot > 0))
@@ -177,23 +176,23 @@ class _TensorModel(TableModel):
         }
         if spread:
             std = self._std(draws[:, 0], located, spread)
+            if self.support.slopes is not None:
+                trend = self._trend(values, found["prediction"])
+                std = (std.square() + trend.square()).sqrt()
             # The second is the share of the variance that is due to inferred cells.
             found |= {"std": std, "inferred": torch.zeros_like(std)}
         return found
 
-    def widened(self, found: dict[str, Tensor], values: Tensor) -> dict[str, Tensor]:
-        """Add any trend beyond the training range to "std"."""
+    def _trend(self, values: Tensor, prediction: Tensor) -> Tensor:
+        """Return how far a trend beyond the training range could move a prediction."""
         ends, slopes = _constant(self.grid.limits()), _constant(self.support.slopes)
         numbers = self.plain(values)
         moves = (ends[0] - numbers) * slopes[0], (numbers - ends[1]) * slopes[1]
         low, high = (torch.where(each > 0, each, 0.0) for each in moves)
         trend = (low + high).sum(dim=1).minimum(_constant(FARTHEST_TREND))
         if self.objective.has_log_link:
-            trend = found["prediction"] * (trend.clamp(max=FARTHEST_LOG).exp() - 1)
-        before = found["std"].square()
-        total = before + (trend * _constant(self.objective.step)).square()
-        share = torch.where(total > 0, found["inferred"] * before / total, 0.0)
-        return found | {"std": total.sqrt(), "inferred": share}
+            trend = prediction * (trend.clamp(max=FARTHEST_LOG).exp() - 1)
+        return trend * _constant(self.objective.step)
 
     def _std(
         self, draws: Tensor, located: tuple[Tensor, Tensor], spread: Spread

@@ -14,6 +14,8 @@ from .normal import Conditional
 #: A row is novel where a cell's uncertainty, from 0 to 1, times its column's importance
 #: exceeds this.
 _NOVEL = 0.25
+#: A column is predicted where its row explains this share of it, beyond chance.
+_LEAST_EXPLAINED = 0.05
 
 
 class Completions(NamedTuple):
@@ -69,6 +71,15 @@ class RowModel:
         """How many scores describe each column."""
         return self.copula.margins.column.bincount(minlength=len(self.is_level))
 
+    @cached_property
+    def is_predicted(self) -> Tensor:
+        """(scores,) whether the rest of a row says anything about the score.
+
+        If not, a far number may as well be a true extreme, and is not replaced.
+        """
+        explained = 1 - 1 / (self.copula.precision.diagonal() * self.copula.variance)
+        return explained > _LEAST_EXPLAINED + min(0.5, len(explained) / self.n_rows)
+
     def by_column(self, by_score: Tensor) -> Tensor:
         """Average (rows, scores) into (rows, used columns), with 0 for no score."""
         columns = self.copula.margins.column
@@ -92,8 +103,11 @@ class RowModel:
     def changes(self, values: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         """Return the `rows` and the `distrust` of `Completions`."""
         filled = self.filled(values)
-        changed = filled.any(dim=1) | draws.is_wrong.flatten(1).any(dim=1)
-        distrust = filled.double() + self.by_column(draws.probability)
+        is_wrong = draws.is_wrong & self.is_predicted
+        changed = filled.any(dim=1) | is_wrong.flatten(1).any(dim=1)
+        distrust = filled.double() + self.by_column(
+            draws.probability * self.is_predicted
+        )
         return changed.nonzero()[:, 0], distrust
 
     def substitute(self, values: Tensor, draws: Draws) -> Tensor:
@@ -102,7 +116,8 @@ class RowModel:
         drawn = values.index_copy(
             1, margins.columns, margins.cells(draws.scores.flatten(0, 1))
         )
-        is_wrong = self.by_column(draws.is_wrong.flatten(0, 1).double()) > 0
+        is_wrong = (draws.is_wrong & self.is_predicted).flatten(0, 1)
+        is_wrong = self.by_column(is_wrong.double()) > 0
         # No one level can stand for the rare ones that are pooled.
         is_pooled = self.is_level & (drawn < 0)
         replaced = (self.filled(values) & ~is_pooled) | is_wrong

@@ -25,6 +25,8 @@ from .cells import let_dates_move_on
 from .data import Split, TrainingData
 
 _Model = TypeVar("_Model", bound=TableModel)
+#: An unseen level makes no row novel where this share of rows will have one.
+_OPEN_SHARE = 0.02
 #: At most this many rows judge a network against its pilot, so many at a time.
 _JUDGING_ROWS, _BATCH_ROWS = 8192, 512
 #: The squared z that held-out rows give by chance, to the best of many epochs.
@@ -80,8 +82,15 @@ def start_model(
         values = np.where(grid.match_special(values), np.nan, values)
     has_empty_rows = bool(np.isnan(subjects.values).all(axis=1).any())
     support = Support.learn(values, has_empty_rows, subjects.target.weight)
+    # Good and Turing: new levels will be as frequent as those of one row were.
+    n_lone = np.bincount(grid.column_of_slot, data.is_lone) * ~grid.numeric
+    is_open = n_lone >= max(5, _OPEN_SHARE * len(subjects.values))
     # Merged copies have weights that the user never gave.
-    support = replace(support, is_weighted=data.is_weighted)
+    support = replace(
+        support,
+        is_weighted=data.is_weighted,
+        open_columns=np.flatnonzero(is_open).tolist(),
+    )
     recipe = choose_recipe(data, settings)
     network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
     # The histograms describe the subjects, however many rows each one has.

@@ -87,8 +87,11 @@ def _plausible(copula: Copula, known: np.ndarray) -> np.ndarray:
     deviation = state.variance.sqrt() * copula.scale
     cells = torch.stack([margins.cells(state.mean + z * deviation) for z in _QUANTILES])
     shares, levels = margins.level_shares(state.mean)
-    shares, order = torch.where(levels < 0, -torch.inf, shares).sort(descending=True)
-    ranked = levels.expand_as(order).gather(2, order)
+    shares, order = shares.sort(descending=True)
+    # No one level stands for the rare ones that are pooled.
+    ranked = (
+        torch.where(levels < 0, torch.nan, levels).expand_as(order).gather(2, order)
+    )
     ranked[..., 1:][shares[..., 1:] < _LEAST_SHARE] = torch.nan
     ranked = ranked.permute(2, 0, 1)[: len(cells)]
     cells[..., margins.n_numbers :] = torch.nan

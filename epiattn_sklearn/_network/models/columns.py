@@ -72,8 +72,9 @@ class Tabular(Reader):
         return np.where(self.grid.match_special(values), np.nan, values)
 
     def novel(self, values: np.ndarray) -> np.ndarray:
-        """Flag the rows with an unseen level, a far number or no value at all."""
-        odd = np.where(self.grid.numeric, self.support.outside(values), values < 0)
+        """Flag the rows with a surprising level, a far number or no value at all."""
+        unseen = (values < 0) & self.support.closed(self.grid)
+        odd = np.where(self.grid.numeric, self.support.outside(values), unseen)
         if (special := self.grid.match_special(values)).any():
             odd = np.where(special, self.histograms[special] == 0, odd)
         return self.support.novel(values, odd)

@@ -154,12 +154,17 @@ def measure_answers(
 
     They are those of "inferred" cells, and of a "trend" beyond the training range.
     """
+
+    def with_trend(rows: np.ndarray) -> dict[str, np.ndarray]:
+        found = measure(model, spread, rows)
+        trend = model.support.trend(model.grid, model.plain(rows))
+        if model.objective.has_log_link:
+            trend = found["mean"] * np.expm1(trend.clip(max=FARTHEST_LOG))
+        return found | {"trend": trend**2}
+
     answers = model.answers(values)
-    found, each = answers.mean(lambda v: measure(model, spread, v))
-    trend = model.support.trend(model.grid, model.plain(values))
-    if model.objective.has_log_link:
-        trend = found["mean"] * np.expm1(trend.clip(max=FARTHEST_LOG))
-    found["trend"], found["inferred"] = trend**2, np.zeros(len(values))
+    found, each = answers.mean(with_trend)
+    found["inferred"] = np.zeros(len(values))
     if each:
         found["inferred"][answers.completions.rows] = each["mean"].var(axis=1)
     return found
