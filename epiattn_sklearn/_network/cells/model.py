@@ -1,6 +1,6 @@
 """Which cells of a row are inferred or suspected, and the rows that they could be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -144,7 +144,7 @@ class RowModel:
 
     def to_state(self) -> dict[str, Any]:
         """Describe the model in plain Python values and NumPy arrays."""
-        own = {k: v for k, v in vars(self).items() if k != "n_scores"}
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
         arrays = {k: v.numpy() for k, v in own.items() if torch.is_tensor(v)}
         return own | arrays | {"copula": self.copula.to_state()}
 
@@ -152,5 +152,5 @@ class RowModel:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
         arrays = {k: torch.tensor(v) for k, v in state.items() if np.ndim(v)}
-        fields: Any = state | arrays | {"copula": Copula.from_state(state["copula"])}
-        return cls(**fields)
+        parts: Any = state | arrays | {"copula": Copula.from_state(state["copula"])}
+        return cls(**parts)
