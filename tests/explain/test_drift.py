@@ -122,7 +122,11 @@ def test_shares_and_psi_are_plain_counts(trained, batch):
         X.income.isna().mean()
     )
     assert report.loc["city", "unseen"] == pytest.approx((batch.city == "Roma").mean())
-    inside = batch.debt.between(X.debt.min(), X.debt.max()).mean()
+    # The model keeps the training range rounded outwards.
+    low, high = model_of(trained["tuned"]).grid.limits()[:, 0]
+    assert X.debt.min() - 0.05 < low < X.debt.min()
+    assert X.debt.max() < high < X.debt.max() + 0.05
+    inside = batch.debt.between(low, high).mean()
     assert report.loc["debt", "out_of_range"] == pytest.approx(1 - inside)
     p, q = (rows.owner.value_counts(normalize=True) for rows in (X, batch))
     assert report.loc["owner", "psi"] == pytest.approx(((q - p) * np.log(q / p)).sum())
