@@ -165,7 +165,9 @@ def test_stability_really_refits_a_frozen_pipeline(small):
     steps = make_pipeline(StandardScaler(), SelfEpiAttentionClassifier(**QUICK))
     before = steps.fit(X, y).predict_proba(X)
     result = relevance_stability(FrozenEstimator(steps), X, y, n_refits=2)
-    assert (result["relevance_within"] < 0.999).all()
+    bare = relevance_stability(steps[-1], steps[0].transform(X), y, n_refits=2)
+    pd.testing.assert_frame_equal(result, bare)
+    assert not np.allclose(result["relevance_within"], 1)
     np.testing.assert_array_equal(steps.predict_proba(X), before)
 
 

@@ -98,6 +98,8 @@ def fit_cases():
     cases = {
         "classes": quick(own).fit(X, three),
         "draws": quick(unsure, variant="ua+", n_draws=4).fit(X, three),
+        # It infers the missing incomes of the recorded rows.
+        "cells": quick(unsure, n_draws=4).fit(X.fillna({"income": X.debt}), y),
         "paper": quick(architecture="paper").fit(X, y),
         "monotone": quick(own, monotonic_cst={"debt": 1, "income": -1}).fit(X, y),
         "stream": quick().partial_fit(X, y).partial_fit(X, y),
