@@ -104,11 +104,11 @@ class NetworkClassifier(LabelScoreMixin, NetworkEstimator):
             ``aleatoric`` is the mean entropy in nats; ``epistemic`` the entropy of
             the mean probability less that; ``total`` their sum; ``std`` the standard
             deviation of the predicted class's probability. In a table, the draws also
-            cover what inferred cells could be. ``novel`` is true where a row has an
-            unseen level, no value at all, or a number far outside its training range,
-            unless that is a later date. In a table it is also true where, in a column
-            that matters, a number conflicts with its row or a missing value cannot be
-            inferred.
+            cover what inferred cells could be. ``novel`` is true where a row has a
+            surprising new level, no value at all, or a number far outside its training
+            range. A later date counts only past the end of a trend. In a table it is
+            also true where, in a column that matters, a number conflicts with its row
+            or a missing value cannot be inferred.
         """
         data, batches = read_batches(self, X)
         return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)

@@ -239,10 +239,10 @@ class SpreadRegressor(TableRegressor):
             y's units squared, and are scaled together so that their sum, ``total``,
             matches the squared errors on held-out rows. ``std`` is its root.
             Inferred cells add their variance to ``epistemic``. ``novel`` is true where
-            a row has an unseen level, no value at all, or a number far outside its
-            training range, unless that is a later date. It is also true where, in a
-            column that matters, a number conflicts with its row or a missing value
-            cannot be inferred. The spread need not grow in a novel row.
+            a row has a surprising new level, no value at all, or a number far outside
+            its training range. A later date counts only past the end of a trend. It is
+            also true where, in a column that matters, a number conflicts with its row
+            or a missing value cannot be inferred.
         """
         data, batches = read_batches(self, X)
         return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)

@@ -145,13 +145,16 @@ def test_novel_rows_are_those_with_trouble_that_matters(own):
     np.testing.assert_array_equal(kept, own.predict(rows))
 
 
-def test_a_later_date_is_neither_novel_nor_wrong():
+def test_a_later_date_is_never_wrong_and_is_novel_only_past_a_trend():
     start = pd.Timestamp("2020-01-01")
-    rows = X.assign(girth=start + pd.to_timedelta(X.girth, "D"))
-    model = quick(UncertaintyAttentionClassifier, n_draws=4).fit(rows, labels(SIGNAL))
-    later = NEW.assign(girth=start + pd.Timedelta("900D"))
-    assert model.predict_uncertainty(later)["novel"].mean() < 0.03
-    assert not model.explain(later).inferred["girth"].any()
+    for days, is_trend in (X.girth, True), (X.index % 50 + 55, False):
+        rows = X.drop(columns="girth").assign(day=start + pd.to_timedelta(days, "D"))
+        model = quick(UncertaintyAttentionClassifier, n_draws=4)
+        model.fit(rows, labels(SIGNAL + is_trend * (X.girth - 80) / 4))
+        later = NEW.drop(columns="girth").assign(day=start + pd.Timedelta("900D"))
+        novel = model.predict_uncertainty(later)["novel"].mean()
+        assert novel == pytest.approx(is_trend, abs=0.03)
+        assert not model.explain(later).inferred["day"].any()
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -65,7 +65,7 @@ def learn_row_model(
 
 
 def let_dates_move_on(model: TableModel) -> None:
-    """Keep a later date from making a row novel: in use, every row's is later."""
+    """Keep mere lateness from making a row novel: in use, every row's date is later."""
     high = model.support.high.copy()
     last = np.where(np.isnan(high), -np.inf, high).argmax(axis=1)
     dates = np.flatnonzero(_dates(model))

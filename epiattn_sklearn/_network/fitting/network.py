@@ -101,6 +101,7 @@ def start_model(
     )
     model = kind(schema, grid, network, objective, support)
     model.start_at(data.baseline)
+    let_dates_move_on(model)
     return model
 
 
@@ -118,7 +119,6 @@ def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
         )
         # They are the largest arrays of a fit, and nothing reads them again.
         del found.pilot.design, found.pilot.reader
-    let_dates_move_on(model)
 
 
 def train_model(
