@@ -153,7 +153,7 @@ def test_a_later_date_is_never_wrong_and_is_novel_only_past_a_trend():
         model.fit(rows, labels(SIGNAL + is_trend * (X.girth - 80) / 4))
         later = NEW.drop(columns="girth").assign(day=start + pd.Timedelta("900D"))
         novel = model.predict_uncertainty(later)["novel"].mean()
-        assert novel == pytest.approx(is_trend, abs=0.03)
+        assert novel == pytest.approx(float(is_trend), abs=0.03)
         assert not model.explain(later).inferred["day"].any()
 
 
