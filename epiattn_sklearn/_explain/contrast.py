@@ -112,8 +112,10 @@ def contrast(
             "against the rest, or read the intervals of effects."
         )
     place, ends = read_change(fitted, model, resolved.X, column, values)
-    had_counts = means_counts(are_counts) and round(fitted.support.n_rows) != n_given
-    if sample_weight is None and (fitted.support.is_weighted or had_counts):
+    had_weights = fitted.support.is_weighted
+    if means_counts(are_counts):
+        had_weights = round(fitted.support.n_rows) != n_given
+    if sample_weight is None and had_weights:
         raise ValueError(
             "This model was fitted with weights, and contrast would be wrong without "
             "them. Pass the same sample_weight, or ones if these rows have none."

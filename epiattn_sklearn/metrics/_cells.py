@@ -55,6 +55,10 @@ def blurred_ends(cells: pd.Series, parts: np.ndarray, counts: np.ndarray) -> pd.
     """Return the least and the greatest cell of each part in turn, blurred outwards."""
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         cells = cells.dt.tz_localize(None)
+    elif cells.dtype.kind == "f" and cells.abs().max() < 2**24:
+        # Of a number that was cast to float32, the user means its shortest decimal.
+        narrow = cells.astype("float32")
+        cells = narrow.astype(str).astype(float) if (narrow == cells).all() else cells
     ends = cells.groupby(parts).agg(["min", "max"]).stack().reset_index(drop=True)
     both, day = pd.concat([ends, cells]), pd.Timedelta(days=1)
     if is_time := cells.dtype.kind in "mM":

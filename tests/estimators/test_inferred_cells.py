@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit, softmax
 
 from epiattn_sklearn import (
@@ -250,3 +251,12 @@ def test_a_far_number_that_nothing_predicts_is_listed_but_kept(unsure):
     rows = NEW.assign(dose=2000)
     assert (uncertain_cells(unsure, rows)["column"] == "dose").sum() == len(rows)
     assert not unsure.explain(rows).inferred["dose"].any()
+
+
+def test_torchs_defaults_change_no_inference(unsure):
+    rows = damaged(NEW[:20])
+    expected = uncertain_cells(unsure, rows), unsure.predict_uncertainty(rows)
+    with torch.device("meta"):
+        found = uncertain_cells(unsure, rows), unsure.predict_uncertainty(rows)
+    for pair in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(*pair)

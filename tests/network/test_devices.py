@@ -121,11 +121,11 @@ def step_on_meta(model, rows, labels):
     batch = {name: tensor.to("meta") for name, tensor in inputs.items()}
     target, weight = torch.tensor(labels).to("meta"), batch.pop("weight")
     network = copy.deepcopy(model._model.network)
-    score = model._objective().loss
+    score, watch = model._objective().loss, model._objective().validation_loss
     network.thaw()
     network.to("meta")
     with AsOnAGpu() as mode:
-        score(network.eval()(**batch).logits, target, weight, network.likelihood_floor)
+        watch(network.eval()(**batch).logits, target, weight, network.likelihood_floor)
         output = network.train()(**batch, generator=torch.Generator())
         loss = score(output.logits, target, weight) + output.penalty + network.prior()
     loss.backward()

@@ -63,7 +63,9 @@ def assert_monotonic(model, may_be_flat=False):
         # It steers no gate, its own included, and so moves no other column's term.
         gates = model.feature_relevance(rows, kind="context")
         assert abs(steps(gates.T)).max() < 1e-9
-        assert abs(steps(explanation.to_frame().drop(columns=column).T)).max() < 1e-9
+        # An inferred cell's term is what makes the mean probability add up.
+        given = explanation.to_frame().mask(explanation.inferred, 0)
+        assert abs(steps(given.drop(columns=column).T)).max() < 1e-9
         # No public method shows a single member or draw.
         draws = torch.tensor(
             np.dstack([*map(model._model.draws, read_batches(model, rows)[1])])

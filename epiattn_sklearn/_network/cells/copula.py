@@ -149,7 +149,7 @@ class Copula(NamedTuple):
         reached = (blame / (1 + total)).cumsum(dim=1).unsqueeze(1)
         chance = torch.where(odds > _LEAST_ODDS, blame, odds) / (1 + total)
         place = (reached <= uniform.unsqueeze(2)).sum(dim=2, keepdim=True)
-        return chance, place == torch.arange(len(self.scale))
+        return chance, place == torch.arange(len(self.scale), device="cpu")
 
     def draw(self, state: Conditional, error_rate: float) -> Draws:
         """Draw the unknown scores, and in each draw set wrong ones aside in turn.
@@ -166,7 +166,8 @@ class Copula(NamedTuple):
 
     def sample(self, state: Conditional) -> Draws:
         """Draw the unknown scores, and take the others for right."""
-        normal = self.normal[torch.arange(state.directions.shape[1]) % len(self.normal)]
+        steps = torch.arange(state.directions.shape[1], device="cpu")
+        normal = self.normal[steps % len(self.normal)]
         scores = state.mean.unsqueeze(1) + normal.T @ state.directions
         is_wrong = torch.zeros_like(scores, dtype=torch.bool)
         return Draws(scores, is_wrong, torch.zeros_like(state.mean))

@@ -88,11 +88,13 @@ class RowModel:
 
     def complete(self, values: np.ndarray, plain: np.ndarray) -> Completions:
         """Draw the cells that are filled in, and those that are taken for wrong."""
-        cells, copula = torch.tensor(values), self.copula
+        cells, copula = torch.tensor(values, device="cpu"), self.copula
         rows = (self.filled(cells).any(dim=1) | (self.error_rate > 0)).nonzero()[:, 0]
         if not len(rows):
             return Completions.none(values)
-        known = torch.where(self.is_held, torch.nan, torch.tensor(plain)[rows])
+        known = torch.where(
+            self.is_held, torch.nan, torch.tensor(plain, device="cpu")[rows]
+        )
         draws = copula.draw(copula.given(known), self.error_rate)
         distrust = torch.zeros_like(cells)
         changed, distrust[rows] = self.changes(cells[rows], draws)
@@ -128,7 +130,7 @@ class RowModel:
 
         Every column is heard and judged here, whatever predictions may change.
         """
-        state = self.copula.given(torch.tensor(plain))
+        state = self.copula.given(torch.tensor(plain, device="cpu"))
         draws = self.copula.draw(state, self.error_rate or USUAL_ERROR_RATE)
         return state, self.by_column(draws.probability)
 

@@ -28,10 +28,11 @@ class Conditional(NamedTuple):
         unknown = scores.isnan()
         scores, n_steps = scores.nan_to_num(), int(unknown.sum(dim=1).max())
         place = (~unknown).byte().argsort(dim=1, stable=True)[:, :n_steps]
-        is_real, unit = unknown.gather(1, place).unsqueeze(2), torch.eye(n_steps)
+        is_real = unknown.gather(1, place).unsqueeze(2)
+        unit = precision.new_ones(n_steps).diag()
         block = precision[place.unsqueeze(2), place.unsqueeze(1)]
         root = torch.linalg.cholesky(torch.where(is_real & is_real.mT, block, unit))
-        inverse = torch.linalg.solve_triangular(root, unit.to(root), upper=False)
+        inverse = torch.linalg.solve_triangular(root, unit, upper=False)
         inverse = inverse * is_real
         pulls = inverse @ precision[place]
         directions = torch.zeros_like(pulls).scatter(

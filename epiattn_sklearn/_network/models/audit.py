@@ -26,7 +26,7 @@ def audit(model: AdditiveModel, values: np.ndarray) -> tuple[np.ndarray, np.ndar
         return np.zeros(values.shape, dtype=bool), np.full(values.shape, np.nan)
     pieces = (
         {
-            "unknown": rows.unknown(torch.tensor(piece)).numpy(),
+            "unknown": rows.unknown(torch.tensor(piece, device="cpu")).numpy(),
             "probability": rows.audit(model.plain(piece))[1].numpy(),
         }
         for piece in model.split(values)

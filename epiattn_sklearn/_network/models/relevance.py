@@ -73,7 +73,9 @@ def set_scale(network: TableNetwork, batches: list[tuple[Tensor, Tensor]]) -> No
         changes = np.sqrt(np.square(context * factor) + _squares(term).numpy())
         # Two cells differ by the root of 2 times what one differs from the mean.
         unit = _scale(changes / 2**0.5) * 2**0.5 / _KNEE
-        network.row_gauge.copy_(torch.tensor([scale**2, 1]).div(unit**2).float())
+        network.row_gauge.copy_(
+            torch.from_numpy(np.square([scale / unit, 1 / unit])).float()
+        )
 
 
 def _scale(sizes: np.ndarray) -> float:

@@ -206,7 +206,9 @@ class TableModel(ColumnModel, Predictor, AdditiveModel):
         found = super().novel(values)
         if rows := self.row_model:
             flags = (
-                rows.novel(torch.tensor(v), *rows.audit(self.plain(v))).numpy()
+                rows.novel(
+                    torch.tensor(v, device="cpu"), *rows.audit(self.plain(v))
+                ).numpy()
                 for v in self.split(values)
             )
             found |= stack_array(flags, len(values))
