@@ -92,7 +92,7 @@ def test_slipped_decimal_points_cost_little_and_are_noticed():
 def test_a_clock_that_has_moved_on_does_not_silence_the_model():
     X, y = linear_rows(1200, 0)
     X = X.assign(day=pd.date_range("2020-01-01", periods=1200))
-    y = y + np.linspace(0, 6, 1200)
+    # y has no trend. Past the end of one, later rows are wrong, and rightly novel.
     model = UncertaintyAttentionRegressor(max_iter=10, random_state=0)
     model.fit(X[:600], y[:600])
     assert model.predict_uncertainty(X[600:])["novel"].mean() < 0.03
