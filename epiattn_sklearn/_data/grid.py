@@ -94,6 +94,12 @@ class Grid:
         """Return a column's special values."""
         return self.knots[self.special_slots(column)]
 
+    def plain(self, values: np.ndarray) -> np.ndarray:
+        """Return the values with NaN for those that are special."""
+        if not len(self.special_columns):
+            return values
+        return np.where(self.match_special(values), np.nan, values)
+
     def match_special(self, values: np.ndarray) -> np.ndarray:
         """Return the slot of each special value, and 0 for the other cells."""
         found = np.zeros(values.shape, dtype=np.int64)

@@ -133,12 +133,13 @@ class SpreadRegressor(TableRegressor):
         return found | {"std": np.sqrt(total) * scale}
 
     def _uncertainty(
-        self, batches: Iterator[np.ndarray], n_rows: int
+        self, batches: Iterator[np.ndarray], n_rows: int, *, novel: bool = False
     ) -> dict[str, Any]:
-        """Return each row's "prediction", its uncertainty and whether it is "novel"."""
+        """Return each row's "prediction", its uncertainty and, if asked, "novel"."""
         model = self._model
         each = (
-            measure_answers(model, self._spread, v) | {"novel": model.novel(v)}
+            measure_answers(model, self._spread, v)
+            | ({"novel": model.novel(v)} if novel else {})
             for v in batches
         )
         found = stack_rows(each, n_rows)
@@ -245,7 +246,8 @@ class SpreadRegressor(TableRegressor):
             or a missing value cannot be inferred.
         """
         data, batches = read_batches(self, X)
-        return uncertainty_frame(self._uncertainty(batches, data.n_rows), data.index)
+        found = self._uncertainty(batches, data.n_rows, novel=True)
+        return uncertainty_frame(found, data.index)
 
     def predict_with_abstain(
         self,
@@ -295,7 +297,7 @@ class SpreadRegressor(TableRegressor):
             coverage=coverage,
             max_uncertainty=max_uncertainty,
         )
-        found = self._uncertainty(batches, data.n_rows)
+        found = self._uncertainty(batches, data.n_rows, novel=True)
         withheld = found[criterion] > limit
         if withholds_novel(self, abstain_on_novel):
             withheld |= found["novel"]

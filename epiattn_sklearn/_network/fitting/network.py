@@ -77,9 +77,7 @@ def start_model(
 ) -> _Model:
     """Return an untrained model at the best constant."""
     (schema, roles, grid, inputs), objective = data.columns, data.objective
-    values, subjects = data.values, data.subjects
-    if len(grid.special_columns):
-        values = np.where(grid.match_special(values), np.nan, values)
+    values, subjects = grid.plain(data.values), data.subjects
     has_empty_rows = bool(np.isnan(subjects.values).all(axis=1).any())
     support = Support.learn(values, has_empty_rows, subjects.target.weight)
     # Good and Turing: new levels will be as frequent as those of one row were.

@@ -67,9 +67,7 @@ class Tabular(Reader):
 
     def plain(self, values: np.ndarray) -> np.ndarray:
         """Return the values with NaN for those that are special."""
-        if not len(self.grid.special_columns):
-            return values
-        return np.where(self.grid.match_special(values), np.nan, values)
+        return self.grid.plain(values)
 
     def novel(self, values: np.ndarray) -> np.ndarray:
         """Flag the rows with a surprising level, a far number or no value at all."""
