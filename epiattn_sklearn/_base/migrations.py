@@ -200,6 +200,10 @@ def _from_format_3(state: State) -> None:
             "factor": float(np.average(scores**2, weights=errors["weight"])),
             "n_rows": len(scores),
         }
+    for model in _models(state, "tables"):
+        model |= {"scale": None, "statistics": None}
+        if "edited" in model:
+            model["edited"] = model["edited"] | {"scale": None}
     names = {"code_columns": "special_columns"}
     for model in _models(state, "grid"):
         model["grid"] = {names.get(name, name): v for name, v in model["grid"].items()}

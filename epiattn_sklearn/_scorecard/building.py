@@ -17,13 +17,18 @@ from .._network.models.covariance import Covariance
 from .._network.models.interface import AdditiveModel
 from .bins import Bins, Term
 from .distil import Distiller, Request
-from .model import Misfit, ScorecardModel
+from .model import Misfit, PointScale, ScorecardModel
 from .pairs import Pair
+from .sheet import finish
 from .wording import Wording
 
 
 def build(
-    estimator: Any, data: TrainingData, request: Request, rng: np.random.Generator
+    estimator: Any,
+    data: TrainingData,
+    request: Request,
+    scale: PointScale | None,
+    rng: np.random.Generator,
 ) -> ScorecardModel:
     """Fit the tables, and measure what intervals need."""
     network, values, target = model_of(estimator), data.values, data.counted
@@ -47,6 +52,7 @@ def build(
         intercept,
         tables,
     )
+    finish(model, data, scale)
     goal, weight = distiller.teacher_output, data.target.weight
     weight = weight / weight.max()
     lost = goal - model.output(values)

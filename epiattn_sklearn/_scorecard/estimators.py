@@ -35,7 +35,7 @@ from ..nn._ambient import plain_torch
 from . import editing
 from .building import build, read_bins, read_pairs
 from .distil import Request
-from .model import ScorecardModel
+from .model import PointScale, ScorecardModel
 
 _RULES = {
     "max_pairs": integer(0),
@@ -44,6 +44,13 @@ _RULES = {
     "bins": NONE | Rule("a dict by column", lambda v: isinstance(v, Mapping)),
     "random_state": RULES["random_state"],
 }
+
+_POINTS = """
+    points : dict, optional
+        As in ``{"base": 600, "odds": 50, "pdo": 20}``: a row scores ``base`` points
+        where the odds against ``classes_[1]`` are ``odds`` to 1, and ``pdo`` more each
+        time that they double. Every line is then a whole number of points, from which
+        all predictions, reasons and exports follow."""
 
 _SHARED = """Parameters
     ----------
@@ -63,7 +70,7 @@ _SHARED = """Parameters
     bins : dict, optional
         By column, its edges, as in ``{{"age": [25, 40, 65]}}``, or its pools, as in
         ``{{"region": [["north", "east"], "west"]}}``. Levels that are not listed share
-        one line.
+        one line.{points}
     random_state : int, RandomState or Generator, optional
         Seeds the copies of rows that the tables are fitted on, and whatever in
         `estimator` has no seed of its own.
@@ -84,6 +91,14 @@ _SHARED = """Parameters
         The number of columns of X.
     feature_names_in_ : ndarray of shape (columns,)
         Their names, if they are all text."""
+
+
+def _documented(cls: Any) -> Any:
+    kind = cls.__name__.removeprefix("Scorecard")
+    points = _POINTS * (kind == "Classifier")
+    shared = _SHARED.format(kind=kind.lower(), Kind=kind, points=points)
+    fill_docstring(cls, {"shared": shared})
+    return cls
 
 
 @estimator_class
@@ -125,7 +140,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             The fitted scorecard. A call that raises leaves it as it was.
         """
         check_parameters(self, _RULES)
-        seed = self.random_state
+        seed, scale = self.random_state, PointScale.read(getattr(self, "points", None))
         if isinstance(seed, np.random.RandomState | np.random.Generator):
             seed = int.from_bytes(seed.bytes(4))
         outer = self._fit_network(X, y, sample_weight, groups, seed)
@@ -144,7 +159,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             objective = copy.copy(teacher.objective)
             data = TrainingData.of(given, objective, given.encoded(objective), groups)
             data = replace(data, values=teacher.encode(data.rows))
-            model = build(network, data, request, np.random.default_rng(seed))
+            model = build(network, data, request, scale, np.random.default_rng(seed))
 
         self.__dict__.pop("feature_names_in_", None)
         for name in ("n_features_in_", "feature_names_in_", "classes_"):
@@ -166,6 +181,11 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
                 f"like {self._default.__name__}, got {type(inner).__name__}."
                 + advice
                 * isinstance(inner, Pipeline)
+            )
+        if getattr(self, "points", None) and inner.offset_column is not None:
+            raise ValueError(
+                "An offset is no whole number of points. Omit points, or let the "
+                "column have bins like any other."
             )
         if isinstance(outer, FrozenEstimator):
             return outer
@@ -317,6 +337,8 @@ def find_scorecard(model: Any, caller: str) -> Scorecard:
     return card
 
 
+@estimator_class
+@_documented
 class ScorecardClassifier(LabelScoreMixin, Scorecard):
     """Two classes from tables alone: one of bins for each column, and a few of pairs.
 
@@ -340,6 +362,8 @@ class ScorecardClassifier(LabelScoreMixin, Scorecard):
     ([-inf, 1.0, 1.75, nan], [50, 54, 46, 0])
     """
 
+    points: Any = None
+
     _default, _kind = SelfEpiAttentionClassifier, TableClassifier
 
     def _check_target(self, y: Any, sample_weight: Any) -> None:
@@ -352,6 +376,15 @@ class ScorecardClassifier(LabelScoreMixin, Scorecard):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class, (rows, 2)."""
         return self._predict(X)
+
+    def predict_points(self, X: Any) -> np.ndarray:
+        """Return each row's whole points, (rows,). More speak against `classes_[1]`."""
+        if not (scale := model_of(self).scale):
+            raise ValueError(
+                "This scorecard has no points. Fit it with, say, "
+                'points={"base": 600, "odds": 50, "pdo": 20}.'
+            )
+        return np.asarray(scale.whole(self._predict(X, "output"), total=True))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log probability of each class, (rows, 2)."""
@@ -368,6 +401,7 @@ class ScorecardClassifier(LabelScoreMixin, Scorecard):
         return tags
 
 
+@_documented
 class ScorecardRegressor(RegressorMixin, Scorecard):
     """A number from tables alone: one of bins for each column, and a few of pairs.
 
@@ -393,8 +427,3 @@ class ScorecardRegressor(RegressorMixin, Scorecard):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, (rows,), in y's units."""
         return self._predict(X)
-
-
-for _class in (ScorecardClassifier, ScorecardRegressor):
-    _name = _class.__name__.removeprefix("Scorecard")
-    fill_docstring(_class, {"shared": _SHARED.format(kind=_name.lower(), Kind=_name)})

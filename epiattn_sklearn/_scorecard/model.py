@@ -1,11 +1,15 @@
 """A fitted scorecard: an intercept and tables, which are all that it predicts from."""
 
 import copy
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._base.arguments import POSITIVE, number
+from .._base.messages import show
 from .._data.grid import Grid
 from .._data.support import Support
 from .._data.tables import Schema
@@ -17,6 +21,51 @@ from .bins import Term
 
 _BATCH_CELLS = 2**20
 _TYPICAL_ROWS = 512
+
+
+class PointScale(NamedTuple):
+    """Points for log-odds. A `total`, and so the intercept, includes the base."""
+
+    base: float
+    odds: float
+    pdo: float
+
+    @classmethod
+    def read(cls, points: Any) -> Self | None:
+        """Check the argument `points`."""
+        if points is None:
+            return None
+        if not isinstance(points, Mapping) or set(points) != set(cls._fields):
+            raise ValueError(
+                'points must be a dict such as {"base": 600, "odds": 50, "pdo": 20}, '
+                f"got {show(points)}."
+            )
+        number("a finite number", math.isfinite).check(points["base"], "points['base']")
+        for name in ("odds", "pdo"):
+            POSITIVE.check(points[name], f"points[{name!r}]")
+        return cls(*(float(points[name]) for name in cls._fields))
+
+    @property
+    def unit(self) -> float:
+        """The log-odds that one point takes off."""
+        return math.log(2) / self.pdo
+
+    @property
+    def even(self) -> float:
+        """The points at even odds."""
+        return self.base - self.pdo * math.log2(self.odds)
+
+    def points(self, effect: Any, *, total: Any = False) -> Any:
+        """Turn log-odds into points."""
+        return total * self.even - effect / self.unit + 0.0
+
+    def whole(self, effect: Any, *, total: Any = False) -> Any:
+        """Return the nearest whole points."""
+        return np.rint(self.points(effect, total=total)).astype(np.int64)
+
+    def effect(self, points: Any, *, total: Any = False) -> Any:
+        """Undo `points`."""
+        return (total * self.even - points) * self.unit + 0.0
 
 
 @dataclass(frozen=True)
@@ -40,6 +89,11 @@ class ScorecardModel(AdditiveModel):
     fidelity = np.nan
     #: The model as it was fitted, once it is edited.
     original: "ScorecardModel | None" = None
+    #: Where there is one, every effect is a whole number of its points.
+    scale: PointScale | None = None
+    #: Of the intercept and each table as fitted, (*cells, 5): the ends of the effect's
+    #: interval, the weight, and the means of y and of the prediction.
+    statistics: list[np.ndarray] | None = None
 
     def __init__(
         self,
@@ -113,7 +167,11 @@ class ScorecardModel(AdditiveModel):
         """Return the sum of the intercept, the tables and any offset."""
         total = sum((t.at(values) for t in self.active), np.zeros(len(values)))
         offset = values[:, list(self.roles.offsets)].sum(axis=1)
-        return np.asarray(total + self.intercept + offset)
+        total = total + self.intercept + offset
+        if scale := self.scale:
+            # Equal points must give equal outputs, to the last bit.
+            total = scale.effect(scale.whole(total, total=True), total=True)
+        return np.asarray(total)
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         """Return probabilities, (rows, 2), or numbers, (rows,)."""
@@ -177,6 +235,7 @@ class ScorecardModel(AdditiveModel):
         tables = {
             "intercept": float(self.intercept),
             "tables": [table.to_state() for table in self.tables],
+            "scale": self.scale and self.scale._asdict(),
         }
         if self.original is not None:
             return self.original.to_state() | {"edited": tables}
@@ -189,6 +248,7 @@ class ScorecardModel(AdditiveModel):
             "line_slopes": self.line_slopes,
             "covariance": self.covariance and dict(vars(self.covariance)),
             "fidelity": self.fidelity,
+            "statistics": self.statistics,
             "misfit": self.misfit and dict(vars(self.misfit)),
         }
 
@@ -212,4 +272,9 @@ class ScorecardModel(AdditiveModel):
         model.covariance = state["covariance"] and Covariance(**state["covariance"])
         model.fidelity = state["fidelity"]
         model.misfit = state["misfit"] and Misfit(**state["misfit"])
-        return model.edited(*tables(state["edited"])) if "edited" in state else model
+        model.statistics = state["statistics"]
+        model.scale = PointScale.read(state["scale"])
+        if edited := state.get("edited"):
+            model = model.edited(*tables(edited))
+            model.scale = PointScale.read(edited["scale"])
+        return model
