@@ -103,7 +103,7 @@ COUNTS, INCOME = RNG.poisson(4, 400), RNG.lognormal(10, 1, 400).round()
 
 @pytest.mark.parametrize(
     ("plain", "codes"),
-    [(COUNTS, [-9, -8, 98]), (INCOME, [-1]), (INCOME, [999_999])],
+    [(COUNTS, [-9, -8, 98]), (INCOME, [-1]), (INCOME, [999_999]), (INCOME + 1e5, [0])],
 )
 def test_what_looks_like_a_code_under_a_constraint_is_named(plain, codes):
     X, y = pd.DataFrame({"v": np.append(plain, codes * 20)}), np.arange(460) % 2
@@ -117,7 +117,7 @@ def test_what_looks_like_a_code_under_a_constraint_is_named(plain, codes):
 
 @pytest.mark.parametrize(
     "cells",
-    [COUNTS - 2, INCOME.clip(max=50_000), (INCOME + 1e5) * (COUNTS > 3), COUNTS > 3],
+    [COUNTS - 2, INCOME.clip(max=50_000), INCOME * (COUNTS > 3), COUNTS > 3],
     ids=["signed", "capped", "zeros", "flag"],
 )
 def test_ordinary_columns_are_accepted(cells, recwarn):

@@ -269,9 +269,18 @@ def test_the_covariance_does_not_single_that_row_out(name):
     )
 
 
+def test_the_histogram_does_not_tell_where_a_lone_value_lies():
+    first, second = (
+        small("EpiAttentionRegressor").fit(X.replace(X.wealth[0], wealth), Y.cost)
+        for wealth in (7.6e6, 7.7e6)
+    )
+    for part in "knots", "basis.":
+        np.testing.assert_array_equal(stored(first, part), stored(second, part))
+
+
 def stored(model, part):
     arrays = safetensors.numpy.load(saved(model))
-    return np.concatenate([v.ravel() for key, v in arrays.items() if part in key])
+    return np.concatenate([arrays[k].ravel() for k in sorted(arrays) if part in k])
 
 
 def is_among(numbers, others):

@@ -113,8 +113,7 @@ def _apart(values: np.ndarray, counts: np.ndarray, *, signed: bool) -> np.ndarra
     for count in range(min(_AT_EACH_END, len(values) - _NEIGHBOURS), 0, -1):
         # Halved, the difference of any two finite numbers is finite.
         first, rest = values[:count] / 2, values[count:] / 2
-        # A mass at zero is a quantity like the rest.
-        if not frequent[count - 1] or not first.all():
+        if not frequent[count - 1]:
             continue
         void, near = rest[0] - first[-1], slice(count, count + _NEIGHBOURS)
         is_cut_off = void > 4 * np.diff(rest[:_NEIGHBOURS]).max()

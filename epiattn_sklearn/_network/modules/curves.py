@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from ..._base.disclosure import is_thin
 from ..._data.grid import Grid
 from ...nn._gate import normal_parameter
 
@@ -64,6 +65,11 @@ class SlotStatistics(nn.Module):
             if (is_special := slot[:, column] >= grid.starts[-1]).any():
                 np.add.at(mass, slot[is_special, column], share[is_special])
                 low, own = np.where(is_special, 0, low), np.where(is_special, 0, share)
+            # Sums would tell where a few cells lie, so those move to mid-quarter.
+            is_between, quarter = part % 1 > 0, (4 * part).clip(0, 3).astype(int)
+            place = 4 * low + quarter
+            is_vague = is_between & is_thin(np.bincount(place, is_between))[place]
+            part = np.where(is_vague, (quarter + 0.5) / 4, part)
             mass[start:end] += np.bincount(low, own * (1 - part), size)
             mass[start:end] += np.bincount(low + 1, own * part, size)
 
@@ -76,9 +82,8 @@ class SlotStatistics(nn.Module):
             rises = slice(knots.start + 1, knots.stop)
             rank = np.cumsum(knot_mass[knots]) - knot_mass[knots] / 2
             present = low > 0
-            line = _standardised(
-                grid.knots[knots], low[present] - 1, part[present], share[present]
-            )
+            located = (v[present] for v in (low - 1, part, share, is_vague))
+            line = _standardised(grid.knots[knots], *located)
             if grid.extrapolate:
                 trend[0, rises] = np.diff(line)
                 continue
@@ -200,12 +205,20 @@ def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
 
 
 def _standardised(
-    knots: np.ndarray, low: np.ndarray, part: np.ndarray, share: np.ndarray
+    knots: np.ndarray,
+    low: np.ndarray,
+    part: np.ndarray,
+    share: np.ndarray,
+    is_vague: np.ndarray,
 ) -> np.ndarray:
-    """Return the knots in standard deviations of the rows located among them."""
+    """Return the knots in standard deviations of the rows located among them.
+
+    A vague row is spread evenly over a quarter of the way between two knots.
+    """
     unit = knots / np.abs(knots).max()
     unit = (unit - unit[0]) / (unit[-1] - unit[0])
-    rows = unit[low] + part * np.diff(unit)[low]
-    mean = np.average(rows, weights=share)
-    std = np.sqrt(np.average((rows - mean) ** 2, weights=share))
+    width = np.diff(unit)[low]
+    mean = np.average(rows := unit[low] + part * width, weights=share)
+    squares = (rows - mean) ** 2 + is_vague * (width / 4) ** 2 / 12
+    std = np.sqrt(np.average(squares, weights=share))
     return (unit - mean) / max(std, 1e-6)
