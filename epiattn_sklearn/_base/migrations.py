@@ -199,6 +199,7 @@ def _from_format_3(state: State) -> None:
             "variances": np.array([[v, v] for v in (*parts, sum(parts))]),
             "factor": float(np.average(scores**2, weights=errors["weight"])),
             "n_rows": len(scores),
+            "n_effective": float(len(scores)),
         }
     for model in _models(state, "tables"):
         model |= {"scale": None, "statistics": None}

@@ -97,10 +97,20 @@ def test_bad_requests_are_refused(model):
         predict_with_abstain(quick(EpiAttentionRegressor).fit(X, y), FEW)
 
 
+def test_heavy_validation_weights_do_not_narrow_the_intervals():
+    model = quick(UncertaintyAttentionRegressor, max_iter=1, n_estimators=1)
+    X_val, y_val, _ = noisy(100, 2)
+    widths = []
+    for weight in np.ones(100), np.append(100, np.ones(99)):
+        model.fit(X, y, X_val=X_val, y_val=y_val, sample_weight_val=weight)
+        widths.append(np.diff(model.predict_interval(FEW, 0.9)).mean())
+    assert widths[1] > 1.2 * widths[0]
+
+
 def bounds(errors, level, weight=None, summarised=False):
     ones = np.ones(len(errors))
     weight = ones if weight is None else weight
-    found = Errors(errors, weight, ones, 4.0, len(errors))
+    found = Errors(errors, weight, ones, 4.0, len(errors), len(errors))
     found = found.summarised() if summarised else found
     return found.bounds(level) * found.factor**0.5
 
@@ -115,6 +125,15 @@ def test_bounds_are_quantiles_round_the_prediction():
     both = np.append(skewed, 100 * skewed)
     weighed = bounds(both, 0.9, np.repeat([1, 1e-9], len(skewed)))
     np.testing.assert_allclose(weighed, bounds(skewed, 0.9), atol=0.02)
+
+
+def test_heavy_weights_still_cover_on_average():
+    rng, held = np.random.default_rng(0), []
+    for weight in rng.lognormal(0, 2.5, (200, 100)):
+        n_effective = weight.sum() ** 2 / (weight @ weight)
+        errors = Errors(rng.normal(size=100), weight, weight, 1.0, 100, n_effective)
+        held.append(np.diff(norm.cdf(errors.bounds(0.9))))
+    assert 0.9 < np.mean(held) < 0.97
 
 
 @pytest.mark.parametrize("summarised", [False, True])

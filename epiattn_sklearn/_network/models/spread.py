@@ -11,6 +11,7 @@ from torch import Generator
 
 from ..._base.batches import stack_array, stack_rows
 from ..._base.disclosure import mixture, summary
+from ..._base.estimates import Weights
 from ..._glm.objectives import Quantities, Target
 from ..._glm.objectives.quantities import FARTHEST_LOG
 from ...nn._ambient import plain_torch
@@ -38,6 +39,8 @@ class Errors(NamedTuple):
     #: What makes the variances as large as the squared errors, on average.
     factor: float
     n_rows: int
+    #: How many rows of equal weight would place a quantile as closely.
+    n_effective: float
 
     def summarised(self) -> "Errors":
         """Return the same with no value of any one row."""
@@ -53,9 +56,9 @@ class Errors(NamedTuple):
             return np.zeros(2)
         order = self.scores.argsort()
         scores = self.scores[order] / self.factor**0.5
-        weight = self.weight[order] * (self.n_rows / self.weight.sum())
+        weight = self.weight[order] * (self.n_effective / self.weight.sum())
         # A new error is as likely in any of the n + 1 spaces among n earlier ones.
-        places = (weight.cumsum() - weight / 2 + 0.5) / (self.n_rows + 1)
+        places = (weight.cumsum() - weight / 2 + 0.5) / (self.n_effective + 1)
         below = np.interp(0, scores, places)
         tail = np.clip((1 - level) / 2, below - level, below)
         low, high = np.interp([tail, tail + level], places, scores)
@@ -65,11 +68,13 @@ class Errors(NamedTuple):
         """Join to these rows as many of the older ones as fit in `n_rows`."""
         n_rows = max(self.n_rows, min(n_rows, self.n_rows + older.n_rows))
         share, older = self.n_rows / n_rows, older.summarised()
+        noise = share**2 / self.n_effective + (1 - share) ** 2 / older.n_effective
         return self._replace(
             scores=mixture(self.scores, older.scores, share),
             variances=mixture(self.variances, older.variances, share),
             factor=share * self.factor + (1 - share) * older.factor,
             n_rows=n_rows,
+            n_effective=min(n_rows, 1 / noise),
         )
 
 
@@ -194,7 +199,8 @@ def measure_errors(
     whole = np.average(scores**2, weights=weight) * total
     scores *= np.sqrt(1 - (found["missed"] / np.where(whole, whole, 1)).clip(max=0.5))
     factor = float(np.average(scores**2, weights=weight))
-    return Errors(scores, weight, variances, factor, len(values)).summarised()
+    n_rows = len(values), Weights.of(weight).effective
+    return Errors(scores, weight, variances, factor, *n_rows).summarised()
 
 
 @plain_torch(building=True)
