@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import field, fields
+from dataclasses import field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -120,8 +120,20 @@ class NetworkEstimator(BaseEstimator):
                 )
             # Once the input is accepted, a failure no longer brings the old fit back.
             accept = partial(_forget, fallback)
-            self._keep(self._fit(data, validation, settings, accept))
+            fitted = self._fit(data, validation, settings, accept)
+            if settings.cv is not None and not fitted.is_whole:
+                fitted = self._refit(data, fitted, settings)
+            self._keep(fitted)
         return self
+
+    def _refit(self, data: TrainingData, first: Fitted, settings: Settings) -> Fitted:
+        """Fit all the rows, where the splits of `cv` kept some from every member.
+
+        The first fit gives the most epochs, and a regressor's errors on those splits.
+        """
+        settings = replace(settings, is_refit=True, max_iter=first.n_iter)
+        fitted = self._fit(data, None, settings, lambda: None)
+        return replace(fitted, spread=first.spread, errors=first.errors)
 
     def _settings(self) -> Settings:
         """Check the arguments, and return those that a fit reads."""

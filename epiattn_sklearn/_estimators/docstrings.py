@@ -72,7 +72,8 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         different rows.
     cv : int, splitter or iterable of splits, optional
         Splits for early stopping in place of random ones, by time for instance.
-        The networks take one each, starting from the last.
+        The networks take one each, starting from the last. If some rows then train
+        none, the model is fitted again on all the rows, for no more epochs.
     n_iter_no_change : int or "auto", default="auto"
         Epochs without improvement before stopping. "auto" waits longer where epochs
         are short.

@@ -215,9 +215,14 @@ class Watch(Callback):
         self.seen = {True: set(), False: set()}
         # Each fit runs a copy, which shares these methods but not the sets.
         self.note = {side: rows.update for side, rows in self.seen.items()}
+        self.next_fit = itertools.count().__next__
+
+    def on_train_begin(self, net, **kwargs):
+        self.is_refit = self.next_fit() > 0
 
     def on_batch_begin(self, net, batch, training, **kwargs):
-        self.note[training](batch[0]["fraction"][..., 0].flatten().tolist())
+        if not self.is_refit:
+            self.note[training](batch[0]["fraction"][..., 0].flatten().tolist())
 
 
 @pytest.mark.parametrize("cv", [None, GroupKFold(3)])

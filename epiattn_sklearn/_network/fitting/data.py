@@ -166,6 +166,10 @@ class TrainingData:
         """Return how many observations these of the rows stand for."""
         return rows.n_rows * self.n_observed // len(self.values)
 
+    def is_whole_in(self, rows: Rows) -> bool:
+        """Tell whether `rows` has every row that counts."""
+        return rows.n_rows == np.count_nonzero(self.weighted.weight)
+
     def merged(self, copies: np.ndarray) -> "TrainingData":
         """Return the data in which the rows that share a number are one heavier row."""
         first = np.unique(copies, return_index=True)[1]
@@ -243,6 +247,8 @@ class Fitted:
     model: Any
     n_rows_seen: int
     n_iter: int
+    #: Whether every row trained some member. It is not kept.
+    is_whole: bool = True
     #: Whether `predict_with_abstain` withholds novel rows, unless it is told.
     withholds_novel: bool = True
     #: Adam's state after a chunk of a stream.

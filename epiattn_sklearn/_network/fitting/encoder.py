@@ -34,7 +34,7 @@ def fit_encoder(
     accept()
 
     trained = train(model.network, data.objective, rows, held, schedule, generator)
-    return Fitted(model, rows.n_rows, trained.n_epochs)
+    return Fitted(model, rows.n_rows, trained.n_epochs, data.is_whole_in(rows))
 
 
 def _sides(
@@ -45,7 +45,7 @@ def _sides(
     every, groups = np.ones(len(labels), dtype=bool), data.groups
     if not settings.early_stopping:
         return every, None
-    if settings.cv is None:
+    if settings.splitter is None:
         if groups is not None and not groups.any():
             raise ValueError(
                 "groups holds a single group, so none can be held out for early "
@@ -63,7 +63,7 @@ def _sides(
         sides = trains[:, 0], validates[:, 0]
         if all(has_both_pairs(labels[side]) for side in sides):
             return sides
-    if settings.cv is not None:
+    if settings.splitter is not None:
         raise ValueError(
             "Each side of the last split of cv needs two rows with one label and a row "
             "with another. Choose larger splits, or drop cv."

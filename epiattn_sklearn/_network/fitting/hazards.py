@@ -57,8 +57,9 @@ def fit_hazards(
     factors = np.exp(log_factors(model, subjects.values))
     baseline = periods.rates(*subjects.weighted[:2], factors)
 
-    importances = _describe_columns(model, subjects, periods.n_periods, rng)
-    fitted = Fitted(model, subjects.n_observed, n_epochs, importances=importances)
+    is_whole = data.is_whole_in(split.training)
+    fitted = Fitted(model, subjects.n_observed, n_epochs, is_whole)
+    fitted.importances = _describe_columns(model, subjects, periods.n_periods, rng)
     model.row_model = learn_row_model(of_period(model, 0), fitted, subjects, settings)
     if settings.store_relevance:
         views = model.by_period()

@@ -81,17 +81,21 @@ def hold_out(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return (rows, members) masks of training rows and of any validation rows."""
-    return validation_masks(
+    trains, validates = validation_masks(
         strata,
         data.weighted.weight,
         data.groups,
         n_members=n_members,
         fraction=settings.validation_fraction,
-        cv=settings.cv,
+        cv=settings.splitter,
         X=data.X,
         origin=data.origin,
         rng=rng,
     )
+    if settings.is_refit and validates is not None:
+        # Such as the rows that a single network holds out.
+        trains |= validates.all(axis=1, keepdims=True)
+    return trains, validates
 
 
 def _patterns(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -44,7 +44,7 @@ def fit_sequences(
         sample = data.sample(rng)
         model.match_shares(data.values[sample], data.weighted.take(sample))
 
-    fitted = Fitted(model, schedule.n_rows, trained.n_epochs)
+    fitted = Fitted(model, schedule.n_rows, trained.n_epochs, data.is_whole_in(rows))
     held_out = split.held_out and split.held_out.sample(rng)
     keep_uncertainties(fitted, data, held_out, rng)
     warn_if_useless(model, data, held_out)

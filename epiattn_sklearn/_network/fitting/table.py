@@ -47,7 +47,7 @@ def fit_table(
     # 4. Train each member from its own pilot, and then any network for the errors.
     start_members(model, data, split.training)
     n_epochs = train_model(model, data.screening, split, schedule, generator)
-    fitted = Fitted(model, schedule.n_rows, n_epochs)
+    fitted = Fitted(model, schedule.n_rows, n_epochs, data.is_whole_in(split.training))
     if _learns_errors(data, settings):
         fitted.spread = spread.train_spread(model, data, split, schedule, generator)
 

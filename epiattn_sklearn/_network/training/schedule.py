@@ -54,6 +54,14 @@ class Settings:
     frequency_weights: Any = None
     store_relevance: Any = None
 
+    #: Whether this is a second fit, in which every row trains.
+    is_refit: bool = False
+
+    @property
+    def splitter(self) -> Any:
+        """What chooses the held-out rows, or None if they are random."""
+        return None if self.is_refit else self.cv
+
     def randomness(self, stream: int = 0) -> tuple[np.random.Generator, Generator]:
         """Return private generators. With no seed, they leave NumPy's global alone."""
         seed = self.random_state
