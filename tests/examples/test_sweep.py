@@ -35,7 +35,8 @@ def test_a_seed_gives_one_design():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"clusters": "of one arm", "confounding": "by site"},
+        {"confounding": "by site", "levels": 10},
+        {"loss": "squared_error", "clusters": "of one arm"},
         {"loss": "poisson", "weights": "exposure", "outliers": "a of 999"},
         {"loss": "tweedie", "weights": "offset", "confounding": "by a"},
         {"loss": "gamma", "weights": "sampling"},
@@ -54,9 +55,9 @@ def test_the_textbook_recovers_the_stated_truth(changes):
 
 
 def test_the_textbook_gives_an_arm_without_events_to_fisher():
-    design = plain(seed=1, empty_cells="arm by event")
+    design = plain()
+    design.y[design.X["real"]] = 0
     table = pd.crosstab(design.X["real"], design.y)
-    assert table.loc[True, 1] == 0
     low, _, p_value = textbook.answer(design).intervals["real"]
     assert (low, p_value) == (-np.inf, fisher_exact(table).pvalue)
 
