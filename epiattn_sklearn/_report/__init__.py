@@ -19,7 +19,7 @@ from .._estimators.wrappers import Resolved, resolve
 from .._explain.evidence.result import RelevanceEvidence
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
-from . import facts, page, words
+from . import facts, follow_up, page, words
 from .alerts import Findings, bounds
 from .kinds import AtHorizon, OfClasses, OfNumbers
 from .rows import Scored, blurred_values, read_cells, read_groupings
@@ -35,7 +35,7 @@ class ModelReport:
     Attributes
     ----------
     summary : list of str
-        The sentences with which the page opens, the alerts first.
+        The sentences with which the page opens: first the alerts, or that none arose.
     alerts : DataFrame of shape (alerts, 2)
         All that is wrong beyond chance. Each has a ``message`` and a ``kind``:
         "bound", "comparison", "calibration" or "balance". With few rows, none may be
@@ -59,6 +59,10 @@ class ModelReport:
     groups : DataFrame
         Indexed by ``by``, ``group`` and ``measure``, with ``rows``, ``value``, ``low``
         and ``high``.
+    over_time : DataFrame
+        For a survival model, indexed by ``by``, ``group`` and ``time``: the mean
+        ``predicted`` risk, Kaplan and Meier's ``observed`` one with ``low`` and
+        ``high``, and the number ``at_risk``, while that is five or more.
 
     Examples
     --------
@@ -76,6 +80,7 @@ class ModelReport:
     measures: pd.DataFrame = field(default_factory=pd.DataFrame)
     comparison: pd.DataFrame = field(default_factory=pd.DataFrame)
     balance: pd.DataFrame = field(default_factory=pd.DataFrame)
+    over_time: pd.DataFrame = field(default_factory=pd.DataFrame)
     _page: str
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
@@ -117,7 +122,7 @@ def model_report(
 ) -> ModelReport:
     """Describe a fitted model and score it on these rows, as one page for a validator.
 
-    The page opens with all that is wrong. It has the data, scores, calibration, actual
+    The page opens with its verdict. It has the data, scores, calibration, actual
     against expected in every column, the curves of up to 48 columns, results by group,
     and whatever else applies. A calibrated model raises an alert in at most about one
     report in ten.
@@ -206,9 +211,14 @@ def model_report(
     view = Overview(
         scored.fitted, blurred_values(scored), estimator, output, _MAX_CURVES
     )
-    data, opening = facts.data(estimator, scored), words.opening(found.alerts)
+    data, opening = facts.data(estimator, scored), words.opening(found)
+    over_time = pd.DataFrame()
+    if isinstance(scored, AtHorizon):
+        over_time = follow_up.over_time(scored, groupings)
     summary = words.summary(estimator, scored, found, data, evidence)
     text = page.render(
+        title=f"{type(estimator).__name__} for {scored.aim}",
+        over_time=over_time,
         opening=opening,
         summary=summary,
         scored=scored,
@@ -232,6 +242,7 @@ def model_report(
         balance=found.audit.cells,
         calibration=found.calibration,
         groups=found.groups,
+        over_time=over_time,
         _page=text,
     )
 

@@ -1,5 +1,6 @@
 """How a report scores a regressor, a classifier and a survival model."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -198,7 +199,10 @@ class AtHorizon(Scored):
         (estimator, rows), events = model.reached, kept.events(y)
         self.horizon = horizon = _read_horizon(horizon, estimator, events)
         super().__init__(resolve(estimator.at(horizon), rows), kept)
-        risk = 1 - estimator.predict_survival_function(rows, [horizon])[:, 0]
+        self._curves = partial(estimator.predict_survival_function, rows)
+        #: The last time that the model knows of.
+        self.reach = periods_of(estimator).ends[-1]
+        risk = self.risks([horizon])[:, 0]
         self.prediction = np.column_stack([1 - risk, risk, estimator.predict(rows)])
         self.outcomes = Censored(risk, events, horizon, self.weights)
         _check_informative(self.outcomes)
@@ -206,6 +210,10 @@ class AtHorizon(Scored):
         self.threshold, self.offset = threshold, np.zeros(len(risk))
         self.event_words = f"the event by time {horizon:,g}"
         self.aim = f"the risk of {self.event_words}"
+
+    def risks(self, times: Any) -> np.ndarray:
+        """Return each row's risk of the event by these times, (rows, times)."""
+        return np.asarray(1 - self._curves(times))
 
     def constant(self) -> np.ndarray:
         """Return Kaplan and Meier's estimate, with no offset."""

@@ -27,7 +27,7 @@ from ..plotting._validation import (
     plot_decision_curve,
     plot_lift,
 )
-from . import text
+from . import follow_up, text
 from .alerts import Findings
 from .rows import Scored
 from .scores import n_bins
@@ -56,6 +56,7 @@ def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> 
         "number": text.number,
         "percent": text.percent,
         "count": "{:,}".format,
+        "time": "{:,g}".format,
     }
     curves = [
         {
@@ -78,6 +79,8 @@ def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> 
         pictures=pictures,
         balance=_balance(found.audit.cells),
         groupings=_groupings(found.groups),
+        follow_up=_follow_up(parts["over_time"]),
+        has_dashes=any(view.apart(profile).any() for profile in view.profiles),
         today=dt.date.today().isoformat(),
     )
     return _UNWRITABLE.sub(_REPLACEMENT, page).lstrip()
@@ -132,6 +135,22 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
             table["lines"].append((level_words(group), n_rows, []))
         table["lines"][-1][2].append((measure, estimate))
     return list(tables.values())
+
+
+def _follow_up(table: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
+    """Give each group of each grouping a picture and a line of a table."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    if not table.empty:
+        groups = table.groupby(level=["by", "group"], sort=False, dropna=False)
+        for (name, group), lines in groups:
+            own = lines.droplevel(["by", "group"])
+            line = {
+                "name": level_words(group),
+                "cells": own.reindex(follow_up.ticks(table)[1:]),
+                "picture": _picture(partial(follow_up.draw, table, own), (3.1, 1.7)),
+            }
+            found.setdefault(name, []).append(line)
+    return found
 
 
 def by_section(scored: Scored, found: Findings) -> dict[str, list[Drawing]]:

@@ -17,8 +17,12 @@ from .text import between, listed, number, percent
 _NAMED_COLUMNS = 5
 
 
-def opening(alerts: pd.DataFrame) -> list[str]:
-    """Return the alerts as the summary gives them."""
+def opening(found: Findings) -> list[str]:
+    """Return the alerts as the summary gives them, or say that there are none."""
+    if (alerts := found.alerts).empty:
+        few = ", but they are too few to rule out a large fault"
+        few *= not found.audit.is_conclusive
+        return [f"No alerts: these rows show nothing wrong beyond chance{few}."]
     lines = list(alerts["message"])
     n_more = (alerts["kind"] == "balance").sum() - _NAMED_COLUMNS
     if n_more < 2:

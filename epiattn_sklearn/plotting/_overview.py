@@ -129,12 +129,15 @@ class Overview:
         left = f"; {profile.n_left_out:,} rarer left out" * (profile.n_left_out > 0)
         return f"size {size}{left}"
 
+    def apart(self, profile: Profile) -> pd.Series:
+        """Flag the points at which a column's own term can be told from its effect."""
+        table = _centred(profile)
+        return (table["effect"] - table["contribution"]).abs() > self.hidden
+
     def draw(self, ax: Axes, profile: Profile) -> None:
         """Draw one column's panel."""
         table, show = _centred(profile), self.output.show
-        table["is_apart"] = (
-            table["effect"] - table["contribution"]
-        ).abs() > self.hidden
+        table["is_apart"] = self.apart(profile)
         table[HEIGHTS] = show(table[HEIGHTS])
         has_levels = self.fitted.schema.levels[profile.column] is not None
         levels = list(table["value"][table["kind"] == "value"]) * has_levels

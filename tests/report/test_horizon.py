@@ -76,6 +76,28 @@ def test_what_was_observed_is_kaplan_and_meiers(model, horizon):
     assert report.scores.eval("low < model < high").all()
 
 
+@pytest.mark.usefixtures("_no_figures")
+def test_risks_over_time_are_the_models_and_kaplan_and_meiers(model):
+    arm = X["treated"].astype(object).mask(X.index < 40).mask(X.index < 4, "few")
+    report = model_report(model, X, Y, horizon=2, by=arm.rename("arm"))
+    table = report.over_time.reset_index()
+    assert table["at_risk"].min() >= 5
+    assert table.query("by == 'arm'")["group"].nunique(dropna=False) == 3
+    for line in table.query("by == 'arm' and time > 0").itertuples():
+        rows = arm.isna() if line.group != line.group else arm == line.group
+        oracle = SurvfuncRight(Y["time"][rows], Y["event"][rows])
+        left = np.append(1, oracle.surv_prob[oracle.surv_times <= line.time])[-1]
+        assert line.observed == pytest.approx(1 - left)
+        assert line.at_risk == (Y["time"][rows] >= line.time).sum()
+    whole = report.over_time.loc[""].loc["all rows"]
+    curves = model.predict_survival_function(X, whole.index)
+    assert_allclose(whole["predicted"], 1 - curves.mean(axis=0), atol=1e-12)
+    thirds = table.query("by == 'predicted risk' and time == 2")
+    assert list(thirds["group"]) == ["lowest", "middle", "highest"]
+    assert (np.diff(thirds[["predicted", "observed"]], axis=0) > 0).all()
+    assert "By predicted risk" in report.to_html()
+
+
 def censored_draw(rng, n_rows):
     """Return the true risks by time 1, and subjects lost more often in group 1."""
     rate, group = 0.5 * np.exp(rng.normal(size=n_rows)), rng.integers(2, size=n_rows)
