@@ -131,7 +131,8 @@ def _of_balance(scored: Scored, cells: pd.DataFrame) -> Iterator[str]:
         where = f"Where {column} is {values[0]}" if column else "Over all the rows"
         found = _contrast(scored, line, *line.name[2:])
         others = values[1:4] + [f"{len(values) - 4} more"] * (len(values) > 4)
-        also = f" It is also off for {listed(others)}." if others else ""
+        also = f" It is also off where {column} is {listed(others, 'or')}."
+        also *= bool(others)
         yield f"{where} ({counted(line['rows'], 'row')}), {found}.{also}"
 
 

@@ -32,6 +32,6 @@ def between(estimate: Estimate, write: Callable[[float], str] = percent) -> str:
     return value if np.isnan(estimate.low) else f"{value} ({low} to {high})"
 
 
-def listed(names: list[str]) -> str:
+def listed(names: list[str], word: str = "and") -> str:
     """Join names as a sentence does."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -51,7 +51,10 @@ def test_all_is_well_only_on_enough_rows(lender):
     assert many.alerts.empty
     assert list(many.alerts) == ["kind", "message"]
     assert "too few to tell" not in repr(many)
-    assert "the probability that late is 1" in many.summary[0]
+    assert many.summary[0] == "No alerts: these rows show nothing wrong beyond chance."
+    assert "too few" in few.summary[0]
+    assert "the probability that late is 1" in many.summary[1]
+    assert "for the probability that late is 1</title>" in many.to_html()
     assert "too few to tell" in repr(few)
     assert "no miscalibration" not in repr(few)
     for absent in "Alerts", "Comparison", "Lift", "Abstention", "sensitivity":

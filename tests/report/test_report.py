@@ -49,7 +49,7 @@ def test_scores_are_scikit_learns(lender):
         ]
         np.testing.assert_allclose(report.scores[column], expected)
     assert report.scores.eval("low < model < high").all()
-    assert report.summary[1].startswith("It does better than the base rate")
+    assert report.summary[2].startswith("It does better than the base rate")
     assert "debt may only rise" in text_of(report)
 
 
@@ -59,7 +59,7 @@ def test_a_useless_model_is_not_called_good(lender):
     assert "does worse than the base rate" in summary
     assert "is miscalibrated" in summary
     assert "most important" not in summary
-    assert "cannot tell it from" in model_report(model, X[:5], y[:5]).summary[1]
+    assert "cannot tell it from" in model_report(model, X[:5], y[:5]).summary[2]
 
 
 def test_the_rule_its_guarantee_and_the_groups(lender):
