@@ -188,6 +188,11 @@ def _from_format_3(state: State) -> None:
     """Keep context relevance and cells as given, and fill what format 1 lacks."""
     if "_n_rows_seen" in state:
         state["_withholds_novel"] = False
+    if "_cuts" in state:
+        # The baseline stays constant on its few pieces, with no jump.
+        cuts = state["_cuts"] = dict(state["_cuts"], reach=0.0, has_jumps=False)
+        cuts["tied"] = 2 * cuts.pop("lead")
+        del cuts["pooled"]
     if "_doubts" in state:
         state["_doubts"] = {k: np.array([v, v]) for k, v in state["_doubts"].items()}
     if errors := state.get("_errors"):

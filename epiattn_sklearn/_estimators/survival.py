@@ -45,7 +45,7 @@ class SurvivalFunction:
 
     @property
     def x(self) -> np.ndarray:
-        """The times between which the hazard is constant."""
+        """The times between which the hazard is constant, and at which it may jump."""
         return np.union1d(0.0, self.periods.ends)
 
     @property
@@ -137,6 +137,29 @@ class SurvivalEstimator(TableEstimator):
         each = self._factors(X).swapaxes(0, 1)
         chances = (np.exp(-np.einsum("ik,tk->it", own, parts)) for own in each)
         return np.asarray(sum(chances) / len(each))
+
+    def predict_median_time(self, X: Any) -> np.ndarray:
+        """Return the first time by which each row has an even chance of the event.
+
+        Parameters
+        ----------
+        $rows_like_fit
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            In the unit of y. It is infinite where `follow_up_` does not reach it.
+        """
+        periods, factors = periods_of(self), self._factors(X)
+
+        def is_reached(places: np.ndarray) -> np.ndarray:
+            hazards = (factors * periods.parts(places)[:, None]).sum(axis=2)
+            return np.asarray(np.exp(-hazards).mean(axis=1) <= 0.5)
+
+        places = np.full(len(factors), float(len(periods.ends)))
+        for stride in len(periods.ends) * 0.5 ** np.arange(1, 45):
+            places -= stride * is_reached(places - stride)
+        return np.where(is_reached(places), periods.time_at(places), np.inf)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return Harrell's concordance of `predict`: 0.5 by chance, and 1 at best.

@@ -101,6 +101,8 @@ class OverTime:
             0, 1
         )
         shares = reached / periods.cumulative(times)[:, period].clip(1e-300)
-        by_piece = np.square(slopes[:, period] * shares) @ (1 / periods.n_events)
+        by_step = np.square(slopes[:, period] * shares) @ (
+            1 / periods.n_events.clip(0.5)
+        )
         by_period = np.square(slopes) @ (1 / np.bincount(period, periods.n_events))
-        return np.asarray(by_piece - by_period).clip(0)
+        return np.asarray(by_step - by_period).clip(0)

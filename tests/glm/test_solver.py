@@ -51,7 +51,7 @@ def problem(loss, weighted=True, n_rows=400):
         objective = Classes(np.arange(2))
     elif loss == "hazard":
         objective, exposure, y = Hazards(), y.clip(max=1), (y < 1) * 1.0
-        values = exposure * (1 - 2 * y)
+        values = np.c_[exposure * (1 - 2 * y), 0 * y]
     known = offset + np.log(exposure)
     glm = sm.GLM(y, design, FAMILIES[loss], offset=known, var_weights=weight)
     return design, objective, Target(values, weight, offset), glm

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy.special import exprel
 from torch import Tensor
 
 from ..._data.events import Events
@@ -21,9 +22,10 @@ _TIED = 1e-8
 class Hazards(Quantities):
     """A row is one subject in one period, and its output is the log of a hazard.
 
-    The target is the row's exposure, negated if the row ends in the event. The loss is
-    Poisson's with a dispersion of 1, under which the rows of a subject are independent.
-    `unit` is the baseline hazard that an output of 0 stands for.
+    The target is (rows, 2): the baseline that the row outlasted, negated if it then had
+    the event; and the baseline's jump there, if many events are tied. The loss is
+    Poisson's, and for a jump that of a complementary log-log link. Under it the rows of
+    a subject are independent. `unit` is the hazard that an output of 0 stands for.
     """
 
     quantile: float | None = None
@@ -50,29 +52,35 @@ class Hazards(Quantities):
 
     def weigh(self, target: Target, *, whole: bool) -> Weighing:
         """Weigh all rows alike. They tell as much as the events among them."""
-        rate = np.average(target.values < 0, weights=target.weight)
+        rate = np.average(self.strata(target.values), weights=target.weight)
         self.information = float(np.clip(rate / _FAIR, 1e-3, 1))
         return Weighing()
 
     def exposures(self, target: np.ndarray) -> np.ndarray:
         """Return the events that the baseline expects in each row."""
-        return np.abs(target)
+        return np.abs(target[:, 0]) + target[:, 1] / 2
 
     def strata(self, target: np.ndarray) -> np.ndarray:
-        """Return 1 for an event, and else 0."""
-        return (target < 0).astype(int)
+        """Return 1 for an event, and else 0, also of subjects' exits."""
+        return (target.reshape(len(target), -1)[:, 0] < 0).astype(int)
 
     def best_shift(
         self, outputs: np.ndarray, target: np.ndarray, weight: np.ndarray
     ) -> float:
         """Return the log of the events seen over those expected."""
-        expected = weight @ (np.abs(target) * np.exp(outputs))
-        return math.log(weight @ (target < 0) / expected)
+        expected = weight @ (self.exposures(target) * np.exp(outputs))
+        return math.log(weight @ self.strata(target) / expected)
 
     def _deviances(self, outputs: Tensor, target: Tensor, reach: float) -> Tensor:
         # The constant of a true deviance would be huge for an event with no exposure.
-        log = outputs.clamp(-reach, reach)
-        return 2 * (target.abs() * log.exp() - (target < 0) * log)
+        log, (exposure, jump) = outputs.clamp(-reach, reach), target.unbind(-2)
+        factor = log.exp()
+        hazard = (jump * factor).clamp(min=1e-12)
+        within = (-(-hazard).expm1() / hazard).log()
+        return 2 * (exposure.abs() * factor - (exposure < 0) * (log + within))
+
+    def _row_deviances(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return super()._row_deviances(outputs, target.T)
 
     def loss(self, outputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """Return the negative log likelihood, in nats a row."""
@@ -80,13 +88,15 @@ class Hazards(Quantities):
 
     def quadratic(self, outputs: np.ndarray, target: Target) -> Quadratic:
         """Return the loss near these outputs."""
-        y = target.values[:, None]
-        expected = np.abs(y) * self.as_target(outputs)
+        y, factor = target.values, self.as_target(outputs)
+        expected, hazard = np.abs(y[:, :1]) * factor, y[:, 1:] * factor
+        seen = (y[:, :1] < 0) / exprel(hazard)
+        curvature = expected + seen * (seen + hazard - 1).clip(0)
         return Quadratic(
-            (y < 0) - expected,
-            expected[:, 0],
-            lambda v: expected * v,
-            lambda change: self._row_deviances(outputs + change, y)[:, 0] / 2,
+            seen - expected,
+            curvature[:, 0],
+            lambda v: curvature * v,
+            lambda change: self._row_deviances((outputs + change)[:, 0], y) / 2,
         )
 
     # There is no dispersion to estimate, or to follow in training.

@@ -55,7 +55,7 @@ def fit_hazards(
 
     held_out = split.held_out and split.held_out.sample(rng)
     factors = np.exp(log_factors(model, subjects.values))
-    baseline = periods.rates(*subjects.weighted[:2], factors)
+    periods = periods.fitted(*subjects.weighted[:2], factors)
 
     is_whole = data.is_whole_in(split.training)
     fitted = Fitted(model, subjects.n_observed, n_epochs, is_whole)
@@ -66,11 +66,14 @@ def fit_hazards(
         each = (summaries.training_relevance(view, subjects) for view in views)
         fitted.relevance = np.divide(sum(each), len(views))
     summaries.measure_slopes(model, data.values)
+    errors = data.counted._replace(
+        values=periods.at_risk(subjects.target.values).target
+    )
     model.covariance = learn_covariance(
-        model, data.values, data.counted, data.subject, data.row_groups
+        model, data.values, errors, data.subject, data.row_groups
     )
     summaries.warn_if_useless(model, data, held_out)
-    return fitted, replace(periods, baseline=baseline)
+    return fitted, periods
 
 
 def _person_periods(subjects: TrainingData, periods: Periods) -> TrainingData:

@@ -103,14 +103,13 @@ def with_covariance(model: TableModel, n_periods: int, period: int) -> TableMode
 
 def at_time(model: TableModel, periods: Periods, time: float) -> TableModel:
     """Return a model whose output is the log hazard at a time."""
-    piece, events = periods.piece_at(time), periods.n_events
-    period, length = periods.period[piece], (periods.ends - periods.starts)[piece]
+    period, hazard, n_events = periods.hazard_at(time)
     view = with_covariance(model, periods.n_periods, period)
-    view.objective = Hazards(unit=float(periods.baseline[piece] / length))
+    view.objective = Hazards(unit=hazard)
     assert view.covariance is not None
-    # The piece's share of its period's baseline has an error of its own.
+    # This time's share of its period's baseline has an error of its own.
     roots = np.pad(view.covariance.roots, [(0, 0)] * 3 + [(0, 1)])
-    variance = 1 / events[piece] - 1 / events[periods.period == period].sum()
+    variance = 1 / n_events - 1 / periods.n_events[periods.period == period].sum()
     roots[:, 0, 0, -1] = max(variance, 0) ** 0.5
     view.covariance = replace(view.covariance, roots=roots)
     return view
