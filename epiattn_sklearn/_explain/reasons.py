@@ -13,10 +13,12 @@ from .._data.tables.lookup import find_columns
 from .._estimators.explanation import given_cells, predicted_classes, values_of
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import THRESHOLDS, resolve
+from .._scorecard.model import ScorecardModel
 from .shapley import read_background, shapley_values
 
-#: An impact below this, in the network's own units, is no reason.
-_LEAST = 1e-3
+#: An impact below this, in the network's own units, is no reason. On a scorecard it is
+#: one point, or without points what would round to about one.
+_LEAST, _LEAST_ON_CARD = 1e-3, 0.02
 
 
 def reasons(
@@ -57,11 +59,11 @@ def reasons(
 
     Returns
     -------
-    DataFrame of shape (at most rows * k, 4)
+    DataFrame of shape (at most rows * k, 4 or 5)
         Indexed as the rows, with ``rank`` (from 1), ``reason``, ``value`` and
         ``impact``, which is positive and on the scale of `explain`. The value of
         several pooled columns is a text that gives each. A row with no reason has no
-        line.
+        line. A scorecard with `points` adds the impact in ``points``, at least 1.
 
     Examples
     --------
@@ -99,7 +101,11 @@ def reasons(
         )
     )
     impact *= sign[:, None]
-    counts = impact > np.maximum(error, _LEAST * fitted.objective.step)
+    least, scale = _LEAST * fitted.objective.step, None
+    if isinstance(fitted, ScorecardModel):
+        scale = fitted.scale
+        least = 0.999 * scale.unit if scale else _LEAST_ON_CARD * fitted.objective.step
+    counts = impact > np.maximum(error, least)
     order = np.argsort(np.where(counts, -impact, np.inf), axis=1, kind="stable")[:, :k]
     row, place = np.nonzero(np.take_along_axis(counts, order, axis=1))
     pool, members = order[row, place], list(pools.values())
@@ -120,6 +126,8 @@ def reasons(
         "value": np.fromiter(map(value, row, pool), object),
         "impact": impact[row, pool],
     }
+    if scale:
+        lines["points"] = lines["impact"] / scale.unit
     return pd.DataFrame(lines, index=explanation.relevance.index[row])
 
 

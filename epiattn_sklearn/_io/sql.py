@@ -95,7 +95,9 @@ def to_sql(
         The query gives ``output``; the ``probability`` of ``classes_[1]``, or the
         ``prediction``; the ``intercept``; and each term under its column's name, or a
         pair's two joined by " & ". A name that is taken gets "_" added, and one
-        that is too long for the engine is cut, and numbered if need be.
+        that is too long for the engine is cut, and numbered if need be. With
+        `points`, their total ``points`` precedes the intercept, and the intercept and
+        the terms are in whole points.
 
     Examples
     --------
@@ -159,12 +161,17 @@ class _Query:
                     "Rename one, and fit again."
                 )
             self._read(j)
+        scale, intercept, kind = model.scale, model.intercept, self.double
+        if scale:
+            tables = [t._replace(effect=scale.whole(t.effect)) for t in tables]
+            intercept = scale.whole(intercept, total=True)
+            kind = "SIGNED" if self.dialect == "mysql" else "BIGINT"
         terms = [(t.columns, self._lookup(t.bins, t.effect)) for t in tables]
         terms += [((j,), f"cell_{j}") for j in model.roles.offsets]
         each = {f"term_{k}": term for k, (_, term) in enumerate(terms)}
-        added = [name for name, term in each.items() if term != "0.0"]
-        each["base"] = _number(model.intercept)
-        each = {name: f"CAST({term} AS {self.double})" for name, term in each.items()}
+        added = [name for name, term in each.items() if term not in ("0", "0.0")]
+        each["base"] = _number(intercept.item())
+        each = {name: f"CAST({term} AS {kind})" for name, term in each.items()}
         # Inner names are our own, since engines fold the case of names or cut them.
         kept = {f"kept_{k}": f"t.{self._name(name)}" for k, name in enumerate(keep)}
         kept["void"] = _case(self.faults, "0")
@@ -174,7 +181,18 @@ class _Query:
         query = f"SELECT *, {total} AS total\nFROM ({query}) AS terms"
 
         result = "prediction" if model.objective.classes is None else "probability"
-        ours = {"output": "total", result: self._link(), "intercept": "base"}
+        output, points = "total", {}
+        if scale:
+            even, unit = (
+                f"CAST({_number(v)} AS {self.double})" for v in (scale.even, scale.unit)
+            )
+            output, points = f"(({even} - total) * {unit})", {"points": "total"}
+        ours = {
+            "output": output,
+            result: self._link(output),
+            **points,
+            "intercept": "base",
+        }
         chosen = dict(zip(keep, kept, strict=False)) | ours
         taken = {self._cut(name).lower() for name in chosen}
         if len(taken) < len(keep) + len(ours):
@@ -212,10 +230,10 @@ class _Query:
             return "E" + quoted.replace("\\", "\\\\")
         return quoted
 
-    def _link(self) -> str:
+    def _link(self, output: str) -> str:
         # PostgreSQL's EXP fails beyond these. LEAST would lose a missing offset's NULL.
-        held = _case([("total < -700", "-700"), ("total > 700", "700")], "total")
-        links = {"identity": "total", "log": f"EXP({held})"}
+        held = _case([(f"{output} < -700", "-700"), (f"{output} > 700", "700")], output)
+        links = {"identity": output, "log": f"EXP({held})"}
         return links.get(self.model.objective.link_name, f"1 / (1 + EXP(-{held}))")
 
     def _read(self, j: int) -> None:
@@ -295,7 +313,7 @@ class _Query:
 
     def _lookup(self, bins: Sequence[Bins], effect: np.ndarray) -> str:
         if not bins or not np.ptp(effect):
-            return _number(effect.flat[0] + 0.0)
+            return _number(effect.flat[0].item() + 0)
         tests, otherwise = self._tests(bins[0])
         return _case(
             [(test, self._lookup(bins[1:], effect[place])) for test, place in tests],

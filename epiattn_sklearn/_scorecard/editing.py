@@ -1,7 +1,8 @@
-"""A scorecard as a frame, and back. Whatever is wrong is refused by its line."""
+"""Read a scorecard back from its frame. Whatever is wrong is refused by its line."""
 
+import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
@@ -10,89 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._base.arguments import POSITIVE, number
-from .._base.messages import show, some
+from .._base.messages import show, some, warn
+from .._data.tables.cells import plain_value
 from .._data.tables.lookup import find_columns
 from .bins import Bins, Term, least_steps
-from .model import ScorecardModel
-from .wording import INTERCEPT, OFFSET, Bin, Wording, is_blank, read_number, snapped
+from .frames import PLACES, cells, edits, is_dropped, is_optional
+from .model import PointScale, ScorecardModel
+from .wording import INTERCEPT, Bin, Wording, is_blank, read_number, snapped
 
-#: What says which cell a line is, for a table's first column and for its second.
-PLACES = (("lower", "upper", "level"), ("lower_2", "upper_2", "level_2"))
-_NOWHERE = (math.nan, math.nan, None)
+#: The columns that give a line's size.
+_SIZES = ("effect", "points", "factor")
 #: A step against a constraint is rounding if under this share of the largest effect.
 _ROUNDING = 1e-14
-
-
-def cells(
-    wording: Wording, table: Term
-) -> Iterator[tuple[tuple[Bin, ...], float, float]]:
-    """Yield each cell's bins, rows and effect, in the order shown."""
-    seen = set()
-    for each in product(*map(wording.shown, table.bins)):
-        at, bins = zip(*each, strict=True)
-        # A pool that takes several lines has its rows on the first.
-        yield bins, table.rows[at] * (at not in seen), float(table.effect[at])
-        seen.add(at)
-
-
-def to_frame(model: ScorecardModel, points: Any) -> pd.DataFrame:
-    """Do as the estimators' method of this name."""
-    wording = Wording(model.schema)
-    n_rows = (model.original or model).tables[0].rows.sum()
-    lines: list[Any] = [(INTERCEPT, *_NOWHERE * 2, n_rows, float(model.intercept))]
-    for j in model.roles.offsets:
-        lines.append((wording.term((j,)), *_NOWHERE[:2], OFFSET, *_NOWHERE, n_rows, 1))
-    for table in model.tables:
-        name = wording.term(table.columns)
-        for own, rows, effect in cells(wording, table):
-            first, second, *_ = *map(wording.write, table.bins, own), _NOWHERE
-            lines.append((name, *first, *second, rows, effect))
-    names = ["term", *PLACES[0], *PLACES[1], "rows", "effect"]
-    frame = pd.DataFrame(lines, columns=names)
-    if (frame["rows"] % 1 == 0).all():
-        frame["rows"] = frame["rows"].astype(np.int64)
-    if model.objective.has_log_link:
-        frame["factor"] = np.exp(frame["effect"]).mask(frame["level"] == OFFSET)
-    if points is not None:
-        base, odds, pdo = _read_points(points, model)
-        frame["points"] = -pdo / math.log(2) * frame["effect"] + 0.0
-        frame.loc[0, "points"] += base - pdo * math.log2(odds)
-    return frame
-
-
-def _read_points(points: Any, model: ScorecardModel) -> tuple[float, float, float]:
-    if model.objective.classes is None:
-        raise ValueError("points stand for odds, and a regressor has none. Omit them.")
-    if not isinstance(points, Mapping) or set(points) != {"base", "odds", "pdo"}:
-        raise ValueError(
-            'points must be a dict such as {"base": 600, "odds": 50, "pdo": 20}, got '
-            f"{show(points)}."
-        )
-    number("a finite number", math.isfinite).check(points["base"], "points['base']")
-    for name in ("odds", "pdo"):
-        POSITIVE.check(points[name], f"points[{name!r}]")
-    return points["base"], points["odds"], points["pdo"]
-
-
-def edits(model: ScorecardModel) -> pd.DataFrame:
-    """List the cells that are not as they were fitted."""
-    wording, old, found = Wording(model.schema), model.original or model, []
-    if model.intercept != old.intercept:
-        found.append((INTERCEPT, "", old.intercept, model.intercept))
-    for table, fitted in zip(model.tables, old.tables, strict=True):
-        before = {key_of(own): effect for own, _, effect in cells(wording, fitted)}
-        for own, _, effect in cells(wording, table):
-            if (was := before.get(key_of(own), math.nan)) != effect:
-                cell = " & ".join(map(wording.words, table.bins, own))
-                found.append((wording.term(table.columns), cell, was, effect))
-    frame = pd.DataFrame(found, columns=["term", "cell", "before", "after"])
-    return frame.astype({"before": float, "after": float})
-
-
-def key_of(bins: tuple[Bin, ...]) -> tuple[Bin, ...]:
-    """Return what is equal for the same cell, however its levels are ordered."""
-    return tuple(one._replace(levels=tuple(sorted(one.levels))) for one in bins)
+_GIVE_SCALE = (
+    "the frame does not state the scale of its points. Pass it, as in edited(frame, "
+    'points={"base": 600, "odds": 50, "pdo": 20}), or drop the column.'
+)
 
 
 class Entry(NamedTuple):
@@ -101,6 +35,8 @@ class Entry(NamedTuple):
     position: int
     term: str
     cells: dict[str, Any]
+    #: Those of `_SIZES` that are filled in.
+    sizes: dict[str, float]
 
     def error(self, reason: Any) -> ValueError:
         """Return an error that names the line."""
@@ -117,75 +53,184 @@ class Entry(NamedTuple):
         except (ValueError, TypeError) as error:
             raise self.error(error) from None
 
-    def effect(self, known: Any) -> float:
-        """Return the line's effect, or the `known` one if it stands for that."""
-        with self.blamed():
-            if math.isinf(number := read_number(self.cells["effect"], "effect")):
-                raise ValueError("its effect is infinite. Give it a finite one.")
-        return snapped(number, np.atleast_1d(known))
+
+class _Sizes:
+    """Reads each line's effect from whichever of its sizes was changed."""
+
+    def __init__(
+        self, model: ScorecardModel, entries: list[Entry], scale: PointScale | None
+    ) -> None:
+        self.model, self.scale = model, scale
+        self.is_whole = all(e.sizes.get("points", math.nan) % 1 == 0 for e in entries)
+        texts = (f"{abs(v):.11e}" for e in entries for v in e.sizes.values() if v % 1)
+        digits = [len(text[:13].rstrip("0")) - 1 for text in texts]
+        #: The significant digits that the file has kept.
+        self.digits = max(6, int(np.median(digits or [15])))
+        #: The lines read so far, with their effects before and after.
+        self.read: list[tuple[Entry, float, float]] = []
+
+    def effect(self, entry: Entry, was: float) -> float:
+        """Return a line's effect. A change outranks a rounding, and that no change."""
+        options = [
+            self._option(entry, name, was)
+            for name in entry.sizes
+            if name != "points" or self.scale
+        ]
+        if not options:
+            raise entry.error(_GIVE_SCALE)
+        # Of two that agree, the rounder is what a reader would go by.
+        change, reach, effect, name = max(options)
+        for other_change, other_reach, other, other_name in options:
+            if other_change == change and abs(other - effect) > reach + other_reach:
+                raise entry.error(
+                    f"its {other_name} and its {name} disagree. Change only one of "
+                    "them, or empty the other's cell."
+                )
+        if change and name == "points" and self.model.scale and entry.sizes[name] % 1:
+            raise entry.error("this scorecard is in whole points. Round them.")
+        if change and "effect" in entry.sizes:
+            effect = snapped(effect, np.array([entry.sizes["effect"]]))
+        self.read.append((entry, was, effect))
+        return effect
+
+    def _option(self, entry: Entry, name: str, was: float) -> tuple[Any, ...]:
+        """Return how much a size has changed, and its precision, effect and name."""
+        given, total = entry.sizes[name], entry.term == INTERCEPT
+        shown, effect, slope = was, given, 1.0
+        if name == "factor":
+            shown, effect, slope = math.exp(min(was, 709)), math.log(given), 1 / given
+        elif name == "points" and (scale := self.scale):
+            shown, slope = scale.points(was, total=total), scale.unit
+            effect = scale.effect(given, total=total)
+        # The most that rounding to its decimals could have moved it.
+        fits = (d for d in range(2 * (name != "points"), 9) if _has_decimals(given, d))
+        slack = max(0.501 * 10.0 ** -next(fits, 9), 1e-5 * abs(given))
+        if snapped(given, np.array([shown]), self.digits) == shown:
+            return 0, slope * slack, was, name
+        return 2 - (abs(given - shown) <= slack), slope * slack, effect, name
+
+    def check_unscaled(self) -> None:
+        """Refuse points of no known scale, unless they follow from the old effects."""
+        lines = [(e, was) for e, was, _ in self.read if "points" in e.sizes]
+        if self.scale or not lines:
+            return
+        lines = [(e, was) for e, was in lines if e.term != INTERCEPT and was == was]
+        points = np.array([entry.sizes["points"] for entry, _ in lines])
+        was = np.array([was for _, was in lines])
+        slope = points @ was / (was @ was) if was.any() else -1
+        if (off := np.abs(points - slope * was)).max(initial=0) > 0.01 or slope >= 0:
+            raise lines[off.argmax()][0].error(f"its points changed, and {_GIVE_SCALE}")
+        warn(f"Any change to the intercept's points is not read, since {_GIVE_SCALE}")
+
+    def whole_scale(self) -> PointScale | None:
+        """Return the frame's scale if all its lines are whole, and else the model's."""
+        if not (self.scale and self.is_whole) or self.model.roles.offsets:
+            return self.model.scale
+        totals = np.array([entry.term == INTERCEPT for entry, *_ in self.read])
+        points = self.scale.points(np.array([v for *_, v in self.read]), total=totals)
+        is_whole = np.abs(points - points.round()).max() < 0.01
+        return self.scale if is_whole else self.model.scale
 
 
-def edited(model: ScorecardModel, frame: Any) -> ScorecardModel:
+def _has_decimals(number: float, decimals: int) -> bool:
+    return math.isclose(round(number, decimals), number, rel_tol=1e-13)
+
+
+def edited(model: ScorecardModel, frame: Any, points: Any) -> ScorecardModel:
     """Return the model that a frame like `to_frame`'s describes."""
-    wording = Wording(model.schema)
+    wording, fitted = Wording(model.schema), model.original or model
     names = [wording.term(table.columns) for table in model.tables]
     offsets = [wording.term((j,)) for j in model.roles.offsets]
-    entries = _by_term(frame, [INTERCEPT, *offsets, *names])
+    entries = _by_term(frame, [INTERCEPT, *offsets, *names], model)
+    needed = [v for v, t in zip(names, fitted.tables, strict=True) if not is_dropped(t)]
+    if absent := [name for name in (INTERCEPT, *offsets, *needed) if not entries[name]]:
+        raise ValueError(
+            f"The frame has no line for {some(absent)}. Pass the whole frame. To take "
+            "a term out, set its effects to 0."
+        )
     for name in (INTERCEPT, *offsets):
         if len(entries[name]) > 1:
             raise entries[name][1].error("this term has only one line.")
+    (constant,), scale = entries[INTERCEPT], PointScale.read(points)
+    if not scale and not is_blank(stated := constant.cells["level"]):
+        with constant.blamed():
+            scale = PointScale.read(_parsed(stated))
+    every = [entry for own in entries.values() for entry in own]
+    sizes = _Sizes(model, every, scale or model.scale)
     for name in offsets:
-        if (entry := entries[name][0]).effect(1.0) != 1:
-            raise entry.error("an offset is added as it is, so keep it at 1.")
-    (constant,) = entries[INTERCEPT]
-    intercept, tables = constant.effect(model.intercept), []
-    kept = [(constant, float(model.intercept))]
-    for name, old in zip(names, model.tables, strict=True):
-        table, known = _read_table(wording, old, entries[name])
-        tables.append(table)
-        kept += known
-    _check_derived(kept)
+        if sizes.effect(entries[name][0], 1.0) != 1:
+            raise entries[name][0].error(
+                "an offset is added as it is, so keep it at 1."
+            )
+    intercept = sizes.effect(constant, float(model.intercept))
+    wording = Wording(model.schema, sizes.digits)
+    tables = [
+        _read_table(wording, sizes, old, first, entries[name])
+        if entries[name]
+        else first
+        for name, old, first in zip(names, model.tables, fitted.tables, strict=True)
+    ]
+    sizes.check_unscaled()
+    if scale := sizes.whole_scale():
+        intercept = scale.effect(scale.whole(intercept, total=True), total=True)
+        tables = [
+            t._replace(effect=scale.effect(scale.whole(t.effect))) for t in tables
+        ]
     found = model.edited(intercept, tables)
-    _check_constraints(wording, found, [entries[name] for name in names])
-    assert found.original is not None
-    return found if len(edits(found)) else found.original
+    found.scale = scale
+    changed = {entry.position for entry, was, now in sizes.read if was != now}
+    _check_constraints(wording, found, [entries[name] for name in names], changed)
+    return found if len(edits(found)) or scale != fitted.scale else fitted
 
 
-def _by_term(frame: Any, names: list[str]) -> dict[str, list[Entry]]:
+def _parsed(text: Any) -> Any:
+    try:
+        return json.loads(str(text))
+    except ValueError:
+        return text
+
+
+def _by_term(
+    frame: Any, names: list[str], model: ScorecardModel
+) -> dict[str, list[Entry]]:
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(
             f"edited takes a pandas DataFrame like to_frame's, got {show(frame)}. Read "
             "a file with pandas.read_csv or pandas.read_excel first."
         )
-    needed = ["term", *PLACES[0], "effect"]
-    if absent := [name for name in needed if list(frame).count(name) != 1]:
+    header = ["_".join(str(name).lower().split()) for name in frame]
+    has = True, model.objective.classes is not None, model.objective.has_log_link
+    sizes = [v for v, fits in zip(_SIZES, has, strict=True) if fits and v in header]
+    needed = ["term", *PLACES[0], *(sizes or ["effect"])]
+    if absent := [name for name in needed if header.count(name) != 1]:
         raise ValueError(
             f"The frame needs one column each called {some(absent, 5)}, and has "
             f"{some(list(frame))}. Keep to_frame's header in the file's first row, and "
             "read the file with its own separator."
         )
     found: dict[str, list[Entry]] = {name: [] for name in names}
+    spelled = {plain_value(name): name for name in names} | {v: v for v in names}
     for position, row in enumerate(frame.itertuples(index=False, name=None)):
-        own = dict(zip(frame.columns, row, strict=True))
+        own = dict(zip(header, row, strict=True))
         if all(is_blank(own[name]) for name in needed):
             continue
-        entry = Entry(position, str(own["term"]).strip(), own)
-        if entry.term not in found:
-            with entry.blamed():
-                find_columns([entry.term], names, "it", among="a term of the scorecard")
-        found[entry.term].append(entry)
-    if absent := [name for name in names if not found[name]]:
-        raise ValueError(
-            f"The frame has no line for {some(absent)}. Pass the whole frame. To take "
-            "a term out, set its effects to 0."
-        )
+        term = str(own["term"]).strip()
+        term = spelled.get(term) or spelled.get(plain_value(term), term)
+        with (entry := Entry(position, term, own, {})).blamed():
+            if term not in found:
+                find_columns([term], names, "it", among="a term of the scorecard")
+            for name in [v for v in sizes if not is_blank(own[v])] or sizes:
+                size = entry.sizes[name] = read_number(own[name], name)
+                if math.isinf(size) or (name == "factor" and size <= 0):
+                    fault = "infinite" if math.isinf(size) else "not above 0"
+                    raise ValueError(f"its {name} is {fault}. Give it another.")
+        found[term].append(entry)
     return found
 
 
 def _read_table(
-    wording: Wording, old: Term, entries: list[Entry]
-) -> tuple[Term, list[tuple[Entry, float]]]:
-    """Return a table, and the lines whose cell is not new, with its old effect."""
+    wording: Wording, sizes: _Sizes, old: Term, fitted: Term, entries: list[Entry]
+) -> Term:
     given: dict[tuple[Bin, ...], Entry] = {}
     for entry in entries:
         with entry.blamed():
@@ -193,7 +238,7 @@ def _read_table(
             if len(old.bins) == 1 and not all(map(is_blank, places[1])):
                 raise ValueError("this term has no second column. Empty those cells.")
             own = zip(old.bins, places, strict=False)
-            key = key_of(tuple(wording.read(bins, *place) for bins, place in own))
+            key = tuple(wording.read(bins, *place) for bins, place in own)
         if (first := given.setdefault(key, entry)) is not entry:
             raise entry.error(f"it repeats the cell at position {first.position}.")
     axes = []
@@ -202,20 +247,28 @@ def _read_table(
         for key, entry in given.items():
             lines.setdefault(key[axis], entry)
         axes.append(_read_bins(wording, bins, lines))
-    before = {key_of(own): (rows, v) for own, rows, v in cells(wording, old)}
-    shape, known = tuple(len(lines) for _, lines in axes), []
-    table = Term(tuple(bins for bins, _ in axes), np.empty(shape), np.empty(shape))
-    for at, key in zip(np.ndindex(shape), product(*(v for _, v in axes)), strict=True):
-        if key not in given:
-            cell = " & ".join(map(wording.words, old.bins, key))
-            beside = next(e for other, e in given.items() if other[0] == key[0])
-            raise beside.error(f"its table lacks the cell {cell[:200]}. Add that line.")
-        table.rows[at], was = before.get(key, (math.nan, math.nan))
-        table.effect[at] = given[key].effect(was)
+    before, keys = cells(wording, old), [*product(*(v for _, v in axes))]
+    shape, is_same = tuple(len(lines) for _, lines in axes), len(keys) == len(before)
+    table = Term(tuple(bins for bins, _ in axes), np.zeros(shape), np.zeros(shape))
+    left = old.rows.copy()
+    for at, key in zip(np.ndindex(shape), keys, strict=True):
+        was = table.rows[at] = math.nan
         if key in before:
-            known.append((given[key], was))
-    n_same = sum(entry.effect(was) == was for entry, was in known)
-    return (old if n_same == len(before) == len(given) else table), known
+            was, table.rows[at] = old.effect[before[key]], left[before[key]]
+            left[before[key]] = 0
+        elif key in given:
+            # A new line that was copied from an old one still has its count of rows.
+            rows = pd.to_numeric(given[key].cells.get("rows"), errors="coerce")
+            if pd.notna(rows) and len(alike := set(old.effect[old.rows == rows])) == 1:
+                was = alike.pop()
+        if key in given:
+            table.effect[at] = sizes.effect(given[key], float(was))
+        elif not is_optional(fitted, key):
+            cell = " & ".join(map(wording.words, old.bins, key))
+            beside = next((e for k, e in given.items() if k[0] == key[0]), entries[-1])
+            raise beside.error(f"its table lacks the cell {cell[:200]}. Add that line.")
+        is_same &= key in before and table.effect[at] == was
+    return old if is_same else table
 
 
 def _read_bins(
@@ -256,65 +309,15 @@ def _read_bins(
         if absent := [(levels or [])[k] for k in np.flatnonzero(pools < 0)]:
             raise last.error(f"its table lacks {some(absent)} of {name!r}. Add them.")
         bins = replace(old, pools=pools)
-    specials = [Bin(special=k) for k in range(len(old.codes) + 1)]
-    if lacking := [wording.words(old, one) for one in specials if one not in given]:
-        raise last.error(f"its table lacks the bin {lacking[0]} of {name!r}. Add it.")
-    return bins, plain + specials
-
-
-def _decimals(numbers: Any) -> int:
-    """Return how many decimals some numbers have been rounded to, up to 9."""
-    fits = (d for d in range(9) if np.allclose(np.round(numbers, d), numbers, 1e-13, 0))
-    return next(fits, 9)
-
-
-def _check_derived(lines: list[tuple[Entry, float]]) -> None:
-    """Refuse a factor or points that were edited in the place of their effect.
-
-    `lines` have their effects before the edit. Any column may have been rounded.
-    """
-    now = np.array([entry.effect(was) for entry, was in lines])
-    moved = np.abs(now - [was for _, was in lines])
-    is_kept = moved <= 0.51 * 10.0 ** -np.maximum([*map(_decimals, now)], 1)
-    for column in ("factor", "points"):
-        found = []
-        for place in np.flatnonzero(is_kept):
-            entry, was = lines[place]
-            is_scaled = column == "points" and entry.term == INTERCEPT
-            if not is_scaled and not is_blank(cell := entry.cells.get(column)):
-                with entry.blamed():
-                    found.append((entry, was, moved[place], read_number(cell, column)))
-        if not found:
-            continue
-        effects, slack, given = np.array([each[1:] for each in found]).T
-        allowed = 0.501 * 10.0 ** -_decimals(given) + 1e-9 * np.abs(given)
-        if column == "factor":
-            factors = np.exp(effects)
-            off = np.abs(given - factors) - allowed - 2 * slack * factors
-            is_wrong = not (off <= 0).all()
-        else:
-            # Some one falling line must give all the points from their effects.
-            divisors, sizes = np.where(effects, effects, 1), np.abs(effects) + 1e-300
-            ratios = given / divisors
-            slope = np.quantile(ratios, 0.5, weights=sizes, method="inverted_cdf")
-            allowed += slack * abs(slope)
-            off = np.abs(given - slope * effects) - allowed
-            reach, held = allowed / np.abs(divisors), effects != 0
-            low = (ratios - reach)[held].max(initial=-np.inf)
-            high = (ratios + reach)[held].min(initial=np.inf)
-            is_wrong = low > high or (off[~held] > 0).any()
-            is_wrong |= held.any() and not slope < 0
-        if is_wrong:
-            raise found[off.argmax()][0].error(
-                f"its {column} and its effect disagree, and only effects are read. "
-                f"Change the effect, or drop the column {column!r}."
-            )
+    return bins, plain + [Bin(special=k) for k in range(len(old.codes) + 1)]
 
 
 def _check_constraints(
-    wording: Wording, model: ScorecardModel, entries: list[list[Entry]]
+    wording: Wording,
+    model: ScorecardModel,
+    entries: list[list[Entry]],
+    changed: set[int],
 ) -> None:
-    assert model.original is not None
     for column in np.flatnonzero(model.roles.directions).tolist():
         direction = model.roles.directions[column]
         own = [k for k, table in enumerate(model.tables) if column in table.columns]
@@ -325,14 +328,13 @@ def _check_constraints(
             continue
         edge, beside = edges[is_broken.argmax()], []
         for k in own:
-            table, fitted = model.tables[k], model.original.tables[k]
-            axis, was = table.columns.index(column), fitted.effect.ravel()
+            table, axis = model.tables[k], model.tables[k].columns.index(column)
             for entry in entries[k]:
                 place = map(entry.cells.get, PLACES[axis])
                 if edge in (wording.read(table.bins[axis], *place).ends or ()):
-                    beside.append((entry.effect(was) in was, entry))
+                    beside.append(entry)
         # Of the lines on either side, an edited one is to blame.
-        raise min(beside, key=lambda each: each[0])[1].error(
+        raise max(beside, key=lambda entry: entry.position in changed).error(
             f"{model.schema.names[column]!r} may only "
             f"{'rise' if direction > 0 else 'fall'}, but at "
             f"{wording.edge(column, edge)} some rows would move "

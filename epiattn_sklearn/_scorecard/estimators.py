@@ -32,7 +32,7 @@ from .._glm.objectives import Classes
 from .._glm.objectives.quantities import Quantities
 from .._network.fitting.data import Given, TrainingData
 from ..nn._ambient import plain_torch
-from . import editing
+from . import editing, frames
 from .building import build, read_bins, read_pairs
 from .distil import Request
 from .model import PointScale, ScorecardModel
@@ -222,7 +222,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
     @property
     def edits_(self) -> pd.DataFrame:
         """The cells that are not as they were fitted."""
-        return editing.edits(model_of(self))
+        return frames.edits(model_of(self))
 
     def _predict(self, X: Any, method: str = "predict") -> np.ndarray:
         table, batches = read_batches(self, X)
@@ -232,33 +232,44 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         """Return the whole model, with a line for each cell.
 
         A row's output is the intercept plus the effect of its one line in each other
-        term, plus any offset.
+        term, plus any offset. Whatever has no line scores 0: a column that was dropped,
+        or a missing or unseen value of which training had none.
 
         Parameters
         ----------
         points : dict, optional
-            For a classifier, as in ``{"base": 600, "odds": 50, "pdo": 20}``: a row
-            scores ``base`` points where the odds against ``classes_[1]`` are ``odds``
-            to 1, and ``pdo`` more each time that they double.
+            For a classifier, a scale like its argument `points`, on which to show the
+            effects without rounding them. By default it is that argument.
 
         Returns
         -------
-        DataFrame of shape (cells, 9) or (cells, 10)
+        DataFrame of shape (cells, 14 to 17)
             - ``term``: "intercept", a column's name, or two joined by " & ".
             - ``lower``, ``upper``: a range that includes its lower edge. The outer ones
               reach infinity. Dates and time spans are text.
             - ``level``: a level, a special value, "(missing)", "(unseen)" or
               "(offset)". Pooled levels are a JSON list. So is any single level, or name
-              in ``term``, that a spreadsheet might change, such as ``["007"]``.
+              in ``term``, that a spreadsheet might change, such as ``["007"]``. The
+              intercept has the scale of any points.
             - ``lower_2``, ``upper_2``, ``level_2``: the same for a second column.
             - ``rows``: the training rows in the cell, or NaN if an edit made it.
             - ``effect``: on the scale of `explain`. An offset's is 1 for each unit.
             - ``factor``, under a log link, or ``points``: the same on those scales.
-        """
-        return editing.to_frame(model_of(self), points)
+            - ``low``, ``high``: the effect's 95% interval, given the bins.
+            - ``weight``, ``observed``, ``predicted``: the rows' total weight, and their
+              weighted means of y, or shares of ``classes_[1]``, and of the prediction.
+            - ``woe``, ``iv``: for two classes, the log of the line's share of
+              ``classes_[0]`` over that of ``classes_[1]``, and its information value.
 
-    def edited(self, frame: pd.DataFrame) -> Self:
-        """Return a new scorecard with the edges, pools and effects of a frame.
+            Statistics that would tell of under five rows are NaN. So are ``low``,
+            ``high`` and ``predicted`` after an edit.
+        """
+        return frames.to_frame(model_of(self), points).drop(columns=["table", "cell"])
+
+    def edited(
+        self, frame: pd.DataFrame, *, points: Mapping[str, float] | None = None
+    ) -> Self:
+        """Return a new scorecard with the edges, pools and sizes of a frame.
 
         Its `edits_` and its report say what differs from the fit. It has no confidence
         intervals, since no rows vouch for an edit. Fitting it again discards the edits.
@@ -267,7 +278,11 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         ----------
         frame : DataFrame
             As from `to_frame`, perhaps by way of a CSV or Excel file. Lines may be
-            split, joined and reordered. Only ``effect`` gives their size.
+            split, joined and reordered. Whichever of a line's ``effect``, ``points``
+            and ``factor`` was changed is applied. If all the points are whole, so is
+            the new scorecard. One in whole points rounds a new effect to them.
+        points : dict, optional
+            The scale of the frame's points, if its intercept's line does not state it.
 
         Returns
         -------
@@ -278,10 +293,14 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         ------
         ValueError
             Naming the line, if bins overlap or leave a hole, a term or level is
-            unknown, a number is not one, or a monotonic constraint is broken.
+            unknown, a number is not one, two changes disagree, points of no known scale
+            were changed, or a monotonic constraint is broken.
         """
-        model, card = editing.edited(model_of(self), frame), object.__new__(type(self))
+        model = editing.edited(model_of(self), frame, points)
+        card = object.__new__(type(self))
         card.__dict__.update(vars(self))
+        if model.scale != self._model.scale:
+            card.set_params(points=model.scale and model.scale._asdict())
         card._adopt(model)
         return card
 
@@ -359,7 +378,7 @@ class ScorecardClassifier(LabelScoreMixin, Scorecard):
     >>> card = ScorecardClassifier(max_pairs=0, bins=bins, random_state=0)
     >>> frame = card.fit(X, y == 2).to_frame().query("term == 'petal width (cm)'")
     >>> frame["lower"].tolist(), frame["rows"].tolist()
-    ([-inf, 1.0, 1.75, nan], [50, 54, 46, 0])
+    ([-inf, 1.0, 1.75], [50, 54, 46])
     """
 
     points: Any = None
@@ -418,7 +437,7 @@ class ScorecardRegressor(RegressorMixin, Scorecard):
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     >>> network = SelfEpiAttentionRegressor(loss="gamma", max_iter=3)
     >>> card = ScorecardRegressor(network, random_state=0).fit(X[["bmi", "sex"]], y)
-    >>> list(card.to_frame())[-3:]
+    >>> list(card.to_frame())[7:10]
     ['rows', 'effect', 'factor']
     """
 

@@ -39,6 +39,7 @@ class Bin(NamedTuple):
     """One bin of a column: a range, some levels, or a special or missing value."""
 
     ends: tuple[float, float] | None = None
+    #: In the order shown.
     levels: tuple[int, ...] = ()
     #: The position among the special values, after which comes the missing one.
     special: int | None = None
@@ -59,12 +60,13 @@ def read_number(cell: Any, what: str) -> float:
     raise ValueError(f"its {what} is {found}, and must be a number such as -0.25.")
 
 
-def snapped(number: float, known: np.ndarray) -> float:
-    """Return the known number that a file has rounded to this one, if there is one."""
+def snapped(number: float, known: np.ndarray, digits: int = 15) -> float:
+    """Return the known number that a file of these digits has as this one, if any."""
     if len(known) and math.isfinite(number):
         nearest = float(known[np.abs(known / 2 - number / 2).argmin()])
-        if math.isclose(nearest, number, rel_tol=_KEPT):
-            return nearest
+        for written in (nearest, float(f"{nearest:.{digits}g}")):
+            if math.isclose(written, number, rel_tol=_KEPT):
+                return nearest
     return number
 
 
@@ -85,9 +87,11 @@ def _written(values: list[Any]) -> str:
 class Wording:
     """The text of one scorecard's terms and bins."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema, self.kinds = schema, schema.kinds
+    def __init__(self, schema: Schema, digits: int = 15) -> None:
+        """Take the significant digits of the numbers that are to be read."""
+        self.schema, self.kinds, self.digits = schema, schema.kinds, digits
         self._order = cache(schema.display_order)
+        self._rank = cache(lambda j: np.argsort(self._order(j)))
         self._places = cache(
             lambda j: {_json(v): k for k, v in enumerate(schema.levels[j] or ())}
         )
@@ -181,13 +185,14 @@ class Wording:
                 f"{name!r} has no level or special value {unknown[0][:60]}. Write it "
                 'as to_frame does, and several as in ["a", "b"].'
             )
-        return Bin(levels=tuple(places[key] for key in keys))
+        levels = sorted(map(places.__getitem__, keys), key=self._rank(bins.column).item)
+        return Bin(levels=tuple(levels))
 
     def read_edge(self, bins: Bins, cell: Any, what: str) -> float:
         """Undo `edge`."""
         kind, number = self.kinds[bins.column], math.nan
         if kind == "number":
-            return snapped(read_number(cell, what), bins.edges)
+            return snapped(read_number(cell, what), bins.edges, self.digits)
         if str(cell).strip().lower() in ("inf", "-inf"):
             return float(cell)
         with suppress(ValueError, TypeError):

@@ -11,6 +11,7 @@ import epiattn_sklearn as ea
 AGE, TOWN = "a\"ge'; --", 'to\'wn "x"\n%s'
 TOWNS = ["007", "7", "NA", "O'Hara", 'say "hi"', "=1+1", "2020-01-02", "Mar-1"]
 TOWNS += ["(missing)", "café", "back\\slash", "two\nlines", " pad ", "north", "TRUE"]
+POINTS = {"base": 600, "odds": 50, "pdo": 20}
 UNSEEN = "ignore:X has .* unseen level"
 
 
@@ -118,7 +119,7 @@ def _matches(cell, lower, upper, level, listed):
 
 
 def by_hand(frame, X):
-    """Return each term's effect in each row. Exactly one line must apply."""
+    """Return each term's effect in each row. An unknown value may lack a line."""
     found = {}
     for term, lines in frame.groupby("term", sort=False):
         if term == "intercept":
@@ -128,13 +129,17 @@ def by_hand(frame, X):
             found[term] = X[columns_of(term)[0]].to_numpy()
             continue
         applies = np.ones((len(X), len(lines)), dtype=bool)
+        may_lack = np.zeros(len(X), dtype=bool)
         for name, end in zip(columns_of(term), ("", "_2"), strict=False):
             places = lines[[f"lower{end}", f"upper{end}", f"level{end}"]].to_numpy()
             texts = {v for v in places[:, 2] if isinstance(v, str) and v[0] != "("}
             listed = [level for text in texts for level in _names(text)]
             applies &= [[_matches(c, *p, listed) for p in places] for c in X[name]]
-        assert (applies.sum(axis=1) == 1).all(), term
-        found[term] = lines["effect"].to_numpy()[applies.argmax(axis=1)]
+            has_levels = lines[f"lower{end}"].isna().all()
+            may_lack |= X[name].isna() | (has_levels & ~X[name].isin(listed))
+        assert (applies.sum(axis=1) <= 1).all(), term
+        assert (applies.any(axis=1) | may_lack).all(), term
+        found[term] = applies @ lines["effect"].to_numpy()
     return pd.DataFrame(found)
 
 

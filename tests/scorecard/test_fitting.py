@@ -183,12 +183,7 @@ def test_bins_and_pairs_are_as_asked(cards, reopen):
     # No row is under 5, so that bin copies the next.
     assert frame.loc[AGE, "effect"].iloc[0] == frame.loc[AGE, "effect"].iloc[1]
     assert frame.loc["joined", "lower"].dropna().tolist() == [-np.inf, "2020-06-01"]
-    assert frame.loc["grade", "level"].tolist() == [
-        "[1, 5]",
-        "[2]",
-        "(unseen)",
-        "(missing)",
-    ]
+    assert frame.loc["grade", "level"].tolist() == ["[1, 5]", "[2]"]
     assert frame.loc['["007"]', "lower"].count() <= 4
     again = reopen(fixed.set_params(random_state=0).fit(X, y))
     pd.testing.assert_frame_equal(clone(again).fit(X, y).to_frame(), fixed.to_frame())

@@ -2,16 +2,19 @@
 
 import io
 import pickle
+import unicodedata
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy.special import logit
 from sklearn.frozen import FrozenEstimator
 
 import epiattn_sklearn as ea
 from tests.scorecard.common import (
     AGE,
+    POINTS,
     TOWN,
     UNSEEN,
     answer,
@@ -31,6 +34,15 @@ def through_csv(frame, **options):
 def through_excel(frame):
     frame.to_excel(file := io.BytesIO(), index=False)
     return pd.read_excel(file)
+
+
+def through_parquet(frame):
+    return pd.read_parquet(io.BytesIO(frame[frame["term"] != ""].to_parquet()))
+
+
+def through_a_mac(frame):
+    text = frame.rename(columns=" {} ".format).rename(columns=str.title).to_csv()
+    return pd.read_csv(io.StringIO(unicodedata.normalize("NFD", text)))
 
 
 def lines_of(frame, *columns):
@@ -71,16 +83,19 @@ def test_points_double_the_odds_and_factors_multiply(cards):
     [
         through_csv,
         through_excel,
+        through_parquet,
+        through_a_mac,
+        lambda frame: pd.read_csv(io.StringIO(frame.to_csv(float_format="%.6g"))),
         lambda frame: through_csv(frame, dtype=str, keep_default_na=False),
         lambda frame: (
             through_csv(frame).convert_dtypes().sample(frac=1, random_state=0)
         ),
     ],
-    ids=["csv", "excel", "text", "shuffled"],
+    ids=["csv", "excel", "parquet", "mac", "six digits", "text", "shuffled"],
 )
 def test_a_trip_through_a_file_changes_nothing(cards, link, trip):
     card = cards[link][0]
-    points = {"base": 600, "odds": 50, "pdo": 20} if link == "logit" else None
+    points = POINTS if link == "logit" else None
     again = card.edited(trip(card.to_frame(points=points)))
     assert again is not card
     assert again.edits_.empty
@@ -149,7 +164,7 @@ def test_edits_are_applied_remembered_and_kept(cards, reopen):
         (["007"], 2, {"upper": -9.0}, "not below its upper"),
         (["007"], 2, {"lower": "1,5"}, "lower edge is '1,5'"),
         (["007"], 2, {"effect": "high"}, "effect is 'high'"),
-        (["007"], 2, {"effect": None}, "effect is empty"),
+        (["007"], 2, {"effect": None, "factor": None}, "effect is empty"),
         (["007"], 2, {"effect": np.inf}, "infinite"),
         (["007"], 2, {"level": "north"}, "either edges or a level"),
         (["007"], 2, {"lower_2": 1.0}, "no second column"),
@@ -159,7 +174,8 @@ def test_edits_are_applied_remembered_and_kept(cards, reopen):
         (["grade"], 1, {"level": "[2"}, "no level or special value"),
         (["grade"], 1, {"level": "[1]"}, "repeats the cell"),
         (["grade"], 1, {"level": "[1, 2]"}, "level 1 of 'grade' is also"),
-        (["grade"], 1, {"factor": 7.0}, "only effects are read"),
+        (["grade"], 1, {"factor": 7.0, "effect": 1.0}, "disagree"),
+        (["grade"], 1, {"factor": 0.0}, "factor is not above 0"),
         ([AGE], 2, {"effect": 9.0}, "may only rise"),
         ([AGE, TOWN], 0, {"effect": 9.0}, "counting its pairs"),
         (["base"], 0, {"effect": 2.0}, "offset is added as it is"),
@@ -179,7 +195,7 @@ def test_a_wrong_line_is_refused_by_its_position(
 def test_no_line_may_be_left_out(cards):
     card = cards["log"][0]
     frame = card.to_frame()
-    for line in frame.index[:: len(frame) // 40]:
+    for line in frame.query("rows > 0").index[:: len(frame) // 20]:
         with pytest.raises(ValueError, match=r"line at position|no line for"):
             card.edited(frame.drop(line))
     with pytest.raises(ValueError, match="needs one column each"):
@@ -188,13 +204,30 @@ def test_no_line_may_be_left_out(cards):
         card.edited("card.csv")
 
 
-def test_points_may_be_rounded_but_not_edited(cards):
-    card = cards["logit"][0]
-    frame = card.to_frame(points={"base": 600, "odds": 50, "pdo": 20})
-    assert card.edited(frame.round({"points": 0})).edits_.empty
-    frame.loc[5, "points"] += 3
-    with pytest.raises(ValueError, match=r"position 5 .*only effects are read"):
-        card.edited(frame)
+def test_names_and_edges_are_found_however_a_file_spells_them():
+    X = pd.DataFrame({"âge": np.arange(200.0) * 1e4})
+    network = ea.SelfEpiAttentionRegressor(max_iter=1, n_estimators=1)
+    card = ea.ScorecardRegressor(network, bins={"âge": [1000001]}, random_state=0)
+    frame = card.fit(X, X["âge"] > 1e6).to_frame()
+    short = pd.read_csv(io.StringIO(frame.to_csv(float_format="%.6g")))
+    assert short["lower"].max() == 1e6
+    assert card.edited(through_a_mac(short)).edits_.empty
+    assert len(card.edited(frame.replace(1000001, 1e6)).edits_) == 2
+
+
+def test_what_has_no_line_scores_0_and_may_be_given_one(cards):
+    card, X, _ = cards["identity"]
+    frame, row = card.to_frame(), X[:2].assign(intercept=[None, 0.0])
+    assert frame["level"][lines_of(frame, "output")].tolist() == ["[false]", "[true]"]
+    assert "[999]" in set(frame["level"][lines_of(frame, AGE)])
+    assert card.explain(row).to_frame()["intercept"][0] == 0
+    line = pd.DataFrame(
+        [{"term": '["intercept"]', "level": "(missing)", "effect": 5.0}]
+    )
+    signed = card.edited(pd.concat([frame, line]))
+    assert signed.predict(row) - card.predict(row) == pytest.approx([5, 0])
+    assert len(signed.to_frame()) == len(frame) + 1
+    assert signed.edited(frame).edits_.empty
 
 
 def test_a_long_pool_fits_a_spreadsheet_and_an_order_is_kept():
@@ -203,7 +236,9 @@ def test_a_long_pool_fits_a_spreadsheet_and_an_order_is_kept():
     X = pd.DataFrame({"id": [f"{k % 300:0>200}" for k in range(600)]})
     X["month"] = pd.Series(rng.choice(months.categories, 600), dtype=months)
     network = ea.SelfEpiAttentionRegressor(categorical_features=["id"], max_iter=1)
-    card = ea.ScorecardRegressor(network, bins={"id": []}, random_state=0)
+    card = ea.ScorecardRegressor(
+        network, bins={"id": [X["id"][:9].tolist()]}, random_state=0
+    )
     frame = card.fit(X, X["month"].cat.codes + rng.normal(size=600)).to_frame()
     assert frame["level"].str.len().max() < 32_767 < frame["level"].str.len().sum()
     assert (frame.groupby("term")["rows"].sum() == 600).all()
@@ -226,25 +261,53 @@ def test_edges_are_round_and_a_cast_to_float32_crosses_none(cards):
     np.testing.assert_array_equal(card.predict(narrow), card.predict(X))
 
 
-@pytest.mark.parametrize("decimals", [2, 4, 8])
-def test_rounding_hides_no_edit_of_points_or_factors(cards, decimals):
-    scale = {"base": 600, "odds": 50, "pdo": 20}
-    for link, column, step in [("logit", "points", 1), ("log", "factor", 0.1)]:
-        card = cards[link][0]
-        frame = card.to_frame(points=scale if link == "logit" else None)
-        # Rounding the constrained tables could break their constraint.
-        is_free = ~frame["term"].str.contains(AGE, regex=False)
-        frame.loc[is_free, "effect"] = frame["effect"].round(decimals)
-        frame = frame.round({column: decimals * (link == "log")})
-        assert len(card.edited(frame).edits_)
-        line = lines_of(frame, "007")[1]
-        frame.loc[line, column] += step
-        with pytest.raises(
-            ValueError, match=f"position {line} .*only effects are read"
-        ):
-            card.edited(frame)
-    card = cards["logit"][0]
-    frame = card.to_frame(points=scale)
-    for factor in (-1, 0):
-        with pytest.raises(ValueError, match="only effects are read"):
-            card.edited(frame.assign(points=factor * frame["points"]))
+def test_rounded_factors_are_applied_and_hide_no_other_edit(cards):
+    card, X, _ = cards["log"]
+    frame = card.to_frame()
+    # Rounding the constrained tables could break their constraint.
+    is_free = ~frame["term"].str.contains(AGE, regex=False)
+    frame.loc[is_free, "factor"] = frame["factor"].round(2)
+    signed = card.edited(through_csv(frame))
+    factors = by_hand(frame.assign(effect=np.log(frame["factor"])), X[:50])
+    np.testing.assert_allclose(signed.predict(X[:50]), np.exp(factors.sum(axis=1)))
+
+    frame, lines = card.to_frame().round(6), lines_of(frame, "007")[:2]
+    frame = frame.where(is_free, card.to_frame().round(12))
+    frame.loc[lines[0], "factor"], frame.loc[lines[1], "effect"] = 1.5, -1
+    found = card.edited(frame).to_frame()["effect"][lines]
+    np.testing.assert_allclose(found, [np.log(1.5), -1])
+
+
+def test_statistics_are_those_of_the_rows_and_of_a_glm():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({k: rng.choice([*"abc"], 900, p=[0.5, 0.3, 0.2]) for k in "uv"})
+    y = rng.logistic(size=900) < (X["u"] == "a") * 1.0 - (X["v"] == "b")
+    network = ea.SelfEpiAttentionClassifier(max_iter=2, n_estimators=1)
+    bins = {k: [*"abc"] for k in X}
+    card = ea.ScorecardClassifier(network, pairs=[], bins=bins, random_state=0)
+    lines = card.fit(X, y).to_frame().query("term == 'u'")
+    family = sm.families.Binomial()
+    glm = sm.GLM(y, sm.add_constant(pd.get_dummies(X, drop_first=True) * 1.0), family)
+    contrasts = np.eye(5)[:3] - np.r_[lines["rows"] / 900, 0, 0]
+    contrasts[:, 0] = 0
+    ends = glm.fit().t_test(contrasts).conf_int()
+    np.testing.assert_allclose(lines[["low", "high"]], ends, atol=0.01)
+
+    weight = pd.Series(rng.uniform(1, 9, 900))
+    lines = card.fit(X, y, weight).to_frame().query("term == 'u'")
+    sums = pd.DataFrame({"all": 1, "y": y, "p": card.predict_proba(X)[:, 1]})
+    sums = sums.mul(weight, axis=0).groupby(X["u"]).sum()
+    bad, good = (v / v.sum() for v in (sums["y"], sums["all"] - sums["y"]))
+    expected = [sums["all"], sums["y"] / sums["all"], sums["p"] / sums["all"]]
+    expected += [np.log(good / bad), (good - bad) * np.log(good / bad)]
+    found = lines[["weight", "observed", "predicted", "woe", "iv"]]
+    np.testing.assert_allclose(found.T, expected)
+
+
+def test_no_total_gives_away_a_cell_of_a_few_rows():
+    X = pd.DataFrame({"x": np.arange(200.0)})
+    network = ea.SelfEpiAttentionRegressor(max_iter=1, n_estimators=1)
+    card = ea.ScorecardRegressor(network, bins={"x": [2, 30, 100]}, random_state=0)
+    lines = card.fit(X, X["x"]).to_frame()[1:]
+    assert lines["rows"].tolist() == [2, 28, 70, 100]
+    assert lines.loc[:, "low":].isna().all(axis=1).tolist() == [1, 1, 0, 0]

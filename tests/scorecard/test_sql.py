@@ -112,7 +112,7 @@ def test_nan_and_narrow_floats_are_read_as_in_python(engine, cards):
 def test_edits_and_extreme_outputs_reach_the_database(engine, cards):
     card, X, _ = cards["logit"]
     frame = card.to_frame()
-    frame.loc[frame["term"] == "output", "effect"] = [-2000, 2000, 0, 0]
+    frame.loc[frame["term"] == "output", "effect"] = [-2000, 2000]
     card = card.edited(frame)
     agree(score(engine, card, X[:30])["probability"], answer(card, X[:30]))
 

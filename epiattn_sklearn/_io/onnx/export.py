@@ -65,6 +65,7 @@ def to_onnx(
         Its outputs are ``label`` (rows,) and ``probabilities`` (rows, classes), or a
         regressor's ``prediction`` (rows,); ``contributions`` and a network's
         ``relevance``, as `explain` gives them; ``novel`` (rows,); from a
+        scorecard with `points`, ``points`` (rows,); from a
         `SelectiveClassifier`, ``withheld`` (rows,); and from the uncertain regressor,
         ``std`` (rows,) and, if it infers cells, ``intervals`` (rows, levels, 2).
 
@@ -95,7 +96,7 @@ def to_onnx(
     inputs = feeds(fitted.schema)
     classes = _storable(estimator.classes_) if is_classifier(estimator) else None
     spread, errors = spread_of(estimator) or (None, None)
-    _check_names(fitted.schema.names, classes is not None, spread is not None, wrappers)
+    _check_names(fitted, spread is not None, wrappers)
     if absent := [name for name in _EXTRA if not find_spec(name)]:
         raise ImportError(
             f"to_onnx needs {', '.join(absent)}. Install this package's onnx "
@@ -129,6 +130,8 @@ def to_onnx(
     if "relevance" in found:
         graph.give("relevance", found["relevance"], float, len(fitted.feature_names))
     graph.give("novel", found["novel"], bool)
+    if "points" in found:
+        graph.give("points", found["points"], np.int64)
     if withheld is not None:
         graph.give("withheld", withheld, bool)
     if spread is not None:
@@ -192,15 +195,15 @@ def _why(layer: Any) -> str:
     )
 
 
-def _check_names(
-    names: list[str], has_classes: bool, has_std: bool, wrappers: list[Any]
-) -> None:
+def _check_names(model: AdditiveModel, has_std: bool, wrappers: list[Any]) -> None:
+    has_classes = model.objective.classes is not None
     taken = {"", "contributions", "relevance", "novel"}
     taken |= {"label", "probabilities"} if has_classes else {"prediction"}
     taken |= {"std", "intervals"} if has_std else set()
+    taken |= {"points"} if getattr(model, "scale", None) else set()
     if any(isinstance(wrapper, SelectiveClassifier) for wrapper in wrappers):
         taken.add("withheld")
-    if clashes := [name for name in names if name in taken]:
+    if clashes := [name for name in model.schema.names if name in taken]:
         raise ValueError(
             f"Cannot export a column called {some(clashes)}: in ONNX an input needs a "
             "name, which no output may share. Rename the column, and fit again."

@@ -226,7 +226,7 @@ class _TensorScorecard:
     """Look all the tables up at once. A column's own has a first axis of no width."""
 
     def __init__(self, model: ScorecardModel) -> None:
-        self.link = model.objective.link_name
+        self.link, self.scale = model.objective.link_name, model.scale
         self.novel = _Novelty(model, _Locator(model.grid))
         tables = model.active or model.tables[:1]
         axes = [table.bins[end] for end in (0, -1) for table in tables]
@@ -271,10 +271,14 @@ class _TensorScorecard:
         place = self.origins + lines[:, :n_tables] * self.width + lines[:, n_tables:]
         terms = _at(self.effects, place) @ self.shares
         terms = torch.where(self.is_offset, values, terms)
-        output = terms.sum(dim=1) + self.intercept
+        output, found = terms.sum(dim=1) + self.intercept, {}
+        if self.scale:
+            even, unit = _constant(self.scale.even), _constant(self.scale.unit)
+            points = (even - output / unit).round()
+            output, found = (even - points) * unit, {"points": points.long()}
         if self.link == "logit":
             output = torch.stack([torch.zeros_like(output), output], 1).softmax(dim=1)
-        return {
+        return found | {
             "prediction": output.exp() if self.link == "log" else output,
             "contributions": terms,
             "novel": self.novel(values),
