@@ -315,8 +315,8 @@ def shortfall(estimator: SpreadRegressor, level: float) -> str:
     if not fitted.errors_are_held_out:
         return (
             "No rows were held out, and intervals from training errors would be too "
-            "narrow. Fit with early_stopping=True or, in a stream, call partial_fit "
-            "again on new rows."
+            "narrow. Fit on more rows or, in a stream, call partial_fit again on new "
+            "ones."
         )
     return (n_rows < needed) * (
         f"A confidence_level of {level:g} needs {needed:,} held-out rows, and this "

@@ -146,12 +146,20 @@ def test_few_rows_still_cover_on_average(summarised):
 def test_intervals_that_would_be_too_narrow_are_refused():
     with pytest.raises(ValueError, match="needs 1,999"):
         uncertain().fit(X, y).predict_interval(FEW, 0.999)
-    for model in (
-        uncertain(early_stopping=False).fit(X, y),
-        uncertain().partial_fit(X, y),
-    ):
-        with pytest.raises(ValueError, match="No rows were held out"):
-            model.predict_interval(FEW)
+    with pytest.raises(ValueError, match="No rows were held out"):
+        uncertain().partial_fit(X, y).predict_interval(FEW)
+
+
+def test_the_spread_of_an_overfitted_model_is_that_of_new_rows():
+    rng = np.random.default_rng(0)
+    rows, target = rng.normal(size=(1200, 12)), rng.normal(size=1200)
+    model = uncertain(early_stopping=False, max_iter=60, sparsity=0, n_estimators=6)
+    with pytest.warns(UserWarning, match="worse than the best constant"):
+        model.fit(rows[:200], target[:200])
+    prediction, std = model.predict(rows, return_std=True)
+    seen, new = (v.mean() for v in np.split((target - prediction) ** 2, [200]))
+    assert seen < 0.6 * new
+    assert np.mean(std[200:] ** 2) == pytest.approx(new, rel=0.3)
 
 
 def test_given_rows_set_the_intervals():

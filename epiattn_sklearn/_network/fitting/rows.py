@@ -27,11 +27,22 @@ def encode_and_merge(
     """Encode the rows. Merge copies, which reward overfitting if a split parts them."""
     data = encode(data, settings)
     own_split = settings.cv is None or is_integer(settings.cv)
-    at_random = validation is None and settings.early_stopping and own_split
+    at_random = validation is None and _holds_out(data, settings) and own_split
     if not at_random or means_counts(settings.frequency_weights):
         return data
     copies = find_copies(data.values, data.target.values)
     return data if copies is None else encode(data.merged(copies), settings)
+
+
+def learns_errors(data: TrainingData, settings: Settings) -> bool:
+    """Tell whether this is a regressor with random gates."""
+    return data.objective.classes is None and settings.variant is not None
+
+
+def _holds_out(data: TrainingData, settings: Settings) -> bool:
+    """Tell whether rows are needed to stop on, or to measure errors honestly."""
+    can_split = data.groups is None or data.groups.any()
+    return settings.early_stopping or bool(can_split and learns_errors(data, settings))
 
 
 def encode_validation(
@@ -56,7 +67,7 @@ def split_rows(
     """Choose the rows to stop on: those `given`, or else some subjects a member."""
     y, weight, _ = target = data.weighted
     n_members = model.n_members
-    if given is not None or not settings.early_stopping:
+    if given is not None or not _holds_out(data, settings):
         training = Rows.for_all(inputs, y, weight, n_members)
         if given is None:
             return Split(training)
@@ -70,7 +81,8 @@ def split_rows(
     unseen = validates[data.subject]
     kind = OwnRows if model.network.takes_own_rows else Rows
     validation = kind(inputs, y, unseen * weight[:, None])
-    return Split(training, validation, HeldOut(data.values, target, unseen))
+    stops_on = validation if settings.early_stopping else None
+    return Split(training, stops_on, HeldOut(data.values, target, unseen))
 
 
 def hold_out(

@@ -20,7 +20,7 @@ from .network import (
     train_chunk,
     train_model,
 )
-from .rows import encode_and_merge, encode_validation, split_rows
+from .rows import encode_and_merge, encode_validation, learns_errors, split_rows
 
 
 def fit_table(
@@ -48,7 +48,7 @@ def fit_table(
     start_members(model, data, split.training)
     n_epochs = train_model(model, data.screening, split, schedule, generator)
     fitted = Fitted(model, schedule.n_rows, n_epochs, data.is_whole_in(split.training))
-    if _learns_errors(data, settings):
+    if learns_errors(data, settings):
         fitted.spread = spread.train_spread(model, data, split, schedule, generator)
 
     # 5. Calibrate: a classifier's thresholds for abstaining, or a regressor's level.
@@ -98,7 +98,7 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
     y, weight, _ = data.target
     factor = np.average(data.weighing(y), weights=weight / weight.max())
     factor /= data.weighing.typical
-    trains = not _learns_errors(data, settings) or spread.split_chunk(model, data)[0]
+    trains = not learns_errors(data, settings) or spread.split_chunk(model, data)[0]
     rows = Rows.for_all(
         inputs, y, data.weighted.weight, model.n_members, factor, trains=trains
     )
@@ -114,14 +114,9 @@ def fit_chunk(data: TrainingData, earlier: Fitted | None, settings: Settings) ->
         summaries.warn_of_dominant_row(data)
     summaries.describe_columns(fitted, data, rng, least_rows=min(256, n_rows))
     model.row_model = learn_row_model(model, fitted, data, settings)
-    if _learns_errors(data, settings):
+    if learns_errors(data, settings):
         if earlier is None or model.support.slopes is not None:
             summaries.measure_slopes(model, data.values)
         spread.train_spread_on_chunk(fitted, data, settings, rng)
         spread.keep_errors(fitted, data, None, rng)
     return fitted
-
-
-def _learns_errors(data: TrainingData, settings: Settings) -> bool:
-    """Tell whether this is a regressor with random gates."""
-    return data.objective.classes is None and settings.variant is not None
