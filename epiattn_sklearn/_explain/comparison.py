@@ -1,4 +1,4 @@
-"""How far explanations agree: with SHAP values, and between seeds."""
+"""How far explanations agree: with SHAP values, and between refits."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
-from .._base.arguments import integer
-from .._base.messages import progress
+from .._base.arguments import FLAG, integer
+from .._base.messages import progress, quiet_of_unseen
+from .._base.splits import validation_masks
+from .._data.rows import means_counts
+from .._data.vectors import read_groups, read_vector, read_weights
 from .._estimators.base import model_of
 from .._estimators.explanation import (
     Explanation,
@@ -194,9 +197,10 @@ def relevance_stability(
     *,
     X_test: Any = None,
     n_refits: int = 5,
+    resample: bool = True,
     **fit_params: Any,
 ) -> pd.DataFrame:
-    """Refit the estimator with other seeds, and correlate the explanations.
+    """Refit the estimator on other rows and seeds, and correlate the explanations.
 
     Only the estimator is refitted, on copies: earlier steps of a Pipeline and the
     choice of a search stay as they are, and `model` is not changed.
@@ -211,8 +215,12 @@ def relevance_stability(
         The rows to explain; by default `X`.
     n_refits : int, default=5
         The number of fits, whose ``random_state`` is 0, 1 and so on.
+    resample : bool, default=True
+        Give each fit a random half of the rows, or of any ``groups``. Two such halves
+        overlap, and differ about as two new samples of the full size would. If false,
+        only the seed changes.
     **fit_params
-        Passed unchanged to the estimator's ``fit``, such as ``sample_weight``.
+        Passed to the estimator's ``fit``, such as ``sample_weight``.
 
     Returns
     -------
@@ -230,6 +238,7 @@ def relevance_stability(
     ['relevance', 'relevance_within', 'contributions']
     """
     integer(2).check(n_refits, "n_refits")
+    FLAG.check(resample, "resample")
     estimator, test = model, X if X_test is None else X_test
     if not isinstance(model, TableEstimator):
         estimator = resolve(model, gates_for="relevance_stability").estimator
@@ -238,7 +247,9 @@ def relevance_stability(
     found = []
     for seed in progress(range(n_refits), "Refits"):
         refit = clone(estimator).set_params(random_state=seed, store_relevance=False)
-        explanation = refit.fit(X, y, **fit_params).explain(test)
+        half = _half(refit, y, fit_params, seed) if resample else {}
+        with quiet_of_unseen():
+            explanation = refit.fit(X, y, **fit_params | half).explain(test)
         relevance = explanation.relevance.to_numpy()
         found.append(
             {
@@ -252,6 +263,25 @@ def relevance_stability(
         [{k: pearson(found[a][k], found[b][k]) for k in found[a]} for a, b in pairs],
         index=pd.MultiIndex.from_tuples(pairs, names=["seed", "other_seed"]),
     )
+
+
+def _half(estimator: Any, y: Any, given: dict[str, Any], seed: int) -> dict[str, Any]:
+    """Return arguments of `fit` that leave half of the rows out, but no class."""
+    rng, n_rows = np.random.default_rng(seed), len(y)
+    weight = read_weights(given.get("sample_weight"), n_rows, "sample_weight")
+    groups = read_groups(given.get("groups"), n_rows)
+    strata = np.zeros(n_rows)
+    if is_classifier(estimator):
+        strata = pd.factorize(read_vector(y, n_rows, "y"))[0]
+    if means_counts(estimator.frequency_weights) and groups is None:
+        half = rng.binomial(weight.round().astype(np.int64), 0.5)
+        is_lost = ~np.isin(strata, strata[half > 0])
+        return {"sample_weight": np.where(is_lost, weight, half)}
+    arguments: Any = {"cv": None, "X": None, "origin": np.arange(n_rows), "rng": rng}
+    kept, _ = validation_masks(
+        strata, weight, groups, n_members=1, fraction=0.5, **arguments
+    )
+    return {"sample_weight": weight * kept[:, 0]}
 
 
 def _as_in_fit(model: Any, X: Any) -> Any:

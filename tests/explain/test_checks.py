@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from epiattn_sklearn import (
     EpiAttentionClassifier,
     SelfEpiAttentionClassifier,
+    SelfEpiAttentionRegressor,
     UncertaintyAttentionClassifier,
     compare_with_shap,
     context_embedding,
@@ -141,7 +142,7 @@ def test_stability_matches_refits_by_hand(small):
     X, y = small[0], small[1][2]
     model, weight = EpiAttentionClassifier(max_iter=3), np.arange(300) % 3
     result = relevance_stability(
-        model, X, y, X_test=X[:40], n_refits=3, sample_weight=weight
+        model, X, y, X_test=X[:40], n_refits=3, resample=False, sample_weight=weight
     )
     a, b = (
         clone(model).set_params(random_state=seed).fit(X, y, weight).explain(X[:40])
@@ -158,6 +159,35 @@ def test_stability_matches_refits_by_hand(small):
     assert not hasattr(model, "classes_")
     with pytest.raises(ValueError, match="n_refits"):
         relevance_stability(model, X, y, n_refits=1)
+
+
+def test_stability_is_that_between_new_samples():
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(120, 12))
+        return X, 0.3 * X.sum(axis=1) + 1.5 * rng.normal(size=120)
+
+    model = SelfEpiAttentionRegressor(**QUICK)
+    (X, y), new = draw(0), draw(9)[0]
+    fits = [clone(model).fit(*draw(seed)) for seed in range(4)]
+    terms = [fit.explain(new).contributions.ravel() for fit in fits]
+    between = np.corrcoef(terms)[np.triu_indices(4, 1)].mean()
+    rows, seeds = (
+        relevance_stability(model, X, y, X_test=new, n_refits=4, resample=resample)
+        for resample in (True, False)
+    )
+    assert rows["contributions"].mean() == pytest.approx(between, abs=0.15)
+    assert seeds["contributions"].mean() > between + 0.15
+
+
+def test_stability_keeps_a_class_of_one_row_and_halves_counts(small):
+    X, y = small[0], np.where(np.arange(300), small[1][3], "lone")
+    model = EpiAttentionClassifier(**QUICK)
+    for counts in False, True:
+        weight = np.where(y == "lone", 1, 3)
+        model.set_params(frequency_weights=counts)
+        found = relevance_stability(model, X, y, n_refits=4, sample_weight=weight)
+        assert found.notna().all(axis=None)
 
 
 def test_stability_really_refits_a_frozen_pipeline(small):
