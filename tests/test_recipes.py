@@ -29,13 +29,14 @@ X.loc[5000::7, "home"], X.loc[5001::7, "home"] = "boat", "  "
 X_train, y_train, X_test, y_test = X[:5000], y[:5000], X[5000:], y[5000:]
 
 
-def run(page, words, *, until=None, **names):
+def run(page, words, *, until=None, skip=None, **names):
     """Run the one block of a page that holds these words, and return its variables."""
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
     (block,) = [
         b for b in re.findall(r"(?ms)^```python\n(.*?)^```", text) if words in b
     ]
     names = {"np": np, "pd": pd, **vars(epi), "epi": epi, **names}
+    block = re.sub(f"(?m)^{skip}.*", "", block) if skip else block
     exec(block.partition(until)[0] if until else block, names)
     return names
 
@@ -105,3 +106,28 @@ def test_intervals_by_mapie_and_through_a_pipeline():
     own = pipeline[-1].predict_interval(pipeline[:-1].transform(X_test[60:]))
     for low, high in names["ends"][:, :, 0].T, own.T:
         assert np.mean((low <= amount[5060:]) & (amount[5060:] <= high)) > 0.8
+
+
+def test_encoded_text_and_times_add_up_to_their_columns():
+    rng, n_rows = np.random.default_rng(0), 800
+    hours = rng.integers(24 * 365, size=n_rows)
+    is_angry, is_night = rng.random(n_rows) < 0.5, hours % 24 < 8
+    words = np.where(is_angry, "wants a refund", "says thanks")
+    tickets = pd.DataFrame(
+        {
+            "note": [f"order {n}: {text}" for n, text in enumerate(words)],
+            "opened": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, unit="h"),
+            "city": rng.choice(["Oslo", "Rome", None], n_rows),
+            "debt": np.where(rng.random(n_rows) < 0.1, np.nan, rng.random(n_rows)),
+        }
+    )
+    labels = 3 * (1.0 * is_angry + is_night - 1) > rng.logistic(size=n_rows)
+    names = run(
+        "tables", "skrub", skip="tickets = ", tickets=tickets, y=labels.astype(int)
+    )
+    found, explanation = names["by_column"], epi.explain(names["pipeline"], tickets)
+    assert set(found) == set(tickets)
+    total = explanation.intercept + found.sum(axis=1)
+    np.testing.assert_allclose(total, explanation.output, atol=1e-9)
+    assert np.corrcoef(found["note"], is_angry)[0, 1] > 0.9
+    assert np.corrcoef(found["opened"], is_night)[0, 1] > 0.8
