@@ -43,6 +43,7 @@ def search(page, words):
     ("words", "first"),
     [
         ("abstain", "docs/abstention.html"),
+        ("missing values", "docs/cells.html"),
         ("monotonic", "docs/production.html"),
         ("confidence interval", "reference/epiattn_sklearn.confidence_interval.html"),
     ],

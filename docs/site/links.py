@@ -19,7 +19,6 @@ PATHS = {
 }
 #: A name, perhaps after its module and before its arguments.
 _NAME = re.compile(r"(?:(?:epi|datasets|metrics|nn|plotting)\.)?(\w+)(?:\(.*\))?")
-_MAX_GUIDES = 3
 
 
 def link_names(app, doctree) -> None:
@@ -44,14 +43,14 @@ def _ancestors(node):
 
 
 def guides(folder: Path) -> dict[str, list[str]]:
-    """Return, for each public name, the pages that mention it most."""
+    """Return the guides that mention each public name, the most often first."""
     words = {
         path.stem: Counter(re.findall(r"\w+", path.read_text(encoding="utf-8")))
         for path in sorted(folder.glob("*.md"))
         if path.stem not in ("api", "benchmarks", "development", "papers")
     }
     return {
-        name: [page for page, n in counts.most_common(_MAX_GUIDES) if n] or ["api"]
+        name: [page for page, n in counts.most_common() if n] or ["api"]
         for module in MODULES
         for name in module.__all__
         for counts in [Counter({page: own[name] for page, own in words.items()})]

@@ -84,7 +84,8 @@ class NetworkEstimator(BaseEstimator):
         Parameters
         ----------
         X : array-like of shape (rows, ...)
-            The training rows, raw. They are never modified.
+            The training rows, raw: they may hold text, dates and missing values, and
+            need no encoding or scaling. They are never modified.
         y : array-like of shape (rows,)
             Labels of any type for a classifier, and numbers for a regressor.
         sample_weight : array-like of shape (rows,), optional

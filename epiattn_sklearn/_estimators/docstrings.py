@@ -87,7 +87,7 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
         Where to train: "cpu", "cuda", "cuda:N" or "mps". Prediction uses the CPU.
     callbacks : list of skorch callbacks, optional
         Copied for each fit and added to the trainer's own. An `EarlyStopping`
-        replaces the trainer's. docs/production.md says what each one does here.
+        replaces the trainer's. See :doc:`/docs/production` for what each one does.
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState or Generator, optional
