@@ -159,7 +159,8 @@ def test_the_spread_of_an_overfitted_model_is_that_of_new_rows():
     prediction, std = model.predict(rows, return_std=True)
     seen, new = (v.mean() for v in np.split((target - prediction) ** 2, [200]))
     assert seen < 0.6 * new
-    assert np.mean(std[200:] ** 2) == pytest.approx(new, rel=0.3)
+    # The one member that held a row out errs more than the ensemble does.
+    assert 0.9 * new < np.mean(std[200:] ** 2) < 1.5 * new
 
 
 def test_given_rows_set_the_intervals():
