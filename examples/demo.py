@@ -1,10 +1,10 @@
-"""Fit on Breast Cancer, and show scores, relevance and abstentions on held-out rows."""
+"""Fit on Breast Cancer, and show each row's relevance and the cells not to trust."""
 
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 
-from epiattn_sklearn import SelfEpiAttentionClassifier, plotting
+from epiattn_sklearn import UncertaintyAttentionClassifier, plotting, uncertain_cells
 
 
 def main() -> None:
@@ -13,7 +13,7 @@ def main() -> None:
     X_train, X_test, y_train, y_test = train_test_split(
         X, y, stratify=y, random_state=0
     )
-    model = SelfEpiAttentionClassifier(random_state=0).fit(X_train, y_train)
+    model = UncertaintyAttentionClassifier(random_state=0).fit(X_train, y_train)
 
     probability, predicted = model.predict_proba(X_test), model.predict(X_test)
     print(f"Held-out scores on {len(X_test)} rows")
@@ -22,24 +22,19 @@ def main() -> None:
     print(f"  log loss  {log_loss(y_test, probability):.3f}")
 
     relevance = model.feature_relevance(X_test)
-    # Malignant rows are the less usual, so nearly every feature counts more in them.
-    shares = relevance.div(relevance.sum(axis=1), axis=0)
-    for label, rows in shares.groupby(y_test):
-        own, other = rows.mean(), shares.drop(rows.index).mean()
-        print(f"\nFeatures with a larger share of the relevance in {label} rows")
-        for column in (own - other).nlargest(4).index:
-            print(f"  {column:<25}{own[column]:.1%} against {other[column]:.1%}")
+    print("\nThree rows in which different features count most")
+    for row in relevance.idxmax(axis=1).drop_duplicates().index[:3]:
+        top = (f"{name} {v:.2f}" for name, v in relevance.loc[row].nlargest(3).items())
+        print(f"  row {row:<4}{y_test[row]:<11}{', '.join(top)}")
 
-    row, usual = X_test.index[0], relevance.mean()
-    print(f"\nMost relevant features in row {row}, which is {y_test[row]}")
-    for column, value in relevance.loc[row].nlargest(4).items():
-        print(f"  {column:<25}{value:.2f}, and {usual[column]:.2f} on average")
-
-    _, withheld = model.predict_with_abstain(X_test, coverage=0.9, return_mask=True)
-    wrong = (predicted != y_test).to_numpy()
-    print("\nAbstaining with coverage=0.9")
-    for name, rows in ("answered", ~withheld), ("withheld", withheld):
-        print(f"  {name}  {rows.sum():>3} rows, {wrong[rows].sum()} predicted wrongly")
+    rows = X_test[:3].copy()
+    rows.loc[rows.index[0], "worst radius"] *= 10
+    rows.loc[rows.index[1], "worst texture"] = None
+    cells = uncertain_cells(model, rows)
+    cells["true"] = [X_test.loc[row, name] for row, name in cells["column"].items()]
+    print("\nCells not to trust, after a decimal point slips and a value is lost")
+    print(cells.round(2).to_string())
+    print("\nAnswers to those three rows:", *model.predict_with_abstain(rows))
 
     plot = plotting.plot_relevance(model, X_test, y_test, max_features=15)
     plot.figure.savefig("relevance.png", dpi=150)

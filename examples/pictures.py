@@ -13,47 +13,42 @@ from epiattn_sklearn import plotting
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
-def draw_tutorial(folder: Path) -> dict[str, Any]:
-    """Run the tutorial, save the figures that it shows, and return its variables."""
+def run(page: Path) -> dict[str, Any]:
+    """Run a page's code, and return its variables."""
     made: dict[str, Any] = {}
-    page = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text(encoding="utf-8"))
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        exec("\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", page)), made)
-    names = re.findall(r"\(images/(.+?)\)", page)
-    for number, name in zip(pyplot.get_fignums(), names, strict=True):
-        pyplot.figure(number).savefig(folder / name, dpi=100)
-    pyplot.close("all")
+        exec("\n".join(blocks), made)
     return made
 
 
-def draw_readme(folder: Path, made: dict[str, Any]) -> None:
-    model, X, y = made["model"], made["X_test"], made["y_test"]
-    figure, axes = pyplot.subplot_mosaic(
-        "AB;AC", figsize=(10, 3.8), layout="constrained"
+def draw_tutorial(folder: Path) -> None:
+    """Save the figures that the tutorial shows."""
+    run(page := DOCS / "tutorial.md")
+    names = re.findall(r"\(images/(.+?)\)", page.read_text(encoding="utf-8"))
+    for number, name in zip(pyplot.get_fignums(), names, strict=True):
+        pyplot.figure(number).savefig(folder / name, dpi=100)
+    pyplot.close("all")
+
+
+def draw_readme(folder: Path) -> None:
+    """Draw the README's model, with two more of its rows damaged."""
+    made = run(DOCS.parent / "README.md")
+    model, rows = made["model"], made["rows"]
+    rows.loc[rows.index[1], "worst texture"] = None
+    rows.loc[rows.index[2], "worst area"] /= 10
+    figure, (left, right) = pyplot.subplots(
+        1, 2, figsize=(11, 3.6), layout="constrained", width_ratios=(5, 4)
     )
-    plotting.plot_effect(model, X, "dose", by="ward", ax=axes["A"])
-    axes["A"].get_legend().set_bbox_to_anchor((0, 0.96))
-    figure.get_layout_engine().set(hspace=0.1)
-    axes["A"].set_ylabel("Effect on the log-odds of readmission")
-    plotting.plot_waterfall(
-        model,
-        made["patient"],
-        scale="probability",
-        reference=made["X_train"],
-        ax=axes["B"],
-    )
-    plotting.plot_outcomes(made["careful"], X, y, by=y, ax=axes["C"])
-    titles = (
-        "What matters in which context",
-        "Why this patient is at risk",
-        "When not to answer",
-    )
-    for ax, title, pad in zip(axes.values(), titles, (6, 6, 24), strict=True):
-        ax.set_title(title, weight="bold", pad=pad)
-        ax.spines[["top", "right"]].set_visible(False)
+    diagnosis = made["y_test"].map({0: "malignant", 1: "benign"})
+    plotting.plot_relevance(model, made["X_test"], diagnosis, max_features=12, ax=left)
+    plotting.plot_uncertain_cells(model, rows, ax=right)
+    left.set_title("What counts in each row", weight="bold", pad=24)
+    right.set_title("Which cells not to trust", weight="bold", pad=24)
     figure.savefig(folder / "overview.png", dpi=120)
     pyplot.close(figure)
 
 
 if __name__ == "__main__":
-    draw_readme(DOCS / "images", draw_tutorial(DOCS / "images"))
+    draw_tutorial(DOCS / "images")
+    draw_readme(DOCS / "images")

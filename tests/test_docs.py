@@ -71,5 +71,7 @@ def test_examples_that_need_data_run(name, data_dir, monkeypatch):
 
 def test_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
-    assert "malignant" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert re.search(r"worst radius +[\d.]+ +conflict", printed)
+    assert "three rows: abstain" in printed
     assert pyplot.imread("relevance.png").std() > 0

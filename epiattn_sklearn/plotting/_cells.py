@@ -87,7 +87,7 @@ def plot_uncertain_cells(
     ax.tick_params(which="both", length=0)
     ax.set_xlim(-0.5, len(names) - 0.5)
     ax.set_ylabel(f"{len(labels):,} of {len(np.unique(rows)):,} rows with such a cell")
-    keys = {k: Patch(color=v, alpha=0.55) for k, v in _COLOURS.items()}
+    keys = {k: Patch(color=_COLOURS[k], alpha=0.55) for k in data["kind"].unique()}
     keys[f"impact, up to {largest:.3g}"] = Patch(color="#222222")
     add_legend(ax, [*keys.values()], [*keys], fontsize=9, **ABOVE)
     return Plot(ax, data)
