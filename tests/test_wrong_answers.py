@@ -147,6 +147,19 @@ def test_weights_that_look_like_counts_need_a_word():
         ea.contrast(model, X, y, "sex", ["man", "woman"])
 
 
+def test_a_sparse_cross_table_needs_a_word_and_a_survey_does_not():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.geometric(0.75, (20_000, 7)).astype(str)).add_prefix("c")
+    rows["y"] = rng.random(len(rows)) < 0.005
+    counts = rows.value_counts()
+    cells = counts.index.to_frame(index=False)
+    model = quick(ea.SelfEpiAttentionClassifier, max_iter=1)
+    with pytest.raises(ValueError, match="looks like counts"):
+        model.fit(cells.drop(columns="y"), cells["y"], counts.to_numpy())
+    weight = rng.integers(1, 40, 400)
+    model.fit(rows[:400].drop(columns="y"), np.arange(400) % 2, weight)
+
+
 @pytest.mark.parametrize(
     ("loss", "rate"), [("poisson", 0.1), ("poisson", 0.002), ("squared_error", 0.1)]
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import comb
 
 from ..._base.arguments import is_integer
 from ..._base.splits import validation_masks
@@ -168,11 +169,14 @@ def _looks_counted(values: np.ndarray, target: np.ndarray, weight: np.ndarray) -
     n_rows = len(weight)
     if n_rows > 10_000 or weight.mean() < 3 or (weight % 1).any() or not np.ptp(weight):
         return False
-    log_cells = 0.0
+    log_cells, n_pairs = 0.0, n_rows * (n_rows - 1) / 2
+    # How many pairs of rows would be equal by chance, had they not been summed.
+    n_equal = comb(np.unique(target, return_counts=True)[1], 2).sum()
     for counts, pattern in _patterns(values):  # noqa: B007
         log_cells += np.log(len(counts))
+        n_equal *= comb(counts, 2).sum() / n_pairs
     if _with_target(pattern, target).max() + 1 < n_rows:
         return False
     n_patterns = pattern.max() + 1
     is_full = values.shape[1] > 1 and log_cells < np.log(4 * n_patterns)
-    return bool(is_full or n_patterns < 0.8 * n_rows)
+    return bool(is_full or n_patterns < 0.8 * n_rows or n_equal > 5)
