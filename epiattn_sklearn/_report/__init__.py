@@ -17,9 +17,10 @@ from .._data.rows import WeightedRows
 from .._estimators.survival import SurvivalEstimator
 from .._estimators.wrappers import Resolved, resolve
 from .._explain.evidence.result import RelevanceEvidence
+from .._scorecard.model import ScorecardModel
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
-from . import facts, follow_up, page, words
+from . import card, facts, follow_up, page, words
 from .alerts import Findings, bounds
 from .kinds import AtHorizon, OfClasses, OfNumbers
 from .rows import Scored, blurred_values, read_cells, read_groupings
@@ -123,9 +124,9 @@ def model_report(
     """Describe a fitted model and score it on these rows, as one page for a validator.
 
     The page opens with its verdict. It has the data, scores, calibration, actual
-    against expected in every column, the curves of up to 48 columns, results by group,
-    and whatever else applies. A calibrated model raises an alert in at most about one
-    report in ten.
+    against expected in every column, the curves of up to 48 columns or a scorecard in
+    full, results by group, and whatever else applies. A calibrated model raises an
+    alert in at most about one report in ten.
 
     Parameters
     ----------
@@ -206,11 +207,15 @@ def model_report(
         X, scored, groupings, is_transformed=resolved.rows is not resolved.X
     )
     found = Findings(scored, cells, groupings, read_rivals(compare, X, scored))
-    # Of three or more classes, the curves are those of the last.
-    output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
-    view = Overview(
-        scored.fitted, blurred_values(scored), estimator, output, _MAX_CURVES
-    )
+    view = sheet = None
+    if isinstance(scored.fitted, ScorecardModel):
+        sheet = card.sheet(scored.fitted)
+    else:
+        # Of three or more classes, the curves are those of the last.
+        output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
+        view = Overview(
+            scored.fitted, blurred_values(scored), estimator, output, _MAX_CURVES
+        )
     data, opening = facts.data(estimator, scored), words.opening(found)
     over_time = pd.DataFrame()
     if isinstance(scored, AtHorizon):
@@ -224,6 +229,7 @@ def model_report(
         scored=scored,
         found=found,
         view=view,
+        sheet=sheet,
         evidence=evidence,
         data=data,
         uncertain=facts.uncertain_cells(scored),

@@ -45,7 +45,9 @@ MAX_RIVALS = 4
 Drawing = tuple[str, Callable[[Any], None]]
 
 
-def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> str:
+def render(
+    *, scored: Scored, found: Findings, view: Overview | None, **parts: Any
+) -> str:
     """Fill the template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__.partition(".")[0], "_report"),
@@ -58,32 +60,37 @@ def render(*, scored: Scored, found: Findings, view: Overview, **parts: Any) -> 
         "count": "{:,}".format,
         "time": "{:,g}".format,
     }
-    curves = [
-        {
-            "name": scored.fitted.schema.names[profile.column],
-            "caption": view.caption(profile),
-            "picture": _picture(partial(view.draw, profile=profile), (3.1, 1.7)),
-        }
-        for profile in view.profiles
-    ]
     pictures = {
         section: [(name, _picture(draw, (4.2, 2.9))) for name, draw in drawings]
         for section, drawings in by_section(scored, found).items()
     }
     page = environment.get_template("report.html").render(
-        parts,
+        parts | (_curves(view) if view else {}),
         scored=scored,
         found=found,
-        curves=curves,
-        axis=view.output.label("Effect on").replace(r"\$", "$"),
         pictures=pictures,
         balance=_balance(found.audit.cells),
         groupings=_groupings(found.groups),
         follow_up=_follow_up(parts["over_time"]),
-        has_dashes=any(view.apart(profile).any() for profile in view.profiles),
         today=dt.date.today().isoformat(),
     )
     return _UNWRITABLE.sub(_REPLACEMENT, page).lstrip()
+
+
+def _curves(view: Overview) -> dict[str, Any]:
+    curves = [
+        {
+            "name": view.fitted.schema.names[profile.column],
+            "caption": view.caption(profile),
+            "picture": _picture(partial(view.draw, profile=profile), (3.1, 1.7)),
+        }
+        for profile in view.profiles
+    ]
+    return {
+        "curves": curves,
+        "axis": view.output.label("Effect on").replace(r"\$", "$"),
+        "has_dashes": any(view.apart(profile).any() for profile in view.profiles),
+    }
 
 
 def _picture(draw: Callable[..., None], size: tuple[float, float]) -> str:

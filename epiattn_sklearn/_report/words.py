@@ -104,7 +104,7 @@ def _edits(estimator: Any) -> list[str]:
     named = terms[:_NAMED_COLUMNS] + ["others"] * (len(terms) > _NAMED_COLUMNS)
     return [
         f"It was edited by hand after its fit, in {counted(len(edits), 'line')} of "
-        f"{listed(named)}, so its curves have no intervals."
+        f"{listed(named)}, so its effects have no intervals."
     ]
 
 

@@ -148,10 +148,12 @@ class Wording:
 
     def words(self, bins: Bins, one: Bin) -> str:
         """Describe a bin for a reader."""
+        if bins.pools is None and one.special in range(len(bins.codes)):
+            return f"special value {plain_value(bins.codes[one.special])}"
         if one.ends is None:
             return str(self.write(bins, one)[2])
         lower, upper = (
-            end if isinstance(end, str) else f"{end:,.12g}"
+            end if isinstance(end, str) else f"{end:,.15g}"
             for end in self.write(bins, one)[:2]
         )
         if math.isinf(one.ends[0]):

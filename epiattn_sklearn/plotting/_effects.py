@@ -13,6 +13,7 @@ from .._estimators.base import model_of
 from .._estimators.shap_format import cell_text
 from .._estimators.wrappers import resolve
 from .._explain.effects import Bands, effect_tables, points_of
+from .._scorecard.model import ScorecardModel
 from ._common import BESIDE, Axes, Plot, add_legend, draw_band, get_axes, stack
 from ._scale import Scale, read_scale
 from ._style import GREY, colour_slots, group_name, plain, series_style
@@ -159,9 +160,12 @@ def profiles(
 ) -> Iterator[Profile]:
     """Yield the columns' effects at the points that rows hold, but for the rarest."""
     points = {column: points_of(bands.model, values, column) for column in columns}
+    if isinstance(bands.model, ScorecardModel):
+        points = {j: _with_edges(bands.model, j, own) for j, own in points.items()}
     for column, table in effect_tables(bands, values, points, n_cells):
         table = table[table["output"] == min(output.position, table["output"].max())]
-        table = table[table["rows"] > 0].assign(share=lambda t: t["rows"] / len(values))
+        is_drawn = (table["rows"] > 0) | table.get("is_edge", False)
+        table = table[is_drawn].assign(share=lambda t: t["rows"] / len(values))
         table[HEIGHTS] *= output.sign
         table[["low", "high"]] = np.sort(table[["low", "high"]])
         size = np.sqrt(
@@ -171,6 +175,25 @@ def profiles(
         limit = np.inf if bands.model.schema.levels[column] is None else max_levels
         is_left = rank > np.where(table["kind"] == "code", _MAX_SPECIAL, limit)
         yield Profile(column, table[~is_left], float(size), int(is_left.sum()))
+
+
+def _with_edges(
+    card: ScorecardModel, column: int, points: pd.DataFrame
+) -> pd.DataFrame:
+    """Add a point on either side of each edge, so that bins are drawn as steps."""
+    plain = points[is_plain := points["kind"] == "value"]
+    every = [b.edges for t in card.active for b in t.bins if b.column == column]
+    edges = np.unique(np.concatenate([[], *every]))
+    edges = edges[(edges > plain["cell"].min()) & (edges <= plain["cell"].max())]
+    if not len(edges):
+        return points
+    cells = np.r_[np.nextafter(edges, -np.inf), edges]
+    cells = np.setdiff1d(cells, points["cell"])
+    added = pd.DataFrame({"cell": cells, "kind": "value", "rows": 0})
+    found = pd.concat(
+        [pd.concat([plain, added]).sort_values("cell"), points[~is_plain]]
+    )
+    return found.assign(is_edge=found["cell"].isin(cells)).reset_index(drop=True)
 
 
 class Panel:

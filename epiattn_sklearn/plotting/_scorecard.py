@@ -1,5 +1,6 @@
 """A scorecard's tables: bars for a column, and a heat map for a pair."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from ._style import BLUE, GREY, VERMILION, plain
 _MAX_PANELS, _ACROSS = 48, 3
 #: A heat map of more cells than this has no numbers in them.
 _NUMBERED_CELLS = 49
+#: A pool's names take up to two lines of this many characters.
+_LABEL = 32
 
 
 def plot_scorecard(
@@ -33,7 +36,8 @@ def plot_scorecard(
     max_terms : int, default=12
         The most tables, up to 48. A quarter of the places are kept for pairs.
     scale : {"output", "factor"}, default="output"
-        Effects as they add up, or as factors on the odds or on the prediction.
+        Effects as they add up, in any `points`, or as factors on the odds or on the
+        prediction.
     ax : matplotlib Axes, optional
         A subplot, whose place the panels take; by default a new figure.
 
@@ -71,7 +75,7 @@ def plot_scorecard(
     across = min(len(tables), _ACROSS)
     heights = [
         max(
-            1.6 + 0.17 * len(own[0]) + 0.9 * (len(own) - 1)
+            1.6 + _spacing(own[0]) * len(own[0]) + 0.9 * (len(own) - 1)
             for own in lines[at : at + across]
         )
         for at in range(0, len(tables), across)
@@ -80,6 +84,9 @@ def plot_scorecard(
     effects = [
         t.effect[np.ix_(*map(list, own))] for t, own in zip(tables, lines, strict=True)
     ]
+    words = output.label("Effect on")
+    if model.scale and not output.product:
+        effects, words = [*map(model.scale.whole, effects)], "Points"
     reach = {
         n: max((np.abs(v).max() for v in effects if v.ndim == n), default=0) or 1.0
         for n in (1, 2)
@@ -98,7 +105,6 @@ def plot_scorecard(
         panel.tick_params(labelsize=8)
         title = " & ".join(columns) + " (edited)" * (name in edited)
         panel.set_title(title, loc="left", fontsize=9)
-    words = output.label("Effect on")
     words += f"; {len(tables)} of {len(every)} tables" * (len(tables) < len(every))
     if ax is None:
         panels[0].figure.suptitle(words, fontsize=10)
@@ -122,15 +128,22 @@ def _shown(wording: Wording, table: Term, axis: int, is_edited: bool) -> dict[in
     for at, line in wording.shown(bins):
         if line.levels:
             levels: Any = wording.schema.levels[bins.column]
-            n_more = int(np.count_nonzero(bins.pools == at)) - 1
-            label = plain(levels[line.levels[0]], max_length=20)
-            found.setdefault(at, label + f" and {n_more:,} more" * (n_more > 0))
+            names = ", ".join(plain(levels[k], max_length=24) for k in line.levels[:40])
+            rest = f" … ({np.count_nonzero(bins.pools == at):,} in all)"
+            label = textwrap.fill(names, _LABEL, max_lines=2, placeholder=rest)
+            found.setdefault(at, label)
         elif line.ends or rows[at] != 0 or is_edited:
             found[at] = plain(wording.words(bins, line), max_length=28)
     return found
 
 
-def _text(effect: float, reach: float, output: Scale) -> str:
+def _spacing(labels: dict[int, str]) -> float:
+    return 0.28 if any("\n" in label for label in labels.values()) else 0.17
+
+
+def _text(effect: Any, reach: float, output: Scale) -> str:
+    if isinstance(effect, np.integer):
+        return f"{effect:+,}"
     return (
         f"{np.exp(effect):.2f}"
         if output.product
@@ -140,7 +153,9 @@ def _text(effect: float, reach: float, output: Scale) -> str:
 
 def _bars(ax: Axes, effect: np.ndarray, reach: float, output: Scale) -> None:
     places, zero = np.arange(len(effect)), output.show(0.0)
-    colours = [VERMILION if each > 0 else BLUE for each in effect]
+    # Whole numbers are points, of which more mean less risk.
+    rises = effect < 0 if effect.dtype.kind == "i" else effect > 0
+    colours = [VERMILION if each else BLUE for each in rises]
     bars = ax.barh(places, output.show(effect) - zero, left=zero, color=colours)
     ax.bar_label(bars, [_text(v, reach, output) for v in effect], padding=2, fontsize=7)
     ax.axvline(zero, color=GREY, linewidth=0.8)
@@ -151,7 +166,8 @@ def _bars(ax: Axes, effect: np.ndarray, reach: float, output: Scale) -> None:
 
 
 def _heat_map(ax: Axes, effect: np.ndarray, reach: float, output: Scale) -> None:
-    image = ax.imshow(effect, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    colours = "RdBu" if effect.dtype.kind == "i" else "RdBu_r"
+    image = ax.imshow(effect, cmap=colours, vmin=-reach, vmax=reach, aspect="auto")
     if effect.size <= _NUMBERED_CELLS:
         for (y, x), each in np.ndenumerate(effect):
             colour = "white" if abs(each) > 0.6 * reach else "black"

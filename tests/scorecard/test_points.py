@@ -1,14 +1,19 @@
 """Whole points are the model, wherever it is scored."""
 
+import json
+import re
+
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 import epiattn_sklearn as ea
+from epiattn_sklearn import plotting
 from tests.scorecard.common import AGE, POINTS, TOWN, UNSEEN, by_hand, hard_rows
 from tests.scorecard.test_frames import lines_of, through_csv, through_excel
 from tests.scorecard.test_sql import agree, score
@@ -61,6 +66,54 @@ def test_onnx_gives_the_same_points(whole):
     fed["joined"] = (X["joined"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
     session = onnxruntime.InferenceSession(ea.to_onnx(card).SerializeToString())
     np.testing.assert_array_equal(session.run(["points"], fed)[0], points)
+
+
+#: Each table of the printed card: its name, and each line's bins and points.
+READ = """tables => tables.map(table => [table.querySelector("strong").textContent,
+  [...table.rows].slice(1).map(line => [[...line.cells[0].children].map(bin =>
+    bin.children.length ? [...bin.children].map(v => v.textContent) : bin.textContent),
+    line.cells[1].textContent])])"""
+
+
+def as_in_a_frame(printed):
+    if isinstance(printed, list):
+        spelled = {"True": True, "False": False, "1": 1, "2": 2, "5": 5}
+        return np.nan, np.nan, json.dumps([spelled.get(v, v) for v in printed])
+    if printed.startswith(("(", "special")):
+        return np.nan, np.nan, re.sub("special value (.*)", r"[\1]", printed)
+    ends = re.sub("^under", "-inf to", re.sub("^from (.*)", r"\1 to inf", printed))
+    return *(v if v.count("-") == 2 else float(v) for v in ends.split(" to ")), None
+
+
+def test_the_printed_card_adds_up_to_the_same_points(whole, cards, browser):
+    card, X, points = whole
+    page = browser.new_page(offline=True)
+    page.set_content(
+        ea.model_report(card, *(v[:200] for v in cards["logit"][1:])).to_html()
+    )
+    assert "has no line scores 0." in page.inner_text("#scorecard p")
+    assert "more" not in page.inner_text("#scorecard table")
+    lines = [("intercept", page.inner_text("#scorecard p strong"))]
+    for name, own in page.eval_on_selector_all("#scorecard tbody", READ):
+        term = " & ".join(json.dumps([part]) for part in name.split(" & "))
+        for bins, size in own:
+            lines.append((term, size, *(v for b in bins for v in as_in_a_frame(b))))
+    columns = ["term", "points", *card.to_frame().columns[1:7]]
+    printed = pd.DataFrame([dict(zip(columns, v, strict=False)) for v in lines])
+    printed = printed.astype({"points": int})
+    np.testing.assert_array_equal(added_up(printed, X), points)
+
+
+def test_figures_show_points_and_steps(whole, cards):
+    card, X = whole[0], cards["logit"][1]
+    plot = plotting.plot_scorecard(card, max_terms=1)
+    widths = [bar.get_width() for bar in plot.ax.patches]
+    assert widths == plot.data.query("rows > 0")["points"].tolist()
+    curve = plotting.plot_effect(card, X, "intercept").data
+    moves = curve["contribution"].diff().abs() > 1e-9
+    assert moves.any()
+    assert (curve["value"].diff()[moves] < 1e-15).all()
+    pyplot.close("all")
 
 
 def test_no_reason_is_worth_under_a_point(whole, cards):
