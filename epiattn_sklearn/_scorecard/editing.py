@@ -153,8 +153,13 @@ def edited(model: ScorecardModel, frame: Any, points: Any) -> ScorecardModel:
             raise entries[name][1].error("this term has only one line.")
     (constant,), scale = entries[INTERCEPT], PointScale.read(points)
     if not scale and not is_blank(stated := constant.cells["level"]):
-        with constant.blamed():
-            scale = PointScale.read(_parsed(stated))
+        try:
+            scale = PointScale.read(json.loads(" ".join(str(stated).split())))
+        except (ValueError, TypeError):
+            raise constant.error(
+                f"its level {show(stated)} is no scale of points. Keep it as to_frame "
+                "wrote it, or empty the cell."
+            ) from None
     every = [entry for own in entries.values() for entry in own]
     sizes = _Sizes(model, every, scale or model.scale)
     for name in offsets:
@@ -181,13 +186,6 @@ def edited(model: ScorecardModel, frame: Any, points: Any) -> ScorecardModel:
     changed = {entry.position for entry, was, now in sizes.read if was != now}
     _check_constraints(wording, found, [entries[name] for name in names], changed)
     return found if len(edits(found)) or scale != fitted.scale else fitted
-
-
-def _parsed(text: Any) -> Any:
-    try:
-        return json.loads(str(text))
-    except ValueError:
-        return text
 
 
 def _by_term(

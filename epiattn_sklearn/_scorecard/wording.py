@@ -54,7 +54,8 @@ def read_number(cell: Any, what: str) -> float:
     """Return a cell as a number. One word in a CSV file makes text of its column."""
     if isinstance(cell, str | Real) and not isinstance(cell, bool):
         with suppress(ValueError):
-            if "_" not in str(cell) and not math.isnan(number := float(cell)):
+            number = float(text := str(cell).replace("\N{MINUS SIGN}", "-"))
+            if "_" not in text and not math.isnan(number):
                 return number
     found = "empty" if is_blank(cell) else show(cell)
     raise ValueError(f"its {what} is {found}, and must be a number such as -0.25.")

@@ -82,7 +82,9 @@ def as_in_a_frame(printed):
     if printed.startswith(("(", "special")):
         return np.nan, np.nan, re.sub("special value (.*)", r"[\1]", printed)
     ends = re.sub("^under", "-inf to", re.sub("^from (.*)", r"\1 to inf", printed))
-    return *(v if v.count("-") == 2 else float(v) for v in ends.split(" to ")), None
+    return *(
+        v if re.match(r"\d{4}-", v) else float(v) for v in ends.split(" to ")
+    ), None
 
 
 def test_the_printed_card_adds_up_to_the_same_points(whole, cards, browser):
