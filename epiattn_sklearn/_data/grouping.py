@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._base.arguments import is_integer
+from .._base.disclosure import blur, counted_cells
 from .._base.estimates import Weights
 from .tables.cells import (
     CellError,
@@ -138,6 +139,45 @@ def cut(
     """Return the index of each number's range. Ties share one, and none is empty."""
     ends = range_ends(numbers, places, weights, isolate_ties=isolate_ties)
     return np.unique(ends.searchsorted(numbers), return_inverse=True)[1]
+
+
+def in_quartiles(
+    member: np.ndarray, groups: pd.Index, special: Any = ()
+) -> tuple[np.ndarray, pd.Index]:
+    """Merge sorted groups of numbers or dates into ranges, and leave any others."""
+    values = pd.Series(groups).infer_objects()
+    is_plain = (values.notna() & ~values.isin(special)).to_numpy()
+    if values.dtype.kind not in "iufmM" or not is_plain.any():
+        return member, groups
+    counts, merged = np.bincount(member)[is_plain], np.empty(len(groups), int)
+    places, rows = np.arange(4) / 4, Weights.of(counts)
+    merged[is_plain] = ranges = cut(np.arange(len(counts)), places, rows)
+    ends = blurred_ends(values[is_plain], ranges, counts)
+    labels = range_words(ends, np.arange(len(ends)) // 2)
+    merged[~is_plain] = len(labels) + np.arange((~is_plain).sum())
+    return merged[member], pd.Index([*labels, *groups[~is_plain]], dtype=object)
+
+
+def blurred_ends(cells: pd.Series, parts: np.ndarray, counts: np.ndarray) -> pd.Series:
+    """Return the least and the greatest cell of each part in turn, blurred outwards."""
+    if isinstance(cells.dtype, pd.DatetimeTZDtype):
+        cells = cells.dt.tz_localize(None)
+    elif cells.dtype.kind == "f" and cells.abs().max() < 2**24:
+        # Of a number that was cast to float32, the user means its shortest decimal.
+        narrow = cells.astype("float32")
+        cells = narrow.astype(str).astype(float) if (narrow == cells).all() else cells
+    ends = cells.groupby(parts).agg(["min", "max"]).stack().reset_index(drop=True)
+    both, day = pd.concat([ends, cells]), pd.Timedelta(days=1)
+    if is_time := cells.dtype.kind in "mM":
+        both = (both - np.zeros((), f"{cells.dtype.kind}8[s]")[()]) / day
+    numbers, held = np.split(both.to_numpy(float), [len(ends)])
+    way = np.resize([-1, 1], len(ends))
+    moved = blur(numbers, counted_cells(held, counts), way, decimal=True)
+    if is_time:
+        return ends.mask(
+            moved != numbers, (ends + (moved - numbers) * day).dt.round("s")
+        )
+    return ends.astype(object).mask(moved != numbers, moved)
 
 
 def range_words(values: Any, ranges: Sequence[int] | np.ndarray) -> list[str]:

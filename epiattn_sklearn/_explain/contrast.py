@@ -1,40 +1,31 @@
 """What changing one column does, without shrinkage."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
-from scipy.stats import f, t
 from sklearn.pipeline import Pipeline
 
 from .._base.arguments import SHARE
+from .._base.disclosure import is_thin
 from .._base.messages import quiet_of_unseen, show, some
-from .._data.grouping import read_grouping
+from .._data.grouping import grouping_name, in_quartiles, read_grouping
 from .._data.rows import WeightedRows, means_counts
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import as_table, take_rows
 from .._estimators.wrappers import resolve
-from .._glm.correction import correct
+from .._glm.adjusted import AdjustedGLM
 from .._glm.objectives import Target
-from .._glm.shrinkage import FLAT
-from .._network.models.covariance import (
-    MAX_UNKNOWNS,
-    TIES,
-    Departures,
-    has_ties,
-    raw_outputs,
-)
+from .._network.models.covariance import TIES, has_ties, raw_outputs
 from .._network.models.interface import AdditiveModel
+from .comparable import Comparison
 from .observations import encode, expand, n_own_columns
 
-_MAX_GROUPS = 50
-#: The prior variance of a subgroup's departure. It tells only where one has no events.
-_SUBGROUP_VARIANCE = 9.0
-#: No end of an interval lies more e-folds above its mean.
-_FARTHEST = 50.0
-#: The design has at most about this many cells.
-_MAX_CELLS = 100_000_000
+#: The most subgroups, and the most values that a column of numbers keeps apart.
+_MAX_GROUPS, _FEW_VALUES = 50, 12
+#: The model's own output joins the GLM if it lowers the deviance by more. A smaller
+#: gain may be the noise that it learned from these very rows.
+_WORTHWHILE = 25.0
 
 
 def contrast(
@@ -51,10 +42,11 @@ def contrast(
 ) -> pd.DataFrame:
     """Estimate what changing a column from one value to another does, unshrunk.
 
-    The model's errors on its training rows are fitted by a GLM, with free terms for the
-    column in each group and weak priors on all the other columns. The result is a cause
-    only if the column was assigned at random, or if the other columns hold all that
-    confounds it and nothing that follows from it.
+    A GLM of the model's loss adjusts for every other column, and takes the model's own
+    curves and interactions where those fit clearly better. The result is a cause only
+    if the column was assigned at random, or if the other columns hold all that
+    confounds it and nothing that follows from it. A column that the others determine
+    is refused.
 
     Parameters
     ----------
@@ -70,7 +62,8 @@ def contrast(
         It changes from ``values[0]`` to ``values[1]``: two levels, or two numbers
         within the training range.
     by : column name or label, or array-like of shape (rows,), optional
-        The name of a column of `X`, or each row's group: at most 50 subgroups.
+        The name of a column of `X`, or each row's group: at most 50 subgroups. A
+        column of more than 12 numbers or dates is cut at its quartiles.
     sample_weight, groups : array-like of shape (rows,), optional
         As given to `fit`, and required if it had them. Rows that share one of `groups`
         count as dependent.
@@ -84,8 +77,9 @@ def contrast(
         ``difference``, ``difference_low`` and ``difference_high`` are for the mean
         change of the probability of ``classes_[1]``, or of y. ``p_heterogeneity``, the
         same in every line, tests whether ``effect`` differs between the subgroups.
-        ``rows`` counts the rows of positive weight. A survival model has no
-        ``difference``, and its ``effect`` is the log hazard ratio over all follow-up.
+        ``rows`` counts the rows of positive weight, and under five give NaN. A survival
+        model has no ``difference``, and its ``effect`` is the log hazard ratio over all
+        follow-up.
 
     Examples
     --------
@@ -102,7 +96,7 @@ def contrast(
         sample_weight, n_given, are_counts=are_counts, groups=groups
     )
     units = kept.groups
-    subgroup, names = read_grouping(by, X, n_given, _MAX_GROUPS)
+    subgroup, names = read_grouping(by, X, n_given)
     resolved = resolve(model, kept.take(X))
     fitted, cells, y, subject, link = expand(*resolved.reached, y, kept)
     objective = fitted.objective
@@ -125,12 +119,12 @@ def contrast(
             "This model was fitted with groups, and contrast would be too sure without "
             "them. Pass the same groups, or range(len(X)) for independent rows."
         )
-    present, subgroup = np.unique(subgroup[kept.origin], return_inverse=True)
-    names = names[:0] if by is None else names[present]
+    subgroup, names = _subgroups(
+        fitted, grouping_name(by, X), subgroup[kept.origin], names
+    )
+    names = names[:0] if by is None else names
     n_rows = np.bincount(subgroup, kept.weights.count)
     n_rows = np.append(n_rows.sum(), n_rows).round().astype(int)
-    subgroup = subgroup[subject]
-    _check_subgroups(fitted, cells[:, place], place, ends, subgroup, names)
 
     each = WeightedRows.read(
         kept.weight[subject], len(cells), are_counts=kept.are_counts
@@ -142,14 +136,14 @@ def contrast(
         weight /= weight.mean()
     units = None if units is None else units[subject[rows]]
     target = Target.of(y[rows], weight)
-    found = _estimate(fitted, cells[rows], target, place, ends, subgroup[rows], units)
-    n_units = len(rows) if units is None else len(np.unique(units))
-    frame = _summary(found, max(n_units - 1, 1), confidence_level, link)
-    frame.insert(0, "rows", n_rows)
-    frame = frame[: 1 + len(names)].set_axis(pd.Index(["all", *names], dtype=object))
-    if link == "hazard":
-        # A mean hazard is no quantity of the subjects.
-        frame = frame.drop(columns=frame.filter(like="difference").columns)
+    comparison = Comparison(fitted, cells[rows], place, ends, subgroup[subject[rows]])
+    comparison.check(names, units)
+    frame = _estimate(comparison, target, units, link, confidence_level)
+    # A lone subgroup has the line of all the rows.
+    frame = frame.reindex(range(1 + len(names)), method="ffill")
+    frame.iloc[is_thin(n_rows[: len(frame)]), :-1] = np.nan
+    frame.insert(0, "rows", n_rows[: len(frame)])
+    frame.index = pd.Index(["all", *names], dtype=object)
     frame.attrs = {
         "column": fitted.schema.names[place],
         "values": list(values),
@@ -157,6 +151,25 @@ def contrast(
         "confidence_level": confidence_level,
     }
     return frame
+
+
+def _subgroups(
+    fitted: AdditiveModel, name: Any, subgroup: np.ndarray, names: pd.Index
+) -> tuple[np.ndarray, pd.Index]:
+    """Return the subgroups that have rows, with those of a quantity in ranges."""
+    present, subgroup = np.unique(subgroup, return_inverse=True)
+    names, own = names[present], fitted.schema.names
+    column = own.index(str(name)) if str(name) in own else None
+    is_number = column is not None and fitted.grid.numeric[column]
+    if len(names) > (_FEW_VALUES if is_number else _MAX_GROUPS):
+        special = fitted.grid.special_values(column) if is_number else ()
+        if is_number or column is None:
+            subgroup, names = in_quartiles(subgroup, names, special)
+    if len(names) > _MAX_GROUPS:
+        raise ValueError(
+            f"by makes {len(names):,} groups; the limit is {_MAX_GROUPS}. Merge some."
+        )
+    return subgroup, names
 
 
 def read_change(
@@ -243,136 +256,108 @@ def _read_ends(
     return ends
 
 
-def _check_subgroups(
-    fitted: AdditiveModel,
-    cells: np.ndarray,
-    column: int,
-    ends: np.ndarray,
-    subgroup: np.ndarray,
-    names: pd.Index,
-) -> None:
-    special = fitted.grid.special_values(column)
-    is_exact = ~fitted.grid.numeric[column] | np.isnan(ends) | np.isin(ends, special)
-    for group in range(subgroup.max() + 1):
-        own = cells[subgroup == group]
-        numbers = own[~np.isnan(own) & ~np.isin(own, special)]
-        held = [
-            (own == end).any() or (np.isnan(end) and np.isnan(own).any())
-            for end in ends
-        ]
-        varies = len(np.unique(numbers)) > 1 - is_exact.any()
-        if not np.where(is_exact, held, varies).all():
-            where = f"The group {show(names[group])}" if len(names) else "X"
-            raise ValueError(
-                f"{where} does not have both values of "
-                f"{fitted.schema.names[column]!r}, so nothing in it can be compared. "
-                "Merge it with another group, or drop it."
-            )
+def _fit(
+    rows: Comparison, target: Target, groups: np.ndarray | None, *, is_steady: bool
+) -> tuple[AdjustedGLM, list[np.ndarray], list[np.ndarray]]:
+    """Return the GLM, and its design and outputs with the column set to each value.
 
+    An effect that `is_steady` is the same in all the rows of a subgroup.
+    """
+    model, objective = rows.model, rows.model.objective
+    tables = rows.cells, *map(rows.changed, rows.ends)
+    own, *outputs = (raw_outputs(model, cells)[:, 0] for cells in tables)
+    if has_ties(objective, own[:, None], target):
+        raise ValueError(f"contrast has no interval here. {TIES}")
+    if is_steady:
+        own = outputs[0] = outputs[1] = (outputs[0] + outputs[1]) / 2
+    designs = [rows.design(cells, is_steady=is_steady) for cells in tables]
+    size = target.weight * objective.exposures(target.values)
 
-class _Estimates(NamedTuple):
-    """Means at each of the two values, over all rows and then in each subgroup."""
+    def fit(offset: np.ndarray, earlier: AdjustedGLM | None = None) -> AdjustedGLM:
+        effect = size @ (designs[2] - designs[1]) / size.sum()
+        effect = np.pad(effect, (0, rows.strata.shape[1]))
+        aim = target._replace(offset=offset)
+        return AdjustedGLM(
+            designs[0], rows.strata, objective, aim, groups, effect, earlier
+        )
 
-    #: (2 values, 2, 1 + subgroups) of the output, and of the prediction.
-    means: np.ndarray
-    #: (2 covariances, 2 values, 2, 1 + subgroups, unknowns) their errors.
-    loadings: np.ndarray
+    known = rows.cells[:, model.roles.offsets].sum(axis=1) / (objective.step or 1)
+    known += objective.baseline(target._replace(offset=known), len(known))
+    rough = fit(known)
+    for design in designs:
+        design *= rough.widening()
+    glm = fit(known, rough)
+    changes = [np.zeros(len(own))] * 2
+    if glm.gain((flexible := fit(own, glm)).fitted) > _WORTHWHILE * glm.scale:
+        glm, changes = fit(own, flexible), [output - own for output in outputs]
+    slopes = glm.coefficients[: designs[0].shape[1]]
+    fitted = [
+        glm.fitted[:, 0] + change + (design - designs[0]) @ slopes
+        for design, change in zip(designs[1:], changes, strict=True)
+    ]
+    return glm, designs[1:], fitted
 
 
 def _estimate(
-    fitted: AdditiveModel,
-    cells: np.ndarray,
-    target: Target,
-    column: int,
-    ends: np.ndarray,
-    subgroup: np.ndarray,
-    units: np.ndarray | None,
-) -> _Estimates:
-    objective = fitted.objective
-    limit = min(MAX_UNKNOWNS, max(50, _MAX_CELLS // len(cells)))
-    basis = Departures.choose(fitted, cells, limit)
-    functions = basis.functions
-    member = subgroup[:, None] == np.arange(subgroup.max() + 1)
-    changed = [cells.copy() for _ in ends]
-    for rows, end in zip(changed, ends, strict=True):
-        rows[:, column] = end
-    # The column's line and the flags of the two values are free in every subgroup.
-    is_free = (functions.column == column) & ~functions.is_bend
-    at_ends = abs(functions.at(np.array([rows[0] for rows in changed]))).sum(axis=0) > 0
-    free = np.flatnonzero(is_free & (at_ends | ~functions.is_flag))
+    rows: Comparison, target: Target, groups: np.ndarray | None, link: str, level: float
+) -> pd.DataFrame:
+    """Return a line for all the rows, and one for each of several subgroups."""
+    objective, member = rows.model.objective, rows.member
+    # As in Cox's model, one hazard ratio holds for all subjects and times.
+    glm, sides, outputs = _fit(rows, target, groups, is_steady=link == "hazard")
+    if member.shape[1] > 1:
+        member = np.c_[np.ones(len(member)), member]
+    shares = member.T * target.weight * objective.exposures(target.values)
+    shares /= shares.sum(axis=1, keepdims=True)
 
-    def design(rows: np.ndarray) -> np.ndarray:
-        own = np.c_[np.ones(len(rows)), functions.at(rows)[:, free].toarray()]
-        by_group = (own[:, :, None] * member[:, None]).reshape(len(rows), -1)
-        return np.hstack([basis.design(rows), own[:, 1:], by_group])
+    def gradient(side: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.c_[weights @ side, weights @ rows.strata]
 
-    by_group = np.full((1 + len(free)) * member.shape[1], _SUBGROUP_VARIANCE)
-    variance = np.concatenate([basis.variances, np.full(len(free), FLAT), by_group])
-    outputs = raw_outputs(fitted, cells)
-    if has_ties(objective, outputs, target):
-        raise ValueError(f"contrast has no interval here. {TIES}")
-    found = correct(
-        design(cells), variance, basis.held, outputs, target, objective, units, 15
-    )
-    size = target.weight * objective.exposures(target.values)
-    shares = np.c_[np.ones(len(cells)), member] * size[:, None]
-    shares = (shares / shares.sum(axis=0)).T
-    sides = []
-    for rows in changed:
-        at = design(rows)
-        raw = raw_outputs(fitted, rows) + at @ found.coefficients
-        output = objective.origin + objective.step * raw[:, 0]
-        mean = objective.predict(raw.T[None], link_first=False)
-        mean = mean.reshape(len(rows), -1)[:, -1]
-        slope = {"logit": mean * (1 - mean), "log": mean}.get(objective.link_name, 1.0)
-        gradients = objective.step * np.stack([shares @ at, (shares * slope) @ at])
-        sides.append((np.stack([shares @ output, shares @ mean]), gradients))
-    means, gradients = map(np.array, zip(*sides, strict=True))
-    return _Estimates(means, gradients @ found.roots[:, None, None, :, 0])
+    changes = gradient(sides[1], shares) - gradient(sides[0], shares)
+    effects = shares @ (outputs[1] - outputs[0])
+    ends = effects[:, None] + [glm.ends(change, level) for change in changes]
+    frame = pd.DataFrame(np.c_[effects, ends], columns=["effect", "low", "high"])
+    frame *= objective.step * glm.deflation
+    frame["p_value"] = list(map(glm.p_value, changes[:, None], effects[:, None]))
+
+    if link != "hazard":
+        means, gradients = [], []
+        for side, raw in zip(sides, outputs, strict=True):
+            mean = objective.predict(raw[None, None], link_first=False)
+            mean = mean.reshape(len(raw), -1)[:, -1]
+            slope = {"logit": mean * (1 - mean), "log": mean}.get(link, 1.0)
+            means.append(shares @ mean)
+            gradients.append(objective.step * gradient(side, shares * slope))
+        frame[["difference", "difference_low", "difference_high"]] = [
+            _difference(glm, *each, link, level)
+            for each in zip(np.stack(means, 1), np.stack(gradients, 1), strict=True)
+        ]
+    frame["p_heterogeneity"] = np.nan
+    if len(frame) > 1:
+        apart = changes[2:] - changes[1], effects[2:] - effects[1]
+        frame["p_heterogeneity"] = glm.p_value(*apart)
+    return frame
 
 
-def _difference_ends(found: _Estimates, quantile: float, link: str) -> np.ndarray:
-    """Return the ends, (2, 1 + subgroups), for the change in the mean prediction.
+def _difference(
+    glm: AdjustedGLM, means: np.ndarray, gradients: np.ndarray, link: str, level: float
+) -> np.ndarray:
+    """Return the change between two mean predictions, and the ends of its interval.
 
-    Each mean gets an interval on the link's scale, and those are combined as by Zou and
-    Donner. So a value with no events is not taken for a sure one.
+    Each mean gets Wilson's interval, and those are combined as by Newcombe. So a value
+    with no events is not taken for a sure one.
     """
-    means, loadings = found.means[:, 1], found.loadings[:, :, 1]
-    errors = np.linalg.norm(loadings, axis=-1).clip(1e-300)
-    correlation = (loadings[:, 0] * loadings[:, 1]).sum(axis=-1) / errors.prod(
-        axis=1
-    ).clip(1e-300)
-    reach = np.array([-1, 1])[:, None, None, None] * quantile * errors
-    if link == "logit":
-        reach = expit(logit(means) + reach / (means * (1 - means)).clip(1e-300)) - means
-    elif link == "log":
-        reach = means * np.expm1((reach / means).clip(max=_FARTHEST))
-    before, after = np.abs(reach[::-1, :, 0]), np.abs(reach[:, :, 1])
-    squares = before**2 + after**2 - 2 * correlation * before * after
-    return means[1] - means[0] + [[-1], [1]] * np.sqrt(squares.max(axis=1).clip(0))
-
-
-def _summary(found: _Estimates, freedom: int, level: float, link: str) -> pd.DataFrame:
-    effect, difference = found.means[1] - found.means[0]
-    changes = found.loadings[:, 1, 0] - found.loadings[:, 0, 0]
-    error = np.linalg.norm(changes, axis=-1).max(axis=0)
-    quantile = t.ppf(0.5 + level / 2, freedom)
-    low, high = _difference_ends(found, quantile, link)
-    p_heterogeneity = np.nan
-    if (n_apart := len(effect) - 2) > 0 and error.all():
-        apart = effect[2:] - effect[1]
-        loadings = changes[:, 2:] - changes[:, 1:2]
-        wald = min(apart @ np.linalg.lstsq(v @ v.T, apart)[0] for v in loadings)
-        p_heterogeneity = f.sf(wald / n_apart, n_apart, freedom)
-    return pd.DataFrame(
-        {
-            "effect": effect,
-            "low": effect - quantile * error,
-            "high": effect + quantile * error,
-            "p_value": 2 * t.sf(np.abs(effect) / error.clip(1e-300), freedom),
-            "difference": difference,
-            "difference_low": low,
-            "difference_high": high,
-            "p_heterogeneity": p_heterogeneity,
-        }
-    )
+    reach = glm.reach(gradients[1] - gradients[0], level)
+    if link == "identity" or not reach:
+        return np.asarray(means[1] - means[0] + reach * np.array([0, -1, 1]))
+    squares = gradients @ glm.covariance(gradients.T)
+    squares *= reach**2 / (np.trace(squares) - 2 * squares[0, 1])
+    own, is_share = np.diag(squares), link == "logit"
+    ratio = own / (means * (1 - is_share * means)).clip(1e-300)
+    shift = ratio * (0.5 - is_share * means)
+    half = np.sqrt(own + ratio**2 / 4)
+    down, up = np.array([half - shift, half + shift]) / (1 + is_share * ratio)
+    before, after = np.array([up[0], down[0]]), np.array([down[1], up[1]])
+    correlation = squares[0, 1] / np.sqrt(own.prod())
+    ends = np.sqrt((before**2 + after**2 - 2 * correlation * before * after).clip(0))
+    return np.asarray(means[1] - means[0] + np.append(0, [-1, 1] * ends))

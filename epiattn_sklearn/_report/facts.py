@@ -11,10 +11,10 @@ from .. import __version__
 from .._base.batches import fixed_sample
 from .._base.disclosure import MIN_ROWS
 from .._base.messages import some
+from .._data.grouping import blurred_ends
 from .._estimators.shap_format import cell_text
 from .._explain.evidence.result import RelevanceEvidence
 from .._network.models.audit import describe_cells
-from ..metrics._cells import blurred_ends
 from .rows import Scored
 
 _LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "skorch", "torch")

@@ -7,10 +7,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .._base.disclosure import blur, counted_cells
 from .._base.estimates import Weights
 from .._data import grouping
-from .._data.grouping import level_words, range_words, read_grouping
+from .._data.grouping import blurred_ends, level_words, range_words, read_grouping
 from .._data.rows import WeightedRows
 from .._data.tables.cells import as_objects
 from .._data.tables.table import as_table
@@ -49,28 +48,6 @@ def cut(column: Any, weights: Weights, special: Any = ()) -> Partition:
         indices[~is_plain] = len(labels) + others
         labels += map(level_words, groups)
     return Partition(indices, labels)
-
-
-def blurred_ends(cells: pd.Series, parts: np.ndarray, counts: np.ndarray) -> pd.Series:
-    """Return the least and the greatest cell of each part in turn, blurred outwards."""
-    if isinstance(cells.dtype, pd.DatetimeTZDtype):
-        cells = cells.dt.tz_localize(None)
-    elif cells.dtype.kind == "f" and cells.abs().max() < 2**24:
-        # Of a number that was cast to float32, the user means its shortest decimal.
-        narrow = cells.astype("float32")
-        cells = narrow.astype(str).astype(float) if (narrow == cells).all() else cells
-    ends = cells.groupby(parts).agg(["min", "max"]).stack().reset_index(drop=True)
-    both, day = pd.concat([ends, cells]), pd.Timedelta(days=1)
-    if is_time := cells.dtype.kind in "mM":
-        both = (both - np.zeros((), f"{cells.dtype.kind}8[s]")[()]) / day
-    numbers, held = np.split(both.to_numpy(float), [len(ends)])
-    way = np.resize([-1, 1], len(ends))
-    moved = blur(numbers, counted_cells(held, counts), way, decimal=True)
-    if is_time:
-        return ends.mask(
-            moved != numbers, (ends + (moved - numbers) * day).dt.round("s")
-        )
-    return ends.astype(object).mask(moved != numbers, moved)
 
 
 def cut_frame(

@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from .._base.arguments import COUNT, check_row
 from .._base.batches import fixed_sample
-from .._data.grouping import cut, grouping_name, level_words, read_grouping, top_counts
+from .._data.grouping import grouping_name, in_quartiles, read_grouping, top_counts
 from .._data.tables.table import take_rows
 from .._estimators.wrappers import resolve
 from .._explain.groups import relevance_by_group
@@ -31,7 +31,6 @@ _STRIPES = 600
 _CLUSTERED = 300
 _MAX_GROUPS = 30
 _MARKERS = "osD^"
-_NUMBERS = ("integer", "floating", "mixed-integer-float")
 
 
 def plot_relevance(
@@ -82,14 +81,8 @@ def plot_relevance(
     by = model.predict(X) if y is None else y
     member, groups = read_grouping(by, X, len(relevance))
     is_regressor = found.fitted.objective.classes is None
-    in_ranges = is_regressor and (y is None or len(groups) > _MAX_GROUPS)
-    if in_ranges and groups.dropna().inferred_type in _NUMBERS:
-        numbers = pd.Series(groups.to_numpy(float)[member])
-        member = np.full(len(numbers), 4)
-        member[numbers.notna()] = cut(numbers.dropna(), [0.25, 0.5, 0.75])
-        ends = numbers.groupby(member).agg(["min", "max"]).to_numpy()
-        names = [a if np.isnan(a) else level_words(pd.Interval(a, b)) for a, b in ends]
-        member, groups = member.clip(max=len(ends) - 1), pd.Index(names, dtype=object)
+    if is_regressor and (y is None or len(groups) > _MAX_GROUPS):
+        member, groups = in_quartiles(member, groups)
     if len(groups) > _MAX_GROUPS:
         raise ValueError(
             f"{len(groups):,} classes or groups cannot be told apart in one heat map. "

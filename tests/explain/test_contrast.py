@@ -154,7 +154,12 @@ def test_colon(data_dir):
         ("x0", [0, 99], {}, "ran from .* say nothing of 99"),
         ("x0", [0, "high"], {}, "held numbers"),
         ("arm", ARMS, {"by": "arm"}, "group 'control' does not have both values"),
-        ("arm", ARMS, {"by": "x1"}, "1,500 groups; the limit is 50"),
+        (
+            "arm",
+            ARMS,
+            {"by": [*map(str, range(1500))]},
+            "1,500 groups; the limit is 50",
+        ),
         ("arm", ARMS, {"confidence_level": 1}, "confidence_level"),
     ],
 )
