@@ -61,6 +61,8 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
             counts = scored.weights.count[is_seen]
             ends = blurred_ends(shown, np.zeros(len(seen)), counts)
             extent = " to ".join(cell_text(np.nan, end) for end in ends)
+        if scored.weights[is_special].n_rows >= MIN_ROWS:
+            extent += f"; a special value in {scored.weights.mean(is_special):.1%}"
         parts = {
             "feature": roles.features,
             "context": roles.context,

@@ -110,16 +110,21 @@ class _Sizes:
         return 2 - (abs(given - shown) <= slack), slope * slack, effect, name
 
     def check_unscaled(self) -> None:
-        """Refuse points of no known scale, unless they follow from the old effects."""
-        lines = [(e, was) for e, was, _ in self.read if "points" in e.sizes]
+        """Refuse points of no known scale, unless they follow from the effects."""
+        lines = [line for line in self.read if "points" in line[0].sizes]
         if self.scale or not lines:
             return
-        lines = [(e, was) for e, was in lines if e.term != INTERCEPT and was == was]
-        points = np.array([entry.sizes["points"] for entry, _ in lines])
-        was = np.array([was for _, was in lines])
-        slope = points @ was / (was @ was) if was.any() else -1
-        if (off := np.abs(points - slope * was)).max(initial=0) > 0.01 or slope >= 0:
-            raise lines[off.argmax()][0].error(f"its points changed, and {_GIVE_SCALE}")
+        lines = [v for v in lines if v[0].term != INTERCEPT and not math.isnan(v[1])]
+        points, misses = np.array([entry.sizes["points"] for entry, *_ in lines]), []
+        # Those before the edit, or those after it.
+        for effects in np.reshape([line[1:] for line in lines], (-1, 2)).T:
+            slope = min(points @ effects / (effects @ effects or 1), 0)
+            misses.append(
+                np.abs(points - slope * effects) if slope else np.abs(effects)
+            )
+        if min(each.max(initial=0) for each in misses) > 0.01:
+            entry = lines[misses[0].argmax()][0]
+            raise entry.error(f"its points changed, and {_GIVE_SCALE}")
         warn(f"Any change to the intercept's points is not read, since {_GIVE_SCALE}")
 
     def whole_scale(self) -> PointScale | None:

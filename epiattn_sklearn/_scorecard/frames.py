@@ -25,7 +25,7 @@ class _WithDates(pd.DataFrame):
     def _constructor(self) -> type:
         return _WithDates
 
-    def to_parquet(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_parquet(self, *args: Any, **options: Any) -> Any:
         """Write the edges as text, since a column in Parquet has one type."""
         mixed = {k: "string" for k, kind in self.dtypes.items() if kind.kind == "O"}
         return pd.DataFrame(self).astype(mixed).to_parquet(*args, **options)

@@ -94,6 +94,8 @@ def test_the_printed_card_adds_up_to_the_same_points(whole, cards, browser):
         ea.model_report(card, *(v[:200] for v in cards["logit"][1:])).to_html()
     )
     assert "has no line scores 0." in page.inner_text("#scorecard p")
+    share = (cards["logit"][1][AGE][:200] < 0).mean()
+    assert f"a special value in {share:.1%}" in page.inner_text("body")
     assert "more" not in page.inner_text("#scorecard table")
     lines = [("intercept", page.inner_text("#scorecard p strong"))]
     for name, own in page.eval_on_selector_all("#scorecard tbody", READ):
@@ -166,6 +168,10 @@ def test_points_of_no_known_scale_may_not_be_changed(cards):
     frame.loc[0, "level"], line = None, lines_of(frame, "grade")[0]
     with pytest.warns(UserWarning, match="intercept's points is not read"):
         assert card.edited(through_csv(frame)).edits_.empty
+    halved = frame.assign(effect=frame["effect"] / 2, points=frame["points"] / 2)
+    halved.loc[line, ["effect", "points"]] = 0
+    with pytest.warns(UserWarning, match="intercept's points is not read"):
+        assert card.edited(halved).to_frame()["effect"][line] == 0
     frame.loc[line, "points"] += 20
     with pytest.raises(ValueError, match=rf"position {line} .*edited\(frame, points="):
         card.edited(frame)
