@@ -36,7 +36,8 @@ def _keyword(estimator: Any, name: str) -> str | None:
         step, last = estimator.steps[-1]
         keyword = _keyword(last, name)
         return keyword and f"{step}__{keyword}"
-    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
+    # A search's `refit` is an argument, and a scorecard's is a method.
+    if {"refit", "estimator"} <= vars(estimator).keys():
         if name == "groups":
             # A search keeps `groups` for its splitter.
             return name if splits_by_group(getattr(estimator, "cv", None)) else None

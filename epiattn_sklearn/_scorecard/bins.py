@@ -176,10 +176,8 @@ def finest(whole: Bins, cells: np.ndarray, kind: str) -> Bins:
         found = whole_days if 4 * len(whole_days) > len(found) else found
     # Of the edges that part the rows alike, the roundest is kept.
     edges = np.array([edge for _, edge in sorted(found)])
-    below, first = np.unique(plain.searchsorted(edges), return_index=True)
-    # Beyond an outer edge, a few rows would have a line that gives their values away.
-    is_inner = np.minimum(below, len(plain) - below) >= MIN_ROWS
-    return replace(whole, edges=edges[first[is_inner]])
+    first = np.unique(plain.searchsorted(edges), return_index=True)[1]
+    return replace(whole, edges=edges[first])
 
 
 def _round_number(low: float, high: float, held: np.ndarray) -> tuple[int, float]:
@@ -257,14 +255,3 @@ def digits(edges: np.ndarray) -> np.ndarray:
     """Count the digits of each edge after its first. A last 5 counts as half."""
     found = [f"{abs(edge):.8e}"[2:10].rstrip("0") for edge in edges]
     return np.array([len(text) - text.endswith("5") / 2 for text in found])
-
-
-def evenly(weight: np.ndarray, limit: int, groups: np.ndarray) -> np.ndarray:
-    """Halve the heaviest of some runs of bins, until there are `limit` of them."""
-    groups = groups.copy()
-    for _ in range(groups[-1] + 1, min(limit, len(groups))):
-        sizes = np.where(np.bincount(groups) > 1, np.bincount(groups, weight), -1)
-        own = np.flatnonzero(groups == sizes.argmax())
-        running = weight[own].cumsum()
-        groups[own[np.abs(running[:-1] - running[-1] / 2).argmin() + 1] :] += 1
-    return groups

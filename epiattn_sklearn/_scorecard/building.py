@@ -1,26 +1,30 @@
-"""From a fitted network, its rows and the user's bins and pairs to a scorecard."""
+"""From a fitted network and some rows to a scorecard, whose effects are fitted to y."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from .._base.messages import show, some, warn
+from .._base.disclosure import MIN_ROWS
 from .._data.rows import means_counts
-from .._data.tables import Schema, Table
-from .._data.tables.specs import resolve_keys
+from .._data.tables import Schema
 from .._estimators.base import model_of
+from .._glm.shrinkage import FLAT
 from .._network.fitting.data import TrainingData
-from .._network.models.covariance import Covariance
+from .._network.models.covariance import Covariance, raw_outputs
 from .._network.models.interface import AdditiveModel
-from .bins import Bins, Term
-from .distil import Distiller, Request
+from .bins import Bins, Term, finest
+from .distil import Distiller
+from .glm import Key, TableFit, rounded
 from .model import Misfit, PointScale, ScorecardModel
-from .pairs import Pair
+from .request import Request
 from .sheet import finish
-from .wording import Wording
+
+#: The prior variance of a line's effect, in the network's unit: round the network's,
+#: and round one that knows nothing of these outcomes.
+_NEAR, _LOOSE = 0.01, 0.25
 
 
 def build(
@@ -30,21 +34,32 @@ def build(
     scale: PointScale | None,
     rng: np.random.Generator,
 ) -> ScorecardModel:
-    """Fit the tables, and measure what intervals need."""
-    network, values, target = model_of(estimator), data.values, data.counted
-    are_counts = means_counts(estimator.frequency_weights)
-    counts = data.target.weight if are_counts else np.ones(len(values))
+    """Choose the bins from the network, and estimate their effects on y."""
+    network = model_of(estimator)
     importance = estimator.feature_importances_[network.schema.positions]
     # The importances come from a sample, which may miss a rare level.
     importance = (importance + 1e-30) * ((importance > 0) | ~network.screened)
-    distiller = Distiller(network, importance, values, target, counts, request, rng)
-    tables, intercept = distiller.run()
+    # Sorted, so that the order in which the rows came does not matter.
+    by_name = data.values.T[np.argsort(network.schema.names)]
+    order = np.lexsort([*data.target, *by_name])
+    outputs = raw_outputs(network, data.values)
+    fit = _outcomes(estimator, data, outputs, order)
+    weight = data.target.weight[order]
+    distiller = Distiller(network, importance, fit, weight, request, rng)
+    intercept, tables = distiller.run()
+    fit.shift(intercept)
+    for table in tables:
+        fit.put(table.bins, table.effect)
+    variances = dict.fromkeys(distiller.fit.terms, _NEAR)
+    for pair in distiller.from_y:
+        # The network's curves have taken up what they could of the pair.
+        variances |= dict.fromkeys([pair, pair[:1], pair[1:]], _LOOSE)
+    intercept, tables = _estimate(fit, network, variances, request.bins)
+    features = [table.columns[0] for table in tables if not table.bins[1:]]
     model = ScorecardModel(
         _tabulate_missing(network.schema, tables),
         network.grid,
-        network.roles._replace(
-            features=sorted(distiller.whole), context=(), unpenalized=()
-        ),
+        network.roles._replace(features=features, context=(), unpenalized=()),
         network.objective,
         network.support,
         network.histograms.copy(),
@@ -53,29 +68,109 @@ def build(
         tables,
     )
     finish(model, data, scale)
-    goal, weight = distiller.teacher_output, data.target.weight
-    weight = weight / weight.max()
-    lost = goal - model.output(values)
-    goal = goal - values[:, list(network.roles.offsets)].sum(axis=1)
-    # In the network's unit, since squares of y's could overflow.
-    step = network.objective.step or 1
-    lost, goal = lost / step, (goal - np.average(goal, weights=weight)) / step
-    total, variance = (np.average(v**2, weights=weight) for v in (lost, goal))
-    model.fidelity = float(1 - total / variance) if variance > 1e-16 else 1.0
-    by_bin = [np.empty(0)] * values.shape[1]
-    for table in tables[: len(distiller.whole)]:
-        (bins,) = table.bins
-        fine = distiller.fine.get(bins.column, bins)
-        index = fine.locate(values[:, bins.column])
-        rows = np.bincount(index, weight, fine.n_bins)
-        sums = np.bincount(index, weight * lost, fine.n_bins)
-        # The mean square, in each bin, of the means of the finest bins within it.
-        places = fine.places_in(bins)
-        squares = np.bincount(places, sums**2 / rows.clip(1e-300))
-        by_bin[bins.column] = squares / np.bincount(places, rows).clip(1e-300)
-    model.misfit = Misfit(float(total), by_bin)
-    model.covariance = Covariance.learn(model, values, target, data.row_groups)
+    _measure(model, network, outputs, data)
     return model
+
+
+def refit(
+    old: ScorecardModel,
+    estimator: Any,
+    data: TrainingData,
+    own: Collection[int],
+    kept: Collection[Key],
+) -> ScorecardModel:
+    """Estimate the effects anew on y, but for those `kept` and the tables with none."""
+    network, objective = model_of(estimator), old.objective
+    fit = _outcomes(estimator, data, raw_outputs(old, data.values), slice(None))
+    fit.shift((old.intercept - objective.origin) / (objective.step or 1))
+    for table in old.tables:
+        fit.put(table.bins, table.effect / (objective.step or 1))
+    free = [table.columns for table in old.active if table.columns not in kept]
+    model, variances = copy.copy(old), dict.fromkeys(free, _LOOSE)
+    intercept, tables = _estimate(fit, network, variances, own, kept)
+    model.original = None
+    model.intercept = old.intercept if () in kept else np.float64(intercept)
+    model.tables = [
+        new._replace(effect=was.effect) if new.columns in kept else new
+        for new, was in zip(tables, old.tables, strict=True)
+    ]
+    finish(model, data, old.scale, kept)
+    _measure(model, network, raw_outputs(network, data.values), data)
+    return model
+
+
+def _outcomes(
+    estimator: Any, data: TrainingData, outputs: np.ndarray, rows: Any
+) -> TableFit:
+    """Return a fit to y with no tables yet. Errors round `outputs` give the noise."""
+    network, objective, target = model_of(estimator), data.objective, data.counted
+    weight, are_counts = target.weight, means_counts(estimator.frequency_weights)
+    noise = objective.dispersion(objective.quadratic(outputs, target), weight, 0)
+    offset = data.values[:, list(network.roles.offsets)].sum(axis=1)
+    target = target._replace(
+        weight=weight / max(noise / weight.mean(), 1e-4),
+        offset=offset / (objective.step or 1),
+    )
+    counts = data.target.weight if are_counts else np.ones(len(weight))
+    return TableFit(data.values[rows], objective, target.take(rows), counts[rows])
+
+
+def _estimate(
+    fit: TableFit,
+    network: AdditiveModel,
+    variances: dict[Key, Any],
+    own: Collection[int],
+    kept: Collection[Key] = (),
+) -> tuple[float, list[Term]]:
+    """Fit the tables to y, and return the intercept and them in the unit shown."""
+    objective: Any = fit.objective
+    for key in {(j,) for j in own} & {*variances}:
+        # The user's bins balance, but for any that would give a few rows' y away.
+        variances[key] = np.where(fit.terms[key].rows < MIN_ROWS, variances[key], FLAT)
+    fit.solve(variances, network.roles.directions, has_intercept=() not in kept)
+    if objective.classes is None:
+        # The solver rounds the corner of a quantile's loss.
+        fit.shift(objective.best_shift(fit.output, *fit.target[:2]))
+    step = objective.step
+    tables = [term._replace(effect=term.effect * step) for term in fit.terms.values()]
+    intercept = float(objective.origin + step * fit.intercept)
+    return rounded(tables, intercept, step or 1, network.roles.directions, kept)
+
+
+def _measure(
+    model: ScorecardModel, network: AdditiveModel, goal: np.ndarray, data: TrainingData
+) -> None:
+    """Store the fidelity to the network's raw outputs, and what intervals need."""
+    values, weight = data.values, data.target.weight / data.target.weight.max()
+    lost = (goal - raw_outputs(model, values))[:, 0]
+    offset = values[:, list(model.roles.offsets)].sum(axis=1)
+    goal = goal[:, 0] - offset / (model.objective.step or 1)
+    variance = np.average(
+        (goal - np.average(goal, weights=weight)) ** 2, weights=weight
+    )
+    total = np.average(lost**2, weights=weight)
+    model.fidelity = float(1 - total / variance) if variance > 1e-16 else 1.0
+
+    def means(bins: Bins) -> tuple[np.ndarray, np.ndarray]:
+        index = bins.locate(values[:, bins.column])
+        mass = np.bincount(index, weight, bins.n_bins).clip(1e-300)
+        return np.bincount(index, weight * lost, bins.n_bins) / mass, mass
+
+    mains = [table.bins[0] for table in model.tables if not table.bins[1:]]
+    # Where y has moved a whole bin from the network, that is no loss from binning.
+    for bins in mains * 3:
+        lost -= means(bins)[0][bins.locate(values[:, bins.column])]
+    by_line, whole = [np.empty(0)] * values.shape[1], Bins.wholes(model.schema)
+    is_screened, kinds = network.screened, model.schema.kinds
+    for bins in mains:
+        j = bins.column
+        fine = bins if is_screened[j] else finest(whole[j], values[:, j], kinds[j])
+        # The mean square, in each bin, of the means of the finest bins within it.
+        (mean, mass), places = means(fine), fine.places_in(bins)
+        squares, mass = (np.bincount(places, v) for v in (mass * mean**2, mass))
+        by_line[j] = squares / mass.clip(1e-300)
+    model.misfit = Misfit(float(np.average(lost**2, weights=weight)), by_line)
+    model.covariance = Covariance.learn(model, values, data.counted, data.row_groups)
 
 
 def _tabulate_missing(schema: Schema, tables: list[Term]) -> Schema:
@@ -91,80 +186,3 @@ def _tabulate_missing(schema: Schema, tables: list[Term]) -> Schema:
                 effect[-1] = effect[bins.pools[level]]
     columns = [replace(column, missing_level=None) for column in schema.columns]
     return schema.with_columns(schema.positions, schema.names, columns)
-
-
-def _used(keys: list[Any], table: Table, model: AdditiveModel, name: str) -> list[int]:
-    """Return the places of some columns of X among those that may have a table."""
-    positions, found = model.schema.positions, []
-    offsets = [positions[j] for j in model.roles.offsets]
-    for position in resolve_keys(keys, table, name):
-        if position not in positions or position in offsets:
-            raise ValueError(
-                f"{name} names {table.names[position]!r}, which the estimator does not "
-                "read, or adds as an offset. Take it out."
-            )
-        found.append(positions.index(position))
-    return found
-
-
-def read_pairs(pairs: Any, table: Table, model: AdditiveModel) -> list[Pair] | None:
-    """Return each pair's columns, in the order given."""
-    if pairs is None:
-        return None
-    found: list[Pair] = []
-    for pair in pairs:
-        if not isinstance(pair, list | tuple) or len(pair) != 2:
-            raise ValueError(
-                f"pairs must be a list such as [('age', 'sex')], and holds "
-                f"{show(pair)}."
-            )
-        a, b = _used(list(pair), table, model, "pairs")
-        if a == b or (a, b) in found or (b, a) in found:
-            raise ValueError(
-                f"pairs holds {show(pair)}, which repeats a column or an earlier pair. "
-                "Take it out."
-            )
-        found.append((a, b))
-    return found
-
-
-def read_bins(
-    bins: Mapping[Any, Any] | None, table: Table, model: AdditiveModel
-) -> dict[int, Bins]:
-    """Return the bins of each column named."""
-    if not bins:
-        return {}
-    found, schema, wording = {}, model.schema, Wording(model.schema)
-    every = Bins.wholes(schema)
-    columns = _used(list(bins), table, model, "bins")
-    for j, own in zip(columns, bins.values(), strict=True):
-        name, whole = f"bins[{schema.names[j]!r}]", every[j]
-        if not pd.api.types.is_list_like(own):
-            raise ValueError(
-                f"{name} must be a list of edges, or of lists of levels, got "
-                f"{show(own)}."
-            )
-        if whole.pools is None:
-            try:
-                edges = np.array([wording.read_edge(whole, v, "edge") for v in own])
-            except ValueError as error:
-                raise ValueError(f"{name} is refused: {error}") from None
-            if not (edges[1:] > edges[:-1]).all():
-                raise ValueError(f"{name} must be rising edges, got {show(own)}.")
-            found[j] = replace(whole, edges=edges[np.isfinite(edges)])
-            continue
-        # Levels that are not listed share a last bin.
-        pools = np.full(len(whole.pools), -1)
-        for place, pool in enumerate(own):
-            levels = list(pool) if pd.api.types.is_list_like(pool) else [pool]
-            index = schema.encode_cells(j, levels)
-            # It is no error, since a fold of a search may lack a level.
-            known = index[index >= 0].astype(int)
-            if (pools[known] >= 0).any():
-                raise ValueError(f"{name} lists a level of {show(pool)} twice.")
-            if len(known) < len(levels):
-                absent = [v for v, k in zip(levels, index, strict=True) if not k >= 0]
-                warn(f"{name} lists {some(absent)}, which no training row has.")
-            pools[known] = place
-        found[j] = replace(whole, pools=np.arange(len(pools))).merged(pools)
-    return found

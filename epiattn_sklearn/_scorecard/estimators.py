@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.arguments import NONE, RULES, Rule, check_parameters, integer
+from .._base.arguments import NONE, RULES, Rule, check_parameters, integer, number
 from .._base.batches import stack_array
 from .._base.messages import each_warning_once
 from .._base.migrations import stamp, upgrade
@@ -33,14 +33,15 @@ from .._glm.objectives.quantities import Quantities
 from .._network.fitting.data import Given, TrainingData
 from ..nn._ambient import plain_torch
 from . import editing, frames
-from .building import build, read_bins, read_pairs
-from .distil import Request
+from .building import build, refit
 from .model import PointScale, ScorecardModel
+from .request import Request, check_names, read_keep, used_columns
 
 _RULES = {
     "max_pairs": integer(0),
     "pairs": NONE | Rule("a list of pairs", lambda v: isinstance(v, list | tuple)),
     "max_bins": integer(2, 64),
+    "min_bin_share": number("a number from 0 to 0.5", lambda v: 0 <= v <= 0.5),
     "bins": NONE | Rule("a dict by column", lambda v: isinstance(v, Mapping)),
     "random_state": RULES["random_state"],
 }
@@ -67,10 +68,13 @@ _SHARED = """Parameters
         The most ranges, or pools of levels, in a column's table, from 2 to 64. A pair
         has at most half as many of each column. Missing values, special values and
         unseen levels have further lines.
+    min_bin_share : float, default=0.02
+        No chosen range holds a smaller share of the weight, or under five rows. Levels,
+        missing values, special values and the user's `bins` are exempt from the share.
     bins : dict, optional
         By column, its edges, as in ``{{"age": [25, 40, 65]}}``, or its pools, as in
         ``{{"region": [["north", "east"], "west"]}}``. Levels that are not listed share
-        one line.{points}
+        one line. As in a GLM, these bins' predictions add up to their y.{points}
     random_state : int, RandomState or Generator, optional
         Seeds the copies of rows that the tables are fitted on, and whatever in
         `estimator` has no seed of its own.
@@ -109,6 +113,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
     max_pairs: int = 10
     pairs: Any = None
     max_bins: int = 16
+    min_bin_share: float = 0.02
     bins: Any = None
     random_state: Any = None
 
@@ -119,9 +124,17 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
 
     @each_warning_once()
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
-        """Fit the network, and rewrite it as tables.
+        """Fit the network, choose bins from it, and estimate their effects.
 
         Parameters
         ----------
@@ -133,6 +146,8 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             Weights, such as exposure, as the network reads them.
         groups : array-like of shape (rows,), optional
             Rows of one group, such as a patient, are not taken to be independent.
+        X_val, y_val, sample_weight_val : optional
+            Rows for the network to stop early on.
 
         Returns
         -------
@@ -143,22 +158,17 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         seed, scale = self.random_state, PointScale.read(getattr(self, "points", None))
         if isinstance(seed, np.random.RandomState | np.random.Generator):
             seed = int.from_bytes(seed.bytes(4))
-        outer = self._fit_network(X, y, sample_weight, groups, seed)
+        check_names(self.pairs, self.bins, X)
+        held_out = {"X_val": X_val, "y_val": y_val}
+        held_out["sample_weight_val"] = sample_weight_val
+        held_out = {name: v for name, v in held_out.items() if v is not None}
+        outer = self._fit_network(X, y, sample_weight, groups, held_out, seed)
         network = resolve(outer).estimator
         teacher, table = model_of(network), read_rows(network, X)
         self._check_outputs(teacher.objective.n_outputs)
-        request = Request(
-            int(self.max_pairs),
-            read_pairs(self.pairs, table, teacher),
-            int(self.max_bins),
-            read_bins(self.bins, table, teacher),
-        )
+        request = Request.read(self, table, teacher)
         with plain_torch():
-            counts = network.frequency_weights
-            given = Given.read(table, y, sample_weight, are_counts=counts)
-            objective = copy.copy(teacher.objective)
-            data = TrainingData.of(given, objective, given.encoded(objective), groups)
-            data = replace(data, values=teacher.encode(data.rows))
+            data = _training_data(network, teacher, table, y, sample_weight, groups)
             model = build(network, data, request, scale, np.random.default_rng(seed))
 
         self.__dict__.pop("feature_names_in_", None)
@@ -170,7 +180,51 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         self._adopt(model)
         return self
 
-    def _fit_network(self, X: Any, y: Any, weight: Any, groups: Any, seed: Any) -> Any:
+    @each_warning_once()
+    def refit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        keep: Any = (),
+        groups: Any = None,
+    ) -> Self:
+        """Return a new scorecard with these bins, and effects estimated on these rows.
+
+        It is a GLM under the same constraints, in which a line of few rows stays near
+        its present effect. A term with no effect stays out. The new scorecard has
+        intervals and no `edits_`, even if this one was edited.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+        keep : list of str, default=()
+            The terms whose effects stay as they are, named as in `to_frame`.
+
+        Returns
+        -------
+        scorecard
+            A fitted copy. This one stays as it is.
+        """
+        old, network = model_of(self), resolve(self.estimator_).estimator
+        table, kept = read_rows(self, X), read_keep(keep, old)
+        own = used_columns(list(self.bins or ()), table, old, "bins")
+        with plain_torch():
+            data = _training_data(network, old, table, y, sample_weight, groups)
+            return self._with(refit(old, network, data, own, kept))
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. Those named ``estimator__...`` reach the default one too."""
+        is_nested = any(name.startswith("estimator__") for name in params)
+        if is_nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = self._default()
+        return super().set_params(**params)
+
+    def _fit_network(
+        self, X: Any, y: Any, weight: Any, groups: Any, held_out: Any, seed: Any
+    ) -> Any:
         outer = self._default() if self.estimator is None else self.estimator
         layers = resolve(outer, need="nothing").layers
         inner = next(v for v in layers if not _adds_nothing(v))
@@ -188,14 +242,16 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
                 "column have bins like any other."
             )
         if isinstance(outer, FrozenEstimator):
+            if held_out:
+                raise ValueError("A frozen network is not trained, so omit X_val.")
             return outer
         self._check_target(y, weight)
         outer = routing.seeded_clone(outer, seed)
-        outer.fit(X, y, **routing.route(outer, weight, groups))
+        outer.fit(X, y, **routing.route(outer, weight, groups), **held_out)
         # Without routing, a search keeps the groups from the network that it chose.
         if groups is not None and is_search(outer) and not resolve(outer).had_groups:
             best = outer.best_estimator_
-            best.fit(X, y, **routing.route(best, weight, groups))
+            best.fit(X, y, **routing.route(best, weight, groups), **held_out)
         return outer
 
     def _check_target(self, y: Any, sample_weight: Any) -> None:
@@ -213,6 +269,14 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
         shares[model.schema.positions] = model.importances()
         self._model, self.feature_importances_ = model, shares / shares.sum()
         self.fidelity_ = model.fidelity
+
+    def _with(self, model: ScorecardModel) -> Self:
+        card = object.__new__(type(self))
+        card.__dict__.update(vars(self))
+        if model.scale != self._model.scale:
+            card.set_params(points=model.scale and model.scale._asdict())
+        card._adopt(model)
+        return card
 
     @property
     def frequency_weights(self) -> bool:  # type: ignore[override]
@@ -296,13 +360,7 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             unknown, a number is not one, two changes disagree, points of no known scale
             were changed, or a monotonic constraint is broken.
         """
-        model = editing.edited(model_of(self), frame, points)
-        card = object.__new__(type(self))
-        card.__dict__.update(vars(self))
-        if model.scale != self._model.scale:
-            card.set_params(points=model.scale and model.scale._asdict())
-        card._adopt(model)
-        return card
+        return self._with(editing.edited(model_of(self), frame, points))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
@@ -330,6 +388,16 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             objective = Quantities(**coding) if coding else Classes(state["classes_"])
             state["_model"] = ScorecardModel.from_state(state["_model"], objective)
         self.__dict__.update(state)
+
+
+def _training_data(
+    network: Any, model: Any, table: Any, y: Any, weight: Any, groups: Any
+) -> TrainingData:
+    """Read y and the weights as the network does, and the rows as `model` does."""
+    given = Given.read(table, y, weight, are_counts=network.frequency_weights)
+    objective = copy.copy(model_of(network).objective)
+    data = TrainingData.of(given, objective, given.encoded(objective), groups)
+    return replace(data, values=model.encode(data.rows))
 
 
 def _adds_nothing(layer: Any) -> bool:

@@ -1,23 +1,28 @@
 """The last steps of a fit: whole points, and what the rows say of each cell."""
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg, sparse, stats
 
 from .._base.disclosure import is_thin
 from .._network.fitting.data import TrainingData
 from .._network.models.covariance import has_ties, raw_outputs
-from .bins import Term, by_bin, least_steps
+from .bins import Term, by_bin
+from .glm import in_steps
 from .model import PointScale, ScorecardModel
 
 #: A prior variance too wide to matter, except between tables that say the same.
 _VAGUE = 100.0
 
 
-def finish(model: ScorecardModel, data: TrainingData, scale: PointScale | None) -> None:
+def finish(
+    model: ScorecardModel, data: TrainingData, scale: PointScale | None, kept: Any = ()
+) -> None:
     """Round a model to the whole points of any scale, and store its `statistics`."""
     model.scale = scale
     if scale:
-        _round_to_points(model, scale)
+        _round_to_points(model, scale, kept)
     values, (y, weight, _) = data.values, data.target
     predicted = model.predict(values)
     if model.objective.classes is None:
@@ -38,18 +43,14 @@ def finish(model: ScorecardModel, data: TrainingData, scale: PointScale | None) 
     model.statistics = found
 
 
-def _round_to_points(model: ScorecardModel, scale: PointScale) -> None:
+def _round_to_points(model: ScorecardModel, scale: PointScale, kept: Any) -> None:
     """Keep the constraints, and let the intercept take up the mean of the rounding."""
-    whole = [t._replace(effect=np.rint(t.effect / scale.unit)) for t in model.tables]
-    for column in np.flatnonzero(model.roles.directions).tolist():
-        direction = model.roles.directions[column]
-        main = next(t for t in whole if t.columns == (column,))
-        lacking = -least_steps(whole, column, direction)[1].clip(max=0)
-        main.effect[1 : len(lacking) + 1] += direction * lacking.cumsum()
+    whole = in_steps(model.tables, scale.unit, model.roles.directions, kept)
     tables = [t._replace(effect=t.effect * scale.unit + 0.0) for t in whole]
     intercept = model.intercept
     for old, new in zip(model.tables, tables, strict=True):
-        intercept += np.average(old.effect - new.effect, weights=old.rows)
+        change = np.average(old.effect - new.effect, weights=old.rows)
+        intercept = intercept + change * (() not in kept)
     model.intercept = scale.effect(scale.whole(intercept, total=True), total=True)
     model.tables = tables
 

@@ -19,6 +19,8 @@ from epiattn_sklearn._estimators.wrappers import resolve
 from epiattn_sklearn._scorecard.bins import segment
 from tests.scorecard.common import AGE, TOWN, TOWNS
 
+BANDS = [21, 26, 31, 41, 51, 71]
+
 
 def normal(n_rows, seed=0, n_columns=4):
     rng = np.random.default_rng(seed)
@@ -143,7 +145,8 @@ def test_effects_keep_their_size_beside_a_glm():
     frame = card.to_frame()
     assert frame.query("term in ['x2', 'x3']")["effect"].abs().max() < 0.1
     levels = frame.query("term == 'town'")["level"].tolist()
-    assert {"a", "b", "h"} < set(levels)
+    lines = [next(v for v in levels if v == k or f'"{k}"' in v) for k in "abh"]
+    assert len(set(lines)) == 3
     assert any(level.startswith("[") for level in levels)
 
 
@@ -218,6 +221,143 @@ def test_a_wrong_argument_is_named(cards, options, message):
     assert not hasattr(card, "n_features_in_")
 
 
+@pytest.mark.parametrize(
+    "options", [{"bins": {"x00": [0]}}, {"pairs": [("x1", "x00")]}], ids=str
+)
+def test_a_mistyped_name_is_refused_before_training(options, monkeypatch):
+    monkeypatch.delattr("epiattn_sklearn._estimators.base.NetworkEstimator.fit")
+    X, _ = normal(30)
+    with pytest.raises(ValueError, match="Did you mean 'x0'"):
+        ea.ScorecardRegressor(**options).fit(X, X["x0"])
+
+
+def test_validation_rows_and_nested_arguments_reach_the_default_network():
+    X, rng = normal(300, n_columns=2)
+    y = X["x0"] + rng.normal(size=300)
+    rows = {"X": X[:200], "y": y[:200], "X_val": X[200:], "y_val": y[200:]}
+    card = ea.ScorecardRegressor(random_state=0)
+    card.set_params(estimator__max_iter=3, estimator__n_estimators=2).fit(**rows)
+    network = small(ea.SelfEpiAttentionRegressor, max_iter=3).fit(**rows)
+    np.testing.assert_array_equal(card.estimator_.predict(X), network.predict(X))
+    with pytest.raises(ValueError, match="omit X_val"):
+        card.set_params(estimator=FrozenEstimator(network)).fit(**rows)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.15])
+def test_every_chosen_range_holds_its_share_of_the_weight(cards, share):
+    card, X, y = cards["identity"]
+    weight = np.where(X["007"] > 0, 3.5, 0.25)
+    card = clone(card).set_params(estimator=FrozenEstimator(card.estimator_))
+    frame = card.set_params(min_bin_share=share).fit(X, y, weight).to_frame()
+    for term, name in (('["007"]', "007"), (AGE, AGE)):
+        edges = [*frame["lower"][frame["term"] == term].dropna(), np.inf]
+        is_plain = X[name].notna() & (X[name] != -999.9)
+        held = np.histogram(X[name][is_plain], edges, weights=weight[is_plain])
+        assert len(edges) > 3
+        assert held[0].min() >= share * weight.sum()
+
+
+def test_noise_gets_no_lines_and_a_step_gets_its_edge():
+    X, rng = normal(6000, n_columns=5)
+    X["x1"] = rng.integers(21, size=6000) * 5
+    y = rng.random(6000) < expit(1.5 * (X["x1"] >= 60) - 1)
+    card = ea.ScorecardClassifier(small(), random_state=0).fit(X, y)
+    frame = card.to_frame().query("effect != 0")
+    assert set(frame["term"]) == {"intercept", "x1"}
+    assert 60 in frame["lower"].tolist()
+    assert len(frame) < X["x1"].nunique() / 2
+
+
+def test_the_order_of_the_rows_does_not_matter(cards):
+    card, X, y = cards["logit"]
+    card = ea.ScorecardClassifier(FrozenEstimator(card.estimator_), random_state=0)
+    order = np.random.default_rng(0).permutation(len(X))
+    shuffled = clone(card).fit(X.iloc[order], y[order]).predict_proba(X)
+    np.testing.assert_allclose(card.fit(X, y).predict_proba(X), shuffled, atol=1e-8)
+
+
+def policies(n_rows, seed, young=1.0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"age": rng.integers(18, 90, n_rows)})
+    X["power"] = X["age"] / 20 + rng.normal(size=n_rows)
+    X["zone"] = rng.choice([*"abc"], n_rows)
+    log = young * (X["age"] < 26) + np.sin(2 * X["power"]) / 3 + (X["zone"] == "a") / 2
+    exposure = rng.uniform(0.2, 1, n_rows)
+    return X, rng.poisson(np.exp(log - 1) * exposure) / exposure, exposure
+
+
+@pytest.fixture(scope="module")
+def tariff():
+    network = small(
+        ea.SelfEpiAttentionRegressor, loss="poisson", monotonic_cst={"power": -1}
+    )
+    card = ea.ScorecardRegressor(network, bins={"age": BANDS}, random_state=0)
+    return card.set_params(max_pairs=0).fit(*policies(4000, 0))
+
+
+def test_the_users_bands_balance_beside_a_constraint_that_binds(tariff):
+    X, y, exposure = policies(4000, 0)
+    band = np.digitize(X["age"], BANDS)
+    predicted, observed = (
+        np.bincount(band, exposure * v) for v in (tariff.predict(X), y)
+    )
+    np.testing.assert_allclose(predicted, observed, rtol=1e-3)
+
+
+def test_a_refit_is_the_glm_on_the_same_bins(tariff, reopen):
+    X, y, exposure = policies(20_000, 1, young=0.4)
+    before = tariff.to_frame()
+    new = reopen(tariff).refit(X, 1.2 * y, exposure, keep=["power"])
+    after, places = new.to_frame(), ["term", "lower", "upper", "level"]
+    pd.testing.assert_frame_equal(after[places], before[places])
+    is_kept = before["term"] == "power"
+    assert after["effect"][is_kept].equals(before["effect"][is_kept])
+    assert after["rows"][0] == 20_000
+
+    bands = pd.DataFrame({"age": np.digitize(X["age"], BANDS), "zone": X["zone"]})
+    known = tariff.explain(X).to_frame()["power"]
+    bands["zone"] = tariff.explain(X).to_frame()["zone"]
+    design = sm.add_constant(pd.get_dummies(bands.astype(str), drop_first=True) * 1.0)
+    family = sm.families.Poisson()
+    glm = sm.GLM(1.2 * y, design, family, offset=known, var_weights=exposure).fit()
+    np.testing.assert_allclose(new.predict(X), glm.fittedvalues, rtol=2e-3)
+    pd.testing.assert_frame_equal(tariff.to_frame(), before)
+    with pytest.raises(ValueError, match=r"keep names 'powder'.* 'power'"):
+        tariff.refit(X, y, keep="powder")
+
+
+@pytest.mark.parametrize("keep", [(), ["intercept", AGE], [(TOWN, AGE)]], ids=str)
+def test_a_refit_of_an_edited_card_has_intervals_and_its_constraint(cards, keep):
+    card, X, y = cards["logit"]
+    frame = card.to_frame()
+    # The column loses an edge that its pair keeps.
+    own = frame.index[(frame["term"] == AGE) & frame["lower"].notna()]
+    pair = frame.query("term.str.startswith(@AGE) and term != @AGE")
+    at = own[frame["lower"][own] == pair["lower"].max()][0]
+    frame.loc[at - 1, "upper"] = frame["upper"][at]
+    frame.loc[pair.index, "effect"] *= 1e-3
+    frame.loc[pair.index[pair["lower"] == pair["lower"].max()], "effect"] += 0.01
+    new = card.edited(frame.drop(at)).refit(X, y, keep=keep)
+    low, high = ea.confidence_interval(new, X).T
+    assert ((low < high) & (high - low < 0.99)).all()
+    assert new.edits_.empty
+    rows = pd.DataFrame(product(TOWNS, np.arange(90.0)), columns=[TOWN, AGE])
+    rows = X[:1].drop(columns=[TOWN, AGE]).merge(rows, how="cross")[X.columns]
+    assert np.diff(new.predict_proba(rows)[:, 1].reshape(-1, 90)).min() >= 0
+
+
+def test_a_refit_keeps_whole_points(cards):
+    card, X, y = cards["logit"]
+    points = {"base": 600, "odds": 50, "pdo": 20}
+    card = clone(card).set_params(estimator=FrozenEstimator(card.estimator_))
+    old = card.set_params(points=points).fit(X, y)
+    new = old.refit(X[:700], y[:700], keep=["intercept", "grade"])
+    before, after = (each.to_frame().set_index("term")["points"] for each in (old, new))
+    assert (after % 1 == 0).all()
+    assert after[["intercept", "grade"]].equals(before[["intercept", "grade"]])
+    assert (new.predict_points(X) != old.predict_points(X)).mean() > 0.5
+
+
 def test_three_classes_are_refused():
     X, _ = normal(30)
     with pytest.raises(ValueError, match=r"Only binary .* 3 classes"):
@@ -236,6 +376,14 @@ def test_weights_are_read_as_the_network_reads_them():
         weighted, repeated.fit(X.loc[rows], y[rows]).to_frame()
     )
     assert weighted["rows"][0] == counts.sum()
+
+
+def test_rows_that_stand_for_many_each_get_a_bin():
+    X = pd.DataFrame({"x": np.arange(12.0)})
+    y = expit(X["x"] / 3 - 2)
+    network = small(ea.SelfEpiAttentionRegressor, frequency_weights=True, max_iter=2)
+    card = ea.ScorecardRegressor(network, random_state=0).fit(X, y, np.full(12, 100))
+    np.testing.assert_allclose(card.predict(X), y, rtol=1e-3)
 
 
 def test_a_quantile_stays_a_quantile():

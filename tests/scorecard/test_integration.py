@@ -50,6 +50,8 @@ def test_reasons_are_exact_shapley_values():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(600, 3)), columns=[*"abc"])
     X["c"] += X["a"]
+    # No impact in this row is too small to be a reason.
+    X.iloc[0] = 1.5, 1, -0.5
     y = X["a"] * X["b"] + X["b"] * X["c"] + X["a"] + rng.normal(size=600) / 2
     network = ea.EpiAttentionRegressor(context_columns=[], **QUICK)
     card = ea.ScorecardRegressor(network, pairs=[("a", "b"), ("b", "c")])
