@@ -108,6 +108,14 @@ def test_we_agree_with_the_textbook(changes):
         )
 
 
+def test_a_few_counts_among_zeros_are_not_fitted_exactly():
+    design = draw_design(16)
+    assert (len(design.y), np.count_nonzero(design.y)) == (40, 7)
+    found = sweep.measure(design)
+    assert found["ours"]["error"] < found["textbook"]["error"] / 2
+    assert found["ours"]["held rows"] > 0.8
+
+
 @pytest.mark.slow
 def test_the_sweep_runs_in_shards_and_resumes(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sweep.common, "use_threads", lambda threads: None)

@@ -98,6 +98,19 @@ def test_the_estimated_dispersion_is_pearsons_where_curvatures_are_equal(loss):
     assert_allclose(fit.last.covariance, glm.fit().cov_params(), rtol=1e-4, atol=1e-8)
 
 
+def test_the_dispersion_of_counts_is_unbiased_where_a_few_rows_hold_most():
+    rng, objective = np.random.default_rng(0), problem("poisson", weighted=False)[1]
+    design, found = sm.add_constant(rng.normal(size=(40, 9))), []
+    mean = np.exp(2 + 1.5 * design[:, 1])
+    for _ in range(100):
+        counts = rng.poisson(mean).astype(float)
+        target = Target.of(counts, np.ones(40))
+        fitted = sm.GLM(counts, design, FAMILIES["poisson"]).fit().fittedvalues
+        near = objective.quadratic(np.log(fitted)[:, None], target)
+        found.append(objective.dispersion(near, target.weight, 10))
+    assert np.mean(found) == pytest.approx(1, abs=0.15)
+
+
 def test_the_priors_weigh_against_the_loss_over_its_dispersion():
     design, objective, target, glm = problem("squared_error", weighted=False)
     fit = fit_glm(design, objective, target, VARIANCES, **EXACT)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 from scipy.special import expit
 from torch import Tensor
 
@@ -367,9 +368,21 @@ class Quantities(Prediction):
         Pearson's estimate would let one claim on a day's exposure set it.
         """
         squares = np.square(weight * quadratic.residual[:, 0]).sum()
-        left = max(len(weight) - n_fitted, 1) / len(weight)
-        curvature = weight @ quadratic.curvature
-        return float(squares / curvature / left + _EXACT * weight.mean())
+        left = _left_by_fit(weight * quadratic.curvature, n_fitted)
+        return float(squares / left + _EXACT * weight.mean())
+
+
+def _left_by_fit(precision: np.ndarray, n_fitted: float) -> float:
+    """Return the rows' summed precision, less the shares that their leverages take.
+
+    The odds of a row's leverage grow with its precision. Were leverages taken as equal,
+    a fit that passed through a few counts among zeros would seem to have no noise.
+    """
+    logs = np.log(precision[precision > 0])
+    if (n_fitted := min(n_fitted, len(logs) - 1)) < 1e-6:
+        return float(precision.sum())
+    shift = brentq(lambda v: expit(logs + v).sum() - n_fitted, -800, 800)
+    return float(n_fitted * np.exp(-shift))
 
 
 def _quantile(numbers: np.ndarray, share: float, weight: np.ndarray) -> float:
