@@ -63,15 +63,19 @@ def _cells(table: Term, values: np.ndarray) -> np.ndarray:
 
 def _withheld(rows: np.ndarray) -> np.ndarray:
     """Flag the cells of a few rows, and others until no total gives those away."""
-    hidden = is_thin(rows)
-    index = np.arange(rows.size).reshape(rows.shape)
+    counts, index = rows.ravel(), np.arange(rows.size).reshape(rows.shape)
     sums = [index.ravel(), *(v for k in range(rows.ndim) for v in by_bin(index, k))]
-    while own := [v for v in sums if is_thin(rows.flat[v] @ hidden.flat[v])]:
-        shown = [k for v in own for k in v if rows.flat[k] and not hidden.flat[k]]
-        if not shown:
-            break
-        hidden.flat[shown[rows.flat[shown].argmin()]] = True
-    return hidden
+    hidden = is_thin(counts)
+    while True:
+        # A total gives away a lone hidden cell, and that one may give away the next.
+        own = [
+            v for v in sums if hidden[v].sum() == 1 or is_thin(counts[v] @ hidden[v])
+        ]
+        if not (shown := [k for v in own for k in v if counts[k] and not hidden[k]]):
+            return hidden.reshape(rows.shape)
+        hidden[np.lexsort((counts, -np.bincount(shown, minlength=len(counts))))[0]] = (
+            True
+        )
 
 
 def _intervals(

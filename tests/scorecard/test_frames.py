@@ -304,6 +304,23 @@ def test_statistics_are_those_of_the_rows_and_of_a_glm():
     np.testing.assert_allclose(found.T, expected)
 
 
+def test_no_margin_gives_away_a_pairs_cell_of_a_few_rows():
+    counts = np.array([[55, 9, 34], [36, 70, 0], [14, 2, 40], [8, 60, 16]])
+    cells = np.indices(counts.shape).reshape(2, -1).T
+    X = pd.DataFrame(cells.repeat(counts.ravel(), axis=0), columns=["a", "b"])
+    network = ea.SelfEpiAttentionRegressor(max_iter=1, n_estimators=1)
+    bins = {"a": [1, 2, 3], "b": [1, 2]}
+    card = ea.ScorecardRegressor(network, pairs=[("a", "b")], bins=bins, random_state=0)
+    lines = (
+        card.fit(X, X["a"] * X["b"]).to_frame().query("term == 'a & b' and rows > 0")
+    )
+    hidden = lines[lines["observed"].isna()]
+    assert 1 < len(hidden) < len(lines)
+    margins = pd.get_dummies(hidden[["lower", "lower_2"]].astype(str)).to_numpy(float)
+    with_cell = np.c_[margins, hidden["rows"] == 2]
+    assert np.linalg.matrix_rank(with_cell) > np.linalg.matrix_rank(margins)
+
+
 def test_no_total_gives_away_a_cell_of_a_few_rows():
     X = pd.DataFrame({"x": np.arange(200.0)})
     network = ea.SelfEpiAttentionRegressor(max_iter=1, n_estimators=1)
