@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import beta, norm, t
+from scipy.stats import beta, mode, norm, rankdata, t
 
 
 class Estimate(NamedTuple):
@@ -27,6 +27,8 @@ class Estimate(NamedTuple):
 
 
 UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+#: So many rows are enough for `Weights.correlations`.
+CORRELATED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,30 @@ class Weights:
             return 0.0
         share = self.weight / self.weight.max()
         return float(share.sum() ** 2 / (np.square(share) / self.count).sum())
+
+    @property
+    def group_size(self) -> float:
+        """The size of a typical row's group, which is 1 without groups."""
+        if self.group is None:
+            return 1.0
+        totals = np.bincount(self.group, self.weight)
+        return float(totals @ totals / self.squares.sum())
+
+    def correlations(self, values: np.ndarray) -> np.ndarray:
+        """Return how alike a group's cells are, from 0 to 1, in each column.
+
+        It is the greatest intraclass correlation of their ranks, of their spread, of
+        being missing and of being the commonest. NaN says that the rows cannot tell.
+        """
+        if (size := self.group_size) < 1 + 1e-9:
+            return np.full(values.shape[1], np.nan)
+        effects = []
+        for cells in values.T:
+            ranks = rankdata(np.nan_to_num(cells, nan=np.inf)) / len(cells)
+            views = ranks, abs(ranks - 0.5), np.isnan(cells), ranks == mode(ranks).mode
+            found = [self.design_effect(v, 0.99) for v in views if len(set(v)) > 1]
+            effects.append(max(found, default=np.nan))
+        return ((np.array(effects) - 1) / (size - 1)).clip(0, 1)
 
     def mean(self, numbers: np.ndarray) -> float:
         """Return the weighted mean."""

@@ -179,6 +179,8 @@ def test_near_copies_hide_one_another_and_the_findings_say_so():
     X = X[["dose"]].assign(**{f"copy {i}": X.dose for i in range(7)})
     evidence = run(X, X.dose > rng.logistic(size=len(X)), SelfEpiAttentionClassifier)
     assert "together predict" in evidence.findings[0]
+    assert "nearly determine" in evidence.findings[0]
+    assert all(name in evidence.findings[0] for name in X)
     assert (evidence.pairs.p_value == 1).all()
 
 

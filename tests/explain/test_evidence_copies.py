@@ -3,12 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.pipeline import make_pipeline
 
 from epiattn_sklearn import (
     EpiAttentionClassifier,
+    EpiAttentionSurvival,
     SelfEpiAttentionRegressor,
     relevance_evidence,
 )
+from epiattn_sklearn._estimators.base import model_of
+from epiattn_sklearn._explain.evidence.regression import regress
+from epiattn_sklearn._explain.evidence.trial import Sample
 from tests.common import quick
 
 
@@ -61,6 +68,41 @@ def test_a_correlated_columns_own_effect_is_found_at_its_size():
     found = evidence(X, y).columns.loc["copy"]
     assert found.supported
     assert found.strength == pytest.approx(slope * X["copy"].std(), abs=0.1)
+
+
+def test_the_glm_does_not_credit_a_column_with_anothers_bend():
+    X, _ = with_copy(0, 1, 450)
+    model, found = model_of(quick(SelfEpiAttentionRegressor).fit(X, X.x0)), []
+    for seed in range(30):
+        X, rng = with_copy(seed, 0, 450)
+        X["copy"] = X.x0**2 + 1.8 * rng.normal(size=450)
+        y = X.x0.to_numpy() ** 2 + 0.3 * rng.normal(size=450)
+        rows = Sample(X.to_numpy(), y, np.ones(450), np.arange(450))
+        found.append(regress(model, rows, tests=True).p_value["copy"])
+    assert np.mean(np.less(found, 0.05)) <= 0.1
+
+
+def test_weak_columns_are_found_about_as_surely_as_by_cox():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(500, 8))).add_prefix("x")
+    time = rng.exponential(np.exp(-0.17 * X.iloc[:, :6].sum(axis=1)))
+    y = pd.DataFrame({"event": time < 1.2, "time": time.clip(max=1.2)})
+    cox = sm.PHReg(y.time, X, status=y.event).fit()
+    model = quick(EpiAttentionSurvival, n_estimators=1, max_iter=1)
+    found = relevance_evidence(model, X, y, cv=2, random_state=0).columns.loc[X.columns]
+    assert found.supported[:5].all()
+    assert not found.supported[6:].any()
+    np.testing.assert_allclose(np.log10(found.p_value), np.log10(cox.pvalues), atol=1)
+    np.testing.assert_allclose(found.strength[:5], cox.params[:5], atol=0.08)
+
+
+@pytest.mark.filterwarnings("ignore:This fit is worse")
+def test_columns_that_a_step_chose_by_chance_are_not_supported():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 2000)), rng.normal(size=200)
+    steps = SelectKBest(f_regression, k=5), quick(SelfEpiAttentionRegressor)
+    found = relevance_evidence(make_pipeline(*steps), X, y, cv=3, random_state=0)
+    assert not found.columns.supported.any()
 
 
 def test_columns_of_a_few_dozen_clinics_do_not_hide_each_other():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.stats import zscore
 
 from ..._base.migrations import stamp, stamp_fold, upgrade
 from ..._network.models.table import TableModel
@@ -81,6 +82,17 @@ class Points:
         else:
             weights[:, :size] = cells[:, None] == self.knots
         return weights
+
+    def lines(self, cells: np.ndarray) -> np.ndarray:
+        """Return (rows, functions): a flag for each level, or a line over the knots."""
+        weights, size = self.weights(cells), len(self.knots)
+        if not self.numeric:
+            return weights
+        if size < 2:
+            return weights[:, :0]
+        return (
+            weights[:, :size] @ zscore(self.knots / np.abs(self.knots).max())[:, None]
+        )
 
     def with_bends(self, weights: np.ndarray) -> np.ndarray:
         """Add to `weights` a parabola between each two knots."""

@@ -246,12 +246,18 @@ def write_findings(
     pairs: pd.DataFrame,
     folds: Sequence[Fold],
     classes: np.ndarray | None,
+    copies: list[str],
     *,
     predicts: bool,
     searched: bool,
 ) -> list[str]:
     """Return a sentence on the columns, one on each supported pair, and any caveats."""
     found = [_on_columns(columns, predicts=predicts)]
+    if copies and predicts:
+        found[0] += (
+            f" Other columns nearly determine {_listed(copies)}, and such near copies "
+            "can hide one another."
+        )
     supported = pairs.loc[pairs["supported"], ["context", "feature"]].to_numpy()
     for rank, (context, feature) in enumerate(supported):
         detail = _detail(folds, context, feature, classes) if rank < _DETAILED else ""
@@ -271,18 +277,21 @@ def _on_columns(columns: pd.DataFrame, *, predicts: bool) -> str:
     if not names and predicts:
         return (
             "The columns together predict the target, but there is no evidence that "
-            "any one adds to the others. Near copies can hide one another."
+            "any one adds to the others."
         )
     if not names:
         return "There is no evidence that any column matters."
+    return (
+        f"There is evidence for {len(names):,} of {counted(len(columns), 'column')}"
+        f"{', strongest first' * (len(names) > 1)}: {_listed(names)}."
+    )
+
+
+def _listed(names: list[str]) -> str:
     listed = names[:_DETAILED]
     if len(names) > len(listed):
         listed.append(f"{len(names) - len(listed):,} more")
-    words = " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
-    return (
-        f"There is evidence for {len(names):,} of {counted(len(columns), 'column')}"
-        f"{', strongest first' * (len(names) > 1)}: {words}."
-    )
+    return " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
 
 
 def _on_no_pair(columns: pd.DataFrame, pairs: pd.DataFrame) -> str:

@@ -17,9 +17,6 @@ from .fold import VALUES_A_KNOT, Points
 #: The chance that a column gets a neighbour that tells nothing about it.
 _LEVEL = 0.01
 _MAX_NEIGHBOURS = 12
-#: A column is nearly a copy if one neighbour, or all together, predict this much of it.
-#: Looser ties are left to the held-out corrections, which cost less power.
-_CLOSE, _CLOSE_TOGETHER = 0.5, 0.8
 
 
 class Neighbours:
@@ -31,12 +28,15 @@ class Neighbours:
     def __init__(
         self,
         values: np.ndarray,
-        weight: np.ndarray,
+        weights: Weights,
         bases: Sequence[Points],
         fine: Sequence[Points],
     ) -> None:
-        self.values, self.share = values, weight / weight.sum()
-        self.n_rows, self.bases = Weights.of(weight).effective, bases
+        self.values, self.share = values, weights.weight / weights.weight.sum()
+        alike = np.nan_to_num(weights.correlations(values))
+        #: For each column, how many independent rows these are worth.
+        self.n_rows = weights.effective / (1 + (weights.group_size - 1) * alike)
+        self.bases = bases
         self.n_values = np.array([len(np.unique(cells)) for cells in values.T])
         ends = np.cumsum([len(basis.points) for basis in fine])
         self.places = np.split(np.arange(ends[-1]), ends[:-1])
@@ -47,7 +47,7 @@ class Neighbours:
         coarse = [b.weights(f.points) for b, f in zip(bases, fine, strict=True)]
 
         axes = [
-            own @ _whitener(own.T @ self.covariance[np.ix_(at, at)] @ own)
+            own @ whitener(own.T @ self.covariance[np.ix_(at, at)] @ own)
             for own, at in zip(coarse, self.places, strict=True)
         ]
         half = np.vstack(
@@ -64,39 +64,28 @@ class Neighbours:
         """Choose, one by one, the columns `among` these that tell most of `column`."""
         left, own = sorted(set(among) - {column}), self.owner == column
         found: list[int] = []
-        cross = self.correlation[:, own]
+        cross, n_rows = self.correlation[:, own], self.n_rows[column]
         while left and own.any() and len(found) < _MAX_NEIGHBOURS:
             used = np.isin(self.owner, found)
             slopes = _solve(self.correlation[np.ix_(used, used)], cross[used])
             partial = cross - self.correlation[:, used] @ slopes
-            axes = _whitener(partial[own], 1.0)
+            axes = whitener(partial[own], 1.0)
             squares = np.square(partial @ axes).sum(axis=1)
-            scores = self.n_rows * np.bincount(self.owner, squares, len(self.sizes))
+            scores = n_rows * np.bincount(self.owner, squares, len(self.sizes))
             freedom = (self.sizes[left] * axes.shape[1]).clip(1)
             excess = scores[left] / chi2.isf(_LEVEL / len(left), freedom)
             best = left.pop(int(excess.argmax()))
             n_knots = sum(len(self.places[j]) for j in (*found, best))
-            room = min(self.n_rows, self.n_values[[column, *found, best]].max())
+            room = min(n_rows, self.n_values[[column, *found, best]].max())
             if excess.max() < 1 or (found and VALUES_A_KNOT * n_knots > room):
                 break
             found.append(best)
         return found
 
     def new(self, column: int, among: Iterable[int]) -> np.ndarray:
-        """Return a column's weights, less what close neighbours `among` these tell."""
+        """Return a column's weights, less what its neighbours `among` these tell."""
         own = self.bases[column].weights(self.values[:, column])
-        others = self.of(column, among)
-        is_close = self._told(column, others[:1]) > _CLOSE or (
-            self._told(column, others) > _CLOSE_TOGETHER
-        )
-        return self.beyond(own, others if is_close else [])
-
-    def _told(self, column: int, others: list[int]) -> float:
-        """Return the greatest share of a curve's variance that `others` predict."""
-        used, own = np.isin(self.owner, others), self.owner == column
-        cross = self.correlation[np.ix_(used, own)]
-        told = cross.T @ _solve(self.correlation[np.ix_(used, used)], cross)
-        return float(np.linalg.eigvalsh(told).max(initial=0))
+        return self.beyond(own, self.of(column, among))
 
     def beyond(self, table: np.ndarray, columns: Iterable[int]) -> np.ndarray:
         """Take off a table, (rows, any), all that curves in these columns tell."""
@@ -107,11 +96,11 @@ class Neighbours:
 
 
 def _solve(covariance: np.ndarray, cross: np.ndarray) -> np.ndarray:
-    axes = _whitener(covariance)
+    axes = whitener(covariance)
     return np.asarray(axes @ (axes.T @ cross))
 
 
-def _whitener(covariance: np.ndarray, scale: float = 1e-3) -> np.ndarray:
+def whitener(covariance: np.ndarray, scale: float = 1e-3) -> np.ndarray:
     """Return axes that are uncorrelated and of variance 1, without the empty ones."""
     variances, axes = np.linalg.eigh(covariance)
     kept = variances > 1e-7 * scale

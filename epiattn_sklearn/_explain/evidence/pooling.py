@@ -27,6 +27,8 @@ from .trial import check_size
 
 _JOBS = NONE | Rule("an integer other than 0", lambda v: is_integer(v) and v != 0)
 _ABSENT = Claim(0.0, np.nan)
+#: The GLM's share of a column's chance of a false finding. Held-out rows get the rest.
+_GLM_SHARE = 0.75
 
 
 def relevance_evidence(
@@ -44,7 +46,8 @@ def relevance_evidence(
     """Test which columns matter, and which context changes which feature's effect.
 
     A clone of the model is fitted in each fold. What it learned about each column and
-    each pair is then tested on the rows that it has not seen.
+    each pair is then tested on the rows that it has not seen. Given enough rows, each
+    column's line or levels are also tested in a GLM on all of them.
 
     - A *column* is supported if it adds to what the other columns tell, by its own
       term or through the gates of others. Near copies can therefore hide one another.
@@ -131,26 +134,28 @@ def relevance_evidence(
         random_state = random_state.randint(2**31 - 1)
     rng = np.random.default_rng(random_state)
     splits = make_splits(cv, rows.X, strata, groups, int(rng.integers(2**31)))
+    seeds = rng.integers(2**31, size=len(splits)).tolist()
     jobs = (
-        delayed(run_fold)(template, rows, split, seed)
-        for split, seed in zip(
-            splits, rng.integers(2**31, size=len(splits)).tolist(), strict=True
-        )
+        delayed(run_fold)(template, rows, split, seed, split is splits[-1])
+        for split, seed in zip(splits, seeds, strict=True)
     )
     # In rounds, for the progress bar: not every backend can yield results as they come.
     rounds = iter(lambda: list(islice(jobs, effective_n_jobs(n_jobs))), [])
     results = chain.from_iterable(map(Parallel(n_jobs), rounds))
-    folds = list(progress(results, "Folds", len(splits)))
+    outcomes = list(progress(results, "Folds", len(splits)))
+    folds, glm = [fold for fold, _ in outcomes], outcomes[-1][1]
 
-    columns, pairs = _columns(folds, fdr), _pairs(folds, fdr)
+    columns, pairs = _columns(folds, glm, fdr), _pairs(folds, fdr)
     found = pairs.loc[pairs["supported"], ["context", "feature"]].to_numpy()
     folds = [fold.amended_for(map(frozenset, found)) for fold in folds]
     predicts = _p_value([fold.overall for fold in folds], folds) <= fdr / 2
+    is_copy = glm["is_copy"].reindex(columns.index, fill_value=False)
+    copies = list(columns.index[is_copy & ~columns["supported"]])
     return RelevanceEvidence(
         columns=columns,
         pairs=pairs,
         findings=write_findings(
-            columns, pairs, folds, classes, predicts=predicts, searched=searched
+            columns, pairs, folds, classes, copies, predicts=predicts, searched=searched
         ),
         fdr=float(fdr),
         _folds=folds,
@@ -170,13 +175,19 @@ def _p_value(z: Sequence[float], folds: Sequence[Fold]) -> float:
 
 
 def _verdicts(
-    claims: list[list[Claim]], folds: Sequence[Fold], fdr: float
+    claims: list[list[Claim]], folds: Sequence[Fold], fdr: float, glm: Any = None
 ) -> dict[str, np.ndarray]:
-    """Judge effects from their claims in each fold, by Benjamini and Hochberg."""
+    """Judge effects by their claims in each fold and any tests in a `glm`."""
     p_values = np.array([_p_value([c.z for c in each], folds) for each in claims])
+    line, size = (np.nan, np.nan) if glm is None else glm.to_numpy().T
+    # Simes's rule with unequal shares, which is NaN where the GLM made no test.
+    either = np.minimum(line / _GLM_SHARE, p_values / (1 - _GLM_SHARE))
+    both = np.minimum(either, np.maximum(line, p_values))
+    p_values = np.where(np.isnan(both), p_values, both)
     supported = false_discovery_control(p_values) <= fdr
+    strength = np.array(list(map(_strength, claims, supported)))
     return {
-        "strength": np.array(list(map(_strength, claims, supported))),
+        "strength": np.fmax(strength, size * supported),
         "p_value": p_values,
         "supported": supported,
     }
@@ -190,19 +201,20 @@ def _strength(claims: list[Claim], is_supported: bool) -> float:
     if not is_supported:
         return float(np.mean([c.strength for c in claims]))
     sizes = [c.strength * c.factor for c in claims if not np.isnan(c.z)]
-    return max(float(np.mean(sizes)), 0.0)
+    return max(float(np.mean(sizes or 0)), 0.0)
 
 
 def _ranked(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.sort_values(["supported", "strength"], ascending=False, kind="stable")
 
 
-def _columns(folds: Sequence[Fold], fdr: float) -> pd.DataFrame:
+def _columns(folds: Sequence[Fold], glm: pd.DataFrame, fdr: float) -> pd.DataFrame:
     # An earlier step may put out different columns in different folds.
     names = list(dict.fromkeys(name for fold in folds for name in fold.columns))
     claims = [[fold.columns.get(name, _ABSENT) for fold in folds] for name in names]
     index = pd.Index(names, name="column")
-    return _ranked(pd.DataFrame(_verdicts(claims, folds, fdr), index))
+    glm = glm.reindex(index)[["p_value", "strength"]]
+    return _ranked(pd.DataFrame(_verdicts(claims, folds, fdr, glm), index))
 
 
 def _pairs(folds: Sequence[Fold], fdr: float) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import (
     PredefinedSplit,
@@ -24,6 +25,7 @@ from ..._estimators.wrappers import WRAPPERS_ADVICE, is_search, resolve
 from ..._network.models.table import TableModel
 from ..observations import expand, n_own_columns
 from .fold import Fold
+from .regression import regress
 from .trial import Sample, examine
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -134,8 +136,13 @@ def refit(template: Any, rows: Observations, seed: int) -> Any:
     return model.fit(rows.X, rows.y, **route(model, rows.weight, rows.groups))
 
 
-def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold:
-    """Refit on one fold's training rows, and test on its held-out rows."""
+def run_fold(
+    template: Any, rows: Observations, split: Split, seed: int, is_last: bool
+) -> tuple[Fold, pd.DataFrame | None]:
+    """Refit on one fold's training rows, and test on its held-out rows.
+
+    The last fold also gives the result of `regress` on the rows of both its sides.
+    """
     model, rng = refit(template, rows.take(split[0]), seed), np.random.default_rng(seed)
     weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
     train, held = (rng.permutation(side)[:_MAX_ROWS] for side in split)
@@ -156,7 +163,11 @@ def run_fold(template: Any, rows: Observations, split: Split, seed: int) -> Fold
     # Time's own term is part of the baseline, and no finding.
     for name in fitted.schema.names[n_own_columns(estimator) :]:
         del fold.columns[name]
-    return fold
+    if not is_last:
+        return fold, None
+    # An earlier step may have chosen or encoded the columns by these very outcomes.
+    is_raw = all(len(v) == 1 for v in resolve(model).layers if isinstance(v, Pipeline))
+    return fold, regress(fitted, sample.join(training), tests=is_raw)
 
 
 def _as_sample(model: Any, rows: Observations) -> tuple[Any, TableModel, Sample]:

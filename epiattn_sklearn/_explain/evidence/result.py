@@ -30,7 +30,7 @@ class RelevanceEvidence:
     columns : DataFrame of shape (used columns, 3)
         Indexed by column, the supported first, and then by ``strength``: the standard
         deviation of the column's effect on the output. That is in the refitted models,
-        and scaled to fit the held-out rows if they support it. An offset has no row.
+        and scaled to fit the rows if they support it. An offset has no row.
         ``p_value`` is before the correction for many tests, and ``supported`` after.
     pairs : DataFrame of shape (pairs, 5)
         ``context``, ``feature`` and the same three, for what the two do beyond their

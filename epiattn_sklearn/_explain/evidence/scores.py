@@ -6,10 +6,12 @@ scale, are fitted again on the held-out rows, as ridge corrections. The part the
 only as far as those corrections cannot imitate it.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.stats import chi2
 
 from ..._glm.objectives import Prediction, Quadratic, Target
 from ..._glm.solver import fit_glm
@@ -112,14 +114,42 @@ class ScoreTest:
     def _weigh(self, by_row: np.ndarray) -> np.ndarray:
         return np.einsum("ikl,il->ik", self.curvature, by_row)
 
-    def _beyond(self, part: np.ndarray, without: int | None) -> np.ndarray:
-        """Return what the corrections, bar one column's, cannot imitate of `part`."""
-        theta = self.inverse @ (self.design.T @ self._weigh(part)).ravel()
+    def _imitation(self, weighed: np.ndarray, without: int | None) -> np.ndarray:
+        """Return how the corrections, bar one column's, fit a part, given `weighed`."""
+        theta = self.inverse @ (self.design.T @ weighed).ravel()
         if without is not None:
-            own = self.owner.repeat(part.shape[1]) == without
+            own = self.owner.repeat(weighed.shape[1]) == without
             held = np.linalg.solve(self.inverse[np.ix_(own, own)], theta[own])
             theta -= self.inverse[:, own] @ held
-        return part - self.design @ theta.reshape(-1, part.shape[1])
+        return np.asarray(self.design @ theta.reshape(-1, weighed.shape[1]))
+
+    def _beyond(self, part: np.ndarray, without: int | None) -> np.ndarray:
+        return np.asarray(part - self._imitation(self._weigh(part), without))
+
+    def judge_together(
+        self, functions: np.ndarray, column: int
+    ) -> tuple[float, np.ndarray]:
+        """Test a `column`'s functions, (rows, functions), in place of its curve.
+
+        Return the p-value, and their slopes, (functions, outputs).
+        """
+        n_outputs, n_functions = self.residual.shape[1], functions.shape[1]
+        if not n_functions:
+            return 1.0, np.zeros((0, n_outputs))
+        residual = self.residual - self._weigh(self._imitation(self.residual, column))
+        sums, expected = [], []
+        for function, output in product(functions.T, np.eye(n_outputs)):
+            direction = self._beyond(np.outer(function, output), column)
+            sums.append(np.bincount(self.groups, (direction * residual).sum(axis=1)))
+            expected.append((functions.T @ self._weigh(direction)).ravel())
+        score, observed = np.sum(sums, axis=1), np.inner(sums, sums)
+        slopes, robust = (
+            np.linalg.pinv(variance, 1e-9, hermitian=True) @ score
+            for variance in (np.array(expected), observed)
+        )
+        freedom = n_functions * max(1, n_outputs - 1)
+        p_value = chi2.sf(min(score @ slopes, score @ robust), freedom)
+        return float(p_value), slopes.reshape(n_functions, n_outputs)
 
     def judge(self, part: np.ndarray, column: int | None = None) -> Verdict:
         """Return how far the rows bear out `part`, (rows, outputs).

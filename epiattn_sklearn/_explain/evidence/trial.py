@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._base.estimates import Weights
 from ..._glm.objectives import Target
 from ..._network.models.surfaces import tabulate
 from ..._network.models.table import TableModel
@@ -18,7 +19,7 @@ _MAX_CURVES = 1_000
 #: The limit on context columns times feature columns.
 _MAX_GATINGS = 40_000
 #: The corrections have about this many unknowns at most.
-_UNKNOWNS = 3 * _MAX_CURVES
+UNKNOWNS = 3 * _MAX_CURVES
 _KNOTS, _FINE_KNOTS, _LEVELS = (4, 12), 96, 32
 #: The limit on the rows times the fine points from which neighbours are found.
 _MAX_CELLS = 20_000_000
@@ -29,7 +30,7 @@ _SCREENED = 60
 _ROUNDING = 1e-9
 #: If other columns imitate all but this share of an effect, the rest may be only the
 #: error of their curves.
-_LEAST_NEW = 0.02
+LEAST_NEW = 0.02
 
 
 class Sample(NamedTuple):
@@ -40,6 +41,16 @@ class Sample(NamedTuple):
     weight: np.ndarray
     #: Rows that share a group index may be dependent.
     groups: np.ndarray
+
+    @property
+    def weights(self) -> Weights:
+        """The weights with the groups."""
+        return Weights.of(self.weight, group=self.groups)
+
+    def join(self, other: "Sample", limit: int | None = None) -> "Sample":
+        """Add the other's rows, up to `limit` in all."""
+        pairs = zip(self, other, strict=True)
+        return Sample(*(np.concatenate(pair)[:limit] for pair in pairs))
 
 
 def examine(model: TableModel, training: Sample, held: Sample) -> Fold:
@@ -75,7 +86,7 @@ class _Trial:
     def __init__(self, model: TableModel, training: Sample, held: Sample) -> None:
         y, groups = held.y, held.groups
         self.model, self.held, offsets = model, held, list(model.roles.offsets)
-        self.bases, fine = _bases(model, training.values)
+        self.bases, fine = choose_bases(model, training.values)
         self.tested = [j for j in range(len(fine)) if j not in offsets]
         #: For each column, each point's share of the training rows ...
         self.shares = [
@@ -103,10 +114,7 @@ class _Trial:
             self.surfaces[a, b] = self.surfaces.get((a, b), 0) + turned
 
         output = model.output(held.values, noisy=False).reshape(len(y), -1)
-        target = Target.of(y, held.weight)
-        if offsets:
-            offset = model.contributions(held.values)[:, offsets].sum(axis=1)
-            target = target._replace(offset=offset)
+        target = Target(y, held.weight, offset_of(model, held.values))
         curves = [w[:, :0] if j in offsets else w for j, w in enumerate(self.weights)]
         self.test = ScoreTest(model.objective, output, target, curves, groups)
         self.rounding = _ROUNDING * abs(output).max()
@@ -115,9 +123,8 @@ class _Trial:
         self.overall = plain.judge(whole).z if self._sd(whole) else np.nan
 
         most = max(len(y), _MAX_CELLS // sum(len(basis.points) for basis in fine))
-        values = np.vstack([held.values, training.values[: most - len(y)]])
-        weight = np.append(held.weight, training.weight)[: len(values)]
-        self.neighbours = Neighbours(values, weight, self.bases, fine)
+        both = held.join(training, most)
+        self.neighbours = Neighbours(both.values, both.weights, self.bases, fine)
         #: For each column, its neighbours, and what they leave of its held-out weights.
         self.near = {j: self.neighbours.of(j, self.tested) for j in self.tested}
         new = self.neighbours.new
@@ -132,7 +139,7 @@ class _Trial:
         self, new: np.ndarray, size: float, column: int | None = None
     ) -> Verdict:
         """Test what is `new` in an effect of this size."""
-        is_new = self._sd(new) > _LEAST_NEW * size
+        is_new = self._sd(new) > LEAST_NEW * size
         return self.test.judge(new, column) if is_new else Verdict()
 
     def columns(self) -> dict[int, Claim]:
@@ -207,14 +214,14 @@ class _Trial:
         return joint, new
 
 
-def _bases(
+def choose_bases(
     model: TableModel, training: np.ndarray
 ) -> tuple[list[Points], list[Points]]:
     """Return the points at which to tabulate each column, and a finer basis."""
     n_columns, n_outputs = training.shape[1], model.objective.n_outputs
     roles = model.roles
     check_size(n_columns, n_outputs, len(roles.context) * len(roles.features))
-    most = _UNKNOWNS // (n_columns * n_outputs)
+    most = UNKNOWNS // (n_columns * n_outputs)
     n_knots = int(np.clip(1.2 * len(training) ** 0.25, *_KNOTS))
     n_knots, n_special = min(most, n_knots), int(np.clip(most - n_knots, 1, _LEVELS))
     bases = [
@@ -225,8 +232,14 @@ def _bases(
         else Points.of_levels(training[:, j], min(most, _LEVELS))
         for j, levels in enumerate(model.schema.levels)
     ]
-    size = min(int(len(training) ** 0.5) + n_knots, _FINE_KNOTS, _UNKNOWNS // n_columns)
+    size = min(int(len(training) ** 0.5) + n_knots, _FINE_KNOTS, UNKNOWNS // n_columns)
     return bases, [b.refined(v, size) for b, v in zip(bases, training.T, strict=True)]
+
+
+def offset_of(model: TableModel, values: np.ndarray) -> np.ndarray:
+    """Return the known part of each row's output, on the network's own scale."""
+    known = values[:, list(model.roles.offsets)].sum(axis=1)
+    return np.asarray(known * model.network.recipe.offset_scale)
 
 
 def check_size(n_columns: int, n_outputs: int, n_gatings: int) -> None:
