@@ -10,6 +10,18 @@ def fixed_sample(n_rows: int, limit: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(n_rows)[:limit])
 
 
+def sort_keys(values: np.ndarray) -> np.ndarray:
+    """Return a number for each row of a table, which only its copies share."""
+    direction = np.random.default_rng(0).normal(size=values.shape[1])
+    # Unlike a hash, it hardly moves with rounding. No column swamps the others.
+    return np.einsum("ij,j->i", np.nan_to_num(np.arcsinh(values), nan=-np.e), direction)
+
+
+def sample_by_value(values: np.ndarray, limit: int) -> np.ndarray:
+    """Do as `fixed_sample`, with the same rows in turn however a table is ordered."""
+    return sort_keys(values).argsort()[fixed_sample(len(values), limit)]
+
+
 def random_sample(
     weight: np.ndarray, limit: int, rng: np.random.Generator
 ) -> np.ndarray:

@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from .._base.arguments import COUNT
-from .._base.batches import fixed_sample
+from .._base.batches import sample_by_value
 from .._base.estimates import Estimate, Weights, mean_of
 from .._base.messages import progress
 from .._data.rows import WeightedRows
@@ -151,7 +151,7 @@ def faithfulness(
         offset = explanation.contributions[:, column] / objective.step
         target = target._replace(offset=offset)
 
-    chosen = fixed_sample(len(y), max_rows)
+    chosen = sample_by_value(np.c_[values_of(explanation), y, weights], max_rows)
     sample = target.take(chosen)
     curves, areas = _deletion(fitted, explanation[chosen], sample, reference)
     is_number = isinstance(objective, Quantities)
@@ -272,7 +272,7 @@ def _constant(objective: Prediction, target: Target) -> np.ndarray:
 def _probe(objective: Prediction, relevance: np.ndarray, target: Target) -> np.ndarray:
     """Return each row's out-of-fold loss from relevance alone, or NaN if not used."""
     losses = np.full(len(relevance), np.nan)
-    chosen = fixed_sample(len(relevance), _PROBE_ROWS)
+    chosen = sample_by_value(np.c_[relevance, *target], _PROBE_ROWS)
     strata = objective.strata(target.values[chosen])
     counts = np.unique(strata, return_counts=True)[1]
     if len(counts) < 2 or counts.min() < 2:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import sem, t
 
 from .._base.arguments import SHARE
-from .._base.batches import fixed_sample, stack_rows
+from .._base.batches import sample_by_value, stack_rows
 from .._base.disclosure import MIN_ROWS
 from .._base.messages import progress
 from .._data.grouping import read_grouping
@@ -161,7 +161,7 @@ def gate_drivers(model: Any, X: Any) -> pd.DataFrame:
     context = fitted.roles.context
     n_rows = int(np.clip(_DRIVER_CELLS // values.shape[1] ** 2, *_DRIVER_ROWS))
     # A few rows are repeated, so that each meets many other contexts.
-    values = values[np.resize(fixed_sample(len(values), n_rows), n_rows)]
+    values = values[np.resize(sample_by_value(values, n_rows), n_rows)]
 
     moved = np.zeros((len(context), len(fitted.roles.features)))
     others = fitted.split(fitted.typical_rows(n_rows))

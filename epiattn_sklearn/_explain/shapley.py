@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import comb
 
-from .._base.batches import fixed_sample
+from .._base.batches import sample_by_value
 from .._base.messages import progress, some
 from .._estimators.explanation import of_class
 from .._estimators.shap_format import as_shap
@@ -50,7 +50,7 @@ def read_background(
     except (TypeError, ValueError) as error:
         error.add_note(f"This is about {argument}, which must be rows like those of X.")
         raise
-    return values[fixed_sample(len(values), limit)]
+    return values[sample_by_value(values, limit)]
 
 
 def shapley_values(
