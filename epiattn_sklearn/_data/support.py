@@ -40,6 +40,9 @@ class Support:
     slopes: np.ndarray | None = None
     #: The columns with so many levels of one row that new levels are to be expected.
     open_columns: Sequence[int] = ()
+    #: If `fit` had groups: their size, and how alike their cells were in each column.
+    group_size: float | None = None
+    correlations: np.ndarray | None = None
 
     @classmethod
     def learn(

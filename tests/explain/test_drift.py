@@ -240,6 +240,35 @@ def test_a_change_between_columns_shows_in_the_coverage(selective, batch):
         assert flagged(selective, tied) == []
 
 
+def visits(n_patients, n_visits, seed):
+    """Return rows in which only the debt differs between a patient's visits."""
+    patient = np.arange(n_patients).repeat(n_visits)
+    X, y, _ = loans(n_patients, seed)
+    debt = np.random.default_rng([seed, 1]).uniform(-2, 2, len(patient))
+    return X.iloc[patient].assign(debt=debt), y[patient], patient
+
+
+@pytest.mark.parametrize(
+    ("fit_knows", "n_visits"), [(True, 1), (True, 20), (False, 20)]
+)
+def test_rows_of_one_patient_are_not_drift(fit_knows, n_visits):
+    X, y, patient = visits(60, 20, 0)
+    model = quick(max_iter=1, early_stopping=False)
+    model.fit(X, y, groups=patient if fit_knows else None)
+    for seed in range(1, 6):
+        new, _, groups = visits(1200 // n_visits, n_visits, seed)
+        report = drift_report(
+            model, new, groups=groups, reference=X, reference_groups=patient
+        )
+        assert not report["drifted"].any()
+        assert not report.attrs["score_drifted"]
+    # A column that varies within patients keeps the power of all the rows.
+    assert flagged(model, new.assign(debt=new.debt + 0.4), groups=groups) == ["debt"]
+    assert fit_knows or flagged(model, new)
+    with pytest.raises(ValueError, match="Pass reference_groups"):
+        drift_report(model, new, groups=groups, reference=X)
+
+
 def test_bad_input(trained, batch):
     with pytest.raises(NotFittedError):
         drift_report(quick(), batch)

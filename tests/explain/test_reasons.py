@@ -110,6 +110,15 @@ def test_a_rows_reasons_depend_on_neither_the_others_nor_torchs_settings(wide):
     pd.testing.assert_frame_equal(pd.concat(alone), together, check_exact=True)
 
 
+@pytest.mark.parametrize("n_rows", [60, 1300])
+def test_the_order_of_the_reference_does_not_matter(wide, n_rows):
+    (model, X), reference = wide, gated_table(n_rows, 8, 2)[0]
+    orders = reference, reference.sample(frac=1, random_state=0)
+    pd.testing.assert_frame_equal(*(reasons(model, X[:3], reference=v) for v in orders))
+    pd.testing.assert_frame_equal(*(ea.gate_drivers(model, v) for v in orders))
+    pd.testing.assert_frame_equal(*(ea.drift_report(model, v) for v in orders))
+
+
 def test_the_default_target_is_the_label_that_the_wrapper_predicts(small, epi):
     X = small[0][:30]
     model = FixedThresholdClassifier(make_pipeline(epi[2]), threshold=0.2)

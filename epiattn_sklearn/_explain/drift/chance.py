@@ -9,6 +9,7 @@ from scipy.stats import chi2
 
 from ..._base.estimates import Weights
 from ..._data.grouping import range_ends
+from ..._data.support import Support
 from .histograms import Histogram
 
 #: A curve's running sum is compared in about this many places.
@@ -44,6 +45,23 @@ def excess(
         share = share.clip(0, 1)
         g += 2 * size * (rel_entr(share, pooled) + rel_entr(1 - share, 1 - pooled))
     return np.asarray(np.sign(rows) * np.sqrt(g.clip(0)))
+
+
+def design_effects(training: Support, group_size: float, alike: Any) -> np.ndarray:
+    """Return how groups raise each column's variance then and now, (2, columns).
+
+    `alike` has the batch's correlations. Where neither side can tell, it takes 1.
+    """
+    if training.correlations is not None:
+        alike = np.fmax(alike, training.correlations)
+    sizes = np.array([training.group_size or group_size, group_size])
+    return np.asarray(1 + np.outer(sizes - 1, np.nan_to_num(alike, nan=1)))
+
+
+def n_independent(numbers: np.ndarray, weights: Weights) -> float:
+    """Return how many independent rows would tell as much of how numbers are spread."""
+    alike = np.nan_to_num(weights.correlations(numbers[:, None] * 1.0)[0], nan=1)
+    return float(weights.effective / (1 + (weights.group_size - 1) * alike))
 
 
 def p_value(then: Histogram, now: Histogram, *, pooled: bool) -> float:
@@ -173,7 +191,7 @@ def _p_value(then: Sample, now: Sample) -> float:
     mass = [w.weight / w.weight.sum() * w.effective for _, w in (then, now)]
     edges = range_ends(scores, _PLACES, Weights.of(np.concatenate(mass)))
     before, after = (_shares(sample, edges).cumsum()[:-1] for sample in (then, now))
-    errors = excess(before, then[1].effective, after, now[1].effective)
+    errors = excess(before, n_independent(*then), after, n_independent(*now))
     return float(2 * len(edges) * ndtr(-np.abs(errors).max()))
 
 

@@ -6,7 +6,7 @@ over the knots is the mean of a ramp that falls from 1 to 0 between two of them.
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,10 @@ class Histogram:
     def numbers(self) -> float:
         """The share of plain numbers."""
         return float(self.knot_shares.sum())
+
+    def discounted(self, design_effect: float) -> "Histogram":
+        """Return the same, as if from so many times fewer rows."""
+        return replace(self, n_rows=self.n_rows / design_effect)
 
 
 def of_training(model: AdditiveModel, n_rows: float) -> list[Histogram]:

@@ -11,6 +11,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 from ..._base.arguments import is_integer
+from ..._base.batches import fixed_sample, sort_keys
+from ..._base.estimates import CORRELATED_ROWS
 from ..._base.messages import ReliabilityWarning, quiet_of_unseen, some, warn
 from ..._data.rows import WeightedRows, means_counts
 from ..._estimators.base import read_rows
@@ -18,8 +20,16 @@ from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.wrappers import resolve
 from ..._network.models.audit import audit
 from ..._network.models.columns import ENCODED_CELLS
-from .chance import Sample, excess, p_value, score_drift, stability_index
-from .histograms import of_batch, of_training
+from .chance import (
+    Sample,
+    design_effects,
+    excess,
+    n_independent,
+    p_value,
+    score_drift,
+    stability_index,
+)
+from .histograms import Histogram, of_batch, of_training
 from .impact import impacts
 
 #: With no drift, at most this share of reports flags any column.
@@ -35,8 +45,10 @@ def drift_report(
     X: Any,
     *,
     sample_weight: Any = None,
+    groups: Any = None,
     reference: Any = None,
     reference_weight: Any = None,
+    reference_groups: Any = None,
 ) -> pd.DataFrame:
     """Compare new rows with a model's training rows, column by column.
 
@@ -49,15 +61,18 @@ def drift_report(
         A fitted table classifier or regressor, bare or wrapped, as for `explain`, or
         inside a `CalibratedClassifierCV`.
     X : array-like of shape (rows, columns)
-        Independent rows, as `model` takes them. Earlier steps are applied.
+        Rows as `model` takes them. Earlier steps are applied.
     sample_weight : array-like of shape (rows,), optional
         Weights like those given to `fit`, such as exposures. They are counts if the
         model has `frequency_weights`; otherwise only their ratios matter.
+    groups : array-like of shape (rows,), optional
+        Rows of one group, such as a patient, count as dependent. If `fit` had no
+        groups, the training rows are taken to have come in groups like these.
     reference : array-like of shape (earlier rows, columns), optional
         Other rows, such as those on which the model was validated. If given, the
         predictions for X are compared with those for these rows.
-    reference_weight : array-like of shape (earlier rows,), optional
-        Their weights.
+    reference_weight, reference_groups : array-like of shape (earlier rows,), optional
+        Their weights and groups.
 
     Returns
     -------
@@ -105,9 +120,13 @@ def drift_report(
     >>> drift_report(model, X[750:], reference=X[500:750]).attrs["score_drifted"]
     False
     """
-    if reference is None and reference_weight is not None:
+    for name, given in ("weight", reference_weight), ("groups", reference_groups):
+        if reference is None and given is not None:
+            raise ValueError(f"reference_{name} needs its rows, as reference.")
+    if reference is not None and groups is not None and reference_groups is None:
         raise ValueError(
-            "reference_weight needs the rows that it weighs, as reference."
+            "X has groups, so reference may have them too. Pass reference_groups, with "
+            "a different value for each row if its rows are independent."
         )
     found = resolve(model, X, calibrated=True)
     estimator, fitted, table = found.estimator, found.fitted, read_rows(*found.reached)
@@ -118,31 +137,42 @@ def drift_report(
             "from them with no drift. Pass sample_weight like that of fit, or ones if "
             "these rows need none."
         )
-    kept = WeightedRows.read(sample_weight, table.n_rows, are_counts=are_counts)
+    kept = WeightedRows.read(
+        sample_weight, table.n_rows, are_counts=are_counts, groups=groups
+    )
     weight = np.bincount(kept.origin, kept.weight, table.n_rows)
-    names, rng = fitted.schema.names, np.random.default_rng(0)
-
-    n_sampled = int(np.clip(_SAMPLE_CELLS // len(names), 128, _SAMPLE_ROWS))
-    running = np.cumsum(weight / weight.max())
-    places = (np.arange(n_sampled) + rng.random(n_sampled)) / n_sampled * running[-1]
-    sampled, sample = running.searchsorted(places), []
+    names, rng, keys = fitted.schema.names, np.random.default_rng(0), []
 
     def chunks() -> Iterator[np.ndarray]:
         size = max(1, ENCODED_CELLS // len(names))
-        for i, values in enumerate(
-            fitted.schema.encode_chunks(table, size, quiet=True)
-        ):
-            sample.append(values[sampled[sampled // size == i] % size])
+        for values in fitted.schema.encode_chunks(table, size, quiet=True):
+            keys.append(sort_keys(values))
             yield values
+
+    def values_at(places: np.ndarray) -> np.ndarray:
+        return fitted.schema.encode(table.take(kept.origin[places]), quiet=True)
 
     training = of_training(fitted, fitted.support.n_rows)
     batch = of_batch(fitted, chunks(), weight, kept.weights.effective)
+    order = np.concatenate(keys)[kept.origin].argsort()
+    alike = np.full(len(names), np.nan)
+    if groups is not None:
+        chosen = order[fixed_sample(len(order), CORRELATED_ROWS)]
+        alike = kept.weights[chosen].correlations(values_at(chosen))
+    effects = design_effects(fitted.support, kept.weights.group_size, alike)
     pairs = list(zip(training, batch, strict=True))
     p_values = [
-        p_value(*pair, pooled=rule.pooled)
-        for pair, rule in zip(pairs, fitted.schema.columns, strict=True)
+        p_value(*map(Histogram.discounted, pair, effect), pooled=rule.pooled)
+        for pair, effect, rule in zip(
+            pairs, effects.T, fitted.schema.columns, strict=True
+        )
     ]
-    rows, n_rows = np.concatenate(sample), min(n_sampled, round(kept.weights.effective))
+
+    n_sampled = int(np.clip(_SAMPLE_CELLS // len(names), 128, _SAMPLE_ROWS))
+    running = np.cumsum(kept.weights.weight[order])
+    places = (np.arange(n_sampled) + rng.random(n_sampled)) / n_sampled * running[-1]
+    rows = values_at(order[running.searchsorted(places)])
+    n_rows = np.clip(kept.weights.effective / effects[1], 1, n_sampled).round()
     conflicts, level = audit(fitted, rows)[1].mean(axis=0), _FALSE_ALARMS / len(names)
     drifted = n_rows * conflicts > binom.isf(level, n_rows, _MANY_CONFLICTS)
     drifted |= np.array(p_values) <= level
@@ -166,17 +196,16 @@ def drift_report(
     report[shares] = report[shares].round(12)
 
     if reference is not None:
-        then = _scores(model, reference, reference_weight, "reference_weight")
-        now = _scores(model, X, weight, "sample_weight")
+        then = _scores(model, reference, reference_weight, reference_groups)
+        now = _scores(model, X, weight, groups)
         report.attrs |= score_drift(then, now, _FALSE_ALARMS)
     selective, reaching = found.outermost(SelectiveClassifier)
     if selective is not None and selective.certified_:
-        counts = weight if are_counts else weight > 0
-        _judge_bound(selective, reaching, counts, report)
+        _judge_bound(selective, reaching, kept, report)
     return report
 
 
-def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
+def _scores(model: Any, X: Any, weight: Any, groups: Any) -> Sample:
     """Return the predictions, (rows, outputs), of the rows that have weight."""
     found = resolve(model, X, calibrated=True)
     calibrator, reached = found.outermost(CalibratedClassifierCV)
@@ -187,20 +216,25 @@ def _scores(model: Any, X: Any, sample_weight: Any, argument: str) -> Sample:
             scores = found.fitted.predict(found.values)
     are_counts = found.estimator.frequency_weights
     kept = WeightedRows.read(
-        sample_weight, len(scores), are_counts=are_counts, argument=argument
+        weight,
+        len(scores),
+        are_counts=are_counts,
+        groups=groups,
+        argument="reference_weight",
     )
     scores = scores.reshape(len(scores), -1)[kept.origin]
     return scores[:, 1:] if scores.shape[1] == 2 else scores, kept.weights
 
 
 def _judge_bound(
-    model: SelectiveClassifier, X: Any, counts: np.ndarray, report: pd.DataFrame
+    model: SelectiveClassifier, X: Any, kept: WeightedRows, report: pd.DataFrame
 ) -> None:
     """Note in the report whether the rows still look like the calibration rows."""
     with quiet_of_unseen():
         _, mask = model.predict_with_abstain(X, abstain_label=None, return_mask=True)
-    coverage = float(1 - np.average(mask, weights=counts))
-    score = excess(model.coverage_, model.n_calibration_, coverage, counts.sum())
+    answered, counts = ~mask[kept.origin], kept.weights.by_rows()
+    coverage, n_rows = counts.mean(answered), n_independent(answered, counts)
+    score = excess(model.coverage_, model.n_calibration_, coverage, n_rows)
     signs = []
     if names := list(report.index[report["drifted"]]):
         signs.append(f"{some(names)} {'have' if names[1:] else 'has'} drifted")

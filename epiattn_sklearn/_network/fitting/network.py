@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from torch import Generator
 
 from ..._base.batches import fixed_sample
+from ..._base.estimates import CORRELATED_ROWS, Weights
 from ..._data.support import Support
 from ..._glm.objectives import Objective
 from ..._glm.screening import Screening
@@ -89,6 +90,11 @@ def start_model(
         is_weighted=data.is_weighted,
         open_columns=np.flatnonzero(is_open).tolist(),
     )
+    if subjects.groups is not None:
+        weights = Weights.of(subjects.target.weight, group=subjects.row_groups)
+        rows = fixed_sample(len(subjects.values), CORRELATED_ROWS)
+        alike = weights[rows].correlations(subjects.values[rows])
+        support = replace(support, group_size=weights.group_size, correlations=alike)
     recipe = choose_recipe(data, settings)
     network = TableNetwork(grid, roles, recipe, objective.n_outputs, generator)
     # The histograms describe the subjects, however many rows each one has.
