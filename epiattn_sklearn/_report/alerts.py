@@ -50,7 +50,7 @@ def find_alerts(scored: Scored, audit: Audit, defeats: list[str]) -> pd.DataFram
         "bound": _of_bounds(scored),
         "comparison": defeats,
         "calibration": _of_calibration(scored, audit),
-        "balance": _of_balance(scored, audit.cells),
+        "balance": _of_balance(scored, audit.odd_cells),
     }
     lines = [(kind, message) for kind, found in kinds.items() for message in found]
     return pd.DataFrame(lines, columns=["kind", "message"], dtype=str)
@@ -116,8 +116,8 @@ def _of_calibration(scored: Scored, audit: Audit) -> Iterator[str]:
         )
     if total["flagged"]:
         yield f"It is miscalibrated over all the rows: {_contrast(scored, total)}."
-    if bins["flagged"].any() and len(bins) > 1:
-        worst = by_surprise(bins).iloc[0]
+    if len(audit.odd_bins) and len(bins) > 1:
+        worst = by_surprise(audit.odd_bins).iloc[0]
         yield (
             f"It is miscalibrated in {bins['flagged'].sum()} of {len(bins)} ranges of "
             f"the prediction. In the worst, {_contrast(scored, worst)}."
@@ -125,7 +125,7 @@ def _of_calibration(scored: Scored, audit: Audit) -> Iterator[str]:
 
 
 def _of_balance(scored: Scored, cells: pd.DataFrame) -> Iterator[str]:
-    off = by_surprise(cells[cells["flagged"]])
+    off = by_surprise(cells)
     for column, lines in off.groupby(level="column", sort=False):
         line, values = lines.iloc[0], list(lines.index.unique("value"))
         where = f"Where {column} is {values[0]}" if column else "Over all the rows"

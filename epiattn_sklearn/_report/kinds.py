@@ -1,5 +1,6 @@
 """How a report scores a regressor, a classifier and a survival model."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from .._glm.objectives import Target
 from ..metrics._arrays import read_predictions
 from ..metrics._calibration import Outcomes, slope_of
 from ..metrics._censoring import Censored
-from ..metrics._ranking import Scores, auc, harrell
+from ..metrics._ranking import Scores, auc, gini, harrell
 from .rows import Scored
 from .scores import floored
 from .text import between, number
@@ -42,7 +43,10 @@ class OfNumbers(Scored):
         objective = self.fitted.objective
         self.truth = objective.read(kept.target(y), len(self.values), "y")
         self.prediction = self.answer = self.fitted.predict(self.values)
-        self.outcomes = Outcomes(self.answer, self.truth, self.weights, objective)
+        offset = objective.step * self.offset
+        self.outcomes = Outcomes(
+            self.answer, self.truth, self.weights, objective, offset
+        )
         what = f"{objective.quantile:g} quantile" if objective.quantile else "mean"
         self.aim = f"the {what} of {name or 'y'}"
         has_spread = hasattr(model.estimator, "predict_interval")
@@ -56,6 +60,16 @@ class OfNumbers(Scored):
         target = Target(objective.scale(self.truth), self.weights.weight, self.offset)
         best = objective.baseline(target, len(self.truth))[0] + self.offset
         return np.asarray(objective.link(objective.origin + objective.step * best))
+
+    def scores(self, prediction: np.ndarray) -> Scores:
+        """Score a prediction. Its Gini takes an offset as the log of an exposure."""
+        found = super().scores(prediction)
+        if self.in_logs and np.ptp(self.offset):
+            exposure = np.exp(self.outcomes.offset - self.outcomes.offset.max())
+            weights = replace(self.weights, weight=self.weights.weight * exposure)
+            rate = (prediction / exposure).astype(np.float32)
+            found.rankings["Gini"] = gini(rate, self.truth / exposure, weights)
+        return found
 
     def in_group(self, rows: np.ndarray, is_mixed: bool) -> dict[str, Estimate]:
         """Return the size of the errors, and how often an interval holds y."""
@@ -107,7 +121,9 @@ class OfClasses(Scored):
             event = stated.max(axis=1), self.truth == self.answer
             self.aim = f"the probabilities of {len(classes):,} classes"
             self.aim += f" of {name}" if name else ""
-        self.outcomes = Outcomes(*event, self.weights, None)
+        # A calibrator has rescaled the offset with all else.
+        offset = self.offset * (self.calibrator is None)
+        self.outcomes = Outcomes(*event, self.weights, None, offset)
         self._apply_rules(model)
         if threshold is not None:
             self.threshold, self.positive = threshold, 1

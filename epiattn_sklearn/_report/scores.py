@@ -11,7 +11,7 @@ from .._base.estimates import Estimate, mean_of, share_of
 from .._base.messages import counted, show, some
 from .._data.tables.table import as_frame, as_table
 from ..metrics._balance import by_part
-from ..metrics._ranking import auc, by_measure, differences, gini, ks_of
+from ..metrics._ranking import auc, by_measure, differences, ks_of
 from ..metrics._thresholds import at_threshold, benefits
 from .rows import Groupings, Scored
 
@@ -69,7 +69,7 @@ def measures(scored: Scored, intercept: Estimate, slope: Estimate) -> pd.DataFra
         found["Gini"] = Estimate(*(2 * np.array(auc(*ranked).as_share()) - 1))
         found["KS"] = ks_of(*ranked)
     elif scored.is_amount:
-        found["Gini"] = gini(scored.answer, scored.truth, weights).estimate()
+        found["Gini"] = scored.scores(scored.answer).rankings["Gini"].estimate()
     if scored.threshold is not None:
         flagged = scored.prediction[:, scored.positive] >= scored.threshold
         found |= at_threshold(flagged, scored.event, outcomes.known, scored.threshold)

@@ -12,7 +12,7 @@ from scipy.stats import beta, gamma, norm, t
 
 from .._base.disclosure import MIN_ROWS
 from .._base.estimates import Estimate, binomial
-from ._calibration import SUREST, Outcomes, slope_of, varies
+from ._calibration import SUREST, Outcomes, recalibrated, slope_of, varies
 from ._cells import Partition
 
 #: A cell's own variance counts as much as the pooled one at this many large residuals.
@@ -269,6 +269,9 @@ class Audit:
     bins: pd.DataFrame
     #: Of several classes, each has lines of its own, with a third level in the index.
     cells: pd.DataFrame
+    #: The flagged ones that would stay so, were a wrong total or slope mended.
+    odd_bins: pd.DataFrame
+    odd_cells: pd.DataFrame
     #: Whether the rows rule out a slope or a total that is far off.
     is_conclusive: bool
     #: How many of the cells could hide a large error.
@@ -288,29 +291,58 @@ def audit(
     everything = Partition(np.zeros(len(outcomes.observed), int), ["all rows"])
     whole = Partitions.of(everything.indices)
     ranges = Partitions.of(outcomes.bins(n_bins))
+    slope, total = (
+        slope_of(outcomes, levels["slope"]),
+        balance(outcomes, whole, levels["total"]),
+    )
+    faults = total["flagged"].any(), slope.excludes(1)
     if by_class:
-        parts = Partitions({**columns, "": everything})
+        parts, tables = Partitions({**columns, "": everything}), {}
         level = 1 - FALSE_ALARMS["cells"] / len(by_class)
-        tables = {name: balance(own, parts, level) for name, own in by_class.items()}
+        for name, own in by_class.items():
+            is_shifted = balance(own, whole, levels["total"])["flagged"].any()
+            table = tables[name] = _marked(own, parts, level, is_shifted, faults[1])
+            # The last line is that of all the rows.
+            table.iloc[-1, -1] = table["flagged"].iloc[-1]
         cells = pd.concat(tables, names=["class"]).reorder_levels([1, 2, 0])
         cells = cells.iloc[np.arange(len(cells)).reshape(len(tables), -1).T.ravel()]
     else:
-        cells = balance(
-            outcomes, Partitions(columns or {"": everything}), levels["cells"]
-        )
+        parts = Partitions(columns or {"": everything})
+        cells = _marked(outcomes, parts, levels["cells"], *faults)
         cells = cells if columns else cells[:0]
+    bins = _marked(outcomes, ranges, levels["bins"], *faults)
     is_conclusive = _within(outcomes, balance(outcomes, whole, 0.95), _CLOSE).all()
     if outcomes.quantile is None and varies(outcomes):
         _, low, high = slope_of(outcomes)
         is_conclusive &= low > 1 / _CLOSE and high < _CLOSE
     return Audit(
-        slope=slope_of(outcomes, levels["slope"]),
-        total=balance(outcomes, whole, levels["total"]),
-        bins=balance(outcomes, ranges, levels["bins"]),
-        cells=cells,
+        slope=slope,
+        total=total,
+        bins=bins.drop(columns="is_odd"),
+        cells=cells.drop(columns="is_odd"),
+        odd_bins=bins[bins["is_odd"]],
+        odd_cells=cells[cells["is_odd"]],
         is_conclusive=bool(is_conclusive),
         n_unsure=int((~_within(outcomes, cells, _LARGE)).sum()),
     )
+
+
+def _marked(
+    outcomes: Outcomes,
+    cells: Partitions,
+    level: float,
+    is_shifted: bool,
+    is_tilted: bool,
+) -> pd.DataFrame:
+    """Do as `balance`, and mark the faults that no wrong total or slope explains."""
+    table = balance(outcomes, cells, level)
+    is_odd = table["flagged"].to_numpy()
+    if is_odd.any() and (is_shifted or is_tilted):
+        mended = recalibrated(outcomes, slope=is_tilted and varies(outcomes))
+        is_odd = is_odd & (
+            balance(mended, cells, level)["flagged"].to_numpy() if mended else False
+        )
+    return table.assign(is_odd=is_odd)
 
 
 def _within(outcomes: Outcomes, table: pd.DataFrame, factor: float) -> np.ndarray:

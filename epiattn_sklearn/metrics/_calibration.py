@@ -1,5 +1,6 @@
 """Predictions and outcomes, and their calibration: intercept, slope and spline."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Outcomes:
     """What was predicted for each row, and what happened.
 
     For a classifier, `predicted` is the probability of an event, `observed` is whether
-    it occurred, and `objective` is None.
+    it occurred, and `objective` is None. `offset` is the known part of each output.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class Outcomes:
         observed: np.ndarray,
         weights: Weights,
         objective: Quantities | None,
+        offset: Any = 0.0,
     ) -> None:
+        self.offset = np.broadcast_to(offset, len(predicted))
         self.predicted, self.observed = predicted, observed.astype(float)
         self.weights, self.objective = weights, objective
         self.in_logs = objective is not None and objective.has_log_link
@@ -40,7 +43,7 @@ class Outcomes:
 
     def __getitem__(self, rows: Any) -> "Outcomes":
         parts = self.predicted[rows], self.observed[rows], self.weights[rows]
-        return Outcomes(*parts, self.objective)
+        return Outcomes(*parts, self.objective, self.offset[rows])
 
     @property
     def known(self) -> Weights:
@@ -63,9 +66,19 @@ class Outcomes:
             return expit(output.clip(-FARTHEST_LOG, FARTHEST_LOG))
         return np.exp(output.clip(-200, 200)) if self.in_logs else output
 
+    @property
+    def learned(self) -> np.ndarray:
+        """The predictions at a typical offset, which differ by what was learned."""
+        if not np.ptp(self.offset):
+            return self.predicted
+        typical = self.link(self.weights.mean(self.inverse_link(self.offset)))
+        output = self.link(self.predicted) - self.offset + typical
+        # Rounding must not part the rows that differ only in their offset.
+        return self.inverse_link(output.astype(np.float32).astype(float))
+
     def bins(self, n_bins: int) -> np.ndarray:
         """Return each row's place among bins of equally many rows."""
-        return cut(self.predicted, np.arange(n_bins) / n_bins, self.weights.by_rows())
+        return cut(self.learned, np.arange(n_bins) / n_bins, self.weights.by_rows())
 
 
 class _Fit(NamedTuple):
@@ -98,29 +111,45 @@ class _Fit(NamedTuple):
 
 def intercept_of(outcomes: Outcomes, level: float = 0.95) -> Estimate:
     """Return the best shift of the output, with the slope held at 1."""
-    output = outcomes.link(outcomes.predicted)
-    if (fit := _regress(outcomes, np.ones((len(output), 1)), output)) is None:
+    if (fit := _regress(outcomes, np.ones((len(outcomes.offset), 1)))) is None:
         return UNKNOWN
     return Estimate.normal(fit.coefficients[0], fit.errors(np.eye(1), level)[0], level)
 
 
 def slope_of(outcomes: Outcomes, level: float = 0.95) -> Estimate:
-    """Return the best factor on the output, with a free intercept."""
+    """Return the best factor on the output less any offset, with a free intercept."""
     if not varies(outcomes):
         return UNKNOWN
-    output = outcomes.link(outcomes.predicted)
-    standard = (output - output.mean()) / output.std()
-    design = np.column_stack([np.ones(len(output)), standard])
-    if (fit := _regress(outcomes, design, output)) is None:
+    if (fit := _regress(outcomes, _line(outcomes))) is None:
         return UNKNOWN
-    contrast = np.array([[0, 1 / output.std()]])
+    contrast = np.array([[0, 1 / outcomes.link(outcomes.learned).std()]])
     slope = 1 + contrast[0] @ fit.coefficients
     return Estimate.normal(slope, fit.errors(contrast, level)[0], level)
 
 
+def recalibrated(outcomes: Outcomes, *, slope: bool) -> Outcomes | None:
+    """Mend the predictions' level, and their `slope`. None says that nothing fits."""
+    output, twin = outcomes.link(outcomes.predicted), copy.copy(outcomes)
+    design = _line(outcomes) if slope else np.ones((len(output), 1))
+    if outcomes.quantile is not None:
+        errors = outcomes.link(outcomes.observed) - output
+        shift = outcomes.weights.quantiles(errors, outcomes.quantile)
+    elif fit := _regress(outcomes, design):
+        shift = design @ fit.coefficients
+    else:
+        return None
+    twin.predicted = outcomes.inverse_link(output + shift)
+    return twin
+
+
+def _line(outcomes: Outcomes) -> np.ndarray:
+    output = outcomes.link(outcomes.learned)
+    return np.c_[np.ones(len(output)), (output - output.mean()) / output.std()]
+
+
 def varies(outcomes: Outcomes) -> bool:
     """Tell whether the predictions differ by more than rounding."""
-    return bool(np.ptp(outcomes.predicted) > 1e-9 * np.abs(outcomes.predicted).max())
+    return bool(np.ptp(outcomes.learned) > 1e-9 * np.abs(outcomes.learned).max())
 
 
 def smooth_curve(outcomes: Outcomes, level: float = 0.95) -> pd.DataFrame:
@@ -128,16 +157,14 @@ def smooth_curve(outcomes: Outcomes, level: float = 0.95) -> pd.DataFrame:
     curve = pd.DataFrame(columns=["prediction", "observed", "low", "high"], dtype=float)
     if not varies(outcomes):
         return curve
-    output, rows = outcomes.link(outcomes.predicted), outcomes.weights.by_rows()
+    output, rows = outcomes.link(outcomes.learned), outcomes.weights.by_rows()
     first, last = rows.quantiles(output, [0.01, 0.99])
     points = np.linspace(first, last, _CURVE_POINTS)
     # Harrell's knots, and fewer where those leave no finite estimate.
     choices = [[0.05, 0.275, 0.5, 0.725, 0.95], [0.1, 0.5, 0.9], [0, 1]]
     for places in choices[int(outcomes.weights.effective < 500) :]:
         knots = np.unique(rows.quantiles(output, places))
-        if len(knots) < 2 or not (
-            fit := _regress(outcomes, _spline(output, knots), output)
-        ):
+        if len(knots) < 2 or not (fit := _regress(outcomes, _spline(output, knots))):
             continue
         basis = _spline(points, knots)
         errors, shift = fit.errors(basis, level), basis @ fit.coefficients
@@ -165,13 +192,14 @@ def _spline(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return np.asarray(basis(inside) + (points - inside)[:, None] * basis(inside, 1))
 
 
-def _regress(outcomes: Outcomes, design: np.ndarray, offset: np.ndarray) -> _Fit | None:
-    """Fit the loss's GLM. Return None for no finite estimate."""
+def _regress(outcomes: Outcomes, design: np.ndarray) -> _Fit | None:
+    """Fit the loss's GLM on top of the output. Return None for no finite estimate."""
     weights, numeric, n_terms = outcomes.known, outcomes.objective, design.shape[1]
     if outcomes.quantile is not None or not weights.effective > n_terms + 1:
         return None
     objective = numeric or Classes(np.arange(2))
     y, weight = outcomes.observed, weights.weight
+    offset = outcomes.link(outcomes.predicted)
     if numeric and numeric.has_log_link:
         # The same GLM, with each row in a unit that keeps its output near 0.
         log_unit = (offset + np.median(offset)) / 2

@@ -104,7 +104,7 @@ def lift(
 ) -> pd.DataFrame:
     """Return means in bins of equal weight, by the prediction over any `rival`."""
     weights, predicted = outcomes.weights, outcomes.predicted
-    order = predicted if rival is None else predicted / rival
+    order = outcomes.learned if rival is None else predicted / rival
     if rival is not None:
         # A rival that is a multiple of ours differs in ratio only by rounding.
         order = order.astype(np.float32)

@@ -78,6 +78,37 @@ def test_a_level_is_named_though_the_model_never_read_its_column(lender):
     assert alerts["message"].iloc[0].startswith("Where city is Rome")
 
 
+def test_a_shift_of_all_rows_is_one_alert_and_hides_no_other(lender, tariff):
+    model, X, p = lender
+    rate, rng = tariff[2], np.random.default_rng(0)
+    for fitted, y in (
+        (model, drawn(expit(logit(p) + 1))),
+        (tariff[0], rng.poisson(2 * rate)),
+    ):
+        (message,) = (
+            model_report(fitted, X, y).alerts.query("kind != 'comparison'").message
+        )
+        assert "over all the rows" in message
+    y = drawn(expit(logit(p) + 1 + 1.5 * (X["city"] == "Rome")))
+    (message,) = model_report(model, X, y).alerts.query("kind == 'balance'").message
+    assert message.startswith("Where city is")
+
+
+def test_counts_with_an_offset_get_the_verdict_of_their_rates(tariff):
+    _, X, _, exposure = tariff
+    X = X[["debt", "income"]].assign(log_years=np.log(exposure))
+    # Claims grow more slowly than the exposure, as in real policies.
+    y = np.random.default_rng(0).poisson(np.exp(X["debt"] / 4) * exposure**0.5)
+    model = quick(ea.EpiAttentionRegressor, loss="poisson", offset_column="log_years")
+    counts = model_report(model.fit(X, y), X, y)
+    rates = model_report(
+        model, X.assign(log_years=0.0), y / exposure, sample_weight=exposure
+    )
+    np.testing.assert_allclose(counts.measures.value, rates.measures.value, atol=1e-5)
+    assert counts.measures.value["calibration slope"] == pytest.approx(1, abs=0.15)
+    assert "most important column is debt." in repr(counts)
+
+
 def test_behind_a_scaler_ranges_are_in_the_users_units(lender):
     X, y = lender[1][:500], drawn(lender[2][:500])
     scaler = make_column_transformer((StandardScaler(), ["debt", "age"]))
