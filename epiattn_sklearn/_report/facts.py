@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from .._base.batches import fixed_sample
+from .._base.batches import sample_by_value
 from .._base.disclosure import MIN_ROWS
 from .._base.messages import some
 from .._data.grouping import blurred_ends
@@ -47,6 +47,9 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
     fitted, lines = scored.fitted, []
     schema, roles = fitted.schema, fitted.roles
     importance = estimator.feature_importances_[schema.positions]
+    # An offset was given, and is no finding.
+    importance[list(roles.offsets)] = np.nan
+    importance /= np.nansum(importance) or 1
     for column in np.argsort(-importance, kind="stable")[:MAX_LISTED]:
         cells, levels = scored.values[:, column], schema.levels[column]
         is_special = np.isin(cells, fitted.grid.special_values(column))
@@ -83,10 +86,10 @@ def data(estimator: Any, scored: Scored) -> list[dict[str, Any]]:
 
 def uncertain_cells(scored: Scored) -> dict[str, Any] | None:
     """Sum up the uncertain cells by column and kind, where the rows are enough."""
-    fitted, (n_rows, n_columns) = scored.fitted, scored.values.shape
+    fitted, n_columns = scored.fitted, scored.values.shape[1]
     if fitted.row_model is None:
         return None
-    sample = fixed_sample(n_rows, max(200, _AUDITED_CELLS // n_columns))
+    sample = sample_by_value(scored.values, max(200, _AUDITED_CELLS // n_columns))
     cells = pd.DataFrame(describe_cells(fitted, scored.values[sample], fitted.output))
     weights, lines = scored.weights[sample], []
     for _, own in cells.groupby(["column", "kind"]):

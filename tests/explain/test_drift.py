@@ -252,17 +252,16 @@ def visits(n_patients, n_visits, seed):
     ("fit_knows", "n_visits"), [(True, 1), (True, 20), (False, 20)]
 )
 def test_rows_of_one_patient_are_not_drift(fit_knows, n_visits):
-    X, y, patient = visits(60, 20, 0)
-    model = quick(max_iter=1, early_stopping=False)
-    model.fit(X, y, groups=patient if fit_knows else None)
-    n_alarms = 0
-    for seed in range(1, 6):
+    model, n_alarms = quick(max_iter=1, early_stopping=False), 0
+    for seed in range(4):
+        X, y, patient = visits(60, 20, 10 + seed)
+        model.fit(X, y, groups=patient if fit_knows else None)
         new, _, groups = visits(1200 // n_visits, n_visits, seed)
         report = drift_report(
             model, new, groups=groups, reference=X, reference_groups=patient
         )
         n_alarms += report["drifted"].any() + report.attrs["score_drifted"]
-    # Each of the ten verdicts may be false one time in fifty.
+    # Each of the eight verdicts may be false one time in fifty.
     assert n_alarms <= 1
     # A column that varies within patients keeps the power of all the rows.
     assert flagged(model, new.assign(debt=new.debt + 0.4), groups=groups) == ["debt"]

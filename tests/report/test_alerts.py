@@ -99,13 +99,16 @@ def test_counts_with_an_offset_get_the_verdict_of_their_rates(tariff):
     X = X[["debt", "income"]].assign(log_years=np.log(exposure))
     # Claims grow more slowly than the exposure, as in real policies.
     y = np.random.default_rng(0).poisson(np.exp(X["debt"] / 4) * exposure**0.5)
-    model = quick(ea.EpiAttentionRegressor, loss="poisson", offset_column="log_years", **ADDITIVE)
+    model = quick(
+        ea.EpiAttentionRegressor, loss="poisson", offset_column="log_years", **ADDITIVE
+    )
     counts = model_report(model.fit(X, y), X, y)
     rates = model_report(
         model, X.assign(log_years=0.0), y / exposure, sample_weight=exposure
     )
     np.testing.assert_allclose(counts.measures.value, rates.measures.value, atol=1e-5)
     assert counts.measures.value["calibration slope"] == pytest.approx(1, abs=0.15)
+    assert "most important column is debt." in repr(counts)
 
 
 def test_behind_a_scaler_ranges_are_in_the_users_units(lender):

@@ -238,8 +238,10 @@ def choose_bases(
 
 def offset_of(model: TableModel, values: np.ndarray) -> np.ndarray:
     """Return the known part of each row's output, on the network's own scale."""
-    known = values[:, list(model.roles.offsets)].sum(axis=1)
-    return np.asarray(known * model.network.recipe.offset_scale)
+    if not (offsets := list(model.roles.offsets)):
+        return np.zeros(len(values))
+    known = model.contributions(values)[:, offsets].sum(axis=1)
+    return np.asarray(known / (model.objective.step or 1))
 
 
 def check_size(n_columns: int, n_outputs: int, n_gatings: int) -> None:
