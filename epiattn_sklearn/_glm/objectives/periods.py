@@ -20,7 +20,7 @@ from ..._data.vectors import read_quantities
 
 _MAX_STEPS, _MAX_PERIODS = 256, 6
 #: The fewest events to aim for in a period.
-_PERIOD_EVENTS = 30
+PERIOD_EVENTS = 30
 #: The hazard at a time is a mean over this many events on each side, or this share.
 _NEAR_EVENTS, _NEAR_SHARE = 10.0, 0.02
 #: Rounds of expectation and maximisation for the jumps.
@@ -72,7 +72,7 @@ class Periods:
         count = weight if are_counts else np.ones(len(time))
         ends, n_events, tied = _steps(events, count)
         total = n_events.sum()
-        n_periods = np.clip(total // _PERIOD_EVENTS, 1, _MAX_PERIODS)
+        n_periods = np.clip(total // PERIOD_EVENTS, 1, _MAX_PERIODS)
         period = _even_runs(n_events, int(n_periods))
         reach = float(max(_NEAR_EVENTS, _NEAR_SHARE * total))
         found = cls(ends, period, n_events, tied, n_events, reach, has_jumps=True)
@@ -195,6 +195,12 @@ class Periods:
         jump = (ties * self.baseline[step])[subject] * has_event
         return AtRisk(subject, period, np.c_[exposure * (1 - 2 * has_event), jump])
 
+    def cut_at(self, step: int) -> Self:
+        """Move the nearest edge between periods, so that one begins with this step."""
+        edges = self.edges
+        edges[1 + abs(edges[1:-1] - step).argmin()] = step
+        return replace(self, period=np.arange(self.n_periods).repeat(np.diff(edges)))
+
     def cumulative(self, times: np.ndarray) -> np.ndarray:
         """Return each period's part of the baseline up to times, (times, periods)."""
         return self.parts(self.places(times))
@@ -205,6 +211,18 @@ class Periods:
         within = places[:, None].clip(edges[:-1], edges[1:])
         reached = np.interp(within, np.arange(len(totals)), totals)
         return np.asarray(reached - totals[edges[:-1]])
+
+    def variance_within(self, times: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Return the variance that comes from how each period's events fall within it.
+
+        `slopes`, (queries, periods), are on the logs of `cumulative` at the `times`.
+        """
+        period, n_events = self.period, self.n_events.clip(0.5)
+        passed = (self.places(times)[:, None] - np.arange(len(period))).clip(0, 1)
+        shares = self.baseline * passed / self.cumulative(times)[:, period].clip(1e-300)
+        by_step = np.square(shares) / n_events @ np.eye(self.n_periods)[period]
+        own = (by_step - 1 / np.bincount(period, self.n_events)).clip(0)
+        return np.asarray((np.square(slopes) * own).sum(axis=1))
 
 
 def _step_of(places: np.ndarray) -> np.ndarray:

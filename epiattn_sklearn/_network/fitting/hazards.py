@@ -18,6 +18,7 @@ from ..modules.narrowing import make_proportional
 from ..training import Settings
 from . import summaries
 from .cells import learn_row_model
+from .changes import restore_changes
 from .columns import encode_table, screen_columns
 from .data import Fitted, Given, HeldOut, TrainingData
 from .network import choose_schedule, start_members, start_model, train_model
@@ -52,6 +53,8 @@ def fit_hazards(
     n_epochs = train_model(model, data.screening, split, schedule, generator)
     if data.screening and data.screening.additive[-1] > 0.5 and settings.sparsity != 0:
         make_proportional(model.network)
+    elif data.screening and model.is_context[-1] and periods.n_periods > 1:
+        periods = restore_changes(model, subjects, periods)
 
     held_out = split.held_out and split.held_out.sample(rng)
     factors = np.exp(log_factors(model, subjects.values))
@@ -66,11 +69,9 @@ def fit_hazards(
         each = (summaries.training_relevance(view, subjects) for view in views)
         fitted.relevance = np.divide(sum(each), len(views))
     summaries.measure_slopes(model, data.values)
-    errors = data.counted._replace(
-        values=periods.at_risk(subjects.target.values).target
-    )
+    rows = _person_periods(subjects, periods)
     model.covariance = learn_covariance(
-        model, data.values, errors, data.subject, data.row_groups
+        model, rows.values, rows.counted, rows.subject, rows.row_groups
     )
     summaries.warn_if_useless(model, data, held_out)
     return fitted, periods

@@ -2,14 +2,15 @@
 
 import copy
 from dataclasses import replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from ..._base.batches import fixed_sample
 from ..._data.tables.columns import Column
 from ..._glm.correction import correct
-from ..._glm.objectives import Hazards, Target
+from ..._glm.objectives import Hazards, Prediction, Target
 from ..._glm.objectives.periods import Periods
 from ..._glm.objectives.quantities import FARTHEST_LOG
 from ...nn._ambient import plain_torch
@@ -33,9 +34,37 @@ class HazardModel(TableModel):
     Its `row_model` is of X's own columns, and serves the models of single periods.
     """
 
+    #: (periods, members, slots of X's columns) what each period's model adds to the
+    #: network's curves. The outputs of this one are the network's alone.
+    changes: np.ndarray | None = None
+
+    def to_state(self) -> dict[str, Any]:
+        """Describe the model in plain Python values and NumPy arrays."""
+        own = {} if self.changes is None else {"changes": self.changes}
+        return super().to_state() | own
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], objective: Prediction) -> Self:
+        """Undo `to_state`."""
+        model = super().from_state(state, objective)
+        model.changes = state.get("changes")
+        return model
+
     def renamed(self, names: list[str]) -> Self:
         """Return a view in which the columns of X have these names."""
         return super().renamed([*names, _time_name(names)])
+
+    @cached_property
+    def changed(self) -> list[TableModel]:
+        """The models of `by_period`, built once for the outputs with `changes`."""
+        return self.by_period()
+
+    def openings(self, values: np.ndarray) -> np.ndarray:
+        """Return the sum of each feature's gates, (rows, members, features)."""
+        each = (self._parts(piece)[1].mean(dim=0) for piece in self.split(values))
+        return np.concatenate(
+            [gates.sum(dim=2).movedim(-1, 0).numpy() for gates in each]
+        )
 
     def by_period(self) -> list[TableModel]:
         """Return a model for each period, or just one if no gate changes."""
@@ -75,9 +104,9 @@ def with_time(columns: Columns, n_periods: int, position: int) -> Columns:
 
 
 @plain_torch(building=True)
-def of_period(model: TableModel, period: int) -> TableModel:
+def of_period(model: HazardModel, period: int) -> TableModel:
     """Return the model of one period, on X's own columns and with no covariance."""
-    network = in_period(model.network, period)
+    network = in_period(model.network, period, model.changes)
     own = model.schema
     schema = own.with_columns(own.positions[:-1], own.names[:-1], own.columns[:-1])
     low, high = model.support.low[:-1], model.support.high[:-1]
@@ -88,20 +117,30 @@ def of_period(model: TableModel, period: int) -> TableModel:
     return view
 
 
-def with_covariance(model: TableModel, n_periods: int, period: int) -> TableModel:
+def with_covariance(model: HazardModel, n_periods: int, period: int) -> TableModel:
     """Do as `of_period`, with errors that load on the same unknowns in every period."""
     view, whole = of_period(model, period), model.covariance
     assert whole is not None
-    fold = _fold(whole.basis(view), n_periods, period)
-    view.covariance = replace(
-        whole,
-        coefficients=fold @ whole.coefficients,
-        roots=(fold @ whole.roots[:, :, 0])[:, :, None],
-    )
+    view.covariance = _folded(whole, _fold(whole.basis(view), n_periods, period))
     return view
 
 
-def at_time(model: TableModel, periods: Periods, time: float) -> TableModel:
+def in_all_periods(model: HazardModel, n_periods: int) -> TableModel:
+    """Return the first period's model, with a covariance of each period's functions."""
+    view, whole = of_period(model, 0), model.covariance
+    assert whole is not None
+    basis = whole.basis(view)
+    fold = np.vstack([_fold(basis, n_periods, k) for k in range(n_periods)])
+    view.covariance = _folded(whole, fold)
+    return view
+
+
+def _folded(whole: Covariance, fold: np.ndarray) -> Covariance:
+    roots = (fold @ whole.roots[:, :, 0])[:, :, None]
+    return replace(whole, coefficients=fold @ whole.coefficients, roots=roots)
+
+
+def at_time(model: HazardModel, periods: Periods, time: float) -> TableModel:
     """Return a model whose output is the log hazard at a time."""
     period, hazard, n_events = periods.hazard_at(time)
     view = with_covariance(model, periods.n_periods, period)
@@ -115,7 +154,7 @@ def at_time(model: TableModel, periods: Periods, time: float) -> TableModel:
     return view
 
 
-def on_clock(model: TableModel, periods: Periods) -> tuple[TableModel, np.ndarray]:
+def on_clock(model: HazardModel, periods: Periods) -> tuple[TableModel, np.ndarray]:
     """Return a model that names each period by a time within it, and those times."""
     edges, named = periods.edges, copy.copy(model)
     times = periods.time_at((edges[:-1] + edges[1:]) / 2)
@@ -131,10 +170,12 @@ def in_periods(values: np.ndarray, period: np.ndarray | float) -> np.ndarray:
     return np.column_stack([values, np.broadcast_to(period, len(values))])
 
 
-def log_factors(model: TableModel, values: np.ndarray) -> np.ndarray:
+def log_factors(model: HazardModel, values: np.ndarray) -> np.ndarray:
     """Return the log of each subject's factor on the baseline, (subjects, periods)."""
     own = direct_effects(model.network).mean(dim=0).numpy()
-    if model.is_context[-1]:
+    if model.changes is not None:
+        found = np.column_stack([view.output(values) for view in model.changed])
+    elif model.is_context[-1]:
         outputs = [model.output(in_periods(values, k)) for k in range(len(own))]
         found = np.column_stack(outputs)
     else:
@@ -163,7 +204,7 @@ def _fold(basis: Departures, n_periods: int, period: int) -> np.ndarray:
 
 
 def learn_covariance(
-    model: TableModel,
+    model: HazardModel,
     values: np.ndarray,
     target: Target,
     subject: np.ndarray,
@@ -184,7 +225,8 @@ def learn_covariance(
     values, target, period = values[rows], target.take(rows), period[rows]
 
     places, waves = _varying(basis, n_periods)
-    steady = basis.stored_design(values[period == 0, :-1])[(period == 0).cumsum() - 1]
+    subjects, subject = values[period == 0, :-1], (period == 0).cumsum() - 1
+    steady = basis.stored_design(subjects)[subject]
     changes = steady[:, places, None] * waves[period, None]
     shares = np.square(_WAVES[: waves.shape[1]])
     variance = np.concatenate(
@@ -194,7 +236,7 @@ def learn_covariance(
         np.hstack([steady, np.eye(n_periods)[period], changes.reshape(len(rows), -1)]),
         variance,
         basis.held,
-        model.output(values)[:, None],
+        log_factors(model, subjects)[subject, period, None],
         target._replace(weight=target.weight * (total / target.weight.sum())),
         model.objective,
         units[rows],

@@ -130,9 +130,19 @@ def direct_effects(network: TableNetwork) -> Tensor:
 
 
 @torch.no_grad()
-def in_period(whole: TableNetwork, period: int) -> TableNetwork:
-    """Return a network on the other columns that gives the outputs of one period."""
+def in_period(
+    whole: TableNetwork, period: int, curves: np.ndarray | None
+) -> TableNetwork:
+    """Return a network on the other columns that gives the outputs of one period.
+
+    Any `curves`, (periods, members, its slots), are added behind each of the gates.
+    """
     network = _AtOneTime(whole).network
+    if curves is not None:
+        curve = torch.from_numpy(curves[period].repeat(whole.recipe.n_gates, axis=0))
+        rises, width = curve - curve.roll(1, dims=1), network.basis.width
+        network.values.levels.add_(curve)
+        network.values.bends.add_((rises / width).where(width > 0, 0))
     network.attention.hidden_bias.add_(_shifts(whole)[:, :, [period]])
     network.intercept.add_(direct_effects(whole)[:, period, None, None])
     network.freeze()
