@@ -32,7 +32,12 @@ from ._explain.evidence.result import RelevanceEvidence
 from ._explain.faithfulness import Faithfulness, faithfulness
 from ._explain.groups import context_embedding, gate_drivers, relevance_by_group
 from ._explain.intervals import confidence_interval, effects
-from ._explain.methods import explain, feature_relevance, predict_with_abstain
+from ._explain.methods import (
+    explain,
+    feature_relevance,
+    predict_survival_function,
+    predict_with_abstain,
+)
 from ._explain.reasons import reasons
 from ._explain.shapley import shap_values
 from ._io.models import load, save
@@ -83,6 +88,7 @@ __all__ = [
     "model_report",
     "nn",
     "plotting",
+    "predict_survival_function",
     "predict_with_abstain",
     "reasons",
     "relevance_by_group",

@@ -5,6 +5,7 @@ import inspect
 import re
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,8 @@ def _scratch_folder(tmp_path, monkeypatch):
 def test_code_blocks_run(page):
     namespace = {"__name__": "__main__"}
     for number, block in enumerate(python_blocks(page), start=1):
+        if "sksurv" in block and not find_spec("sksurv"):
+            continue
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
 
 

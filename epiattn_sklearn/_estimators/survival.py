@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.arguments import NON_NEGATIVE
+from .._base.arguments import NON_NEGATIVE, POSITIVE
 from .._base.messages import each_warning_once
 from .._data.rows import WeightedRows
 from .._data.tables import Table, read_table
@@ -67,7 +67,8 @@ class SurvivalEstimator(TableEstimator):
             raise TypeError(
                 f"The effects of {type(self).__name__} may change with time, so this "
                 "needs its view at one time. Pass model.at(time); of a Pipeline, "
-                "make_pipeline(pipeline[:-1], pipeline[-1].at(time))."
+                "make_pipeline(pipeline[:-1], pipeline[-1].at(time)). That gives a "
+                "hazard. For a risk, use predict_survival_function or horizon."
             )
         return super()._read(X, reset=reset)
 
@@ -305,6 +306,28 @@ def periods_of(estimator: SurvivalEstimator) -> Periods:
     """Return how a fitted estimator cuts follow-up, and its baseline hazard."""
     check_is_fitted(estimator)
     return Periods(**estimator._cuts)  # noqa: SLF001
+
+
+def as_survival(estimator: Any, user: str = "This") -> SurvivalEstimator:
+    """Refuse any other estimator than a survival model."""
+    if not isinstance(estimator, SurvivalEstimator):
+        raise TypeError(
+            f"{user} needs a survival model, got {type(estimator).__name__}. Pass the "
+            "survival model itself, and not its view at one time."
+        )
+    return estimator
+
+
+def read_horizon(estimator: Any, horizon: Any) -> float:
+    """Check the time by which a survival model is asked for its risks."""
+    periods = periods_of(as_survival(estimator, "horizon"))
+    if horizon is None:
+        raise ValueError(
+            "A survival model gives the risk of the event by some time. Pass that time "
+            "as horizon, in the unit of y."
+        )
+    POSITIVE.check(horizon, "horizon")
+    return float(periods.read_times(horizon, "horizon")[0])
 
 
 def subject_values(estimator: SurvivalEstimator, X: Any) -> np.ndarray:

@@ -109,6 +109,15 @@ class Resolved:
         is_grouped = any(is_search(v) and splits_by_group(v.cv) for v in self.layers)
         return is_grouped and self.had_groups is False
 
+    def check_groups(self) -> None:
+        """Refuse to give the intervals of an estimator that `lost_groups`."""
+        if self.lost_groups:
+            raise ValueError(
+                "The search kept groups from the estimator, whose intervals are then "
+                "too narrow. Call sklearn.set_config(enable_metadata_routing=True) and "
+                "search again, or fit best_estimator_ with the groups."
+            )
+
     @cached_property
     def values(self) -> np.ndarray:
         """The rows as that model encodes them, (rows, columns)."""

@@ -8,24 +8,23 @@ from sklearn.pipeline import Pipeline
 
 from .._base.arguments import SHARE
 from .._base.disclosure import is_thin
-from .._base.messages import quiet_of_unseen, show, some
+from .._base.messages import ReliabilityWarning, quiet_of_unseen, show, some, warn
 from .._data.grouping import grouping_name, in_quartiles, read_grouping
 from .._data.rows import WeightedRows, means_counts
 from .._data.tables.lookup import find_columns
 from .._data.tables.table import as_table, take_rows
+from .._estimators.survival import read_horizon
 from .._estimators.wrappers import resolve
-from .._glm.adjusted import AdjustedGLM
 from .._glm.objectives import Target
-from .._network.models.covariance import TIES, has_ties, raw_outputs
 from .._network.models.interface import AdditiveModel
 from .comparable import Comparison
-from .observations import encode, expand, n_own_columns
+from .estimates import DIFFERENCES, estimate, p_proportional, risk_differences
+from .observations import Expanded, encode, expand, expand_until, n_own_columns
 
 #: The most subgroups, and the most values that a column of numbers keeps apart.
 _MAX_GROUPS, _FEW_VALUES = 50, 12
-#: The model's own output joins the GLM if it lowers the deviance by more. A smaller
-#: gain may be the noise that it learned from these very rows.
-_WORTHWHILE = 25.0
+#: Below this p-value, a lone hazard ratio comes with a warning.
+_NOT_PROPORTIONAL = 0.01
 
 
 def contrast(
@@ -36,6 +35,7 @@ def contrast(
     values: Any,
     *,
     by: Any = None,
+    horizon: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
     confidence_level: float = 0.95,
@@ -64,6 +64,8 @@ def contrast(
     by : column name or label, or array-like of shape (rows,), optional
         The name of a column of `X`, or each row's group: at most 50 subgroups. A
         column of more than 12 numbers or dates is cut at its quartiles.
+    horizon : float, optional
+        For a survival model: the time by which the event's risk is compared.
     sample_weight, groups : array-like of shape (rows,), optional
         As given to `fit`, and required if it had them. Rows that share one of `groups`
         count as dependent.
@@ -78,8 +80,9 @@ def contrast(
         change of the probability of ``classes_[1]``, or of y. ``p_heterogeneity``, the
         same in every line, tests whether ``effect`` differs between the subgroups.
         ``rows`` counts the rows of positive weight, and under five give NaN. A survival
-        model has no ``difference``, and its ``effect`` is the log hazard ratio over all
-        follow-up.
+        model's ``effect`` is Cox's log hazard ratio over all follow-up, and
+        ``p_proportional`` tests that the ratio is constant. With a `horizon` it has a
+        ``difference``, in the risk by then, which assumes no constant ratio.
 
     Examples
     --------
@@ -95,10 +98,11 @@ def contrast(
     kept = WeightedRows.read(
         sample_weight, n_given, are_counts=are_counts, groups=groups
     )
-    units = kept.groups
     subgroup, names = read_grouping(by, X, n_given)
     resolved = resolve(model, kept.take(X))
-    fitted, cells, y, subject, link = expand(*resolved.reached, y, kept)
+    if horizon is not None:
+        horizon = read_horizon(resolved.estimator, horizon)
+    fitted, cells, _, subject, link = whole = expand(*resolved.reached, y, kept)
     objective = fitted.objective
     if objective.n_outputs > 1:
         raise ValueError(
@@ -114,7 +118,7 @@ def contrast(
             "This model was fitted with weights, and contrast would be wrong without "
             "them. Pass the same sample_weight, or ones if these rows have none."
         )
-    if units is None and (resolved.had_groups or resolved.lost_groups):
+    if kept.groups is None and (resolved.had_groups or resolved.lost_groups):
         raise ValueError(
             "This model was fitted with groups, and contrast would be too sure without "
             "them. Pass the same groups, or range(len(X)) for independent rows."
@@ -126,31 +130,55 @@ def contrast(
     n_rows = np.bincount(subgroup, kept.weights.count)
     n_rows = np.append(n_rows.sum(), n_rows).round().astype(int)
 
-    each = WeightedRows.read(
-        kept.weight[subject], len(cells), are_counts=kept.are_counts
-    )
-    each = each.repeated(cells.shape[1])
-    rows, weight = each.origin, each.weight
-    if not kept.are_counts:
-        weight = weight / weight.max()
-        weight /= weight.mean()
-    units = None if units is None else units[subject[rows]]
-    target = Target.of(y[rows], weight)
-    comparison = Comparison(fitted, cells[rows], place, ends, subgroup[subject[rows]])
+    comparison, target, units, _ = _compare(whole, kept, place, ends, subgroup[subject])
     comparison.check(names, units)
-    frame = _estimate(comparison, target, units, link, confidence_level)
+    frame = estimate(comparison, target, units, link, confidence_level)
+    if horizon is not None:
+        early, baseline = expand_until(*resolved.reached, y, kept, horizon)
+        parts = np.add.outer(subgroup * len(baseline), range(len(baseline))).ravel()
+        rows = _compare(early, kept, place, ends, parts)
+        frame[DIFFERENCES] = risk_differences(*rows, baseline, confidence_level)
+    if link == "hazard":
+        period = np.unique(cells[:, -1], return_inverse=True)[1]
+        p_value = p_proportional(*_compare(whole, kept, place, ends, period)[:3])
+        frame["p_proportional"] = p_value
+        if horizon is None and p_value < _NOT_PROPORTIONAL:
+            warn(
+                f"The hazard ratio of {show(column)} changes over follow-up (p = "
+                f"{p_value:.1g}), so effect is only a mean of it. Pass horizon for the "
+                "difference in risk by a time, and see plotting.plot_hazard_ratio.",
+                ReliabilityWarning,
+            )
     # A lone subgroup has the line of all the rows.
     frame = frame.reindex(range(1 + len(names)), method="ffill")
-    frame.iloc[is_thin(n_rows[: len(frame)]), :-1] = np.nan
+    is_shared = frame.columns.isin(["p_heterogeneity", "p_proportional"])
+    frame.loc[is_thin(n_rows[: len(frame)]), ~is_shared] = np.nan
     frame.insert(0, "rows", n_rows[: len(frame)])
     frame.index = pd.Index(["all", *names], dtype=object)
     frame.attrs = {
         "column": fitted.schema.names[place],
         "values": list(values),
         "link": link,
+        "horizon": horizon,
         "confidence_level": confidence_level,
     }
     return frame
+
+
+def _compare(
+    found: Expanded, kept: WeightedRows, place: int, ends: np.ndarray, part: np.ndarray
+) -> tuple[Comparison, Target, np.ndarray | None, np.ndarray]:
+    """Return rows in the subgroups `part`, with their target, groups and subjects."""
+    each = WeightedRows.read(
+        kept.weight[found.subject], len(part), are_counts=kept.are_counts
+    ).repeated(found.values.shape[1])
+    rows, weight, subject = each.origin, each.weight, found.subject[each.origin]
+    if not kept.are_counts:
+        weight = weight / weight.max()
+        weight /= weight.mean()
+    comparison = Comparison(found.model, found.values[rows], place, ends, part[rows])
+    units = None if kept.groups is None else kept.groups[subject]
+    return comparison, Target.of(found.target[rows], weight), units, subject
 
 
 def _subgroups(
@@ -254,110 +282,3 @@ def _read_ends(
                 "that it had" + (f", among {some(levels)}." if levels else ".")
             )
     return ends
-
-
-def _fit(
-    rows: Comparison, target: Target, groups: np.ndarray | None, *, is_steady: bool
-) -> tuple[AdjustedGLM, list[np.ndarray], list[np.ndarray]]:
-    """Return the GLM, and its design and outputs with the column set to each value.
-
-    An effect that `is_steady` is the same in all the rows of a subgroup.
-    """
-    model, objective = rows.model, rows.model.objective
-    tables = rows.cells, *map(rows.changed, rows.ends)
-    own, *outputs = (raw_outputs(model, cells)[:, 0] for cells in tables)
-    if has_ties(objective, own[:, None], target):
-        raise ValueError(f"contrast has no interval here. {TIES}")
-    if is_steady:
-        own = outputs[0] = outputs[1] = (outputs[0] + outputs[1]) / 2
-    designs = [rows.design(cells, is_steady=is_steady) for cells in tables]
-    size = target.weight * objective.exposures(target.values)
-
-    def fit(offset: np.ndarray, earlier: AdjustedGLM | None = None) -> AdjustedGLM:
-        effect = size @ (designs[2] - designs[1]) / size.sum()
-        effect = np.pad(effect, (0, rows.strata.shape[1]))
-        aim = target._replace(offset=offset)
-        return AdjustedGLM(
-            designs[0], rows.strata, objective, aim, groups, effect, earlier
-        )
-
-    known = rows.cells[:, model.roles.offsets].sum(axis=1) / (objective.step or 1)
-    known += objective.baseline(target._replace(offset=known), len(known))
-    rough = fit(known)
-    for design in designs:
-        design *= rough.widening()
-    glm = fit(known, rough)
-    changes = [np.zeros(len(own))] * 2
-    if glm.gain((flexible := fit(own, glm)).fitted) > _WORTHWHILE * glm.scale:
-        glm, changes = fit(own, flexible), [output - own for output in outputs]
-    slopes = glm.coefficients[: designs[0].shape[1]]
-    fitted = [
-        glm.fitted[:, 0] + change + (design - designs[0]) @ slopes
-        for design, change in zip(designs[1:], changes, strict=True)
-    ]
-    return glm, designs[1:], fitted
-
-
-def _estimate(
-    rows: Comparison, target: Target, groups: np.ndarray | None, link: str, level: float
-) -> pd.DataFrame:
-    """Return a line for all the rows, and one for each of several subgroups."""
-    objective, member = rows.model.objective, rows.member
-    # As in Cox's model, one hazard ratio holds for all subjects and times.
-    glm, sides, outputs = _fit(rows, target, groups, is_steady=link == "hazard")
-    if member.shape[1] > 1:
-        member = np.c_[np.ones(len(member)), member]
-    shares = member.T * target.weight * objective.exposures(target.values)
-    shares /= shares.sum(axis=1, keepdims=True)
-
-    def gradient(side: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.c_[weights @ side, weights @ rows.strata]
-
-    changes = gradient(sides[1], shares) - gradient(sides[0], shares)
-    effects = shares @ (outputs[1] - outputs[0])
-    ends = effects[:, None] + [glm.ends(change, level) for change in changes]
-    frame = pd.DataFrame(np.c_[effects, ends], columns=["effect", "low", "high"])
-    frame *= objective.step * glm.deflation
-    frame["p_value"] = list(map(glm.p_value, changes[:, None], effects[:, None]))
-
-    if link != "hazard":
-        means, gradients = [], []
-        for side, raw in zip(sides, outputs, strict=True):
-            mean = objective.predict(raw[None, None], link_first=False)
-            mean = mean.reshape(len(raw), -1)[:, -1]
-            slope = {"logit": mean * (1 - mean), "log": mean}.get(link, 1.0)
-            means.append(shares @ mean)
-            gradients.append(objective.step * gradient(side, shares * slope))
-        frame[["difference", "difference_low", "difference_high"]] = [
-            _difference(glm, *each, link, level)
-            for each in zip(np.stack(means, 1), np.stack(gradients, 1), strict=True)
-        ]
-    frame["p_heterogeneity"] = np.nan
-    if len(frame) > 1:
-        apart = changes[2:] - changes[1], effects[2:] - effects[1]
-        frame["p_heterogeneity"] = glm.p_value(*apart)
-    return frame
-
-
-def _difference(
-    glm: AdjustedGLM, means: np.ndarray, gradients: np.ndarray, link: str, level: float
-) -> np.ndarray:
-    """Return the change between two mean predictions, and the ends of its interval.
-
-    Each mean gets Wilson's interval, and those are combined as by Newcombe. So a value
-    with no events is not taken for a sure one.
-    """
-    reach = glm.reach(gradients[1] - gradients[0], level)
-    if link == "identity" or not reach:
-        return np.asarray(means[1] - means[0] + reach * np.array([0, -1, 1]))
-    squares = gradients @ glm.covariance(gradients.T)
-    squares *= reach**2 / (np.trace(squares) - 2 * squares[0, 1])
-    own, is_share = np.diag(squares), link == "logit"
-    ratio = own / (means * (1 - is_share * means)).clip(1e-300)
-    shift = ratio * (0.5 - is_share * means)
-    half = np.sqrt(own + ratio**2 / 4)
-    down, up = np.array([half - shift, half + shift]) / (1 + is_share * ratio)
-    before, after = np.array([up[0], down[0]]), np.array([down[1], up[1]])
-    correlation = squares[0, 1] / np.sqrt(own.prod())
-    ends = np.sqrt((before**2 + after**2 - 2 * correlation * before * after).clip(0))
-    return np.asarray(means[1] - means[0] + np.append(0, [-1, 1] * ends))

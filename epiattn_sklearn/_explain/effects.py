@@ -81,16 +81,23 @@ class Bands:
         return self.basis.functions.at(values).mean(axis=0)[self.basis.joint]
 
     def of_rows(
-        self, values: np.ndarray, variance: np.ndarray, probability: np.ndarray | None
+        self,
+        values: np.ndarray,
+        variance: np.ndarray,
+        probability: np.ndarray | None,
+        shares: np.ndarray | None = None,
     ) -> np.ndarray:
         """Return bands for the rows' outputs.
 
         With the `probability` of three or more classes, they are for the log-odds of
-        each class against the rest.
+        each class against the rest. With `shares`, (rows, periods), they are for a mean
+        over the periods of a covariance that repeats the functions for each.
         """
         functions = self.basis.functions
         singles = functions.at(values)
         design = self.basis.with_products(singles[:, self.basis.joint].toarray())
+        if shares is not None:
+            design = (shares[:, :, None] * design[:, None]).reshape(len(design), -1)
         # Summed over thousands of columns, weak priors on lines would say nothing.
         singles = singles @ sparse.diags_array(functions.is_flag * 1.0)
         unknown = (

@@ -1,5 +1,6 @@
 """Intervals from the covariance that `fit` stored."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from scipy.special import expit, logit, softmax
 from .._base.arguments import SHARE
 from .._base.batches import stack_array
 from .._estimators.base import fitted_of
+from .._estimators.survival import SurvivalEstimator, read_horizon
 from .._estimators.wrappers import resolve
 from .._glm.objectives import Prediction
 from .._network.models.covariance import TIES
+from .._network.models.interface import AdditiveModel
 from .._scorecard.model import ScorecardModel
 from .effects import Bands, effect_tables, join_tables, points_of
+from .over_time import OverTime
 
 
 def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -67,7 +71,7 @@ def effects(model: Any, X: Any, *, confidence_level: float = 0.95) -> pd.DataFra
 
 
 def confidence_interval(
-    model: Any, X: Any, *, confidence_level: float = 0.95
+    model: Any, X: Any, *, horizon: Any = None, confidence_level: float = 0.95
 ) -> np.ndarray:
     """Return a range for each row that should hold its true risk, or its true mean.
 
@@ -79,13 +83,17 @@ def confidence_interval(
     ----------
     $model
     $rows
+    horizon : float, optional
+        For a survival model, which needs it: the time by which the event's risk is
+        wanted. The range includes the uncertainty of the baseline hazard.
     $confidence_level
 
     Returns
     -------
     ndarray of shape (rows, 2) or (rows, classes, 2)
         The lower and upper ends round a regressor's prediction, round the probability
-        of ``classes_[1]``, or round that of each of three or more classes.
+        of ``classes_[1]``, or round that of each of three or more classes. For a
+        survival model they are round that risk, and for its view round the hazard.
 
     Raises
     ------
@@ -99,8 +107,13 @@ def confidence_interval(
     >>> confidence_interval(model, X[:4], confidence_level=0.9).shape
     (4, 3, 2)
     """
+    estimator = resolve(model).estimator
+    if horizon is not None or isinstance(estimator, SurvivalEstimator):
+        horizon = read_horizon(estimator, horizon)
+        SHARE.check(confidence_level, "confidence_level")
+        return _risk_intervals(OverTime(model, X, confidence_level), horizon)
     bands, values = _read(model, X, confidence_level)
-    if has_class_weights(resolve(model).estimator):
+    if has_class_weights(estimator):
         raise ValueError(
             "class_weight moves the probabilities away from the true risks, so no "
             "interval round them holds those. Fit without it, and move the threshold "
@@ -111,8 +124,12 @@ def confidence_interval(
             "confidence_interval has no meaning for an edited scorecard, since no rows "
             "vouch for an edit. Pass the scorecard as it was fitted."
         )
-    pieces = np.array_split(values, min(len(values), 1 + values.size // 2**16))
-    return stack_array((row_intervals(bands, piece) for piece in pieces), len(values))
+    return _in_pieces(partial(row_intervals, bands), values)
+
+
+def _in_pieces(function: Any, values: np.ndarray) -> np.ndarray:
+    pieces = np.array_split(values, min(len(values), 1 + values.size // 2**15))
+    return stack_array(map(function, pieces), len(values))
 
 
 def has_class_weights(estimator: Any) -> bool:
@@ -125,28 +142,69 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
     """Do as `confidence_interval` for encoded rows."""
     fitted, objective = bands.model, bands.model.objective
     predicted, each = fitted.predict(values), fitted.completed(values, fitted.output)
-    # An unseen level or a far number may be right, so it keeps its wide prior.
-    first, last = fitted.grid.limits()
-    is_new = np.where(
-        fitted.grid.numeric, (values < first) | (values > last), values < 0
-    )
-    values = np.where(is_new, values, fitted.filled(values).values)
+    values = _filled(fitted, values)
     # The members differ in what the covariance does not span, such as interactions.
     spread = (
         fitted.member_terms(values).sum(axis=2).var(axis=1).reshape(len(values), -1)
     )
     several = predicted if objective.n_outputs > 1 else None
-    low, high = bands.of_rows(values, spread, several)
+    band = bands.of_rows(values, spread, several)
     if several is None:
-        low, high = low[:, 0], high[:, 0]
+        band = band[..., 0]
         predicted = predicted if objective.classes is None else predicted[:, 1]
     else:
         each = _log_odds(softmax(each, axis=2))
     link, inverse = _link(objective)
     # Under a curved link, the mean prediction lies off the middle of what could be.
     centre = np.where(np.ptp(each, axis=1) > 0, each.mean(axis=1), link(predicted))
-    centre += (low + high) / 2
-    reach = np.hypot((high - low) / 2, bands.quantile * each.std(axis=1))
+    return _ends(predicted, centre, band, bands.quantile * each.std(axis=1), inverse)
+
+
+def _risk_intervals(view: OverTime, horizon: float) -> np.ndarray:
+    """Do as `confidence_interval`, on the scale of the log cumulative hazard."""
+    bands, times, models = view.bands, np.array([horizon]), view.whole.by_period()
+    (parts,) = view.periods.cumulative(times)
+    if not parts.any():
+        return np.zeros((len(view.values), 2))
+
+    def risk(log_hazard: np.ndarray) -> np.ndarray:
+        return np.asarray(-np.expm1(-np.exp(log_hazard)))
+
+    def piece(values: np.ndarray) -> np.ndarray:
+        each = np.log(np.exp(bands.model.completed(values, view.log_factors)) @ parts)
+        values = _filled(bands.model, values)
+        shares = np.exp(view.log_factors(values)) * parts
+        shares /= shares.sum(axis=1, keepdims=True)
+        members = np.array([own.member_terms(values).sum(axis=2) for own in models])
+        variance = (shares.T[:, :, None] * members).sum(axis=0).var(axis=1)
+        variance += view.periods.variance_within(times, shares)
+        band = bands.of_rows(values, variance[:, None], None, shares)[..., 0]
+        spread = bands.quantile * each.std(axis=1)
+        return _ends(risk(each).mean(axis=1), each.mean(axis=1), band, spread, risk)
+
+    return _in_pieces(piece, view.values)
+
+
+def _filled(fitted: AdditiveModel, values: np.ndarray) -> np.ndarray:
+    """Fill inferred cells in, but leave a new level or a far number its wide prior."""
+    first, last = fitted.grid.limits()
+    is_far = (values < first) | (values > last)
+    is_new = np.where(fitted.grid.numeric, is_far, values < 0)
+    return np.where(is_new, values, fitted.filled(values).values)
+
+
+def _ends(
+    predicted: np.ndarray,
+    centre: np.ndarray,
+    band: np.ndarray,
+    spread: np.ndarray,
+    inverse: Any,
+) -> np.ndarray:
+    """Widen a band by the `spread` of inferred cells, and make it hold `predicted`."""
+    centre, reach = (
+        centre + band.mean(axis=0),
+        np.hypot(np.ptp(band, axis=0) / 2, spread),
+    )
     with np.errstate(over="ignore"):
         low, high = inverse(centre - reach), inverse(centre + reach)
     return np.stack([np.minimum(low, predicted), np.maximum(high, predicted)], axis=-1)
@@ -169,12 +227,7 @@ def _read(model: Any, X: Any, level: float) -> tuple[Bands, np.ndarray]:
     SHARE.check(level, "confidence_level")
     found = resolve(model, X)
     fitted, values = found.fitted, found.values
-    if found.lost_groups:
-        raise ValueError(
-            "The search kept groups from the estimator, whose intervals are then too "
-            "narrow. Call sklearn.set_config(enable_metadata_routing=True) and search "
-            "again, or fit best_estimator_ with the groups."
-        )
+    found.check_groups()
     is_card = isinstance(fitted, ScorecardModel)
     if fitted.covariance is None and not (is_card and fitted.original):
         cause = "was saved by a release that stored no covariance"

@@ -9,6 +9,7 @@ from .._base.messages import ReliabilityWarning, warn
 from .._estimators.abstention.labels import withhold
 from .._estimators.explanation import Explanation
 from .._estimators.selective import SelectiveClassifier
+from .._estimators.survival import as_survival
 from .._estimators.table import TableEstimator
 from .._estimators.wrappers import THRESHOLDS, resolve
 from .._network.models.relevance import KIND
@@ -82,6 +83,33 @@ def explain(model: Any, X: Any) -> Explanation:
     """
     estimator, X = resolve(model, X, need="ours").reached
     return estimator.explain(X)
+
+
+def predict_survival_function(model: Any, X: Any, times: Any = None) -> np.ndarray:
+    """Return the chance that each row has had no event by each time.
+
+    Parameters
+    ----------
+    $survival_model
+    $rows
+    times : array-like of shape (times,), optional
+        From 0 to the estimator's `follow_up_`, in the unit of y and in any order.
+
+    Returns
+    -------
+    ndarray of shape (rows, times), or of shape (rows,)
+        Without `times`, a function of time for each row.
+
+    Examples
+    --------
+    $wards
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from epiattn_sklearn import predict_survival_function
+    >>> predict_survival_function(make_pipeline(model), X[:3], [30, 60]).shape
+    (3, 2)
+    """
+    estimator, X = resolve(model, X, need="ours").reached
+    return as_survival(estimator).predict_survival_function(X, times)
 
 
 def predict_with_abstain(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
+from .._data.events import Events
 from .._data.rows import WeightedRows
 from .._data.vectors import learn_classes, read_quantities
 from .._estimators.base import model_of, read_rows
@@ -61,6 +62,31 @@ def _(estimator: SurvivalEstimator, X: Any, y: Any, kept: WeightedRows) -> Expan
     model, times = on_clock(model_of(estimator), periods)
     values = in_periods(values[subject], times[period])
     return Expanded(model, values, exposure, subject, "hazard")
+
+
+def expand_until(
+    estimator: SurvivalEstimator, X: Any, y: Any, kept: WeightedRows, horizon: float
+) -> tuple[Expanded, np.ndarray]:
+    """Do as `expand` up to a time, and also return each period's baseline until then.
+
+    A subject has rows of no exposure for the periods that it did not enter.
+    """
+    periods, values = periods_of(estimator), subject_values(estimator, X)
+    event, time = kept.events(y)
+    if not (event := event & (time <= horizon)).any():
+        raise ValueError(
+            f"y has no event by horizon={horizon:g}, so there are no risks to compare. "
+            "Choose a later time."
+        )
+    whole = periods.at_risk(periods.exits(Events(np.r_[False], np.r_[horizon])))
+    rows = periods.at_risk(periods.exits(Events(event, time.clip(max=horizon))))
+    target = np.tile([1e-9, 0], (len(values), len(whole.period), 1))
+    target[rows.subject, rows.period] = rows.target
+    subject, period = np.indices(target.shape[:2]).reshape(2, -1)
+    model, times = on_clock(model_of(estimator), periods)
+    values = in_periods(values[subject], times[period])
+    found = Expanded(model, values, target.reshape(-1, 2), subject, "hazard")
+    return found, whole.target[:, 0]
 
 
 @stratified.register

@@ -1,6 +1,6 @@
 """A survival model's hazard ratios and curves over time, with their intervals."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from scipy import sparse
 
 from .._base.batches import fixed_sample
 from .._estimators.base import model_of
-from .._estimators.survival import SurvivalEstimator, periods_of, subject_values
+from .._estimators.survival import as_survival, periods_of, subject_values
 from .._estimators.wrappers import resolve
-from .._network.models.hazards import log_factors, with_covariance
+from .._network.models.hazards import in_all_periods, log_factors, with_covariance
+from .._network.models.table import TableModel
 from .effects import Bands, effect_tables
 
 #: Hazard ratios are means over at most this many rows, and errors over this many.
@@ -19,22 +20,23 @@ _RATIO_ROWS, _ERROR_ROWS = 256, 2048
 
 
 class OverTime:
-    """A fitted survival model, with its model and its `Bands` in each period."""
+    """A fitted survival model and some rows, with `Bands` for all its periods."""
 
     def __init__(self, model: Any, X: Any, level: float) -> None:
-        estimator, rows = resolve(model, X).reached
-        if not isinstance(estimator, SurvivalEstimator):
-            raise TypeError(
-                f"This needs a survival model, got {type(estimator).__name__}. Pass "
-                "the model itself, and not its view at one time."
-            )
+        found = resolve(model, X)
+        estimator, rows = found.reached
+        estimator = as_survival(estimator)
+        found.check_groups()
         self.whole, self.periods = model_of(estimator), periods_of(estimator)
-        self.values = subject_values(estimator, rows)
+        self.values, self.level = subject_values(estimator, rows), level
+        self.bands = Bands(in_all_periods(self.whole, self.periods.n_periods), level)
+        self.log_factors = partial(log_factors, self.whole)
+
+    @cached_property
+    def models(self) -> list[TableModel]:
+        """The model of each period, with its covariance."""
         n_periods = self.periods.n_periods
-        self.models = [
-            with_covariance(self.whole, n_periods, k) for k in range(n_periods)
-        ]
-        self.bands = [Bands(own, level) for own in self.models]
+        return [with_covariance(self.whole, n_periods, k) for k in range(n_periods)]
 
     def spans(self) -> pd.DataFrame:
         """Return the ``start`` and ``end`` of each period."""
@@ -46,14 +48,14 @@ class OverTime:
         rows = self.values[fixed_sample(len(self.values), _RATIO_ROWS)]
         # With all the rows at the first, the second's effect is measured from it.
         points = {column: pd.DataFrame({"cell": ends, "rows": [1, 0]})}
-        each = (effect_tables(bands, rows, points) for bands in self.bands)
+        each = (effect_tables(Bands(v, self.level), rows, points) for v in self.models)
         lines = [table[1:] for found in each for _, table in found]
         return pd.concat(lines, ignore_index=True)[["effect", "low", "high"]]
 
     def mean_curve(self, rows: np.ndarray, times: np.ndarray) -> pd.DataFrame:
         """Return the mean chance of no event among some rows, at each time."""
         values, parts = self.values[rows], self.periods.cumulative(times)
-        view, logs = self.models[0], partial(log_factors, self.whole)
+        view, logs = self.bands.model, self.log_factors
         drawn = np.exp(view.completed(values, logs))
         mean = np.array([np.exp(-drawn @ part).mean() for part in parts])
         sample = fixed_sample(len(values), _ERROR_ROWS)
@@ -67,19 +69,15 @@ class OverTime:
         slopes = chances.T[:, :, None] * factors * parts[:, None]
         near = chances.mean(axis=0).clip(1e-300, 1 - 1e-12)
         slopes /= (-len(values) * near * np.log(near))[:, None, None]
-        basis = self.bands[0].basis
-        design = basis.design(values)
+        basis, covariance = self.bands.basis, self.bands.covariance
+        assert covariance is not None
+        design = (slopes.swapaxes(1, 2) @ basis.design(values)).reshape(len(times), -1)
         none = sparse.csr_array((len(times), len(basis.priors)))
-        errors = [
-            own.covariance.errors(basis, slopes[:, :, k] @ design, none, 1.0)
-            for k, own in enumerate(self.models)
-            if own.covariance
-        ]
-        shift, loadings = (np.sum([e[at] for e in errors], axis=0) for at in (0, 1))
+        shift, loadings, _ = covariance.errors(basis, design, none, 1.0)
         variance = np.square(loadings).sum(axis=(2, 3)).max(axis=0)
         variance += inferred / np.square(near * np.log(near)).clip(1e-300)
-        reach = self.bands[0].quantile * np.sqrt(
-            variance + self._within_periods(times, slopes.sum(axis=1))
+        reach = self.bands.quantile * np.sqrt(
+            variance + self.periods.variance_within(times, slopes.sum(axis=1))
         )
         # As elsewhere, it is centred on the unshrunk estimate and holds the model's.
         above = (shift[:, 0] + reach).clip(0, 50)
@@ -92,17 +90,3 @@ class OverTime:
                 "high": mean ** np.exp(below),
             }
         )
-
-    def _within_periods(self, times: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Return the variance that comes from how a period's events fall within it."""
-        periods = self.periods
-        places, period = periods.places(times), periods.period
-        reached = periods.baseline * (places[:, None] - np.arange(len(period))).clip(
-            0, 1
-        )
-        shares = reached / periods.cumulative(times)[:, period].clip(1e-300)
-        by_step = np.square(slopes[:, period] * shares) @ (
-            1 / periods.n_events.clip(0.5)
-        )
-        by_period = np.square(slopes) @ (1 / np.bincount(period, periods.n_events))
-        return np.asarray(by_step - by_period).clip(0)

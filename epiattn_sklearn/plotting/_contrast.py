@@ -25,6 +25,7 @@ _NAMES = {
         "logit": "Change in probability",
         "log": "Change in y",
         "identity": "Change in y",
+        "hazard": "Change in risk by {horizon:g}",
     },
 }
 
@@ -40,7 +41,7 @@ def plot_contrast(
         As `contrast` returns it.
     scale : {"output", "factor", "difference"}, default="output"
         "factor" draws odds ratios, or factors under a log link. "difference" draws the
-        change in probability or in y.
+        change in probability, in risk or in y.
     $ax
 
     Returns
@@ -62,8 +63,11 @@ def plot_contrast(
             "plot_contrast takes the frame that contrast returns. Call that first."
         )
     about = result.attrs
-    if (about["link"], scale) == ("hazard", "difference"):
-        raise ValueError("A contrast of hazards has no difference. Use scale='factor'.")
+    if scale == "difference" and scale not in result:
+        raise ValueError(
+            "A contrast of hazards has no difference without a horizon. Pass one to "
+            "contrast, or use scale='factor'."
+        )
     if about["link"] not in _NAMES[scale]:
         raise ValueError(f"{NO_FACTORS} Leave scale out.")
     output = Scale(0, 1, "", "" if scale == "factor" else None)
@@ -93,7 +97,7 @@ def plot_contrast(
     side.tick_params(length=0)
     side.spines["right"].set_visible(False)
     name, level = _NAMES[scale][about["link"]], 100 * about["confidence_level"]
-    ax.set_xlabel(f"{name}, with {level:g}% confidence interval")
+    ax.set_xlabel(f"{name.format(**about)}, with {level:g}% confidence interval")
     before, after = (plain(value, max_length=24) for value in about["values"])
     title = f"{plain(about['column'], max_length=30)}: from {before} to {after}"
     if not np.isnan(p_value := result["p_heterogeneity"].iloc[0]):
