@@ -101,7 +101,7 @@ ${classes}feature_columns_, context_columns_ : list of str
         How far the output moves when a column is shuffled, scaled to sum to 1.
         Beyond the 40 strongest columns, it is estimated from a gradient.
     n_iter_ : int
-        The epochs run.
+        The epochs run, or 1 where the pilot GLM left nothing to learn.
     n_features_in_ : int
         The number of columns given to `fit`.
     feature_names_in_ : ndarray of shape (columns,)

@@ -71,6 +71,36 @@ def test_an_early_stall_among_many_useless_columns_does_not_end_training():
     assert SelfEpi(random_state=0).fit(X, y).score(X_test, y_test) > 0.8
 
 
+def _two_lines(n_rows, extra):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 5))
+    return X, X[:, 3] - X[:, 4] / 2 + extra(X.T) > rng.logistic(size=n_rows)
+
+
+def test_a_pilot_that_leaves_only_noise_is_kept_with_or_without_callbacks():
+    (X, y), losses = _two_lines(300, lambda x: 0), Losses()
+    plain = SelfEpi(random_state=0).fit(X, y)
+    watched = SelfEpi(callbacks=[losses], random_state=0).fit(X, y)
+    assert plain.n_iter_ == 1 < len(losses.valid)
+    np.testing.assert_allclose(
+        watched.predict_proba(X), plain.predict_proba(X), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda x: x[0] * x[1],
+        lambda x: 2 * np.sign(x[0] * x[1] * x[2]),
+        lambda x: 2 * np.sin(9 * x[0]),
+    ],
+    ids=["pair", "three together", "rough curve"],
+)
+def test_training_goes_ahead_where_the_pilot_misses_something(extra):
+    model = SelfEpi(max_iter=2, random_state=0)
+    assert model.fit(*_two_lines(1000, extra)).n_iter_ == 2
+
+
 def test_a_given_patience_is_kept_on_a_small_wide_table():
     rng = np.random.default_rng(0)
     model = SelfEpi(n_iter_no_change=50, random_state=0)

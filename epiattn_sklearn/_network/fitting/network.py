@@ -24,6 +24,7 @@ from ..training import OwnRows, Rows, Schedule, Settings, train
 from ..training.schedule import plan_table
 from .cells import let_dates_move_on
 from .data import Split, TrainingData
+from .residuals import are_noise
 
 _Model = TypeVar("_Model", bound=TableModel)
 #: An unseen level makes no row novel where this share of rows will have one.
@@ -63,7 +64,13 @@ def choose_schedule(data: TrainingData, rows: Rows, settings: Settings) -> Sched
     objective, precise = data.objective, _is_precise(data, settings)
     schedule = plan_table(settings, rows.n_rows, objective.n_outputs, precise=precise)
     tolerance = objective.information * schedule.tolerance
-    return replace(schedule, tolerance=tolerance, n_rows=data.observed_in(rows))
+    schedule = replace(schedule, tolerance=tolerance, n_rows=data.observed_in(rows))
+    # Random gates must learn their noise in any case.
+    may_stop = settings.n_iter_no_change == "auto" and settings.variant is None
+    if may_stop and data.screening and schedule.patience and settings.sparsity != 0:
+        keeps_pilot = are_noise(data.screening, data.columns.inputs)
+        schedule = replace(schedule, keeps_pilot=keeps_pilot)
+    return schedule
 
 
 def _is_precise(data: TrainingData, settings: Settings) -> bool:
@@ -134,6 +141,9 @@ def train_model(
 ) -> int:
     """Train in place, on the columns that screening kept, and count the epochs."""
     network, objective, (rows, validation, _) = model.network, model.objective, split
+    if schedule.keeps_pilot and not schedule.callbacks:
+        network.freeze()
+        return 1
     part = start = None
     with plain_torch(building=True):
         if found and found.kept:
@@ -146,7 +156,10 @@ def train_model(
     trained = train(network, objective, rows, validation, schedule, generator)
     is_ours = schedule.patience is not None and not trained.is_overruled
     if found and start and is_ours and network.recipe.effect_prior:
-        share = _earned_share(start, network, objective, validation or rows, found)
+        start.freeze()
+        share = 0.0
+        if not schedule.keeps_pilot:
+            share = _earned_share(start, network, objective, validation or rows, found)
         keep_departure(network, start, share)
     if part is not None:
         part.widen()
@@ -173,7 +186,6 @@ def _earned_share(
     It keeps what is beyond chance on held-out rows, or all if the pilot's residuals
     showed an interaction. It keeps none if it is clearly worse than the pilot.
     """
-    start.freeze()
     chosen = torch.from_numpy(fixed_sample(len(rows), _JUDGING_ROWS))
     gains = []
     for inputs, target in map(rows.__getitem__, chosen.split(_BATCH_ROWS)):

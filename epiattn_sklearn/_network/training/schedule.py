@@ -99,6 +99,8 @@ class Schedule:
     callbacks: Sequence[Any] = ()
     #: Whether the rows are one chunk of a stream.
     streaming: bool = False
+    #: Whether the network has nothing to add to its pilot, and trains for callbacks.
+    keeps_pilot: bool = False
 
     def with_batches_of(self, n_rows: float) -> "Schedule":
         """Enlarge the batches to about `n_rows`, with steps that make up for it."""
