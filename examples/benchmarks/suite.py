@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.utils import resample
 
 from . import common, probes
 from .common import SUITES, Cache, Factory, Split, Table
@@ -14,6 +15,8 @@ from .models import MODELS, needs_context
 from .peers import PEERS
 
 METRICS = {"log_loss": "Log loss", "auc": "AUC", "accuracy": "Accuracy"}
+#: A small table of many classes leans on the priors as no whole one of the suites does.
+SAMPLED, SAMPLE_ROWS = ("letter", "pendigits"), 1500
 
 
 def _measure(make: Factory, table: Table, split: Split) -> dict[str, float]:
@@ -141,6 +144,21 @@ def report(results: pd.DataFrame, rows: str, references: Iterable[str] = PEERS) 
         common.print_table("Ratio of log loss (under 1 is better)", compared)
 
 
+def samples(tables: Mapping[str, Table]) -> dict[str, Table]:
+    """Return a fixed, stratified sample of each table."""
+    found = {}
+    for name, (X, y) in tables.items():
+        rows = resample(
+            np.arange(len(y)),
+            n_samples=min(len(y), SAMPLE_ROWS),
+            replace=False,
+            stratify=y,
+            random_state=0,
+        )
+        found[f"{name}_{len(rows)}"] = X.iloc[rows], y[rows]
+    return found
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, help="default: all")
@@ -160,6 +178,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--ids", action="store_true", help="use generated tables of IDs that repeat"
     )
+    parser.add_argument(
+        "--samples", action="store_true", help=f"use small samples of {SAMPLED}"
+    )
     args = parser.parse_args(argv)
     cache = common.start(args)
     if args.ids:
@@ -168,6 +189,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             "even ids": common.repeating_ids(1, skewed=False),
             "skewed ids": common.repeating_ids(1, skewed=True),
         }
+    elif args.samples:
+        tables = samples(common.load_suite(args.data, args.tables or SAMPLED))
     else:
         tables = common.load_suite(args.data, args.tables, args.suites)
     models = common.pick(MODELS, args.models)
