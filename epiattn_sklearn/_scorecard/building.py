@@ -15,7 +15,7 @@ from .._glm.shrinkage import FLAT
 from .._network.fitting.data import TrainingData
 from .._network.models.covariance import Covariance, raw_outputs
 from .._network.models.interface import AdditiveModel
-from .bins import Bins, Term, finest
+from .bins import Bins, Term
 from .distil import Distiller
 from .glm import Key, TableFit, rounded
 from .model import Misfit, PointScale, ScorecardModel
@@ -124,9 +124,15 @@ def _estimate(
 ) -> tuple[float, list[Term]]:
     """Fit the tables to y, and return the intercept and them in the unit shown."""
     objective: Any = fit.objective
+    y = fit.target.values
     for key in {(j,) for j in own} & {*variances}:
-        # The user's bins balance, but for any that would give a few rows' y away.
-        variances[key] = np.where(fit.terms[key].rows < MIN_ROWS, variances[key], FLAT)
+        # The user's bins balance, unless that takes an infinite effect, or gives the
+        # outcomes of a few rows away.
+        (bins,), _, rows = fit.terms[key]
+        above, below = fit.sums(bins, y > 0, y < 1)
+        is_finite = {"logit": above * below, "log": above}
+        own_variance = np.where(is_finite.get(objective.link_name, 1), FLAT, 1.0)
+        variances[key] = np.where(rows < MIN_ROWS, variances[key], own_variance)
     fit.solve(variances, network.roles.directions, has_intercept=() not in kept)
     if objective.classes is None:
         # The solver rounds the corner of a quantile's loss.
@@ -151,24 +157,29 @@ def _measure(
     total = np.average(lost**2, weights=weight)
     model.fidelity = float(1 - total / variance) if variance > 1e-16 else 1.0
 
-    def means(bins: Bins) -> tuple[np.ndarray, np.ndarray]:
+    def means(bins: Bins) -> np.ndarray:
         index = bins.locate(values[:, bins.column])
-        mass = np.bincount(index, weight, bins.n_bins).clip(1e-300)
-        return np.bincount(index, weight * lost, bins.n_bins) / mass, mass
+        mass = np.bincount(index, weight).clip(1e-300)
+        return np.asarray((np.bincount(index, weight * lost) / mass)[index])
 
     mains = [table.bins[0] for table in model.tables if not table.bins[1:]]
     # Where y has moved a whole bin from the network, that is no loss from binning.
     for bins in mains * 3:
-        lost -= means(bins)[0][bins.locate(values[:, bins.column])]
-    by_line, whole = [np.empty(0)] * values.shape[1], Bins.wholes(model.schema)
-    is_screened, kinds = network.screened, model.schema.kinds
+        lost -= means(bins)
+    by_line, is_used = [np.empty(0)] * values.shape[1], ~network.screened
     for bins in mains:
-        j = bins.column
-        fine = bins if is_screened[j] else finest(whole[j], values[:, j], kinds[j])
-        # The mean square, in each bin, of the means of the finest bins within it.
-        (mean, mass), places = means(fine), fine.places_in(bins)
-        squares, mass = (np.bincount(places, v) for v in (mass * mean**2, mass))
-        by_line[j] = squares / mass.clip(1e-300)
+        cells = values[:, bins.column]
+        if bins.pools is None:
+            edges = np.union1d(bins.edges, np.sort(cells)[:: 1 + len(cells) // 64])
+            fine = replace(bins, edges=edges)
+        else:
+            fine = replace(bins, pools=np.arange(len(bins.pools)))
+        # The mean square, in each bin, of the means of finer bins within it.
+        squares, mass = (
+            np.bincount(bins.locate(cells), v, bins.n_bins)
+            for v in (weight * means(fine) ** 2, weight)
+        )
+        by_line[bins.column] = squares / mass.clip(1e-300) * is_used[bins.column]
     model.misfit = Misfit(float(np.average(lost**2, weights=weight)), by_line)
     model.covariance = Covariance.learn(model, values, data.counted, data.row_groups)
 

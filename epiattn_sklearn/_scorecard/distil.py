@@ -124,7 +124,7 @@ class Distiller:
         curvature, sizes = fit.target.weight * near.curvature, {}
         for j, curve in zip(self.columns, self.curves.T, strict=True):
             self._join_levels(j, curve)
-            sums = _sums(self.fine[j], fit, curvature, curvature * curve)
+            sums = fit.sums(self.fine[j], curvature, curvature * curve)
             fit.put_near(self._cut(j, *sums, cost=self.cost / 20), curve, curvature)
             sizes[j] = _gain(*sums)
         del self.curves
@@ -161,7 +161,7 @@ class Distiller:
         fine, counts = self.fine[j], self.fit.counts
         if fine.pools is None or j in self.request.bins or fine.n_plain < 2:
             return
-        sums = _sums(fine, self.fit, counts, counts * curve[self.real])
+        sums = self.fit.sums(fine, counts, counts * curve[self.real])
         rows, total = (v[: fine.n_plain] for v in sums)
         order = np.argsort(effect := total / rows.clip(1e-300), kind="stable")
         # The widest steps part the runs, with cuts at even shares between them.
@@ -196,7 +196,7 @@ class Distiller:
         marks = np.column_stack([np.zeros(n_plain), *index])
         weight = weight[:n_plain].clip(1e-300)
         curve, order = total[:n_plain] / weight, np.arange(n_plain)
-        rows, share = (v[:n_plain] for v in _sums(fine, fit, fit.counts, self.share))
+        rows, share = (v[:n_plain] for v in fit.sums(fine, fit.counts, self.share))
         costs = np.full((n_plain + 1,) * 2, cost)
         if fine.pools is not None:
             order = np.lexsort((curve, *marks.T))
@@ -223,8 +223,8 @@ class Distiller:
         fit = self.fit
         (curvature, residual), own = fit.working(), fit.own((j,))
         by_row = curvature, residual + curvature * own
-        bins = self._cut(j, *_sums(self.fine[j], fit, *by_row), cost=self.cost)
-        weight, total = _sums(bins, fit, *by_row)
+        bins = self._cut(j, *fit.sums(self.fine[j], *by_row), cost=self.cost)
+        weight, total = fit.sums(bins, *by_row)
         is_needed = j in self.request.bins or any(j in k for k in fit.terms if k[1:])
         if is_needed or _gain(weight, total) > self.cost * np.count_nonzero(weight):
             fit.put_near(bins, own, curvature)
@@ -250,8 +250,8 @@ class Distiller:
         ]
         (curvature, residual), grids = fit.working(), {}
         for j in {j for pair in formed + others for j in pair}:
-            sums = _sums(
-                self.fine[j], fit, curvature, residual + curvature * fit.own((j,))
+            sums = fit.sums(
+                self.fine[j], curvature, residual + curvature * fit.own((j,))
             )
             grids[j] = self._cut(j, *sums, cost=0.0, evenly=True)
         limit, y = max(2, request.max_bins // 2), self.outcomes
@@ -314,12 +314,6 @@ class Distiller:
         outputs = self.teacher.output(np.concatenate(rows)) / step
         twist = [1, -1, -1, 1] @ outputs.reshape(4, -1)
         return float(np.mean(twist**2) / 2 * fit.working()[0].sum())
-
-
-def _sums(bins: Bins, fit: TableFit, *by_row: np.ndarray) -> list[np.ndarray]:
-    """Sum over each bin. The arrays are of all the fit's rows, or of its real ones."""
-    index = bins.locate(fit.values[: len(by_row[0]), bins.column])
-    return [np.bincount(index, v, bins.n_bins) for v in by_row]
 
 
 def _gain(weight: np.ndarray, total: np.ndarray) -> float:

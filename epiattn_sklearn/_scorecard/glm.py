@@ -54,6 +54,11 @@ class TableFit:
         weight = self.target.weight
         return weight * near.curvature, weight * near.residual[:, 0]
 
+    def sums(self, bins: Bins, *by_row: np.ndarray) -> list[np.ndarray]:
+        """Sum over each bin. The arrays are of all the rows, or of the real ones."""
+        index = bins.locate(self.values[: len(by_row[0]), bins.column])
+        return [np.bincount(index, v, bins.n_bins) for v in by_row]
+
     def shift(self, change: float) -> None:
         """Move the intercept."""
         self.intercept += change
@@ -83,8 +88,8 @@ class TableFit:
     def put_near(self, bins: Bins, curve: np.ndarray, weight: np.ndarray) -> None:
         """Add a column's table that has the means of a curve in these rows, centred."""
         term, key = self.put((bins,)), (bins.column,)
-        sums = partial(np.bincount, self._cells[key], minlength=bins.n_bins)
-        means = sums(weight * curve) / sums(weight).clip(1e-300)
+        total, mass = self.sums(bins, weight * curve, weight)
+        means = total / mass.clip(1e-300)
         term.effect[:] = self._pure[key] @ means
         self.output += self.own(key)
         self.shift(np.average(means, weights=term.rows))

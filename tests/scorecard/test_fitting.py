@@ -304,6 +304,12 @@ def test_the_users_bands_balance_beside_a_constraint_that_binds(tariff):
     np.testing.assert_allclose(predicted, observed, rtol=1e-3)
 
 
+def test_a_users_band_with_no_claims_keeps_a_plausible_factor(tariff):
+    X, y, exposure = policies(1000, 2)
+    new = tariff.refit(X, y * (X["age"] >= 21), exposure).to_frame()
+    assert 0.05 < new.query("term == 'age'")["factor"].iloc[0] < 0.5
+
+
 def test_a_refit_is_the_glm_on_the_same_bins(tariff, reopen):
     X, y, exposure = policies(20_000, 1, young=0.4)
     before = tariff.to_frame()
