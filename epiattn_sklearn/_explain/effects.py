@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.stats import t
 
-from .._base.batches import fixed_sample
+from .._base.batches import sample_by_value
 from .._glm.basis import interpolation
 from .._network.models.covariance import LINE_SD, Errors
 from .._network.models.interface import AdditiveModel
@@ -211,11 +211,9 @@ def effect_tables(
     n_copies = max(map(len, passive.values()), default=0)
     n_copies += sum(len(own) for j, own in cells.items() if is_context[j])
     n_rows = max(_LEAST_ROWS, n_cells // max(n_copies * values.shape[1], 1))
-    rows = values[fixed_sample(len(values), n_rows if is_context.any() else 1)]
+    rows = values[sample_by_value(values, n_rows if is_context.any() else 1)]
     means = _means(fitted, rows, passive, whole=False) if passive else {}
-    others = bands.means(
-        values[fixed_sample(len(values), 1 + 2**20 // values.shape[1])]
-    )
+    others = bands.means(values[sample_by_value(values, 1 + 2**20 // values.shape[1])])
     for column, own in cells.items():
         if is_context[column]:
             means |= _means(fitted, rows, {column: own}, whole=True)

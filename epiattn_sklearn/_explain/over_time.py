@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._base.batches import fixed_sample
+from .._base.batches import sample_by_value
 from .._estimators.base import model_of
 from .._estimators.survival import as_survival, periods_of, subject_values
 from .._estimators.wrappers import resolve
@@ -45,7 +45,7 @@ class OverTime:
 
     def log_ratios(self, column: int, ends: np.ndarray) -> pd.DataFrame:
         """Return what changing a column from one of `ends` to the other does."""
-        rows = self.values[fixed_sample(len(self.values), _RATIO_ROWS)]
+        rows = self.values[sample_by_value(self.values, _RATIO_ROWS)]
         # With all the rows at the first, the second's effect is measured from it.
         points = {column: pd.DataFrame({"cell": ends, "rows": [1, 0]})}
         each = (effect_tables(Bands(v, self.level), rows, points) for v in self.models)
@@ -58,7 +58,7 @@ class OverTime:
         view, logs = self.bands.model, self.log_factors
         drawn = np.exp(view.completed(values, logs))
         mean = np.array([np.exp(-drawn @ part).mean() for part in parts])
-        sample = fixed_sample(len(values), _ERROR_ROWS)
+        sample = sample_by_value(values, _ERROR_ROWS)
         inferred = np.exp(-drawn[sample] @ parts.T).var(axis=1).mean(axis=0) / len(
             values
         )

@@ -116,6 +116,7 @@ def test_the_order_of_the_reference_does_not_matter(wide, n_rows):
     orders = reference, reference.sample(frac=1, random_state=0)
     pd.testing.assert_frame_equal(*(reasons(model, X[:3], reference=v) for v in orders))
     pd.testing.assert_frame_equal(*(ea.gate_drivers(model, v) for v in orders))
+    pd.testing.assert_frame_equal(*(ea.effects(model, v) for v in orders))
     pd.testing.assert_frame_equal(*(ea.drift_report(model, v) for v in orders))
 
 
