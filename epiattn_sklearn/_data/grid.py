@@ -11,10 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.disclosure import blurred_knots
+from .._base.disclosure import MIN_ROWS, blurred_knots
 
 #: How far a straight line is followed, in widths of the training range.
 FARTHEST = 1e6
+#: Among fewer numbers than this, none counts as a stray.
+_MANY_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,21 @@ class Grid:
         extrapolate: bool,
         special: Sequence[np.ndarray] | None = None,
         offsets: Sequence[int] = (),
+        trusted: np.ndarray | None = None,
     ) -> "Grid":
-        """Place knots in each column of `values` whose count of levels is None."""
+        """Place knots in each column of `values` whose count of levels is None.
+
+        They span all the `trusted` rows, but not the stray numbers of the others.
+        """
         special = special or [np.empty(0)] * len(n_levels)
-        runs = [
-            _choose_knots(column, own, max_knots) if count is None else np.zeros(count)
-            for column, own, count in zip(values.T, special, n_levels, strict=True)
-        ]
+        runs = [np.zeros(count or 0) for count in n_levels]
+        for column in (j for j, count in enumerate(n_levels) if count is None):
+            cells = values[:, column]
+            is_plain = ~np.isnan(cells) & ~np.isin(cells, special[column])
+            ordered = np.sort(cells[is_plain])
+            if trusted is not None and not extrapolate and column not in offsets:
+                ordered = _without_strays(ordered, cells[is_plain & trusted])
+            runs[column] = _choose_knots(ordered, max_knots)
         for column in offsets:
             if len(run := runs[column]) == 1:
                 runs[column] = np.append(run, run + np.abs(run) + 1)
@@ -176,25 +186,35 @@ class Grid:
         return np.where(last < first, np.nan, ends)
 
 
-def _choose_knots(
-    column: np.ndarray, special: np.ndarray, max_knots: int
-) -> np.ndarray:
+def _without_strays(ordered: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+    """Drop the few numbers at each end that lie further out than the others span."""
+    if len(ordered) < _MANY_ROWS:
+        return ordered
+    # Halved, the difference of any two finite numbers is finite.
+    half, few = ordered / 2, MIN_ROWS - 1
+    span = half[-1 - few] - half[few]
+    voids = np.flatnonzero((np.diff(half) > span) & (span > 0))
+    low = ordered[voids[voids < few].max(initial=-1) + 1]
+    high = ordered[voids[voids > few].min(initial=len(half) - 1)]
+    low, high = trusted.min(initial=low), trusted.max(initial=high)
+    return ordered[(low <= ordered) & (ordered <= high)]
+
+
+def _choose_knots(ordered: np.ndarray, max_knots: int) -> np.ndarray:
     """Return sorted knots that span the numbers, and are not those of a few rows.
 
     Half are quantiles of the rows, and the others quantiles of the distinct values:
-    a column of mostly zeros would get few knots from the first kind alone.
+    a column of mostly zeros would get few knots from the first kind alone. The second
+    kind crowd towards the ends, where a skewed column's numbers lie far apart.
     """
-    ordered = np.sort(column[~np.isnan(column)])
-    if len(special):
-        ordered = ordered[~np.isin(ordered, special)]
     knots = distinct = np.unique(ordered)
     if len(distinct) > max_knots:
-        by_row = np.unique(_evenly(ordered, max(2, max_knots // 2)))
+        by_row = np.unique(_at(ordered, np.linspace(0, 1, max(2, max_knots // 2))))
         others = np.setdiff1d(distinct, by_row, assume_unique=True)
-        spare = max_knots - len(by_row)
-        knots = np.union1d(by_row, _evenly(others, spare + 2)[1:-1])
+        angles = np.linspace(0, np.pi / 2, max_knots - len(by_row) + 2)[1:-1]
+        knots = np.union1d(by_row, _at(others, np.sin(angles) ** 2))
     return blurred_knots(knots, ordered)
 
 
-def _evenly(ordered: np.ndarray, count: int) -> np.ndarray:
-    return ordered[np.linspace(0, len(ordered) - 1, count).round().astype(int)]
+def _at(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return ordered[(shares * (len(ordered) - 1)).round().astype(int)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 from scipy.optimize import isotonic_regression
+from scipy.stats import chi2, false_discovery_control
 
 from .._data.grid import Grid
 from .basis import Basis, Term
@@ -20,6 +21,9 @@ _TOLERANCE = 0.05
 _FIRST_REACH = 200.0
 #: One row alone is evidence of at most this many standard errors.
 _MAX_ROW_Z = 4.0
+#: A line is a near copy of others if they inflate its variance between these times.
+_NEAR_COPY, _EXACT_COPY = 10.0, 1e9
+_FALSE_DISCOVERY_RATE = 0.01
 
 
 class Pilot:
@@ -68,7 +72,8 @@ class Pilot:
         self.coefficients = np.zeros((len(self.shrunk), objective.n_outputs))
         self.coefficients[-1] = objective.baseline(target, len(target.values))
         self.variance = np.where(self.shrunk, 1 / len(self.shrunk), FLAT)
-        self.freedom = np.zeros(len(self.shrunk))
+        #: Each coefficient's effective degrees of freedom, and its least variance.
+        self.freedom, self.floor = np.zeros((2, len(self.shrunk)))
         #: (slots, outputs) curves that are no longer fitted, and are in the offset.
         self.fixed = np.zeros((reader.shape[1], objective.n_outputs))
         self.offset = target.offset[:, None] + np.zeros(objective.n_outputs)
@@ -97,12 +102,13 @@ class Pilot:
     def _fit(self) -> None:
         for step in range(_MAX_ROUNDS):
             quadratic, earlier = self.quadratic(), self.variance.copy()
-            curvature = self._weigh(quadratic)
+            self.curvature = curvature = self._weigh(quadratic)
             if self.shrunk.any():
                 self._update_variances(quadratic, curvature)
             # Ever shorter moves, since a term that separates the classes would swing.
             reach = 1 + _FIRST_REACH * 0.5**step
             self.variance = self.variance.clip(earlier / reach, earlier * reach)
+            self.variance = np.maximum(self.variance, self.floor)
             self.solve, self.freedom = curvature.posterior(self.variance)
             before = self.coefficients
             self.coefficients = self._steps(2, before, self.offset, self.weight)
@@ -147,13 +153,52 @@ class Pilot:
             self.variance[own] = np.sqrt(variance * wanted / inflation)
 
     def _design_effects(self, scores: np.ndarray) -> np.ndarray:
-        """Return how many times the groups raise the variance of each coefficient."""
+        """Return how many times groups or outliers inflate each variance."""
+        found, is_end = np.ones(len(self.shrunk)), self.basis.kind == "end"
+        # An end rests on few rows, so that one wild residual could pass for evidence.
+        squares = np.square(scores).sum(axis=1) / self.shrinkage.n_free
+        ends = np.square(self.design[:, is_end])
+        found[is_end] = (squares @ ends / (self.by_row @ ends).clip(1e-300)).clip(1)
         if self.groups is None:
-            return np.ones(len(self.shrunk))
-        rows, first = np.arange(len(scores)), scores[:, 0]
-        sums = sparse.csr_array((first, (self.groups, rows))) @ self.design
+            return found
+        first = scores[:, 0]
+        sums = np.square(self._by_group(first) @ self.design).sum(axis=0)
         alone = np.einsum("i,ij,ij->j", first**2, self.design, self.design)
-        return np.asarray(np.square(sums).sum(axis=0) / alone.clip(1e-300)).clip(1)
+        return np.asarray(found * (sums / alone.clip(1e-300)).clip(1))
+
+    def _by_group(self, score: np.ndarray) -> sparse.csr_array:
+        """Return the rows' scores, (groups, rows). Without groups, each row is one."""
+        rows = np.arange(len(score))
+        groups = rows if self.groups is None else self.groups
+        return sparse.csr_array((score, (groups, rows)))
+
+    def free_near_copies(self, directions: Sequence[int]) -> None:
+        """Stop shrinking lines whose small difference matters, as two dates' does.
+
+        While either is shrunk the other has no evidence, so all are tested together.
+        """
+        design, now, basis = self.design, self.coefficients, self.basis
+        is_line = (basis.kind == "line") & (np.take(directions, basis.column) == 0)
+        if self.curvature.is_wide or is_line.sum() < 2:
+            return
+        information = np.diag(self.curvature.matrix).clip(1e-12)
+        variance = np.where(is_line, _EXACT_COPY / information, self.variance)
+        covariance = self.curvature.posterior(variance)[0](np.eye(len(variance)))
+        inflation = np.diag(covariance) * information
+        if not len(near := np.flatnonzero(is_line & (inflation > _NEAR_COPY))):
+            return
+        scores = self.weight[:, None] * self.quadratic().residual
+        step = covariance[near] @ (design.T @ scores - now / variance[:, None])
+        influence = design @ covariance[:, near]
+        # By the sandwich, a difference that lies in a few rows cannot pass.
+        seen = [np.square(self._by_group(s) @ influence).sum(axis=0) for s in scores.T]
+        z2 = np.square(step.T) / np.maximum(seen, np.diag(covariance)[near])
+        p_values = chi2.sf(z2.sum(axis=0), self.shrinkage.n_free)
+        is_found = false_discovery_control(p_values) <= _FALSE_DISCOVERY_RATE
+        if is_found.any():
+            self.floor[near] = is_found * np.square(now[near] + step).sum(axis=1)
+            self.variance = np.maximum(self.variance, self.floor)
+            self._fit()
 
     def by_column(self, numbers: np.ndarray) -> np.ndarray:
         """Sum a number for each coefficient over each column's."""

@@ -11,7 +11,7 @@ from .._data.tables.roles import Roles
 from .basis import Basis
 from .objectives import Quadratic
 
-#: Pairs are tested on this many functions of a term, by its kind.
+#: Pairs are tested on this many functions of a term, by its kind. Ends are not.
 _PAIR_FUNCTIONS = {"line": 1, "flag": 1, "bends": 2, "levels": 6}
 #: At most this many functions are paired, on as many rows as this many products allow.
 _MAX_PAIRED, _MAX_PRODUCTS = 1500, 5e9
@@ -70,7 +70,7 @@ def pair_p_values(
     `order` puts the likeliest terms first, since a wide table's last are left out.
     """
     found = np.ones(len(roles.directions))
-    terms = [basis.terms[place] for place in order]
+    terms = [basis.terms[i] for i in order if basis.terms[i].kind in _PAIR_FUNCTIONS]
     terms = [t._replace(table=t.table[:, : _PAIR_FUNCTIONS[t.kind]]) for t in terms]
     n_terms = np.searchsorted(np.cumsum([t.size for t in terms]), _MAX_PAIRED, "right")
     basis = Basis(basis.grid, terms[:n_terms])

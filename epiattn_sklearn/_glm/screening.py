@@ -14,7 +14,7 @@ from scipy.stats import chi2, false_discovery_control
 
 from .._data.grid import Grid
 from .._data.tables.roles import Roles
-from .basis import Basis, Term, interpolation, pilot_terms
+from .basis import Basis, Term, interpolation, pilot_terms, straight_columns
 from .objectives import Prediction, Target
 from .pilot import Pilot
 from .score_tests import Scores, find_spikes, pair_p_values, term_p_values
@@ -65,27 +65,28 @@ def screen(
     n_rows, n_columns = inputs["slot"].shape
     rng, unpenalized = np.random.default_rng(0), roles.unpenalized
     rows = rng.permutation(np.flatnonzero(target.weight))
-    widths = np.diff(grid.starts).clip(max=np.where(grid.numeric, 7, _MAX_LEVELS))
+    widths = np.diff(grid.starts).clip(max=np.where(grid.numeric, 9, _MAX_LEVELS))
     rows = np.sort(rows[: max(2000, _MAX_CELLS // widths.sum())])
     slot, fraction = inputs["slot"][rows], inputs["fraction"][rows]
     target = target.take(rows)
     reader = interpolation(grid, slot, fraction)
-    mass = reader.T @ (target.weight / target.weight.sum()) * ~is_lone
-    terms = [
-        term
-        for column in np.setdiff1d(np.arange(n_columns), roles.offsets).tolist()
-        for term in pilot_terms(
-            grid, mass, column, _MAX_FUNCTIONS if column in unpenalized else _MAX_LEVELS
-        )
-    ]
-    basis = Basis(grid, terms)
-
+    mass = reader.T @ (target.weight / target.weight.mean()) * ~is_lone
     constant = target.offset[:, None] + objective.baseline(target, n_rows)
     scores = Scores.of(objective.quadratic(constant, target), target.weight)
+    straight = straight_columns(
+        grid, mass, reader, scores.score / scores.variance.sum(axis=0) ** 0.5
+    )
+    terms: list[Term] = []
+    for column in np.setdiff1d(np.arange(n_columns), roles.offsets).tolist():
+        max_levels = _MAX_FUNCTIONS if column in unpenalized else _MAX_LEVELS
+        terms += pilot_terms(grid, mass, column, max_levels, column in straight)
+    basis = Basis(grid, terms)
+
     alone = term_p_values(reader, basis, scores)
     chosen = _affordable(basis, alone, unpenalized, len(rows), rng)
     groups = None if groups is None else groups[rows]
     pilot = Pilot(grid, reader, chosen, target, objective, unpenalized, groups)
+    pilot.free_near_copies(roles.directions)
     pilot.constrain(roles.directions, mass)
 
     scores = Scores.of(pilot.quadratic(), target.weight)
@@ -94,7 +95,10 @@ def screen(
     paired = pair_p_values(reader, basis, likeliest, scores, roles)
     gains = pilot.gains()
     least = np.minimum(paired, chi2.sf(2 * gains, 1))
-    np.minimum.at(least, basis.column[basis.starts], 2 * np.minimum(alone, left_over))
+    # Ends seldom matter where the rest of a curve does not.
+    n_chances = np.where(basis.kind[basis.starts] == "end", 20, 2)
+    by_term = n_chances * np.minimum(alone, left_over)
+    np.minimum.at(least, basis.column[basis.starts], by_term)
     kept = np.ones(n_columns, dtype=bool)
     if selects:
         kept = _columns_to_train(least, roles, n_rows)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..._base.disclosure import MIN_ROWS
 from ..._base.messages import UnseenWarning, some, warn
 from ..._data.grid import Grid
 from ..._data.tables import Schema, Table, categorical_positions, resolve_columns
@@ -92,9 +93,20 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
     is_paper = settings.architecture == "paper"
     # Two knots make a straight line.
     n_knots = 2 if is_paper else max_knots(data.n_observed)
-    grid = Grid.learn(values, n_levels, n_knots, is_paper, special, roles.offsets)
+    grid = Grid.learn(
+        values, n_levels, n_knots, is_paper, special, roles.offsets, _has_far_y(data)
+    )
     columns = Columns(schema, roles, grid, grid.locate_all(values))
     return replace(data, values=values, columns=columns)
+
+
+def _has_far_y(data: TrainingData) -> np.ndarray:
+    """Flag the few rows whose y lies so far out that it may bear a far number out."""
+    y = data.target.values
+    if data.objective.classes is not None or y.ndim > 1:
+        return np.zeros(len(y), dtype=bool)
+    low, high = np.sort(y).take([MIN_ROWS - 1, len(y) - MIN_ROWS], mode="clip")
+    return np.asarray(np.abs(y - (low + high) / 2) > high - low)
 
 
 def encode_chunk(

@@ -16,7 +16,7 @@ from ..._glm.objectives import Objective
 from ..._glm.screening import Screening
 from ...nn._ambient import plain_torch
 from ..models.table import TableModel
-from ..modules.departure import keep_departure, loosen
+from ..modules.departure import hold_huge_curves, keep_departure, loosen
 from ..modules.narrowing import Narrowing
 from ..modules.recipe import PAPER, Recipe, tuned
 from ..modules.table import CHANCE, TableNetwork
@@ -124,6 +124,7 @@ def start_members(model: TableModel, data: TrainingData, rows: Rows) -> None:
             np.array, zip(*map(found.pilot.refit, used.T), strict=True)
         )
         model.start_from(tables, intercepts, found.additive)
+        hold_huge_curves(model.network)
         noise = min(CHANCE, found.pilot.by_row.mean() ** -0.5)
         model.support = model.support.narrowed(
             model.grid, model.histograms, tables.mean(axis=0), _MISSED * noise

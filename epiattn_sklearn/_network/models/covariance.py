@@ -54,7 +54,8 @@ class Departures:
     def __init__(self, model: "AdditiveModel", sizes: np.ndarray) -> None:
         """Take the standard deviation of each column's term, in the outputs' unit."""
         grid, mass, objective = model.grid, model.histograms, model.objective
-        self.functions = own = Basis(grid, [*covariance_terms(grid, mass)])
+        own = Basis(grid, covariance_terms(grid, mass, model.support.n_rows))
+        self.functions = own
         self.sizes, self.mean_square = sizes, mass @ own.tables.power(2)
         rows, place = _flag_rows(own, model.typical_rows(1)[0])
         terms = model.contributions(rows)[place, own.column[own.is_flag]]
@@ -64,7 +65,7 @@ class Departures:
         self.fitted /= objective.step or 1
         sd = np.maximum(sizes[own.column], abs(self.fitted).max(axis=1)).clip(LINE_SD)
         #: The prior variance of each of the `functions`.
-        self.priors = np.where(own.is_bend, sd * _BEND_SD / LINE_SD, sd) ** 2
+        self.priors = (sd * np.where(own.kind == "bends", _BEND_SD / LINE_SD, 1)) ** 2
 
     @classmethod
     def choose(cls, model: "AdditiveModel", values: np.ndarray, limit: int) -> Self:
@@ -81,6 +82,7 @@ class Departures:
         order = np.lexsort((-found.mean_square, is_bend, column))
         place = np.argsort(order) - np.sort(column).searchsorted(column)
         stage = np.where(is_bend, 1, 2 * (place >= 30)) + 1.5 * is_idle
+        stage[found.functions.kind == "end"] = 2.25
         n_paired = min(_PAIRED, int((limit / 5) ** 0.5))
         joint = np.lexsort((place, rank, stage))[: max(0, limit - 1 - n_paired**2 // 2)]
         found.joint = joint = joint[~(is_bend & is_idle)[joint]]
@@ -240,10 +242,11 @@ class Covariance:
         """Return the errors of some sums of functions.
 
         `design` has their weights on the joint functions, and `singles` on all the
-        functions of one column. Those that are not joint count as independent.
+        functions of one column. Those that are not joint count as independent, or are
+        left out if they are ends.
         """
-        is_apart = np.ones(singles.shape[1])
-        is_apart[self.joint] = 0
+        is_apart = basis.functions.kind != "end"
+        is_apart[self.joint] = False
         used = np.unique(singles.indices)
         precision = np.outer(basis.mean_square[used], self.information)
         precision += 1 / basis.priors[used, None]
