@@ -144,12 +144,21 @@ def draw_design(seed: int, **fixed: Any) -> Design:
     """Draw the study of this seed, with any factors in `fixed` overridden."""
     rng = np.random.default_rng(seed)
     factors = draw_factors(rng) | fixed
-    while True:
-        design = _draw_study(factors, rng)
-        events = design.y["event"] if factors["loss"] == "survival" else design.y
-        arms = design.X[["null", "real"]]
-        if np.count_nonzero(events) >= 3 and min(*arms.sum(), *(~arms).sum()) >= 4:
-            return design
+    while not _is_a_study(design := _draw_study(factors, rng)):
+        pass
+    return design
+
+
+def _is_a_study(design: Design) -> bool:
+    """Tell whether there are a few events, and a few independent units in each arm."""
+    is_survival = design.factors["loss"] == "survival"
+    arms = design.X[["null", "real"]]
+    units = arms if design.groups is None else arms.groupby(design.groups).mean()
+    return bool(
+        np.count_nonzero(design.y["event"] if is_survival else design.y) >= 3
+        and min(*(units > 0).sum(), *(units < 1).sum()) >= 3
+        and (arms["null"] == arms["real"]).nunique() == 2
+    )
 
 
 def _draw_study(factors: dict[str, Any], rng: np.random.Generator) -> Design:

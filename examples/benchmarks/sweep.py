@@ -311,7 +311,7 @@ def worst(results: dict[int, dict[str, Any]], table: pd.DataFrame) -> pd.DataFra
             measures["groundless"].isna()
         ],
         "rows missed": 1 - measures["rows"].fillna(measures["risks"]),
-        "width": measures["width"],
+        "width": measures["width"][measures["treatments, textbook"] == 1],
         "error ratio": measures["error ratio"],
         "curve": measures["curve"],
     }
