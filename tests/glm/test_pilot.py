@@ -62,6 +62,13 @@ def test_a_stray_number_changes_little(stray):
     assert np.std(with_it - without) < 0.5 * (2 / 1000) ** 0.5
 
 
+def test_a_far_row_of_great_weight_is_no_stray():
+    X = pd.DataFrame({"x": np.r_[999, 1:60]})
+    y, weight = np.r_[30, 1:60], np.r_[20.5, np.ones(59)]
+    model = ours("additive", "normal", n_estimators=1, early_stopping=False, max_iter=2)
+    assert model.fit(X, y, weight).predict(X)[0] == pytest.approx(30, abs=3)
+
+
 @pytest.mark.filterwarnings("ignore:y is")
 @pytest.mark.parametrize("far", ["one", "a tail"])
 def test_far_numbers_that_y_follows_are_followed(far):

@@ -94,19 +94,21 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
     # Two knots make a straight line.
     n_knots = 2 if is_paper else max_knots(data.n_observed)
     grid = Grid.learn(
-        values, n_levels, n_knots, is_paper, special, roles.offsets, _has_far_y(data)
+        values, n_levels, n_knots, is_paper, special, roles.offsets, _trusted(data)
     )
     columns = Columns(schema, roles, grid, grid.locate_all(values))
     return replace(data, values=values, columns=columns)
 
 
-def _has_far_y(data: TrainingData) -> np.ndarray:
-    """Flag the few rows whose y lies so far out that it may bear a far number out."""
-    y = data.target.values
+def _trusted(data: TrainingData) -> np.ndarray:
+    """Flag the rows that hold no stray: those of great weight, or of a far y."""
+    y, weight, _ = data.target
+    weight = weight / weight.max()
+    is_heavy = weight >= max(MIN_ROWS * weight.mean(), 0.05 * weight.sum())
     if data.objective.classes is not None or y.ndim > 1:
-        return np.zeros(len(y), dtype=bool)
+        return np.asarray(is_heavy)
     low, high = np.sort(y).take([MIN_ROWS - 1, len(y) - MIN_ROWS], mode="clip")
-    return np.asarray(np.abs(y - (low + high) / 2) > high - low)
+    return np.asarray(is_heavy | (np.abs(y - (low + high) / 2) > high - low))
 
 
 def encode_chunk(
