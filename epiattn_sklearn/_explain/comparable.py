@@ -9,7 +9,6 @@ from sklearn.tree import DecisionTreeClassifier
 from .._base.batches import fixed_sample
 from .._base.messages import show, some
 from .._glm.adjusted import FREE, indicators
-from .._glm.shrinkage import FLAT
 from .._network.models.covariance import MAX_UNKNOWNS, Departures
 from .._network.models.interface import AdditiveModel
 
@@ -19,8 +18,9 @@ _SUBGROUP_VARIANCE = 9.0
 _MAX_CELLS = 40_000_000
 #: The column with the most levels gives the strata, if it has more than these.
 _MANY_LEVELS = 30
-#: Lines and levels that leave fewer rows over share the second as their prior variance,
-#: which is that of a scaled y.
+#: The prior variance of all the other lines and levels together.
+_SHARED_VARIANCE = 25.0
+#: If they leave fewer rows over, it is the second number: the variance of a scaled y.
 _SPARE_ROWS, _CROWDED_VARIANCE = 5, 4.0
 #: A number is far out if it lies this many interquartile ranges beyond a quartile.
 _FENCE = 3.0
@@ -85,7 +85,9 @@ class Comparison:
         apart = self.lines - own @ np.linalg.lstsq(own, self.lines, 1e-6)[0]
         squares, axes = _axes(self.lines if self.is_crowded else apart)
         # Whitened, their prior depends on no coding, and spares near copies.
-        variance = (_CROWDED_VARIANCE if self.is_crowded else FLAT) * len(cells)
+        variance = (_CROWDED_VARIANCE if self.is_crowded else _SHARED_VARIANCE) * len(
+            cells
+        )
         self.whitened = self.lines @ (axes * np.sqrt(variance / squares / len(squares)))
 
     def changed(self, end: float) -> np.ndarray:

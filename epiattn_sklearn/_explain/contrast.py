@@ -15,6 +15,7 @@ from .._data.tables.lookup import find_columns
 from .._data.tables.table import as_table, take_rows
 from .._estimators.survival import read_horizon
 from .._estimators.wrappers import resolve
+from .._glm.adjusted import Sample
 from .._glm.objectives import Target
 from .._network.models.interface import AdditiveModel
 from .comparable import Comparison
@@ -130,9 +131,9 @@ def contrast(
     n_rows = np.bincount(subgroup, kept.weights.count)
     n_rows = np.append(n_rows.sum(), n_rows).round().astype(int)
 
-    comparison, target, units, _ = _compare(whole, kept, place, ends, subgroup[subject])
-    comparison.check(names, units)
-    frame = estimate(comparison, target, units, link, confidence_level)
+    comparison, sample = _compare(whole, kept, place, ends, subgroup[subject])
+    comparison.check(names, sample.groups)
+    frame = estimate(comparison, sample, link, confidence_level)
     if horizon is not None:
         early, baseline = expand_until(*resolved.reached, y, kept, horizon)
         parts = np.add.outer(subgroup * len(baseline), range(len(baseline))).ravel()
@@ -140,7 +141,7 @@ def contrast(
         frame[DIFFERENCES] = risk_differences(*rows, baseline, confidence_level)
     if link == "hazard":
         period = np.unique(cells[:, -1], return_inverse=True)[1]
-        p_value = p_proportional(*_compare(whole, kept, place, ends, period)[:3])
+        p_value = p_proportional(*_compare(whole, kept, place, ends, period))
         frame["p_proportional"] = p_value
         if horizon is None and p_value < _NOT_PROPORTIONAL:
             warn(
@@ -167,8 +168,8 @@ def contrast(
 
 def _compare(
     found: Expanded, kept: WeightedRows, place: int, ends: np.ndarray, part: np.ndarray
-) -> tuple[Comparison, Target, np.ndarray | None, np.ndarray]:
-    """Return rows in the subgroups `part`, with their target, groups and subjects."""
+) -> tuple[Comparison, Sample]:
+    """Return rows in the subgroups `part`, and their outcomes."""
     each = WeightedRows.read(
         kept.weight[found.subject], len(part), are_counts=kept.are_counts
     ).repeated(found.values.shape[1])
@@ -178,7 +179,10 @@ def _compare(
         weight /= weight.mean()
     comparison = Comparison(found.model, found.values[rows], place, ends, part[rows])
     units = None if kept.groups is None else kept.groups[subject]
-    return comparison, Target.of(found.target[rows], weight), units, subject
+    # A subject with a count of k has become k subjects.
+    copy = np.arange(len(rows)) - rows.searchsorted(rows)
+    subject = np.unique(subject + len(part) * copy, return_inverse=True)[1]
+    return comparison, Sample(Target.of(found.target[rows], weight), units, subject)
 
 
 def _subgroups(

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .._glm.adjusted import AdjustedGLM
-from .._glm.objectives import Target
+from .._glm.adjusted import AdjustedGLM, Sample
 from .._network.models.covariance import TIES, has_ties, raw_outputs
 from .comparable import Comparison
 
@@ -15,13 +14,13 @@ DIFFERENCES = ["difference", "difference_low", "difference_high"]
 
 
 def _fit(
-    rows: Comparison, target: Target, groups: np.ndarray | None, *, is_steady: bool
+    rows: Comparison, sample: Sample, *, is_steady: bool
 ) -> tuple[AdjustedGLM, list[np.ndarray], list[np.ndarray]]:
     """Return the GLM, and its design and outputs with the column set to each value.
 
     An effect that `is_steady` is the same in all the rows of a subgroup.
     """
-    model, objective = rows.model, rows.model.objective
+    model, objective, target = rows.model, rows.model.objective, sample.target
     tables = rows.cells, *map(rows.changed, rows.ends)
     own, *outputs = (raw_outputs(model, cells)[:, 0] for cells in tables)
     if has_ties(objective, own[:, None], target):
@@ -34,10 +33,8 @@ def _fit(
     def fit(offset: np.ndarray, earlier: AdjustedGLM | None = None) -> AdjustedGLM:
         effect = size @ (designs[2] - designs[1]) / size.sum()
         effect = np.pad(effect, (0, rows.strata.shape[1]))
-        aim = target._replace(offset=offset)
-        return AdjustedGLM(
-            designs[0], rows.strata, objective, aim, groups, effect, earlier
-        )
+        aim = sample._replace(target=target._replace(offset=offset))
+        return AdjustedGLM(designs[0], rows.strata, objective, aim, effect, earlier)
 
     known = rows.cells[:, model.roles.offsets].sum(axis=1) / (objective.step or 1)
     known += objective.baseline(target._replace(offset=known), len(known))
@@ -47,6 +44,10 @@ def _fit(
     glm = fit(known, rough)
     changes = [np.zeros(len(own))] * 2
     if glm.gain((flexible := fit(own, glm)).fitted) > _WORTHWHILE * glm.scale:
+        # Its terms are shrunk, which would leave a part of their confounding.
+        terms = np.delete(model.contributions(tables[1]), rows.column, axis=1)
+        terms = terms[:, np.ptp(terms, axis=0) > 0] / objective.step
+        designs[:] = (np.c_[design, terms] for design in designs)
         glm, changes = fit(own, flexible), [output - own for output in outputs]
     slopes = glm.coefficients[: designs[0].shape[1]]
     fitted = [
@@ -57,12 +58,15 @@ def _fit(
 
 
 def estimate(
-    rows: Comparison, target: Target, groups: np.ndarray | None, link: str, level: float
+    rows: Comparison,
+    sample: Sample,
+    link: str,
+    level: float,
 ) -> pd.DataFrame:
     """Return a line for all the rows, and one for each of several subgroups."""
-    objective = rows.model.objective
+    objective, target = rows.model.objective, sample.target
     # As in Cox's model, one hazard ratio holds for all subjects and times.
-    glm, sides, outputs = _fit(rows, target, groups, is_steady=link == "hazard")
+    glm, sides, outputs = _fit(rows, sample, is_steady=link == "hazard")
     shares = _shares(rows.member, target.weight * objective.exposures(target.values))
     changes = _gradient(rows, sides[1], shares) - _gradient(rows, sides[0], shares)
     effects = shares @ (outputs[1] - outputs[0])
@@ -90,14 +94,12 @@ def estimate(
     return frame
 
 
-def p_proportional(
-    rows: Comparison, target: Target, groups: np.ndarray | None
-) -> float:
+def p_proportional(rows: Comparison, sample: Sample) -> float:
     """Test for a trend or a bend in the hazard ratio, where subgroups are periods."""
     if (n_periods := rows.member.shape[1]) == 1:
         return np.nan
-    glm, sides, outputs = _fit(rows, target, groups, is_steady=True)
-    size = target.weight * rows.model.objective.exposures(target.values)
+    glm, sides, outputs = _fit(rows, sample, is_steady=True)
+    size = sample.target.weight * rows.model.objective.exposures(sample.target.values)
     powers = np.vander(np.arange(n_periods), min(3, n_periods), increasing=True)
     shares = np.linalg.qr(powers)[0].T[1:] @ _shares(rows.member, size)[1:]
     changes = _gradient(rows, sides[1], shares) - _gradient(rows, sides[0], shares)
@@ -106,9 +108,7 @@ def p_proportional(
 
 def risk_differences(
     rows: Comparison,
-    target: Target,
-    groups: np.ndarray | None,
-    subject: np.ndarray,
+    sample: Sample,
     baseline: np.ndarray,
     level: float,
 ) -> np.ndarray:
@@ -117,15 +117,14 @@ def risk_differences(
     Every subject has a row for each period of the `baseline`, (periods,). Each period
     of a subgroup is a subgroup of the `rows`, and so has a hazard ratio of its own.
     """
-    glm, sides, outputs = _fit(rows, target, groups, is_steady=True)
+    glm, sides, outputs = _fit(rows, sample, is_steady=True)
+    target, _, subject = sample
     subgroup, period = np.divmod(rows.member.argmax(axis=1), len(baseline))
     shares = _shares(subgroup[:, None] == np.unique(subgroup), target.weight)
-    # A subject that counts several times may have several rows in a period.
-    part = len(baseline) * target.weight / np.bincount(subject, target.weight)[subject]
     means, gradients = [], []
     for side, output in zip(sides, outputs, strict=True):
         hazards = baseline[period] * np.exp(output)
-        survival = np.exp(-np.bincount(subject, part * hazards))[subject]
+        survival = np.exp(-np.bincount(subject, hazards))[subject]
         means.append(shares @ (1 - survival))
         gradients.append(
             _gradient(rows, side, shares * survival * hazards * len(baseline))

@@ -98,6 +98,17 @@ class _Firth(NamedTuple):
         )
 
 
+class Sample(NamedTuple):
+    """Some rows' outcomes, and which of them belong together."""
+
+    #: The weights add up to the number of observations.
+    target: Target
+    #: (rows,) indices that are equal among dependent rows, if there are any.
+    groups: np.ndarray | None
+    #: (rows,) indices that are equal among the periods of one subject.
+    subject: np.ndarray
+
+
 class Spread(NamedTuple):
     """An estimate of the errors of some contrasts."""
 
@@ -116,11 +127,7 @@ class AdjustedGLM:
         Scaled so that each coefficient's prior is standard normal.
     strata : sparse array of shape (rows, strata)
     objective : Prediction
-    target : Target
-        With weights that add up to the number of observations, and an offset that is
-        near the outputs.
-    groups : array of shape (rows,) or None
-        Equal among dependent rows.
+    sample : Sample
     effect : array of shape (functions + strata,)
         The contrast that Firth's penalty keeps finite.
     earlier : AdjustedGLM, optional
@@ -132,11 +139,11 @@ class AdjustedGLM:
         design: np.ndarray,
         strata: sparse.csr_array,
         objective: Prediction,
-        target: Target,
-        groups: np.ndarray | None,
+        sample: Sample,
         effect: np.ndarray,
         earlier: "AdjustedGLM | None" = None,
     ) -> None:
+        target, groups, subject = sample
         self.design, self.strata, self.target = design, strata, target
         self.is_linear = objective.link_name == "identity"
         near = objective.quadratic(target.offset[:, None], target)
@@ -157,14 +164,17 @@ class AdjustedGLM:
         self.near = self.penalised.quadratic(fit.outputs, target)
         self.covariance = _Covariance(design, strata, self.nats * self.near.curvature)
         self._measure_errors(objective, groups)
-        #: What undoes the inflation of log-odds by terms that have few rows each. It
-        #: turns the estimate for matched pairs into the conditional one.
+        #: What undoes the inflation of a ratio of odds or hazards by terms that have
+        #: few subjects each. For matched pairs it gives the conditional odds ratio.
         self.deflation = 1.0
-        if objective.link_name == "logit":
-            shares = self.outputs(self.covariance(effect)) ** 2
-            shares *= self.covariance.precision
-            others = (self.covariance.leverage - own).clip(0, 0.5)
-            self.deflation -= np.average(others, weights=shares)
+        if isinstance(objective, Classes | Hazards):
+            influence = self.outputs(self.covariance(effect))
+            shares = np.bincount(subject, self.covariance.precision * influence**2)
+            others = np.bincount(subject, self.covariance.leverage - own).clip(0, 0.5)
+            lost = np.average(others, weights=shares)
+            # No factor is exact for hazards. This one agrees with that to first order.
+            is_odds = isinstance(objective, Classes)
+            self.deflation = 1 - lost if is_odds else np.exp(-lost)
 
     def _measure_errors(self, objective: Prediction, groups: np.ndarray | None) -> None:
         target, nats = self.target, self.nats
@@ -177,12 +187,12 @@ class AdjustedGLM:
             self.covariance = _Covariance(self.design, self.strata, nats * density)
         precision = self.covariance.precision
         left = precision * (1 - self.covariance.leverage).clip(1e-9)
-        n_fitted = len(nats) * (1 - left.sum() / precision.sum())
+        has_dispersion = not isinstance(objective, Classes | Hazards)
         #: The dispersion of the residuals, over that which `nats` assumes.
-        self.scale = nats[0] / in_nats(objective, near, target, n_fitted)[0]
+        self.scale = nats[0] / in_nats(objective, near, target, 0)[0]
+        self.scale *= precision.sum() / left.sum() if has_dispersion else 1
         #: Its degrees of freedom, by Satterthwaite's rule.
         self.freedom = max(left.sum() ** 2 / (left @ precision), 1.0)
-        has_dispersion = not isinstance(objective, Classes | Hazards)
         #: Whether the rows are alike and independent, and the model fixes their noise.
         self.is_exact = not (
             has_dispersion or groups is not None or np.ptp(target.weight)
