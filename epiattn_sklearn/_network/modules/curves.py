@@ -161,16 +161,22 @@ class Curves(nn.Module):
         `direction` is (slots,): 1 or -1 on the knots of a curve that may only rise or
         only fall, and 0 elsewhere. It holds for the sum with the table `base`.
         """
-        slopes = basis.spread(self.slopes).unflatten(0, (-1, 2))
-        rises = torch.addcmul((slopes * basis.trend).sum(1), self.bends, basis.width)
+        # Most of a small table's step is overhead, so what it lacks is not computed.
+        has_knots = bool(basis.is_knot.any())
+        if has_knots and not (basis.is_level.any() or basis.is_spike.any()):
+            return self._of_knots(basis, direction, base)
         offsets = self.levels * basis.is_level
         if self.spikes is not None:
-            free = (
-                basis.is_spike
-                if direction is None
-                else basis.is_spike * (direction == 0)
-            )
+            free = basis.is_spike * (True if direction is None else direction == 0)
             offsets = torch.addcmul(offsets, self.spikes, free)
+        table = basis.centred(offsets)[0]
+        return table + self._of_knots(basis, direction, base) if has_knots else table
+
+    def _of_knots(
+        self, basis: SlotStatistics, direction: Tensor | None, base: Tensor | None
+    ) -> Tensor:
+        slopes = basis.spread(self.slopes).unflatten(0, (-1, 2))
+        rises = torch.addcmul((slopes * basis.trend).sum(1), self.bends, basis.width)
         if direction is not None:
             # Not abs(), whose gradient at the initial zero is zero.
             given = 0 if base is None else (base - base.roll(1, 1)) * (basis.width > 0)
@@ -179,7 +185,7 @@ class Curves(nn.Module):
         # One running sum serves all columns: centring removes what came before.
         curves = rises.cumsum(dim=1)
         curves = curves - basis.spread(basis.column_sums(curves * basis.knot_mass))
-        return curves * basis.is_knot + basis.centred(offsets)[0]
+        return curves * basis.is_knot
 
 
 def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
