@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
 from scipy.stats import t
+from torch import Tensor
 
 from .._base.batches import sample_by_value
 from .._glm.basis import interpolation
 from .._network.models.covariance import LINE_SD, Errors
 from .._network.models.interface import AdditiveModel
+from .._network.models.table import TableModel
+from .._network.modules.table import Reads
 from .._scorecard.model import ScorecardModel
+from .impacts import SinglePrecision
 
 #: Queries are answered in blocks of about this many numbers.
 _BLOCK = 2**21
@@ -21,6 +26,8 @@ _POINTS = 20
 #: Effects are means over at least this many rows, and more while the changed copies of
 #: those hold no more cells than this.
 _LEAST_ROWS, _CELLS = 16, 6_000_000
+#: So many times those rows are dealt among the members of a network.
+_DEALT = 1.25
 
 
 class Bands:
@@ -208,14 +215,22 @@ def effect_tables(
     cells = {j: own["cell"].to_numpy() for j, own in points.items() if len(own)}
     # Columns that move no other term can all be set in the same rows.
     passive = {j: own for j, own in cells.items() if not is_context[j]}
+    active = {j: own for j, own in cells.items() if is_context[j]}
     n_copies = max(map(len, passive.values()), default=0)
-    n_copies += sum(len(own) for j, own in cells.items() if is_context[j])
+    n_copies += sum(map(len, active.values()))
     n_rows = max(_LEAST_ROWS, n_cells // max(n_copies * values.shape[1], 1))
     rows = values[sample_by_value(values, n_rows if is_context.any() else 1)]
     means = _means(fitted, rows, passive, whole=False) if passive else {}
+    dealt = None
+    if active and isinstance(fitted, TableModel):
+        each = min(n_rows, max(2, round(_DEALT * n_rows / fitted.n_members)))
+        dealt = _DealtRows(fitted, values, each) if each < len(values) else None
     others = bands.means(values[sample_by_value(values, 1 + 2**20 // values.shape[1])])
     for column, own in cells.items():
-        if is_context[column]:
+        n_samples = 1
+        if column in active and dealt:
+            means[column], n_samples = dealt.means(column, own), dealt.model.n_members
+        elif column in active:
             means |= _means(fitted, rows, {column: own}, whole=True)
         counts = points[column]["rows"].to_numpy()
         share = (
@@ -223,24 +238,22 @@ def effect_tables(
         )
         term, by_member, by_row = means.pop(column)
         by_member, by_row = (v - np.tensordot(share, v, 1) for v in (by_member, by_row))
-        effect, unsampled = by_member.mean(axis=1), 1 - len(rows) / len(values)
-        variance = by_member.var(axis=1) + unsampled * by_row.var(axis=1) / len(rows)
-        below, above = bands.of_column(column, own, share, others, variance)
+        sampling = by_row.var(axis=1) * (1 / by_row.shape[1] - 1 / len(values))
+        # Members that read different rows also differ by the draw of those.
+        between = (by_member.var(axis=1) - (n_samples - 1) * sampling).clip(0)
+        below, above = bands.of_column(column, own, share, others, between + sampling)
+        effect = by_member.mean(axis=1)
         point, output = np.indices(effect.shape).reshape(2, -1)
-        decoded = pd.Series(fitted.schema.decode_column(column, own))
-        table = (
-            points[column]
-            .assign(value=decoded)
-            .iloc[point]
-            .assign(
-                output=output,
-                contribution=term.ravel(),
-                effect=effect.ravel(),
-                low=(effect + below).ravel(),
-                high=(effect + above).ravel(),
-            )
-        )
-        yield column, table
+        found = {
+            "value": pd.Series(fitted.schema.decode_column(column, own)).array[point],
+            "output": output,
+            "contribution": term.ravel(),
+            "effect": effect.ravel(),
+            "low": (effect + below).ravel(),
+            "high": (effect + above).ravel(),
+        }
+        given = {name: v.array[point] for name, v in points[column].items()}
+        yield column, pd.DataFrame(given | found, points[column].index[point])
 
 
 def join_tables(
@@ -276,3 +289,54 @@ def _means(
         column: [part[: len(own), ..., place, :] for part in parts]
         for place, (column, own) in enumerate(cells.items())
     }
+
+
+class _DealtRows(SinglePrecision):
+    """Rows that a network has read once, in which one context column is then set.
+
+    Each member takes `n_rows` of its own, so their mean rests on many times as many.
+    """
+
+    def __init__(self, model: TableModel, values: np.ndarray, n_rows: int) -> None:
+        super().__init__(model)
+        chosen = sample_by_value(values, model.n_members * n_rows)
+        order = np.random.default_rng(0).permutation(chosen)
+        rows = values[np.resize(order, (model.n_members, n_rows)).T]
+        self.first = values[:1]
+        # Copies of a few rows take several points at once.
+        self.batches = [
+            (len(v), self.read(np.tile(v, (model.batch_rows // len(v), 1, 1))))
+            for v in model.split(rows)
+        ]
+
+    def means(self, column: int, cells: np.ndarray) -> list[np.ndarray]:
+        """Do as `_means` for one column and the whole sum."""
+        points = self.first.repeat(len(cells), axis=0)
+        points[:, column] = cells
+        new = self.read(points)
+        found = [self._terms(column, new, *batch) for batch in self.batches]
+        own, total = torch.cat(found, dim=-1).double().numpy()
+        means = own.mean((0, 3)), total.mean(3), np.moveaxis(total.mean(0), 2, 0)
+        by_point = self.model.objective.by_row
+        return [by_point(v).reshape(len(cells), *v.shape[:-1]) for v in means]
+
+    def _terms(self, column: int, new: Reads, n_rows: int, reads: Reads) -> Tensor:
+        """Return the column's term and the sum, (2, members, outputs, points, rows)."""
+        n_points, found = new.own.shape[-1], []
+        size = min(n_points, reads.own.shape[-1] // n_rows)
+        reads = Reads(*(v[..., : size * n_rows].clone() for v in reads))
+        direct = self.model.network.context_only
+        roles = self.features, self.context, self.features, direct
+        for start in range(0, n_points, size):
+            at = np.arange(start, start + size).clip(max=n_points - 1).repeat(n_rows)
+            for cells, others, columns in zip(reads, new, roles, strict=True):
+                if column in columns:
+                    place = columns.index(column)
+                    cells[:, place] = others[:, place, ..., at]
+            keys = self.attention.keys(reads.context, self.noise.masks)
+            gates = self.gates(self.attention.queries(reads.own), keys)
+            gated = (gates.unsqueeze(3) * reads.values).sum(dim=2)
+            terms = torch.cat([gated, reads.direct], dim=1)
+            own = terms[:, [*self.features, *direct].index(column)]
+            found.append(torch.stack([own, terms.sum(dim=1)]))
+        return torch.cat(found, dim=-1).unflatten(-1, (-1, n_rows))[..., :n_points, :]

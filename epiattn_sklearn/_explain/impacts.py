@@ -44,13 +44,10 @@ _MAX_ERROR = 0.25
 _TINY = 1e-12
 
 
-class Impacts:
-    """The game of one model against one reference, to be played for any row.
+class SinglePrecision:
+    """A model's gates in 32 bits, for estimates whose sampling error is far larger."""
 
-    Each row is played alone and on the same coalitions, so its values repeat.
-    """
-
-    def __init__(self, model: TableModel, reference: np.ndarray) -> None:
+    def __init__(self, model: TableModel) -> None:
         self.model, self.attention = model, copy.deepcopy(model.network.attention)
         for weight in self.attention.float().parameters():
             weight.copy_(_single(weight))
@@ -58,6 +55,26 @@ class Impacts:
         self.noise = Noise(*(v if v is None else v.float() for v in fixed))
         self.features = list(model.roles.features)
         self.context = list(model.roles.context)
+
+    def read(self, values: np.ndarray) -> Reads:
+        """Look up one batch, (rows, columns) or (rows, members, columns)."""
+        network, flat = self.model.network, values.reshape(-1, values.shape[-1])
+        located = {k: v.view(values.shape) for k, v in self.model.tensors(flat).items()}
+        return Reads(*map(_single, network.read(network.tables(), **located)))
+
+    def gates(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """Return the mean over draws, (members, features, gates, rows)."""
+        return self.attention.attend(queries, keys, self.noise.gates).mean(dim=0)
+
+
+class Impacts(SinglePrecision):
+    """The game of one model against one reference, to be played for any row.
+
+    Each row is played alone and on the same coalitions, so its values repeat.
+    """
+
+    def __init__(self, model: TableModel, reference: np.ndarray) -> None:
+        super().__init__(model)
         self.is_narrow = len(self.context) <= _NARROW
 
         members, (n_rows, n_columns) = model.n_members, reference.shape
@@ -76,15 +93,11 @@ class Impacts:
         rows, size = np.tile(reference, (copies, 1)), max(16, 2 * model.batch_rows)
         self.blocks = []
         for at in range(0, len(rows), size):
-            reads, mask = self._read(rows[at : at + size]), masks[..., at : at + size]
+            reads, mask = self.read(rows[at : at + size]), masks[..., at : at + size]
             queries = self.attention.queries(reads.own)
             self.blocks.append((reads, queries, mask.contiguous()))
         self.n_coalitions = members * len(rows)
         self.base = model.output(reference).mean(axis=0)
-
-    def _read(self, values: np.ndarray) -> Reads:
-        network, located = self.model.network, self.model.tensors(values)
-        return Reads(*map(_single, network.read(network.tables(), **located)))
 
     def estimate(
         self, values: np.ndarray, classes: np.ndarray
@@ -98,7 +111,7 @@ class Impacts:
         totals = self.model.output(values) - self.base
         rows = (
             Reads(*(cells[..., [i]] for cells in reads))
-            for reads in map(self._read, self.model.split(values))
+            for reads in map(self.read, self.model.split(values))
             for i in range(reads.own.shape[-1])
         )
         for row, total, k in zip(rows, totals, classes, strict=True):
@@ -196,8 +209,7 @@ class _Play:
 
     def _terms(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Return each feature's term, (members, features, rows)."""
-        gates = self.game.attention.attend(queries, keys, self.game.noise.gates)
-        return (gates.mean(dim=0) * values).sum(dim=2)
+        return (self.game.gates(queries, keys) * values).sum(dim=2)
 
     def flip(self) -> None:
         """Measure the indirect effect of each coalition's column next in reach."""

@@ -13,6 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 import epiattn_sklearn as epi
 from epiattn_sklearn import confidence_interval, effects, plotting
+from epiattn_sklearn._estimators.wrappers import resolve
+from epiattn_sklearn._explain.effects import Bands, effect_tables, points_of
 from examples.benchmarks.hard_cases import normal
 from examples.benchmarks.planted import FAMILIES, draw, glm, ours
 from tests.common import CLASSIFIERS, loans, quick
@@ -43,6 +45,21 @@ def arms(n_rows, seed=0):
 def model(request):
     model = quick(request.param, special_values={"age": [20]})
     return model.fit(X, y if is_classifier(model) else 100 * (X.debt + y))
+
+
+def test_rows_dealt_among_members_give_the_effects_of_all_the_rows(model):
+    found = resolve(model, X[:60])
+    bands, values = Bands(found.fitted), found.values
+    points = {j: points_of(found.fitted, values, j)[:9] for j in range(values.shape[1])}
+    # Of equal rows, any sample has the mean of all.
+    alike = values[[0] * 60]
+    exact, dealt = (
+        pd.concat(dict(effect_tables(bands, alike, points, n_cells)))
+        for n_cells in (10**9, 1)
+    )
+    for name in ("contribution", "effect", "low", "high"):
+        size = exact[name].abs().max()
+        np.testing.assert_allclose(dealt[name], exact[name], atol=1e-5 * size)
 
 
 def test_an_effect_is_the_centred_mean_output_with_the_column_set(model):
