@@ -25,6 +25,7 @@ from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 
 from epiattn_sklearn import EpiAttentionClassifier as Epi
 from epiattn_sklearn import SelfEpiAttentionClassifier as SelfEpi
+from epiattn_sklearn._network.modules.curves import look_up
 from epiattn_sklearn._network.modules.table import TableNetwork
 
 
@@ -69,6 +70,18 @@ def test_an_early_stall_among_many_useless_columns_does_not_end_training():
         X, y, train_size=200, stratify=y, random_state=0
     )
     assert SelfEpi(random_state=0).fit(X, y).score(X_test, y_test) > 0.8
+
+
+@pytest.mark.parametrize("n_channels", [2, 40])
+def test_curves_in_training_are_read_by_linear_interpolation(n_channels):
+    rng = np.random.default_rng(0)
+    # The second column ends on the table's last slot.
+    places = np.c_[rng.uniform(0, 9, 50), rng.uniform(10, 13, 50).round(1)]
+    places[0, 1] = 13
+    table = torch.tensor(rng.normal(size=(n_channels, 14)), requires_grad=True)
+    found = look_up(table, torch.tensor(places).int(), torch.tensor(places % 1))
+    expected = [np.interp(places.T, range(14), curve) for curve in table.detach()]
+    np.testing.assert_allclose(found.detach(), expected, atol=1e-12)
 
 
 def _two_lines(n_rows, extra):

@@ -8,6 +8,9 @@ from ..._base.disclosure import is_thin
 from ..._data.grid import Grid
 from ...nn._gate import normal_parameter
 
+#: For many channels of up to this many slots, a product trains faster than a gather.
+_MAX_MULTIPLIED = 72
+
 
 class SlotStatistics(nn.Module):
     """What the training rows say about each slot of a grid.
@@ -194,6 +197,11 @@ def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
     Cells of shape (rows, members, columns) give each member its share of the channels.
     Levels lie exactly on their slots, and need no `fraction`.
     """
+    if table.requires_grad and table.is_cpu and slot.ndim == 2 and fraction is not None:
+        first = slot.amin(dim=0).long()
+        n_slots = int((slot - first).max()) + 2
+        if n_slots <= min(len(table) // 2, _MAX_MULTIPLIED):
+            return _multiplied(table, first, n_slots, slot, fraction)
     # Not len(slot), which would fix the number of rows in an exported graph.
     shape = (len(table), slot.shape[-1], slot.shape[0])
     n_readers = slot.shape[1] if slot.ndim == 3 else 1
@@ -208,6 +216,18 @@ def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
         rise = table.roll(-1, dims=2) - table
         cells = torch.addcmul(cells, rise.gather(2, index), flat(fraction))
     return cells.view(shape)
+
+
+def _multiplied(
+    table: Tensor, first: Tensor, n_slots: int, slot: Tensor, fraction: Tensor
+) -> Tensor:
+    """Do as `look_up` by a matrix product, on `n_slots` from each column's `first`."""
+    own = (first[:, None] + torch.arange(n_slots)).clamp(max=table.shape[1] - 1)
+    low, part = (slot - first).T.unsqueeze(1), fraction.T.unsqueeze(1)
+    shares = table.new_zeros(len(first), n_slots, len(slot))
+    shares.scatter_(1, low, 1 - part).scatter_(1, low + 1, part)
+    by_column = table.index_select(1, own.flatten()).unflatten(1, own.shape)
+    return (by_column.transpose(0, 1) @ shares).transpose(0, 1)
 
 
 def _standardised(
