@@ -171,7 +171,9 @@ class TableNetwork(Network):
     @property
     def prior_factor(self) -> Tensor:
         """A factor on each column's priors, which is low for one that interacts."""
-        return _RELAXED + (1 - _RELAXED) * self.additive
+        # With several classes nearly all columns do, and the priors are weak already.
+        relaxed = _RELAXED ** (1 / self.n_outputs)
+        return relaxed + (1 - relaxed) * self.additive
 
     def freeze(self) -> None:
         """Get ready to predict: in float64, with the tables computed once."""

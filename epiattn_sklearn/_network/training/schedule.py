@@ -146,26 +146,25 @@ def plan_table(
     schedule = plan(settings, n_rows)
     if settings.architecture == "paper":
         return schedule
-    steps = n_rows / schedule.batch_size
+    steps, growth = n_rows / schedule.batch_size, min(2, n_outputs**0.5)
     # A short fit may end within 50 steps, and useless effects must be gone by then.
     ramp_steps = int(np.clip(3 * steps, 10, 50))
     schedule = replace(schedule, ramp_steps=ramp_steps, least_steps=25)
     if settings.early_stopping and settings.n_iter_no_change == "auto":
-        patience = (
-            np.clip(200 / steps, 2, 20) if precise else np.clip(70 / steps, 2, 10)
-        )
+        # Larger batches must not leave fewer steps in which to improve.
+        wait, most = (200, 20) if precise else (70 * growth, 10)
         schedule = replace(
             schedule,
             # With many useless columns, the loss stalls until their gates close.
             grace_steps=30,
-            patience=round(patience),
+            patience=round(np.clip(wait / steps, 2, most)),
             tolerance=schedule.tolerance * n_outputs**0.3,
             average_steps=schedule.average_steps * (4 if precise else 1),
         )
     if settings.batch_size != "auto" or precise:
         return schedule
     # In small batches, each step's fixed cost would take most of the time.
-    return schedule.with_batches_of(1.5 * min(2, n_outputs**0.5) * schedule.batch_size)
+    return schedule.with_batches_of(1.5 * growth * schedule.batch_size)
 
 
 def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
