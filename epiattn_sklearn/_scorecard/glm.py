@@ -115,10 +115,14 @@ class TableFit:
         ends = np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32)
         shape = len(cells), starts[-1]
         flags = sparse.csr_array((np.ones(cells.size), cells.ravel(), ends), shape)
-        blocks = np.eye(1) * has_intercept, *map(self._pure.get, variances)
+        each = [np.resize(v, self.terms[key].rows.size) for key, v in variances.items()]
+        blocks = [np.eye(1) * has_intercept]
+        for term, v in zip(terms, each, strict=True):
+            # The freest cells keep the mean at 0, or they would carry the others away.
+            own, rows = self._pure[term.columns], term.rows.ravel()
+            blocks.append(own - np.outer(own @ v, rows / (rows @ v)))
         pure = sparse.block_diag(blocks, "csr")
         design = aslinearoperator(flags) @ aslinearoperator(pure)
-        each = [np.resize(v, self.terms[key].rows.size) for key, v in variances.items()]
         # Only the priors settle what the rows cannot, so they must survive rounding.
         precision = 1 / np.concatenate([[1e6], *each]) + 1e-11 * self.working()[0].sum()
         before = np.concatenate([[self.intercept], *(t.effect.ravel() for t in terms)])

@@ -304,10 +304,12 @@ def test_the_users_bands_balance_beside_a_constraint_that_binds(tariff):
     np.testing.assert_allclose(predicted, observed, rtol=1e-3)
 
 
-def test_a_users_band_with_no_claims_keeps_a_plausible_factor(tariff):
+def test_a_users_band_with_no_claims_still_expects_a_few(tariff):
     X, y, exposure = policies(1000, 2)
-    new = tariff.refit(X, y * (X["age"] >= 21), exposure).to_frame()
-    assert 0.05 < new.query("term == 'age'")["factor"].iloc[0] < 0.5
+    is_young = X["age"] < 21
+    new = tariff.refit(X, y * ~is_young, exposure)
+    # Seeing no claim is likely enough where a few are expected, and says no more.
+    assert 0.5 < (exposure * new.predict(X))[is_young].sum() < 4
 
 
 def test_a_refit_is_the_glm_on_the_same_bins(tariff, reopen):
