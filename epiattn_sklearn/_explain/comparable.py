@@ -22,6 +22,9 @@ _MANY_LEVELS = 30
 _SHARED_VARIANCE = 25.0
 #: If they leave fewer rows over, it is the second number: the variance of a scaled y.
 _SPARE_ROWS, _CROWDED_VARIANCE = 5, 4.0
+#: The prior of a product with the changed column is this share as wide as the others,
+#: or rows with no events would widen the interval. It is freed if the rows support it.
+_OWN_PRODUCT = 0.25
 #: A number is far out if it lies this many interquartile ranges beyond a quartile.
 _FENCE = 3.0
 #: Of sums of squares, a smaller share is rounding.
@@ -141,17 +144,18 @@ class Comparison:
         enters no product.
         """
         values, (own, by_group) = self.functions.at(rows), self._free(rows)
-        pairs = self.pairs[~(np.isin(self.pairs, self.own).any(axis=1) & is_steady)]
+        is_own = np.isin(self.pairs, self.own).any(axis=1)
+        pair_sd = self.pair_sd * np.where(is_own, 0 if is_steady else _OWN_PRODUCT, 1)
         first, second = (
             (values[:, side].toarray() - self.means[side]) / self.sds[side]
-            for side in pairs.T
+            for side in self.pairs.T
         )
         return np.c_[
             own * FREE**0.5,
             by_group * _SUBGROUP_VARIANCE**0.5,
             self.whitened,
             values[:, self.bends].toarray() * self.bend_sd,
-            first * second * self.pair_sd,
+            first * second * pair_sd,
         ]
 
     def check(self, subgroups: pd.Index, groups: np.ndarray | None) -> None:

@@ -194,8 +194,10 @@ def _subgroups(
     column = own.index(str(name)) if str(name) in own else None
     is_number = column is not None and fitted.grid.numeric[column]
     if len(names) > (_FEW_VALUES if is_number else _MAX_GROUPS):
-        special = fitted.grid.special_values(column) if is_number else ()
-        if is_number or column is None:
+        if column is None:
+            subgroup, names = in_quartiles(subgroup, names)
+        elif is_number:
+            special = fitted.grid.special_values(column)
             subgroup, names = in_quartiles(subgroup, names, special)
     if len(names) > _MAX_GROUPS:
         raise ValueError(

@@ -189,7 +189,7 @@ class AdjustedGLM:
         left = precision * (1 - self.covariance.leverage).clip(1e-9)
         has_dispersion = not isinstance(objective, Classes | Hazards)
         #: The dispersion of the residuals, over that which `nats` assumes.
-        self.scale = nats[0] / in_nats(objective, near, target, 0)[0]
+        self.scale: float = nats[0] / in_nats(objective, near, target, 0)[0]
         self.scale *= precision.sum() / left.sum() if has_dispersion else 1
         #: Its degrees of freedom, by Satterthwaite's rule.
         self.freedom = max(left.sum() ** 2 / (left @ precision), 1.0)

@@ -140,3 +140,10 @@ def test_the_model_adjusts_for_a_confounder_that_no_smooth_curve_holds():
     model = ours("additive", "normal", n_estimators=1).fit(X, y)
     found = contrast(model, X, y, "arm", (False, True)).loc["all"]
     assert -0.3 < found.low < 0 < found.high < 0.3
+
+
+def test_an_effect_that_varies_is_averaged_over_all_rows_and_not_the_treated():
+    x, noise, chance = np.random.default_rng(0).normal(size=(3, 3000))
+    X = pd.DataFrame({"x": x, "arm": chance < x / 2 - 1})
+    found = ask("normal", X, X.arm * (1 + x) + noise).loc["all"]
+    assert found.low < 1 + x.mean() < found.high < 1 + x[X.arm].mean()
