@@ -159,6 +159,7 @@ def contrast(
     frame.attrs = {
         "column": fitted.schema.names[place],
         "values": list(values),
+        "by": grouping_name(by, X),
         "link": link,
         "horizon": horizon,
         "confidence_level": confidence_level,

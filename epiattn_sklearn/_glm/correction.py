@@ -34,9 +34,8 @@ def correct(
     target: Target,
     objective: Prediction,
     groups: np.ndarray | None,
-    n_steps: int = 1,
 ) -> Correction:
-    """Take Newton steps from `outputs`, (rows, outputs), under priors of this variance.
+    """Take a Newton step from `outputs`, (rows, outputs), under these priors.
 
     `held`, (functions, outputs), is what the outputs already hold of the first
     functions, and the priors are on its sum with the correction. The target's weights
@@ -51,7 +50,7 @@ def correct(
         variance,
         offset=offset,
         start=held,
-        max_steps=n_steps,
+        max_steps=1,
     )
     shape, freedom, prior = held.shape, last.freedom, np.diag(last.prior)
     quadratic = objective.quadratic(corrected, target)

@@ -101,7 +101,10 @@ def plot_contrast(
     before, after = (plain(value, max_length=24) for value in about["values"])
     title = f"{plain(about['column'], max_length=30)}: from {before} to {after}"
     if not np.isnan(p_value := result["p_heterogeneity"].iloc[0]):
-        title += f"\nTest of equal effects in the subgroups: p = {p_value:.2g}"
+        by = "subgroup" if about.get("by") is None else about["by"]
+        title += (
+            f"\nTest of equal effects by {plain(by, max_length=30)}: p = {p_value:.2g}"
+        )
     ax.set_title(title, fontsize=10)
     data.insert(0, "rows", result["rows"])
     return Plot(ax, data)

@@ -198,7 +198,7 @@ def test_outputs_may_lie_beyond_the_limit_of_training(loss, log_unit):
 def test_a_correction_has_the_covariances_of_least_squares():
     design, objective, target, glm = problem("squared_error", weighted=False)
     flat, held, outputs = np.full(4, 1e12), np.zeros((4, 1)), target.offset[:, None]
-    found = correct(design, flat, held, outputs, target, objective, None, 5)
+    found = correct(design, flat, held, outputs, target, objective, None)
     own, sandwich = (each @ each.T for each in found.roots[:, :, 0])
     expected = sm.OLS(target.values - target.offset, design).fit()
     assert_allclose(found.coefficients[:, 0], glm.fit().params, atol=1e-8)
