@@ -64,6 +64,8 @@ class Departures:
         self.fitted[own.is_flag] = terms.reshape(-1, objective.n_outputs)
         self.fitted /= objective.step or 1
         sd = np.maximum(sizes[own.column], abs(self.fitted).max(axis=1)).clip(LINE_SD)
+        # Or few rows would widen the intervals at the ends of every useless column.
+        sd = np.where(own.kind == "end", (2 * sizes[own.column]).clip(1e-3, sd), sd)
         #: The prior variance of each of the `functions`.
         self.priors = (sd * np.where(own.kind == "bends", _BEND_SD / LINE_SD, 1)) ** 2
 
