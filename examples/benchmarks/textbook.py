@@ -240,6 +240,9 @@ def kaplan_meier(design: Design) -> pd.DataFrame:
     falls = [abs(np.interp(so_far + k, *known) - curve) for k in (-_POOLED, _POOLED)]
     found = fitted.confidence_interval_.set_axis(["low", "high"], axis=1)
     found = found.assign(survival=curve, tolerance=np.max([error, *falls], axis=0))
+    # Before any event, Greenwood's interval has no width. This is the exact one.
+    exact = ((1 - LEVEL) / 2) ** (1 / table["at_risk"])
+    found["low"] = found["low"].mask(so_far == 0, exact)
     grid = np.linspace(0, min(time.max(), 2 * design.horizon), 50)
     times = np.unique(np.r_[grid, design.horizon, time])
     return found.reindex(times, method="ffill")
