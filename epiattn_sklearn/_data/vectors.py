@@ -29,21 +29,8 @@ def learn_classes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find the sorted classes, and each row's position among them.
 
-    Parameters
-    ----------
-    y : array-like of shape (n_rows,)
-    n_rows : int
-        The number of rows of X.
-    classes : array-like, optional
-        Every class, where `y` may hold only some of them.
-    expect_many : bool, default=False
-        Whether a class for every few rows is normal, as for identities. Their number
-        then has no limit.
-
-    Returns
-    -------
-    classes : ndarray of shape (n_classes,)
-    indices : int64 ndarray of shape (n_rows,)
+    `classes` lists every class, where `y` may hold only some. With `expect_many`, a
+    class for every few rows is normal, as for identities, and they have no limit.
     """
     if classes is not None:
         if isinstance(classes, set | frozenset):

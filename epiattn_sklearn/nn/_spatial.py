@@ -7,7 +7,10 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
+from .._base.arguments import AUTO, COUNT, NONE, RULES, Rule, integer
 from ._gate import GaussianGate, dropout_mask, normal, normal_parameter
+
+_SQUASH = Rule("a function such as torch.sigmoid", callable) | NONE | AUTO
 
 
 class SpatialAttention(nn.Module):
@@ -65,21 +68,13 @@ class SpatialAttention(nn.Module):
     ) -> None:
         super().__init__()
         hidden = in_channels if hidden_channels is None else hidden_channels
-        if min(in_channels, hidden) < 1:
-            raise ValueError(
-                "in_channels and hidden_channels must be at least 1, got "
-                f"{in_channels} and {hidden}."
-            )
-        if not 0 <= dropout < 1:
-            raise ValueError(f"dropout must be from 0 to below 1, got {dropout}.")
+        COUNT.check(in_channels, "in_channels")
+        COUNT.check(hidden, "hidden_channels")
+        RULES["dropout"].check(dropout, "dropout")
         self.in_channels, self.dropout = in_channels, dropout
         if squash == "auto":
             squash = None if variant in ("ua", "independent") else torch.sigmoid
-        elif not (squash is None or callable(squash)):
-            raise ValueError(
-                "squash must be a function such as torch.sigmoid, None or 'auto', got "
-                f"{squash!r}."
-            )
+        _SQUASH.check(squash, "squash")
         self.gate = GaussianGate(variant, squash=squash)
 
         n_moments = 2 if variant == "ua" else 1
@@ -135,8 +130,7 @@ class SpatialAttention(nn.Module):
         mean, std : Tensor of shape (rows, height, width)
             The mean and the standard deviation over the draws.
         """
-        if n_draws < 2:
-            raise ValueError(f"A spread needs n_draws of at least 2, got {n_draws}.")
+        integer(2).check(n_draws, "For a spread, n_draws")
         draws = torch.stack([self._attend(x, True, generator) for _ in range(n_draws)])
         return draws.mean(dim=0), draws.std(dim=0)
 

@@ -4,7 +4,7 @@ import math
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -200,15 +200,8 @@ class Column:
     def to_state(self) -> dict[str, Any]:
         """Describe the rule in strict JSON types."""
         levels = None if self.levels is None else [_dump(v) for v in self.levels]
-        return {
-            "kind": self.kind,
-            "notation": self.notation,
-            "unit": self.unit,
-            "levels": levels,
-            "pooled": self.pooled,
-            "order": self.order,
-            "missing_level": self.missing_level,
-        }
+        state = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        return state | {"levels": levels}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Column":

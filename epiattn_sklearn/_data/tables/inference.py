@@ -23,20 +23,9 @@ _WRITTEN_MISSING = ("None", "nan", "NaN", "<NA>", "NaT", "NA", "N/A", "null", "N
 
 
 def infer_column(cells: Cells, *, named: bool) -> tuple[Column, str]:
-    """Learn a column's rule.
+    """Learn a column's rule, and any note for the user to follow "Column 'name'".
 
-    Parameters
-    ----------
-    cells : array or Coded
-        `Coded` if `named`.
-    named : bool
-        Whether `categorical_features` selects the column.
-
-    Returns
-    -------
-    column : Column
-    note : str
-        What the user should be told, continuing "Column 'name' ...", or ''.
+    A column is `named` if `categorical_features` selects it. Its cells are `Coded`.
     """
     if isinstance(cells, np.ndarray):
         empty = np.isnan(to_floats(cells)).all()

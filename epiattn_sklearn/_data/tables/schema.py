@@ -31,7 +31,7 @@ def categorical_positions(table: Table, categorical_features: Any) -> list[int]:
     A column that `Schema.learn` would refuse is listed too: it is not numbers, and
     whether it matters depends on whether it is used.
     """
-    named = _named(table, categorical_features, quiet=True)
+    named = _named(table, categorical_features)
     positions = set(named)
     for j in np.flatnonzero(~table.numeric()).tolist():
         try:
@@ -42,10 +42,10 @@ def categorical_positions(table: Table, categorical_features: Any) -> list[int]:
     return sorted(positions)
 
 
-def _named(table: Table, spec: Any, *, quiet: bool = False) -> set[int]:
+def _named(table: Table, spec: Any) -> set[int]:
     if spec is None or (isinstance(spec, str) and spec == "from_dtype"):
         return set()
-    return set(resolve_columns(spec, table, "categorical_features", quiet=quiet))
+    return set(resolve_columns(spec, table, "categorical_features"))
 
 
 @contextmanager
@@ -135,7 +135,7 @@ class Schema:
         # A number in the first row settles a numeric column without a pass over it.
         settled = table.numeric()
         if settled.any():
-            first = table.rows(0, 1).numbers(np.flatnonzero(settled))[0]
+            first = table.take(np.arange(1)).numbers(np.flatnonzero(settled))[0]
             settled[settled.copy()] = ~np.isnan(first)
         columns, notes = [], []
         for j in positions:

@@ -13,29 +13,18 @@ from .lookup import from_position
 from .table import Table
 
 
-def resolve_columns(
-    spec: Any, table: Table, argument: str, *, quiet: bool = False
-) -> list[int]:
+def resolve_columns(spec: Any, table: Table, argument: str) -> list[int]:
     """Find the sorted, distinct positions of the columns that a spec selects.
 
-    Parameters
-    ----------
-    spec : name, position, list of either, slice, boolean mask or callable of X
-        Integers are always positions, and any other label is a name. A slice of
-        names includes its end.
-    table : Table
-    argument : str
-        The parameter that holds the spec, for error messages.
-    quiet : bool, default=False
-        Whether to keep silent about a position that is another column's label.
+    Integers are always positions, and any other label is a name. A slice of names
+    includes its end. `argument` held the spec, and is named in errors.
     """
     if isinstance(spec, make_column_selector):
         spec = [str(label) for label in spec(_for_selector(table, argument))]
     elif callable(spec):
         spec = spec(table.data)
     if isinstance(spec, slice):
-        if not quiet:
-            _refuse_ambiguous([spec.start, spec.stop], table, argument)
+        _refuse_ambiguous([spec.start, spec.stop], table, argument)
         return _from_slice(spec, table, argument)
     if _is_name(spec, table) or is_integer(spec):
         spec = [spec]
@@ -53,8 +42,7 @@ def resolve_columns(
         return sorted(set(table.find(keys, argument)))
     if all(is_integer(key) for key in keys):
         positions = {from_position(key, table.names, argument) for key in keys}
-        if not quiet:
-            _refuse_ambiguous(keys, table, argument)
+        _refuse_ambiguous(keys, table, argument)
         return sorted(positions)
     raise _wrong_type(spec, argument)
 
@@ -106,11 +94,9 @@ def _from_slice(spec: slice, table: Table, argument: str) -> list[int]:
         raise _wrong_type(spec, argument)
     if ends and all(_is_name(end, table) for end in ends):
         found = dict(zip(ends, table.find(ends, argument), strict=True))
-        step = spec.step or 1
-        first, last = (0, table.n_columns - 1)[:: 1 if step > 0 else -1]
-        first, last = found.get(start, first), found.get(stop, last)
-        return sorted(range(first, last + (1 if step > 0 else -1), step))
-    if not all(is_integer(end) for end in ends):
+        every = pd.RangeIndex(table.n_columns)
+        spec = every.slice_indexer(found.get(start), found.get(stop), spec.step)
+    elif not all(is_integer(end) for end in ends):
         raise _wrong_type(spec, argument)
     return sorted(range(table.n_columns)[spec])
 

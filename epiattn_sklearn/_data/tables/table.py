@@ -1,6 +1,5 @@
 """Check the container X, and hide which library it comes from."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -30,8 +29,10 @@ MAX_COLUMNS = 100_000
 _CELL_BY_CELL = 100
 
 
-class Table(ABC):
+class Table:
     """The caller's X, unconverted and never written to.
+
+    This class reads a dense array, and its subclasses the other containers.
 
     Attributes
     ----------
@@ -89,54 +90,38 @@ class Table(ABC):
             )
         return find_columns(keys, self.names, argument, remedy=remedy)
 
-    def rows(self, start: int, stop: int) -> "Table":
-        """Take a run of rows."""
+    def take(self, rows: np.ndarray) -> "Table":
+        """Take the rows at these positions, with their labels, index and dtypes."""
+        return type(self)(take_rows(self.data, np.asarray(rows, np.intp)), self.labels)
+
+    def block(self, start: int, stop: int) -> "Table":
+        """Take a run of rows in the form quickest to read, which may lose dtypes."""
         if start == 0 and stop >= self.n_rows:
             return self
         data = self.data if self.index is None else self.data.iloc
         return type(self)(data[start:stop], self.labels)
 
-    def take(self, rows: np.ndarray) -> "Table":
-        """Take the rows at these positions, with their labels, index and dtypes."""
-        data = self.data if self.index is None else self.data.iloc
-        return type(self)(data[np.asarray(rows, dtype=np.intp)], self.labels)
-
-    def block(self, start: int, stop: int) -> "Table":
-        """Take a run of rows in the form quickest to read, which may lose dtypes."""
-        return self.rows(start, stop)
-
-    @abstractmethod
     def numeric(self) -> np.ndarray:
         """Mark the columns that `numbers` can take, by their dtype."""
-
-    @abstractmethod
-    def numbers(self, positions: np.ndarray) -> np.ndarray:
-        """Take columns of plain numbers together, as a dense array."""
-
-    @abstractmethod
-    def cells(self, position: int, *, coded: bool = False) -> Cells:
-        """Take one column; with `coded`, always as `Coded`."""
-
-
-class _ArrayTable(Table):
-    def numeric(self) -> np.ndarray:
         return np.full(self.n_columns, self.data.dtype.kind in "fiu")
 
     def numbers(self, positions: np.ndarray) -> np.ndarray:
+        """Take columns of plain numbers together, as a dense array."""
         everything = len(positions) == self.n_columns
         return self.data if everything else self.data[:, positions]
 
     def cells(self, position: int, *, coded: bool = False) -> Cells:
+        """Take one column; with `coded`, always as `Coded`."""
         return from_array(self.data[:, position], coded=coded)
 
 
-class _SparseTable(_ArrayTable):
+class _SparseTable(Table):
     @cached_property
     def _by_column(self) -> Any:
         return self.data.tocsc()
 
     def block(self, start: int, stop: int) -> Table:
-        return _ArrayTable(self.data[start:stop].toarray())
+        return Table(self.data[start:stop].toarray())
 
     def numbers(self, positions: np.ndarray) -> np.ndarray:
         block: Any = super().numbers(positions)
@@ -149,12 +134,12 @@ class _SparseTable(_ArrayTable):
 class _PandasTable(Table):
     def block(self, start: int, stop: int) -> Table:
         if (stop - start) * self.n_columns > _CELL_BY_CELL:
-            return self.rows(start, stop)
+            return super().block(start, stop)
         cell = self.data.iat
         objects = np.empty((stop - start, self.n_columns), dtype=object)
         for i, j in np.ndindex(objects.shape):
             objects[i, j] = cell[start + i, j]
-        return _ArrayTable(objects)
+        return Table(objects)
 
     def numeric(self) -> np.ndarray:
         dtypes = self.data.dtypes.tolist()
@@ -193,10 +178,6 @@ class _OtherFrame(Table):
     def _frame(self) -> nw.DataFrame[Any]:
         return nw.from_native(self.data, eager_only=True)
 
-    def take(self, rows: np.ndarray) -> Table:
-        taken = self._frame[np.asarray(rows, dtype=np.intp)]
-        return _OtherFrame(taken.to_native(), self.labels)
-
     def numeric(self) -> np.ndarray:
         return np.array([_is_number(d) for d in self._frame.schema.dtypes()])
 
@@ -225,13 +206,8 @@ def _is_number(dtype: Any) -> bool:
 def read_table(X: Any, estimator: Any, *, reset: bool) -> Table:
     """Check the shape and the column names of X, without converting its values.
 
-    Parameters
-    ----------
-    X : frame, array, nested lists or sparse matrix of shape (n_rows, n_columns)
-    estimator : estimator
-        Holds `n_features_in_` and `feature_names_in_`.
-    reset : bool
-        Whether to record those two attributes, or to check X against them.
+    With `reset`, record them on `estimator` as `n_features_in_` and
+    `feature_names_in_`. Otherwise check X against those.
     """
     table = as_table(X)
     _check_size(table)
@@ -292,7 +268,7 @@ def as_table(X: Any) -> Table:
             "Complex data not supported: pass the real and imaginary parts of X as "
             "separate columns."
         )
-    return _SparseTable(array.tocsr()) if sparse.issparse(X) else _ArrayTable(array)
+    return _SparseTable(array.tocsr()) if sparse.issparse(X) else Table(array)
 
 
 def as_frame(X: Any) -> Any:

@@ -6,8 +6,6 @@ later read the same way whatever else is in its batch.
 
 import math
 import re
-from contextlib import suppress
-from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -172,17 +170,9 @@ def parse(
 def find_notation(texts: list[str], n_numbers: int) -> tuple[str, str, str] | None:
     """Find the kind, notation and unit that read all the texts; None for words.
 
-    Parameters
-    ----------
-    texts : list of str
-        A column's distinct texts, without the marks of missing values.
-    n_numbers : int
-        How many distinct real numbers the column holds beside them.
-
-    Raises
-    ------
-    CellError
-        If the texts have two readings, or all but a few of them have one.
+    `texts` are a column's distinct texts, without the marks of missing values, and
+    `n_numbers` counts the distinct real numbers beside them. It is a `CellError` if
+    the texts have two readings, or if all but a few of them have one.
     """
     texts = [_tidy(text) for text in texts]
     many = len(texts) + n_numbers > FEW_LEVELS
@@ -245,18 +235,10 @@ def _find_number_notation(texts: list[str], many: bool) -> tuple[str, str, str] 
     )
 
 
-def _starts_like(text: str, day: str) -> bool:
-    for time in _TIMES:
-        with suppress(ValueError):
-            datetime.strptime(text, day + time)
-            return True
-    return False
-
-
 def _find_date_notation(texts: list[str], many: bool) -> tuple[str, str, str] | None:
     dated = (text for text in texts if _LIKE_DATE.fullmatch(text))
     first = min((text for text in dated if not ISO_DATE.fullmatch(text)), default="")
-    days = [day for day in _DAYS if _starts_like(first, day)] or ["plain"]
+    days = [day for day in _DAYS if np.isfinite(_dates([first], day)[0])] or ["plain"]
     readings = {day: _dates(texts, day) for day in days}
     fitting = [day for day in days if not np.isnan(readings[day]).any()]
     remedy = (
