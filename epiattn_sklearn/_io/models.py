@@ -3,52 +3,27 @@
 import inspect
 import os
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 from sklearn import config_context, model_selection
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.arguments import is_integer
 from .._base.messages import show, warn
 from .._data.tables.cells import plain_value
-from .._estimators import classifiers, regressors
 from .._estimators.base import model_of
-from .._estimators.binner import SequenceBinner
 from .._estimators.hazard import HazardAtTime
-from .._estimators.selective import SelectiveClassifier
-from .._estimators.sequence import SequenceAttentionClassifier
-from .._estimators.siamese import SiameseEpiAttentionEncoder
-from .._estimators.survival import EpiAttentionSurvival, SelfEpiAttentionSurvival
 from .._estimators.wrappers import is_search, resolve
-from .._scorecard.estimators import ScorecardClassifier, ScorecardRegressor
 from .container import read_file, title, write_file
-from .values import Decoder, Encoder, UnsupportedValueError, tagged
+from .values import Encoder, UnsupportedValueError, decode, tagged
 
-# A file names classes from these two lists alone, and never a module.
-_ESTIMATORS: dict[str, Any] = {
-    cls.__name__: cls
-    for cls in (
-        classifiers.EpiAttentionClassifier,
-        classifiers.SelfEpiAttentionClassifier,
-        classifiers.UncertaintyAttentionClassifier,
-        regressors.EpiAttentionRegressor,
-        regressors.SelfEpiAttentionRegressor,
-        regressors.UncertaintyAttentionRegressor,
-        ScorecardClassifier,
-        ScorecardRegressor,
-        SelectiveClassifier,
-        SelfEpiAttentionSurvival,
-        EpiAttentionSurvival,
-        HazardAtTime,
-        SequenceAttentionClassifier,
-        SequenceBinner,
-        SiameseEpiAttentionEncoder,
-    )
-}
+# A file names only these classes and `_estimators`, and never a module.
 #: These keep each constructor argument under its own name.
 _SPLITTERS = {
     cls.__name__: cls
@@ -139,7 +114,7 @@ def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
     """
     description, arrays = read_file(path)
     try:
-        return ModelDecoder(arrays).decode(description)
+        return decode(description, arrays, _BUILDERS)
     except (LookupError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{title(path)} is intact, but describes a model that this release "
@@ -207,32 +182,38 @@ class ModelEncoder(Encoder):
         return self._encode_estimator(clone(template), fitted, where)
 
 
-class ModelDecoder(Decoder):
-    """Undoes `ModelEncoder`."""
+def _build_estimator(parts: dict[str, Any]) -> Any:
+    state = parts["state"]
+    if "estimator_" in state:
+        # A frozen estimator is both, and is stored once.
+        state.setdefault("estimator", state["estimator_"])
+    model = object.__new__(_estimators()[parts["name"]])
+    model.__setstate__(state)
+    with config_context(enable_metadata_routing=True):
+        for method, requests in parts["requests"].items():
+            getattr(model, f"set_{method}_request")(**requests)
+    return model
 
-    def build(self, kind: str, parts: Any) -> Any:
-        """Put an estimator, a splitter or a plain value together."""
-        if kind == "frozen":
-            return FrozenEstimator(parts)
-        if kind == "splitter":
-            return _SPLITTERS[parts["name"]](**parts["arguments"])
-        if kind != "estimator":
-            return super().build(kind, parts)
-        state = parts["state"]
-        if "estimator_" in state:
-            # A frozen estimator is both, and is stored once.
-            state.setdefault("estimator", state["estimator_"])
-        model = object.__new__(_ESTIMATORS[parts["name"]])
-        model.__setstate__(state)
-        with config_context(enable_metadata_routing=True):
-            for method, requests in parts["requests"].items():
-                getattr(model, f"set_{method}_request")(**requests)
-        return model
+
+#: What puts together the kinds that `ModelEncoder` adds.
+_BUILDERS = {
+    "estimator": _build_estimator,
+    "frozen": FrozenEstimator,
+    "splitter": lambda parts: _SPLITTERS[parts["name"]](**parts["arguments"]),
+}
+
+
+@cache
+def _estimators() -> dict[str, Any]:
+    """Return, by name, the estimators that the package exports and the view of one."""
+    public = [*vars(import_module("...", __name__)).values(), HazardAtTime]
+    classes = filter(inspect.isclass, public)
+    return {cls.__name__: cls for cls in classes if issubclass(cls, BaseEstimator)}
 
 
 def is_ours(model: Any) -> bool:
     """Tell whether a model is of one of this package's classes, and no subclass."""
-    return _ESTIMATORS.get(type(model).__name__) is type(model)
+    return _estimators().get(type(model).__name__) is type(model)
 
 
 def _without_search(model: Any) -> Any:
@@ -249,7 +230,7 @@ def _check_class(model: Any) -> None:
     name = type(model).__name__
     if not is_ours(model):
         raise TypeError(
-            f"Cannot save a {name}: save takes only {', '.join(_ESTIMATORS)}, and a "
+            f"Cannot save a {name}: save takes only {', '.join(_estimators())}, and a "
             "search only inside one of them. Use skops.io.dump, which takes "
             "these within a Pipeline, a search or a threshold classifier. Of a search, "
             "you can also save search.best_estimator_."
@@ -277,13 +258,8 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
         state["callbacks"] = None
     if "device" in state:
         state["device"] = str(state["device"])
-    constraints = state.get("monotonic_cst")
-    if isinstance(constraints, pd.Series):
-        state["monotonic_cst"] = constraints.to_dict()
-    elif not isinstance(constraints, Mapping | list | tuple | None):
-        state["monotonic_cst"] = np.asarray(constraints)
-    if (values := state.get("special_values")) is not None:
-        state["special_values"] = _plain_special(values)
+    for name in state.keys() & {"monotonic_cst", "special_values"}:
+        state[name] = _plain_by_column(state[name])
     if state.get("bins"):
         state["bins"] = _plain_bins(state["bins"])
     try:
@@ -296,11 +272,11 @@ def _simplify_arguments(state: dict[str, Any], fitted: Any) -> None:
         state["cv"] = None
 
 
-def _plain_special(values: Any) -> Any:
+def _plain_by_column(values: Any) -> Any:
     if isinstance(values, Mapping | pd.Series):
-        return {column: _plain_special(own) for column, own in values.items()}
-    is_plain = isinstance(values, list | tuple) or not pd.api.types.is_list_like(values)
-    return values if is_plain else list(values)
+        return {column: _plain_by_column(own) for column, own in values.items()}
+    is_plain = isinstance(values, list | tuple | np.ndarray)
+    return values if is_plain or not pd.api.types.is_list_like(values) else list(values)
 
 
 def _plain_bins(bins: Any) -> Any:

@@ -141,32 +141,23 @@ def _unsupported(value: Any, kind: str, where: str) -> UnsupportedValueError:
     )
 
 
-class Decoder:
-    """Undoes `Encoder`."""
-
-    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.arrays = arrays
-
-    def decode(self, node: Any) -> Any:
-        """Return the value that `node` describes."""
-        if isinstance(node, list):
-            return [self.decode(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if "$" in node:
-            return self.build(node["$"], self.decode(node["value"]))
-        return {key: self.decode(value) for key, value in node.items()}
-
-    def build(self, kind: str, parts: Any) -> Any:
-        """Put a value of this kind together from its decoded parts."""
-        if kind != "array":
-            return _KINDS[kind][2](parts)
-        dtype = np.dtype(parts["dtype"])
-        if "tensor" in parts:
-            array = self.arrays[parts["tensor"]].astype(dtype)
-        elif dtype.kind == "O":
-            # np.array would take tuples among the items for a further axis.
-            array = np.fromiter(parts["items"], dtype)
-        else:
-            array = np.array(parts["items"], dtype)
-        return array.reshape(parts["shape"])
+def decode(node: Any, arrays: Mapping[str, np.ndarray], more: Mapping[str, Any]) -> Any:
+    """Undo `Encoder`. `more` has a function that puts each further kind together."""
+    if isinstance(node, list):
+        return [decode(item, arrays, more) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "$" not in node:
+        return {key: decode(value, arrays, more) for key, value in node.items()}
+    kind, parts = node["$"], decode(node["value"], arrays, more)
+    if kind != "array":
+        return (more.get(kind) or _KINDS[kind][2])(parts)
+    dtype = np.dtype(parts["dtype"])
+    if "tensor" in parts:
+        array = arrays[parts["tensor"]].astype(dtype)
+    elif dtype.kind == "O":
+        # np.array would take tuples among the items for a further axis.
+        array = np.fromiter(parts["items"], dtype)
+    else:
+        array = np.array(parts["items"], dtype)
+    return array.reshape(parts["shape"])

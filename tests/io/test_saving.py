@@ -27,7 +27,7 @@ from epiattn_sklearn import (
     save,
 )
 from epiattn_sklearn._io.container import read_file, write_file
-from epiattn_sklearn._io.values import Decoder, Encoder
+from epiattn_sklearn._io.values import Encoder, decode
 from tests.common import VARIANTS, assert_identical, loans, quick
 
 X, y, _ = loans(100)
@@ -163,7 +163,7 @@ def through_a_file(value, path):
     json.dumps(description, allow_nan=False)
     write_file(path, description, encoder.arrays)
     description, arrays = read_file(path)
-    return Decoder(arrays).decode(description)
+    return decode(description, arrays, {})
 
 
 @pytest.mark.parametrize("value", VALUES, ids=range(len(VALUES)))
