@@ -18,7 +18,7 @@ context_columns : column spec, optional
         The columns that are gated. Given alone, it leaves all other columns as
         context. With both specs, a column in neither is ignored, and a column in
         both is left out of its own key.""",
-    "parameters": """\
+    "parameters_and_attributes": """\
 categorical_features : column spec or "from_dtype", default="from_dtype"
         Text, category and boolean columns are categorical. A spec adds others,
         such as integer codes.
@@ -91,9 +91,11 @@ categorical_features : column spec or "from_dtype", default="from_dtype"
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState or Generator, optional
-        An integer gives the same model each time.""",
-    "attributes": """\
-${classes}feature_columns_, context_columns_ : list of str
+        An integer gives the same model each time.
+
+    Attributes
+    ----------
+    ${classes}feature_columns_, context_columns_ : list of str
         The columns in each role, in input order. An array's are x0, x1 and so on.
     feature_relevance_ : ndarray of shape (training rows, feature columns)
         The relevance in each training row. It is never saved or pickled.
@@ -180,13 +182,16 @@ ax : matplotlib Axes, optional
     >>> X = np.random.default_rng(0).normal(size=(50, 6, 3))
     >>> model = SequenceAttentionClassifier(max_iter=2, random_state=0)
     >>> model = model.fit(X, X[:, -1, 0] > 0)""",
-    "wards": """\
+    "doses": """\
 >>> import numpy as np, pandas as pd
-    >>> from epiattn_sklearn import EpiAttentionSurvival
-    >>> X = pd.DataFrame({"ward": ["a", "b"] * 50})
-    >>> y = pd.DataFrame({"event": True, "time": np.arange(100.0)})
-    >>> model = EpiAttentionSurvival(max_iter=2, random_state=0).fit(X, y)""",
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"dose": rng.normal(size=300), "ward": ["a", "b"] * 150})
+    >>> time = rng.exponential(np.exp(-X.dose))
+    >>> y = pd.DataFrame({"event": time < 2, "time": time.clip(max=2)})""",
 }
+_PARTS["wards"] = f"""{_PARTS["doses"]}
+    >>> from epiattn_sklearn import EpiAttentionSurvival
+    >>> model = EpiAttentionSurvival(max_iter=3, random_state=0).fit(X, y)"""
 _OF_CLASSIFIERS = {
     "rises": "the probability of the second of two classes",
     "class_weight": """class_weight : dict or "balanced", optional

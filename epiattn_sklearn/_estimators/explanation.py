@@ -54,17 +54,14 @@ class Explanation:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier
-    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=3, random_state=0).fit(X, y)
-    >>> explanation = model.explain(X[:5])
+    $context_switch
+    >>> explanation = model.explain(task.data[:5])
     >>> explanation.contributions.shape
-    (5, 30)
+    (5, 18)
     >>> list(explanation.top(2))
     ['rank', 'column', 'value', 'contribution', 'relevance', 'inferred']
     >>> explanation[3].contributions.shape
-    (1, 30)
+    (1, 18)
     """
 
     columns: list[str]

@@ -32,7 +32,7 @@ from .abstention.labels import withhold
 from .abstention.planning import Predictions
 from .abstention.requests import read_request, shortfall
 from .abstention.risk import certify
-from .classification import LabelScoreMixin
+from .classifiers import LabelScoreMixin
 from .docstrings import estimator_class
 
 

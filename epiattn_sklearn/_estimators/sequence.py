@@ -13,7 +13,7 @@ from .._data.sequences import Sequences, read_sequences
 from .._network.fitting.sequences import fit_sequences
 from .._network.models.sequence import SequenceModel
 from .base import read_batches
-from .classification import NetworkClassifier
+from .classifiers import NetworkClassifier
 from .docstrings import estimator_class
 
 

@@ -199,7 +199,7 @@ class SurvivalEstimator(TableEstimator):
         periods = periods_of(self)
         NON_NEGATIVE.check(time, "time")
         (time,) = periods.read_times(time, "time").tolist()
-        return HazardAtTime.of(self, at_time(self._model, periods, time), time)
+        return HazardAtTime.of(self, at_time(model_of(self), periods, time), time)
 
     @each_warning_once()
     def feature_relevance(
@@ -247,21 +247,11 @@ class EpiAttentionSurvival(SurvivalEstimator):
     Parameters
     ----------
     $specs
-    $parameters
-
-    Attributes
-    ----------
-    $attributes
+    $parameters_and_attributes
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
-    >>> from epiattn_sklearn import EpiAttentionSurvival
-    >>> rng = np.random.default_rng(0)
-    >>> X = pd.DataFrame({"dose": rng.normal(size=300), "ward": ["a", "b"] * 150})
-    >>> time = rng.exponential(np.exp(-X.dose))
-    >>> y = pd.DataFrame({"event": time < 2, "time": time.clip(max=2)})
-    >>> model = EpiAttentionSurvival(max_iter=3, random_state=0).fit(X, y)
+    $wards
     >>> model.predict_survival_function(X[:3], [0.5, 1.0]).shape
     (3, 2)
     """
@@ -280,20 +270,12 @@ class SelfEpiAttentionSurvival(SurvivalEstimator):
     Parameters
     ----------
     $self
-    $parameters
-
-    Attributes
-    ----------
-    $attributes
+    $parameters_and_attributes
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
+    $doses
     >>> from epiattn_sklearn import SelfEpiAttentionSurvival
-    >>> rng = np.random.default_rng(0)
-    >>> X = pd.DataFrame({"dose": rng.normal(size=300), "ward": ["a", "b"] * 150})
-    >>> time = rng.exponential(np.exp(-X.dose))
-    >>> y = pd.DataFrame({"event": time < 2, "time": time.clip(max=2)})
     >>> model = SelfEpiAttentionSurvival(max_iter=3, random_state=0).fit(X, y)
     >>> model.at(1.0).explain(X[:3]).contributions.shape
     (3, 2)

@@ -72,13 +72,10 @@ def explain(model: Any, X: Any) -> Explanation:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
+    $iris
     >>> from sklearn.pipeline import make_pipeline
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, explain
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2, random_state=0))
-    >>> model = model.fit(X, y)
-    >>> explain(model, X).contributions.shape
+    >>> from epiattn_sklearn import explain
+    >>> explain(make_pipeline(model), X).contributions.shape
     (150, 4, 3)
     """
     estimator, X = resolve(model, X, need="ours").reached
@@ -105,7 +102,7 @@ def predict_survival_function(model: Any, X: Any, times: Any = None) -> np.ndarr
     $wards
     >>> from sklearn.pipeline import make_pipeline
     >>> from epiattn_sklearn import predict_survival_function
-    >>> predict_survival_function(make_pipeline(model), X[:3], [30, 60]).shape
+    >>> predict_survival_function(make_pipeline(model), X[:3], [0.5, 1]).shape
     (3, 2)
     """
     estimator, X = resolve(model, X, need="ours").reached
@@ -151,13 +148,10 @@ def predict_with_abstain(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
+    $iris
     >>> from sklearn.pipeline import make_pipeline
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, predict_with_abstain
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = make_pipeline(SelfEpiAttentionClassifier(max_iter=2, random_state=0))
-    >>> model = model.fit(X, y)
-    >>> predict_with_abstain(model, X, coverage=0.8).shape
+    >>> from epiattn_sklearn import predict_with_abstain
+    >>> predict_with_abstain(make_pipeline(model), X, coverage=0.8).shape
     (150,)
     """
     limits = {

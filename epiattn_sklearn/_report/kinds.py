@@ -16,7 +16,7 @@ from .._data.events import Events
 from .._data.rows import WeightedRows
 from .._data.tables.cells import as_objects, find_labels
 from .._data.vectors import encode_labels
-from .._estimators.regression import shortfall
+from .._estimators.regressors import shortfall
 from .._estimators.selective import SelectiveClassifier
 from .._estimators.survival import periods_of
 from .._estimators.wrappers import THRESHOLDS, Resolved, resolve, threshold_of

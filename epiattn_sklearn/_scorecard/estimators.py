@@ -21,11 +21,13 @@ from .._data.rows import means_counts
 from .._data.vectors import read_labels, read_weights
 from .._estimators import routing
 from .._estimators.base import model_of, read_batches, read_rows
-from .._estimators.classification import LabelScoreMixin, TableClassifier
-from .._estimators.classifiers import SelfEpiAttentionClassifier
+from .._estimators.classifiers import (
+    LabelScoreMixin,
+    SelfEpiAttentionClassifier,
+    TableClassifier,
+)
 from .._estimators.docstrings import estimator_class, fill_docstring
-from .._estimators.regression import TableRegressor
-from .._estimators.regressors import SelfEpiAttentionRegressor
+from .._estimators.regressors import SelfEpiAttentionRegressor, TableRegressor
 from .._estimators.table import AdditiveEstimator, TableEstimator
 from .._estimators.wrappers import is_search, resolve
 from .._glm.objectives import Classes

@@ -18,7 +18,7 @@ from sklearn.pipeline import Pipeline
 from ... import __version__
 from ..._base.messages import some
 from ..._estimators.base import model_of
-from ..._estimators.regression import shortfall, spread_of
+from ..._estimators.regressors import shortfall, spread_of
 from ..._estimators.selective import SelectiveClassifier
 from ..._estimators.survival import SurvivalEstimator
 from ..._estimators.table import AdditiveEstimator
@@ -78,12 +78,10 @@ def to_onnx(
 
     Examples
     --------
+    $iris
     >>> from tempfile import TemporaryDirectory
     >>> from onnxruntime import InferenceSession
-    >>> from sklearn.datasets import load_iris
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, to_onnx
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(random_state=0).fit(X, y)
+    >>> from epiattn_sklearn import to_onnx
     >>> with TemporaryDirectory() as folder:
     ...     _ = to_onnx(model, f"{folder}/iris.onnx")
     ...     session = InferenceSession(f"{folder}/iris.onnx")
