@@ -162,10 +162,11 @@ def row_intervals(bands: Bands, values: np.ndarray) -> np.ndarray:
 
 def _risk_intervals(view: OverTime, horizon: float) -> np.ndarray:
     """Do as `confidence_interval`, on the scale of the log cumulative hazard."""
+    if horizon < (first := view.periods.ends[0]):
+        # The first step's events may lie anywhere in it, and so all before or after.
+        return np.asarray(_risk_intervals(view, first) * [0, 1])
     bands, times, models = view.bands, np.array([horizon]), view.whole.by_period()
     (parts,) = view.periods.cumulative(times)
-    if not parts.any():
-        return np.zeros((len(view.values), 2))
 
     def risk(log_hazard: np.ndarray) -> np.ndarray:
         return np.asarray(-np.expm1(-np.exp(log_hazard)))

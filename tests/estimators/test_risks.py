@@ -95,6 +95,13 @@ def test_with_nothing_to_go_on_an_interval_is_greenwoods():
         assert np.ptp(ends) / 3.92 == pytest.approx(oracle.surv_prob_se[place], rel=0.1)
 
 
+def test_before_the_first_events_an_interval_starts_at_0():
+    blank, time = np.ones((100, 1)), np.linspace(90, 100, 100)
+    model = quick(ea.EpiAttentionSurvival).fit(blank, np.c_[time > 0, time])
+    low, high = ea.confidence_interval(model, blank[:1], horizon=60)[0]
+    assert low == 0 < 0.03 < high < 0.2
+
+
 def test_the_median_is_where_the_curve_passes_a_half(model):
     rows = X[:40].assign(age=np.linspace(-3, 3, 40))
     rows.loc[20, "age"] = np.nan
