@@ -100,7 +100,7 @@ def straight_columns(
     lines = []
     for column, knots, share in _numbers(grid, mass):
         both = [_line(grid.knots[knots], share, v) for v in (np.inf, _STRAIGHT)]
-        if not np.allclose(*both):
+        if not np.allclose(both[0], both[1]):
             lines.append(Term(column, "line", knots, np.column_stack(both)))
     design = Basis(grid, lines).design(reader)
     design = (design - design.mean(axis=0)) / design.std(axis=0).clip(1e-150)
