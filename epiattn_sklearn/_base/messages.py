@@ -67,6 +67,11 @@ def some(values: Sequence[Any], limit: int = 3) -> str:
     return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
+def listed(names: list[str], word: str = "and") -> str:
+    """Join names as a sentence does."""
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def counted(n: int, noun: str) -> str:
     """Write a count with its noun, as in '1 row' and '2 rows'."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"

@@ -179,11 +179,8 @@ def faithfulness(
         )
         for name in list(losses)[1:]
     }
-    summary = pd.DataFrame(
-        list(differences.values()),
-        pd.MultiIndex.from_tuples(differences, names=["measure", "of"]),
-        ["mean", "low", "high"],
-    )
+    summary = pd.DataFrame(differences, ["mean", "low", "high"]).T
+    summary.index.names = ["measure", "of"]
     means = pd.Series({name: _mean(each, weights)[0] for name, each in losses.items()})
     return Faithfulness(
         summary=summary, deletion=curves, losses=means.to_frame(measure)

@@ -1,6 +1,5 @@
 """A user's rows and outcomes, as the rows on which a fitted model has its loss."""
 
-from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,41 +26,25 @@ class Expanded(NamedTuple):
     link: str
 
 
-@singledispatch
 def encode(estimator: Any, X: Any) -> np.ndarray:
     """Check rows, and return the values of X's own columns."""
+    if isinstance(estimator, SurvivalEstimator):
+        return subject_values(estimator, X)
     return np.asarray(model_of(estimator).encode(read_rows(estimator, X)))
 
 
-@singledispatch
 def expand(estimator: Any, X: Any, y: Any, kept: WeightedRows) -> Expanded:
     """Check the `kept` rows, to which X is already cut, and their part of y."""
     model, values = model_of(estimator), encode(estimator, X)
+    if isinstance(estimator, SurvivalEstimator):
+        periods = periods_of(estimator)
+        subject, period, exposure = periods.at_risk(periods.exits(kept.events(y)))
+        model, times = on_clock(model, periods)
+        values = in_periods(values[subject], times[period])
+        return Expanded(model, values, exposure, subject, "hazard")
     target = model.objective.encode(kept.target(y), len(values), "y")
     subject = np.arange(len(values))
     return Expanded(model, values, target, subject, model.objective.link_name)
-
-
-@singledispatch
-def stratified(estimator: Any, y: Any, kept: WeightedRows) -> tuple[np.ndarray, ...]:
-    """Check the `kept` part of y before any fit, and return it with its strata."""
-    y, n_rows = kept.target(y), len(kept.origin)
-    if not is_classifier(estimator):
-        return read_quantities(y, n_rows), np.zeros(n_rows, dtype=int)
-    classes, strata = learn_classes(y, n_rows)
-    return classes[strata], strata
-
-
-encode.register(SurvivalEstimator, subject_values)
-
-
-@expand.register
-def _(estimator: SurvivalEstimator, X: Any, y: Any, kept: WeightedRows) -> Expanded:
-    periods, values = periods_of(estimator), subject_values(estimator, X)
-    subject, period, exposure = periods.at_risk(periods.exits(kept.events(y)))
-    model, times = on_clock(model_of(estimator), periods)
-    values = in_periods(values[subject], times[period])
-    return Expanded(model, values, exposure, subject, "hazard")
 
 
 def expand_until(
@@ -89,11 +72,17 @@ def expand_until(
     return found, whole.target[:, 0]
 
 
-@stratified.register
-def _(estimator: SurvivalEstimator, y: Any, kept: WeightedRows) -> tuple[Any, ...]:
-    events = kept.events(y)
-    records = np.rec.fromarrays(events, formats="?,f8", names="event,time")
-    return records, events.event.astype(int)
+def stratified(estimator: Any, y: Any, kept: WeightedRows) -> tuple[np.ndarray, ...]:
+    """Check the `kept` part of y before any fit, and return it with its strata."""
+    if isinstance(estimator, SurvivalEstimator):
+        events = kept.events(y)
+        records = np.rec.fromarrays(events, formats="?,f8", names="event,time")
+        return records, events.event.astype(int)
+    y, n_rows = kept.target(y), len(kept.origin)
+    if not is_classifier(estimator):
+        return read_quantities(y, n_rows), np.zeros(n_rows, dtype=int)
+    classes, strata = learn_classes(y, n_rows)
+    return classes[strata], strata
 
 
 def n_own_columns(estimator: Any) -> int:

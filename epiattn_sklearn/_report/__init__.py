@@ -20,8 +20,7 @@ from .._explain.evidence.result import RelevanceEvidence
 from .._scorecard.model import ScorecardModel
 from ..plotting._overview import Overview
 from ..plotting._scale import read_scale
-from . import card, facts, follow_up, page, words
-from .alerts import Findings, bounds
+from . import facts, findings, page
 from .kinds import AtHorizon, OfClasses, OfNumbers
 from .rows import Scored, blurred_values, read_cells, read_groupings
 from .scores import read_rivals
@@ -206,24 +205,20 @@ def model_report(
     cells = read_cells(
         X, scored, groupings, is_transformed=resolved.rows is not resolved.X
     )
-    found = Findings(scored, cells, groupings, read_rivals(compare, X, scored))
+    found = findings.Findings(scored, cells, groupings, read_rivals(compare, X, scored))
     view = sheet = None
     if isinstance(scored.fitted, ScorecardModel):
-        sheet = card.sheet(scored.fitted)
+        sheet = facts.sheet(scored.fitted)
     else:
         # Of three or more classes, the curves are those of the last.
         output = read_scale(estimator, None, "factor" if scored.in_logs else "output")
         view = Overview(
             scored.fitted, blurred_values(scored), estimator, output, _MAX_CURVES
         )
-    data, opening = facts.data(estimator, scored), words.opening(found)
-    over_time = pd.DataFrame()
-    if isinstance(scored, AtHorizon):
-        over_time = follow_up.over_time(scored, groupings)
-    summary = words.summary(estimator, scored, found, data, evidence)
+    data, opening = facts.data(estimator, scored), findings.opening(found)
+    summary = findings.summary(estimator, scored, found, data, evidence)
     text = page.render(
         title=f"{type(estimator).__name__} for {scored.aim}",
-        over_time=over_time,
         opening=opening,
         summary=summary,
         scored=scored,
@@ -235,7 +230,7 @@ def model_report(
         uncertain=facts.uncertain_cells(scored),
         edits=getattr(estimator, "edits_", ()),
         constraints=facts.constraints(scored),
-        bounds=() if scored.selective is None else bounds(scored),
+        bounds=() if scored.selective is None else findings.bounds(scored),
         settings=facts.settings(resolved.layers),
         versions=facts.versions(),
     )
@@ -248,7 +243,7 @@ def model_report(
         balance=found.audit.cells,
         calibration=found.calibration,
         groups=found.groups,
-        over_time=over_time,
+        over_time=found.over_time,
         _page=text,
     )
 

@@ -9,28 +9,28 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 
-from .._base.arguments import POSITIVE
+from .._base.disclosure import MIN_ROWS
 from .._base.estimates import Estimate, mean_of, share_of
 from .._base.messages import some
-from .._data.events import Events
 from .._data.rows import WeightedRows
 from .._data.tables.cells import as_objects, find_labels
 from .._data.vectors import encode_labels
 from .._estimators.regressors import shortfall
 from .._estimators.selective import SelectiveClassifier
-from .._estimators.survival import periods_of
+from .._estimators.survival import periods_of, read_horizon
 from .._estimators.wrappers import THRESHOLDS, Resolved, resolve, threshold_of
 from .._glm.objectives import Target
 from ..metrics._arrays import read_predictions
 from ..metrics._calibration import Outcomes, slope_of
-from ..metrics._censoring import Censored
+from ..metrics._censoring import Censored, KaplanMeier
 from ..metrics._ranking import Scores, auc, gini, harrell
-from .rows import Scored
-from .scores import floored
+from .rows import Groupings, Scored
+from .scores import floored, n_bins
 from .text import between, number
 
 #: A horizon needs this many subjects on each side.
 _FEWEST_SUBJECTS = 5
+_BY_RISK = {2: ["lower half", "upper half"], 3: ["lowest", "middle", "highest"]}
 
 
 class OfNumbers(Scored):
@@ -213,12 +213,12 @@ class AtHorizon(Scored):
         threshold: float | None,
     ) -> None:
         (estimator, rows), events = model.reached, kept.events(y)
-        self.horizon = horizon = _read_horizon(horizon, estimator, events)
+        self.horizon = horizon = read_horizon(estimator, horizon)
         super().__init__(resolve(estimator.at(horizon), rows), kept)
         self._curves = partial(estimator.predict_survival_function, rows)
         #: The last time that the model knows of.
-        self.reach = periods_of(estimator).ends[-1]
-        risk = self.risks([horizon])[:, 0]
+        self._reach = periods_of(estimator).ends[-1]
+        risk = 1 - self._curves([horizon])[:, 0]
         self.prediction = np.column_stack([1 - risk, risk, estimator.predict(rows)])
         self.outcomes = Censored(risk, events, horizon, self.weights)
         _check_informative(self.outcomes)
@@ -227,9 +227,30 @@ class AtHorizon(Scored):
         self.event_words = f"the event by time {horizon:,g}"
         self.aim = f"the risk of {self.event_words}"
 
-    def risks(self, times: Any) -> np.ndarray:
-        """Return each row's risk of the event by these times, (rows, times)."""
-        return np.asarray(1 - self._curves(times))
+    def over_time(self, groupings: Groupings) -> pd.DataFrame:
+        """Return each group's risks at round times, which are no subject's own."""
+        from matplotlib.ticker import MaxNLocator
+
+        events, weights = self.outcomes.events, self.weights
+        end = min(events.time.max(), self._reach)
+        times = MaxNLocator(30, steps=[1, 2, 5, 10]).tick_values(0, end)
+        times = times[times <= end].round(12)
+        risks, lines = 1 - self._curves(times), []
+        ranks, bins = pd.factorize(self.outcomes.bins(min(3, n_bins(self))), sort=True)
+        if names := _BY_RISK.get(len(bins)):
+            groupings = groupings | {"predicted risk": (ranks, pd.Index(names))}
+        for name, (indices, groups) in groupings.items():
+            for index in np.unique(indices):
+                own, rows = weights[indices == index], events.take(indices == index)
+                curve = KaplanMeier(rows, own)
+                for time, risk in zip(times, risks[indices == index].T, strict=True):
+                    if (n_at_risk := own[rows.time >= time].n_rows) >= MIN_ROWS:
+                        found = own.mean(risk), *curve.risk(time), n_at_risk
+                        lines.append((name, groups[index], time, *found))
+        keys, means = ["by", "group", "time"], ["predicted", "observed", "low", "high"]
+        table = pd.DataFrame(lines, columns=[*keys, *means, "at_risk"], dtype=object)
+        types = dict.fromkeys(["time", *means], float) | {"at_risk": int}
+        return table.astype(types).set_index(keys)
 
     def constant(self) -> np.ndarray:
         """Return Kaplan and Meier's estimate, with no offset."""
@@ -292,8 +313,12 @@ def _check_informative(outcomes: Censored) -> None:
     """Refuse a horizon at which a handful of subjects would decide every verdict."""
     weights, horizon, seen = outcomes.weights, outcomes.horizon, outcomes.seen
     n_expected = weights.count @ outcomes.predicted
-    if weights[(outcomes.events.time >= horizon) & ~seen].n_rows < _FEWEST_SUBJECTS:
-        cause = "are followed so long without the event. Choose an earlier horizon"
+    time = outcomes.events.time
+    if weights[(time >= horizon) & ~seen].n_rows < _FEWEST_SUBJECTS:
+        cause = (
+            "are followed so long without the event, and the longest time is "
+            f"{time.max():g}. Choose an earlier horizon"
+        )
     elif max(weights[seen].n_rows, n_expected) < _FEWEST_SUBJECTS:
         cause = "have the event by then, or are expected to. Choose a later horizon"
     else:
@@ -302,20 +327,3 @@ def _check_informative(outcomes: Censored) -> None:
         f"horizon={horizon:g} cannot be scored: fewer than {_FEWEST_SUBJECTS} subjects "
         f"{cause}, in the unit of y, or pass more rows."
     )
-
-
-def _read_horizon(horizon: Any, estimator: Any, y: Events) -> float:
-    """Check that both the model and these rows reach the horizon."""
-    if horizon is None:
-        raise ValueError(
-            "A survival model is scored on its risk of the event by some time. Pass "
-            "that time as horizon, in the unit of y."
-        )
-    POSITIVE.check(horizon, "horizon")
-    periods_of(estimator).read_times(horizon, "horizon")
-    if not ((y.time > horizon) | ((y.time == horizon) & ~y.event)).any():
-        raise ValueError(
-            f"No subject in y is followed past horizon={horizon:g}: the longest time "
-            f"is {y.time.max():g}. Choose an earlier horizon, in the unit of y."
-        )
-    return float(horizon)

@@ -6,6 +6,7 @@ import io
 import re
 import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,18 +18,18 @@ import pandas as pd
 from .._data.grouping import level_words
 from ..metrics._balance import by_surprise
 from ..metrics._calibration import smooth_curve
-from ..metrics._ranking import lift
-from ..metrics._thresholds import THRESHOLDS, net_benefit
+from ..metrics._ranking import THRESHOLDS, lift, net_benefit
+from ..plotting._common import draw_band
 from ..plotting._overview import Overview
-from ..plotting._style import BLACK, GREY, shorten
+from ..plotting._style import BLACK, BLUE, GREY, shorten
 from ..plotting._validation import (
     draw_bins,
     plot_calibration_curve,
     plot_decision_curve,
     plot_lift,
 )
-from . import follow_up, text
-from .alerts import Findings
+from . import text
+from .findings import Findings
 from .rows import Scored
 from .scores import n_bins
 
@@ -41,8 +42,8 @@ _BALANCE_LINES = 15
 _DRAWING = threading.Lock()
 #: No more rivals than this are drawn. The table has them all.
 MAX_RIVALS = 4
-
-Drawing = tuple[str, Callable[[Any], None]]
+#: Of the times on a curve, one in this many is a tick and a column of the table.
+_EVERY = 5
 
 
 def render(
@@ -57,21 +58,19 @@ def render(
     environment.filters |= {
         "number": text.number,
         "percent": text.percent,
+        "level": level_words,
         "count": "{:,}".format,
         "time": "{:,g}".format,
     }
-    pictures = {
-        section: [(name, _picture(draw, (4.2, 2.9))) for name, draw in drawings]
-        for section, drawings in by_section(scored, found).items()
-    }
+    ranked = by_surprise(found.audit.cells)
     page = environment.get_template("report.html").render(
         parts | (_curves(view) if view else {}),
         scored=scored,
         found=found,
-        pictures=pictures,
-        balance=_balance(found.audit.cells),
-        groupings=_groupings(found.groups),
-        follow_up=_follow_up(parts["over_time"]),
+        pictures=_pictures(scored, found),
+        # The flagged lines or, if there are none, the five nearest to that.
+        balance=ranked.head(min(ranked["flagged"].sum(), _BALANCE_LINES) or 5),
+        follow_up=_follow_up(found.over_time),
         today=dt.date.today().isoformat(),
     )
     return _UNWRITABLE.sub(_REPLACEMENT, page).lstrip()
@@ -124,26 +123,6 @@ def _picture(draw: Callable[..., None], size: tuple[float, float]) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"
 
 
-def _balance(cells: pd.DataFrame) -> pd.DataFrame:
-    """Return the flagged lines or, if there are none, the five nearest to that."""
-    ranked = by_surprise(cells)
-    n_flagged = ranked["flagged"].sum()
-    return ranked.head(min(n_flagged, _BALANCE_LINES) or 5)
-
-
-def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
-    """Make a table of each grouping, with a column for each measure."""
-    tables: dict[str, dict[str, Any]] = {}
-    for (name, group, measure), n_rows, *estimate in groups.itertuples(name=None):
-        table = tables.setdefault(name, {"name": name, "measures": [], "lines": []})
-        if measure not in table["measures"]:
-            table["measures"].append(measure)
-        if measure == table["measures"][0]:
-            table["lines"].append((level_words(group), n_rows, []))
-        table["lines"][-1][2].append((measure, estimate))
-    return list(tables.values())
-
-
 def _follow_up(table: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
     """Give each group of each grouping a picture and a line of a table."""
     found: dict[str, list[dict[str, Any]]] = {}
@@ -153,32 +132,45 @@ def _follow_up(table: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
             own = lines.droplevel(["by", "group"])
             line = {
                 "name": level_words(group),
-                "cells": own.reindex(follow_up.ticks(table)[1:]),
-                "picture": _picture(partial(follow_up.draw, table, own), (3.1, 1.7)),
+                "cells": own.reindex(table.index.unique("time")[_EVERY::_EVERY]),
+                "picture": _picture(partial(_risks, table, own), (3.1, 1.7)),
             }
             found.setdefault(name, []).append(line)
     return found
 
 
-def by_section(scored: Scored, found: Findings) -> dict[str, list[Drawing]]:
-    """Return each section's figures, as a name and what draws it on an Axes."""
-    rivals = dict(list(found.rivals.items())[:MAX_RIVALS])
-    sections: dict[str, list[Drawing]] = {
-        "calibration": [("", partial(_calibration, scored, found.calibration))],
-        "decisions": [],
-        "lift": [],
-        "double_lift": [],
-    }
+def _risks(whole: pd.DataFrame, own: pd.DataFrame, ax: Any) -> None:
+    """Draw one group's lines, indexed by time, on the scales of the `whole` table."""
+    draw_band(ax, own.index, own, "observed", color=GREY, marker=".", linewidth=0)
+    ax.plot(own.index, own["predicted"], color=BLUE)
+    ticks = whole.index.unique("time")[::_EVERY]
+    at_risk = own["at_risk"].map("({:,})".format).reindex(ticks, fill_value="")
+    ax.set_xticks(at_risk.index, [f"{t:,g}\n{n}" for t, n in at_risk.items()])
+    ax.set_xlim(0, whole.index.unique("time").max() or 1)
+    ax.set_ylim(0, min(1, 1.05 * whole[["predicted", "high"]].max(axis=None)))
+    ax.yaxis.set_major_formatter("{x:.3g}")
+    ax.set_xlabel("Time (number at risk)", fontsize=8)
+    ax.set_ylabel("Risk", fontsize=8)
+    ax.tick_params(labelsize=7)
+
+
+def _pictures(scored: Scored, found: Findings) -> dict[str, list[tuple[str, str]]]:
+    """Return each section's pictures, with the name of any rival."""
+    pictures, rivals = defaultdict(list), dict(list(found.rivals.items())[:MAX_RIVALS])
+
+    def add(section: str, draw: Any, about: Any, name: str = "") -> None:
+        picture = _picture(partial(draw, scored, about), (4.2, 2.9))
+        pictures[section].append((name, picture))
+
+    add("calibration", _calibration, found.calibration)
     if scored.is_binary and np.ptp(scored.truth):
-        sections["decisions"].append(("", partial(_decisions, scored, rivals)))
+        add("decisions", _decisions, rivals)
     if scored.is_amount:
-        sections["lift"].append(("", partial(_lift, scored, None)))
-        sections["double_lift"] = [
-            (str(name), partial(_lift, scored, theirs))
-            for name, theirs in rivals.items()
-            if theirs.min() > 0
-        ]
-    return sections
+        add("lift", _lift, None)
+        for name, theirs in rivals.items():
+            if theirs.min() > 0:
+                add("double_lift", _lift, theirs, str(name))
+    return pictures
 
 
 def _calibration(scored: Scored, bins: pd.DataFrame, ax: Any) -> None:

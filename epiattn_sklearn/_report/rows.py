@@ -100,6 +100,10 @@ class Scored(ABC):
         """Return the sentences of the summary that only this kind of target has."""
         return []
 
+    def over_time(self, groupings: Groupings) -> pd.DataFrame:
+        """Return each group's risks over the follow-up, which only survival has."""
+        return pd.DataFrame()
+
     @property
     def in_logs(self) -> bool:
         """Whether the model has a log link."""

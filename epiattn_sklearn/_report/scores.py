@@ -11,8 +11,14 @@ from .._base.estimates import Estimate, mean_of, share_of
 from .._base.messages import counted, show, some
 from .._data.tables.table import as_frame, as_table
 from ..metrics._balance import by_part
-from ..metrics._ranking import auc, by_measure, differences, ks_of
-from ..metrics._thresholds import at_threshold, benefits
+from ..metrics._ranking import (
+    at_threshold,
+    auc,
+    benefits,
+    by_measure,
+    differences,
+    ks_of,
+)
 from .rows import Groupings, Scored
 
 #: Predictions by name.

@@ -30,8 +30,3 @@ def between(estimate: Estimate, write: Callable[[float], str] = percent) -> str:
     """Write a figure and its interval."""
     value, low, high = map(write, estimate)
     return value if np.isnan(estimate.low) else f"{value} ({low} to {high})"
-
-
-def listed(names: list[str], word: str = "and") -> str:
-    """Join names as a sentence does."""
-    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

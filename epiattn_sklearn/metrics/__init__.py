@@ -27,6 +27,7 @@ from ._measures import (
     paired_differences,
     smooth_calibration_curve,
 )
+from ._ranking import risks_by_confidence
 
 __all__ = [
     "abstention_report",
@@ -115,15 +116,14 @@ def risk_coverage_curve(
     1        0.8      0.50  0.00
     2        0.6      1.00  0.25
     """
-    thresholds, counts, errors = _by_confidence(y_true, y_pred, confidence)
-    answered = counts.cumsum()
-    return pd.DataFrame(
-        {
-            "threshold": thresholds,
-            "coverage": answered / answered[-1],
-            "risk": errors.cumsum() / answered,
-        }
-    )
+    check_consistent_length(y_true, y_pred, confidence)
+    values = check_array(confidence, ensure_2d=False, input_name="confidence")
+    if values.ndim != 1:
+        raise ValueError(
+            f"confidence must be one number a row, got shape {values.shape}. For "
+            "probabilities, pass proba.max(axis=1)."
+        )
+    return risks_by_confidence(is_wrong(y_true, y_pred), values)
 
 
 def area_under_risk_coverage(
@@ -139,9 +139,10 @@ def area_under_risk_coverage(
     >>> area_under_risk_coverage([0, 1], [0, 0], [0.9, 0.6])
     0.25
     """
-    _, counts, errors = _by_confidence(y_true, y_pred, confidence)
-    expected = np.repeat(errors / counts, counts).cumsum()
-    return float(np.mean(expected / np.arange(1, len(expected) + 1)))
+    _, ends, risks = risk_coverage_curve(y_true, y_pred, confidence).to_numpy().T
+    shares = np.linspace(0, 1, np.size(confidence) + 1)[1:]
+    expected = np.interp(shares, np.append(0, ends), np.append(0, ends * risks))
+    return float(np.mean(expected / shares))
 
 
 def reliability_curve(
@@ -372,19 +373,3 @@ def _mask(withheld: ArrayLike) -> np.ndarray:
             f"return_mask=True), with at least one row; got {mask[:5].tolist()}."
         )
     return mask.astype(bool)
-
-
-def _by_confidence(
-    y_true: ArrayLike, y_pred: ArrayLike, confidence: ArrayLike
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the distinct confidences, falling, with their rows and their errors."""
-    check_consistent_length(y_true, y_pred, confidence)
-    values = check_array(confidence, ensure_2d=False, input_name="confidence")
-    if values.ndim != 1:
-        raise ValueError(
-            f"confidence must be one number a row, got shape {values.shape}. For "
-            "probabilities, pass proba.max(axis=1)."
-        )
-    levels, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-    errors = np.bincount(level, weights=is_wrong(y_true, y_pred))
-    return levels[::-1], counts[::-1], errors[::-1]

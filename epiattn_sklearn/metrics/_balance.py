@@ -1,7 +1,6 @@
 """Actual against expected outcomes in cells, with intervals that hold together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
 
@@ -11,7 +10,7 @@ from scipy import sparse
 from scipy.stats import beta, gamma, norm, t
 
 from .._base.disclosure import MIN_ROWS
-from .._base.estimates import Estimate, binomial
+from .._base.estimates import binomial
 from ._calibration import SUREST, Outcomes, recalibrated, slope_of, varies
 from ._cells import Partition
 
@@ -260,71 +259,55 @@ def _ratio(above: np.ndarray, below: np.ndarray, otherwise: float) -> np.ndarray
     )
 
 
-@dataclass(frozen=True)
 class Audit:
-    """Results of `balance`, and the slope, at the levels of `FALSE_ALARMS`."""
+    """Tests of the slope, the total, bins of the prediction, and cells of `columns`.
 
-    slope: Estimate
-    total: pd.DataFrame
-    bins: pd.DataFrame
-    #: Of several classes, each has lines of its own, with a third level in the index.
-    cells: pd.DataFrame
-    #: The flagged ones that would stay so, were a wrong total or slope mended.
-    odd_bins: pd.DataFrame
-    odd_cells: pd.DataFrame
-    #: Whether the rows rule out a slope or a total that is far off.
-    is_conclusive: bool
-    #: How many of the cells could hide a large error.
-    n_unsure: int
+    The tables are those of `balance`, at the levels of `FALSE_ALARMS`. Of several
+    classes, each has cells of its own, with a third level in the index.
+    """
 
-
-def audit(
-    outcomes: Outcomes,
-    columns: Mapping[str, Partition],
-    n_bins: int,
-    by_class: Mapping[Any, Outcomes] | None = None,
-) -> Audit:
-    """Test the slope, the total, bins of the prediction, and the cells of `columns`."""
-    levels = {name: 1 - rate for name, rate in FALSE_ALARMS.items()}
-    if outcomes.objective is not None:
-        levels["slope"] = 1 - _SLOPE_OF_NUMBERS
-    everything = Partition(np.zeros(len(outcomes.observed), int), ["all rows"])
-    whole = Partitions.of(everything.indices)
-    ranges = Partitions.of(outcomes.bins(n_bins))
-    slope, total = (
-        slope_of(outcomes, levels["slope"]),
-        balance(outcomes, whole, levels["total"]),
-    )
-    faults = total["flagged"].any(), slope.excludes(1)
-    if by_class:
-        parts, tables = Partitions({**columns, "": everything}), {}
-        level = 1 - FALSE_ALARMS["cells"] / len(by_class)
-        for name, own in by_class.items():
-            is_shifted = balance(own, whole, levels["total"])["flagged"].any()
-            table = tables[name] = _marked(own, parts, level, is_shifted, faults[1])
-            # The last line is that of all the rows.
-            table.iloc[-1, -1] = table["flagged"].iloc[-1]
-        cells = pd.concat(tables, names=["class"]).reorder_levels([1, 2, 0])
-        cells = cells.iloc[np.arange(len(cells)).reshape(len(tables), -1).T.ravel()]
-    else:
-        parts = Partitions(columns or {"": everything})
-        cells = _marked(outcomes, parts, levels["cells"], *faults)
-        cells = cells if columns else cells[:0]
-    bins = _marked(outcomes, ranges, levels["bins"], *faults)
-    is_conclusive = _within(outcomes, balance(outcomes, whole, 0.95), _CLOSE).all()
-    if outcomes.quantile is None and varies(outcomes):
-        _, low, high = slope_of(outcomes)
-        is_conclusive &= low > 1 / _CLOSE and high < _CLOSE
-    return Audit(
-        slope=slope,
-        total=total,
-        bins=bins.drop(columns="is_odd"),
-        cells=cells.drop(columns="is_odd"),
-        odd_bins=bins[bins["is_odd"]],
-        odd_cells=cells[cells["is_odd"]],
-        is_conclusive=bool(is_conclusive),
-        n_unsure=int((~_within(outcomes, cells, _LARGE)).sum()),
-    )
+    def __init__(
+        self,
+        outcomes: Outcomes,
+        columns: Mapping[str, Partition],
+        n_bins: int,
+        by_class: Mapping[Any, Outcomes] | None = None,
+    ) -> None:
+        levels = {name: 1 - rate for name, rate in FALSE_ALARMS.items()}
+        if outcomes.objective is not None:
+            levels["slope"] = 1 - _SLOPE_OF_NUMBERS
+        everything = Partition(np.zeros(len(outcomes.observed), int), ["all rows"])
+        whole = Partitions.of(everything.indices)
+        self.slope = slope_of(outcomes, levels["slope"])
+        self.total = balance(outcomes, whole, levels["total"])
+        faults = self.total["flagged"].any(), self.slope.excludes(1)
+        if by_class:
+            parts, tables = Partitions({**columns, "": everything}), {}
+            level = 1 - FALSE_ALARMS["cells"] / len(by_class)
+            for name, own in by_class.items():
+                is_shifted = balance(own, whole, levels["total"])["flagged"].any()
+                table = tables[name] = _marked(own, parts, level, is_shifted, faults[1])
+                # The last line is that of all the rows.
+                table.iloc[-1, -1] = table["flagged"].iloc[-1]
+            cells = pd.concat(tables, names=["class"]).reorder_levels([1, 2, 0])
+            cells = cells.iloc[np.arange(len(cells)).reshape(len(tables), -1).T.ravel()]
+        else:
+            parts = Partitions(columns or {"": everything})
+            cells = _marked(outcomes, parts, levels["cells"], *faults)
+            cells = cells if columns else cells[:0]
+        ranges = Partitions.of(outcomes.bins(n_bins))
+        bins = _marked(outcomes, ranges, levels["bins"], *faults)
+        self.bins, self.cells = (v.drop(columns="is_odd") for v in (bins, cells))
+        #: The flagged ones that would stay so, were a wrong total or slope mended.
+        self.odd_bins, self.odd_cells = bins[bins["is_odd"]], cells[cells["is_odd"]]
+        #: How many of the cells could hide a large error.
+        self.n_unsure = int((~_within(outcomes, cells, _LARGE)).sum())
+        is_close = _within(outcomes, balance(outcomes, whole, 0.95), _CLOSE).all()
+        if outcomes.quantile is None and varies(outcomes):
+            _, low, high = slope_of(outcomes)
+            is_close &= low > 1 / _CLOSE and high < _CLOSE
+        #: Whether the rows rule out a slope or a total that is far off.
+        self.is_conclusive = bool(is_close)
 
 
 def _marked(

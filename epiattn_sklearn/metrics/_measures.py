@@ -13,8 +13,7 @@ from ._arrays import read_means, read_outcomes, read_predictions
 from ._balance import Partitions, balance
 from ._calibration import intercept_of, slope_of, smooth_curve
 from ._cells import cut_frame
-from ._ranking import by_measure, differences, scores_of
-from ._thresholds import THRESHOLDS, net_benefit
+from ._ranking import THRESHOLDS, by_measure, differences, net_benefit, scores_of
 
 
 def calibration_line(
@@ -63,12 +62,8 @@ def calibration_line(
     outcomes, _ = read_outcomes(
         y_true, y_pred, loss, power, sample_weight, frequency_weights
     )
-    return by_measure(
-        {
-            "intercept": intercept_of(outcomes),
-            "slope": slope_of(outcomes),
-        }
-    )
+    line = {"intercept": intercept_of(outcomes), "slope": slope_of(outcomes)}
+    return by_measure(line)
 
 
 def smooth_calibration_curve(

@@ -1,4 +1,4 @@
-"""A model's losses and how well it ranks, in a form that pairs with another's."""
+"""A model's losses, how well it ranks, and what follows from acting at a threshold."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,15 @@ from scipy.special import expit, logit
 from scipy.stats import kstwobign
 from sklearn.metrics import roc_curve
 
-from .._base.estimates import UNKNOWN, Estimate, Weights, mean_of
+from .._base.estimates import UNKNOWN, Estimate, Weights, mean_of, share_of
 from .._data.events import Events
 from .._data.grouping import cut
 from .._glm.objectives.hazards import concordant_pairs
 from .._glm.objectives.quantities import Quantities
 from ._balance import by_part
 from ._calibration import Outcomes
+
+THRESHOLDS = np.arange(1, 100) / 100
 
 
 class Statistic(NamedTuple):
@@ -183,3 +185,56 @@ def by_measure(found: dict[str, Estimate], first: str = "value") -> pd.DataFrame
     """Return estimates with a line for each measure."""
     index = pd.Index(list(found), name="measure")
     return pd.DataFrame(list(found.values()), index, [first, "low", "high"], float)
+
+
+def benefits(flagged: np.ndarray, event: np.ndarray, threshold: float) -> np.ndarray:
+    """Return each row's net benefit: 1 for a hit, less the odds for a false alarm."""
+    return flagged * np.where(event, 1, -threshold / (1 - threshold))
+
+
+def at_threshold(
+    flagged: np.ndarray, event: np.ndarray, weights: Weights, threshold: float
+) -> dict[str, Estimate]:
+    """Return the measures of a diagnostic test."""
+    shares = {
+        "share flagged": (flagged, event | ~event),
+        "sensitivity": (flagged, event),
+        "specificity": (~flagged, ~event),
+        "positive predictive value": (event, flagged),
+        "negative predictive value": (~event, ~flagged),
+    }
+    found = {
+        name: share_of(flags[among], weights[among])
+        for name, (flags, among) in shares.items()
+    }
+    if threshold < 1:
+        found["net benefit"] = mean_of(benefits(flagged, event, threshold), weights)
+    return found
+
+
+def net_benefit(
+    probability: np.ndarray, event: np.ndarray, weights: Weights, thresholds: np.ndarray
+) -> pd.DataFrame:
+    """Return Vickers and Elkin's decision curve, beside that of flagging every row."""
+    order, share = np.argsort(probability), weights.weight / weights.weight.sum()
+    first = probability[order].searchsorted(thresholds)
+    hits, alarms = (
+        np.append((share * flags)[order][::-1].cumsum()[::-1], 0)
+        for flags in (event, ~event)
+    )
+    odds = thresholds / (1 - thresholds)
+    return pd.DataFrame(
+        {
+            "threshold": thresholds,
+            "net_benefit": hits[first] - odds * alarms[first],
+            "treat_all": hits[0] - odds * alarms[0],
+        }
+    )
+
+
+def risks_by_confidence(errors: np.ndarray, confidence: np.ndarray) -> pd.DataFrame:
+    """Return the share of rows that reach each confidence, and their mean error."""
+    each = pd.Series(errors, dtype=float).groupby(confidence).agg(["sum", "size"])[::-1]
+    total, n_rows = each.cumsum().to_numpy().T
+    curve = {"coverage": n_rows / len(errors), "risk": total / n_rows}
+    return pd.DataFrame(curve, each.index.rename("threshold")).reset_index()

@@ -19,6 +19,7 @@ from .._estimators.wrappers import resolve
 from .._explain.methods import answers as answers_of
 from ..metrics._balance import by_part
 from ..metrics._calibration import Outcomes
+from ..metrics._ranking import risks_by_confidence
 from ._common import ABOVE, Axes, Plot, add_legend, by_name, get_axes, label_rows, stack
 from ._style import BLUE, VERMILION, group_name, plain, series_style
 from ._validation import draw_bins
@@ -340,16 +341,10 @@ def _uncertain(model: Any, X: Any) -> tuple[Any, Any]:
 def _error_curve(model: Any, X: Any, y: Any, criterion: str) -> pd.DataFrame:
     """Return the mean absolute error of the surest rows, at every threshold."""
     regressor, rows = _uncertain(model, X)
-    spread = regressor.predict_uncertainty(rows)[
-        criterion.replace("probability", "std")
-    ]
+    criterion = "std" if criterion == "probability" else criterion
+    spread = regressor.predict_uncertainty(rows)[criterion]
     errors = np.abs(read_quantities(y, len(spread), "y") - regressor.predict(rows))
-    limits, place, counts = np.unique(spread, return_inverse=True, return_counts=True)
-    answered = counts.cumsum()
-    risk = np.bincount(place, errors).cumsum() / answered
-    return pd.DataFrame(
-        {"threshold": -limits, "coverage": answered / len(spread), "risk": risk}
-    )
+    return risks_by_confidence(errors, -spread.to_numpy())
 
 
 def _outside_interval(regressor: Any, rows: Any, y: Any) -> np.ndarray:

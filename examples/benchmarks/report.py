@@ -11,7 +11,7 @@ import epiattn_sklearn as ea
 from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._data.rows import WeightedRows
 from epiattn_sklearn._glm.objectives.quantities import Quantities
-from epiattn_sklearn.metrics._balance import audit
+from epiattn_sklearn.metrics._balance import Audit
 from epiattn_sklearn.metrics._calibration import Outcomes
 from epiattn_sklearn.metrics._cells import cut_frame
 
@@ -96,7 +96,7 @@ def rates(kind: str, fault: str, n_draws: int) -> dict[str, int]:
         X, outcomes = draw(kind, n_rows, slope, offset, rng)
         count = outcomes.weights.count
         columns = cut_frame(X, WeightedRows.read(count, len(X), are_counts=True))
-        found = audit(outcomes, columns, n_bins=10)
+        found = Audit(outcomes, columns, n_bins=10)
         tables = found.total, found.bins, found.cells
         is_alert = found.slope.excludes(1) or any(t["flagged"].any() for t in tables)
         is_named = found.cells["flagged"]["region", "a"]

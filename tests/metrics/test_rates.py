@@ -7,7 +7,7 @@ from scipy.special import expit
 from epiattn_sklearn import metrics
 from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._glm.objectives.quantities import Quantities
-from epiattn_sklearn.metrics._balance import audit
+from epiattn_sklearn.metrics._balance import Audit
 from epiattn_sklearn.metrics._calibration import Outcomes
 from epiattn_sklearn.metrics._cells import Partition
 from examples.benchmarks.report import rates
@@ -67,7 +67,7 @@ def test_a_curve_that_bends_is_found_though_its_slope_is_right():
     rng = np.random.default_rng(0)
     output = rng.uniform(-2, 2, 6000)
     y = rng.random(6000) < expit(output + 0.6 * np.cos(np.pi * output))
-    found = audit(Outcomes(expit(output), y, Weights.of(np.ones(6000)), None), {}, 10)
+    found = Audit(Outcomes(expit(output), y, Weights.of(np.ones(6000)), None), {}, 10)
     assert not found.slope.excludes(1)
     assert found.bins["flagged"].any()
 
@@ -77,5 +77,5 @@ def test_a_median_may_lie_on_tied_values_but_not_beside_them():
     y = rng.exponential(size=2000) * (rng.random(2000) < np.where(level, 0.7, 0.2))
     median = Quantities.of("absolute_error", 0.5, 1)
     outcomes = Outcomes(np.full(2000, 1e-4), y, Weights.of(np.ones(2000)), median)
-    found = audit(outcomes, {"level": Partition(level, ["rare", "common"])}, 1)
+    found = Audit(outcomes, {"level": Partition(level, ["rare", "common"])}, 1)
     assert found.cells["flagged"].tolist() == [False, True]

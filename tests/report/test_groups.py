@@ -12,7 +12,7 @@ from scipy import stats
 import epiattn_sklearn as ea
 from epiattn_sklearn._base.estimates import Weights, mean_of
 from epiattn_sklearn._glm.objectives import Quantities
-from epiattn_sklearn.metrics._balance import FALSE_ALARMS, audit
+from epiattn_sklearn.metrics._balance import FALSE_ALARMS, Audit
 from epiattn_sklearn.metrics._calibration import Outcomes
 from epiattn_sklearn.metrics._cells import Partition
 from tests.common import loans, quick
@@ -42,7 +42,7 @@ def alert_rate(kind, groups, n_draws, shift=0.0):
     weights, alerts = Weights.of(np.ones(1200), group=groups), []
     for seed in range(n_draws):
         predicted, y, cells = clustered(kind, seed, shift)
-        found = audit(Outcomes(predicted, y, weights, objective), cells, 10)
+        found = Audit(Outcomes(predicted, y, weights, objective), cells, 10)
         tables = found.total, found.bins, found.cells
         is_off = any(table["flagged"].any() for table in tables)
         alerts.append(is_off or found.slope.excludes(1))

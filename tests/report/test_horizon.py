@@ -11,7 +11,7 @@ from epiattn_sklearn import EpiAttentionSurvival, model_report
 from epiattn_sklearn._base.estimates import Weights
 from epiattn_sklearn._data.events import Events
 from epiattn_sklearn._report import page
-from epiattn_sklearn.metrics._balance import audit
+from epiattn_sklearn.metrics._balance import Audit
 from epiattn_sklearn.metrics._cells import cut
 from epiattn_sklearn.metrics._censoring import Censored
 from epiattn_sklearn.metrics._ranking import harrell
@@ -113,7 +113,7 @@ def test_censoring_raises_no_alarm_and_hides_no_fault():
         stretched = 1 / (1 + (1 / risk.clip(max=0.9999) - 1) ** (1 / 0.6))
         for at, stated in enumerate([risk, stretched, risk * (1 - 0.35 * group)]):
             outcomes = Censored(stated, events, 1.0, weights)
-            tests = audit(outcomes, {"group": cut(group, weights)}, 5)
+            tests = Audit(outcomes, {"group": cut(group, weights)}, 5)
             tables = tests.total, tests.bins, tests.cells
             alarms[at] += tests.slope.excludes(1) | any(t.flagged.any() for t in tables)
         found.append(harrell(events, risk, weights).estimate())
@@ -144,7 +144,7 @@ def test_bad_arguments(model):
     one_lasts = Y.assign(time=(Y["time"] / 10).mask(Y.index == 0, 2.5))
     with pytest.raises(ValueError, match=r"cannot be scored.*an earlier horizon"):
         model_report(model, X, one_lasts, horizon=2)
-    with pytest.raises(ValueError, match="No subject in y is followed past"):
+    with pytest.raises(ValueError, match=r"followed so long.*longest time is"):
         model_report(model, X, Y.assign(time=Y["time"] / 10), horizon=2)
     with pytest.raises(TypeError, match="survival model itself"):
         model_report(model.at(1), X, Y)

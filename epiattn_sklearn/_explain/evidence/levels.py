@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._base.messages import counted
+from ..._base.messages import counted, listed
 from ..._data.grouping import cut, level_words, value_words
 from .fold import Fold, Points, commonest
 
@@ -288,10 +288,8 @@ def _on_columns(columns: pd.DataFrame, *, predicts: bool) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    listed = names[:_DETAILED]
-    if len(names) > len(listed):
-        listed.append(f"{len(names) - len(listed):,} more")
-    return " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
+    n_more = len(names) - _DETAILED
+    return listed(names[:_DETAILED] + [f"{n_more:,} more"] * (n_more > 0))
 
 
 def _on_no_pair(columns: pd.DataFrame, pairs: pd.DataFrame) -> str:

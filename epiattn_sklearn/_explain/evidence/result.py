@@ -1,5 +1,6 @@
 """The result of `relevance_evidence`."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from html import escape
@@ -98,38 +99,27 @@ class RelevanceEvidence:
             f"{self.fdr:g}"
         )
 
-    def _formats(self) -> Any:
+    def _tables(self, write: Callable[..., str]) -> Iterator[tuple[str, str]]:
         # A regressor's strengths are in y's units, which may be tiny or huge.
         in_units = partial(value_words, digits=3)
         strength = in_units if self._classes is None else "{:.3f}".format
-        return {"strength": strength, "p_value": "{:.2g}".format}
-
-    def _tables(self) -> list[tuple[str, pd.DataFrame]]:
-        tables = []
+        formats = {"strength": strength, "p_value": "{:.2g}".format}
         frames = {"Columns": self.columns.reset_index(), "Pairs": self.pairs}
         for title, frame in frames.items():
             if len(frame) > _SHOWN_ROWS:
                 title += f", the first {_SHOWN_ROWS} of {len(frame):,}"
             if len(frame):
-                tables.append((title, frame.head(_SHOWN_ROWS)))
-        return tables
+                yield title, write(frame[:_SHOWN_ROWS], index=False, formatters=formats)
 
     def __repr__(self) -> str:
         findings = "\n".join(f"- {sentence}" for sentence in self.findings)
-        formats = self._formats()
-        tables = [
-            f"{title}\n{frame.to_string(index=False, formatters=formats)}"
-            for title, frame in self._tables()
-        ]
+        tables = map("\n".join, self._tables(pd.DataFrame.to_string))
         return "\n\n".join([f"{self._caption()}\n{findings}", *tables])
 
     def _repr_html_(self) -> str:
         findings = "".join(f"<li>{escape(text)}</li>" for text in self.findings)
-        formats = self._formats()
-        tables = "".join(
-            f"<p>{title}</p>{frame.to_html(index=False, formatters=formats)}"
-            for title, frame in self._tables()
-        )
+        parts = self._tables(pd.DataFrame.to_html)
+        tables = "".join(f"<p>{title}</p>{table}" for title, table in parts)
         # The classes keep a notebook from reading dollar signs as formulas.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
