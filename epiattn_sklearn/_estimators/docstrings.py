@@ -149,6 +149,13 @@ confidence_level : float, default=0.95
     "ax": """\
 ax : matplotlib Axes, optional
         Where to draw; by default a new figure.""",
+    "selective": """\
+>>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from epiattn_sklearn import SelectiveClassifier
+    >>> X, y = make_classification(3000, random_state=0)
+    >>> model = SelectiveClassifier(GaussianNB(), max_error=0.1, random_state=0)
+    >>> model = model.fit(X[:2000], y[:2000])""",
     "iris": """\
 >>> from sklearn.datasets import load_iris
     >>> from epiattn_sklearn import SelfEpiAttentionClassifier
@@ -192,6 +199,11 @@ ax : matplotlib Axes, optional
 _PARTS["wards"] = f"""{_PARTS["doses"]}
     >>> from epiattn_sklearn import EpiAttentionSurvival
     >>> model = EpiAttentionSurvival(max_iter=3, random_state=0).fit(X, y)"""
+_PARTS["ax_and_returned_plot"] = f"""{_PARTS["ax"]}
+
+    Returns
+    -------
+    plot : Plot"""
 _OF_CLASSIFIERS = {
     "rises": "the probability of the second of two classes",
     "class_weight": """class_weight : dict or "balanced", optional

@@ -67,10 +67,8 @@ def reasons(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from epiattn_sklearn import SelfEpiAttentionClassifier, reasons
-    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
-    >>> model = SelfEpiAttentionClassifier(max_iter=3, random_state=0).fit(X, y)
+    $iris
+    >>> from epiattn_sklearn import reasons
     >>> found = reasons(model, X[:2], target=0, reference=X[::6], k=3)
     >>> list(found), list(found.index)
     (['rank', 'reason', 'value', 'impact'], [0, 0, 0, 1, 1, 1])

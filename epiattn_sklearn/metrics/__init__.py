@@ -333,12 +333,7 @@ def coverage_scorer(estimator: Any, X: Any, y: ArrayLike | None = None) -> float
 
     Examples
     --------
-    >>> from sklearn.datasets import make_classification
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from epiattn_sklearn import SelectiveClassifier
-    >>> X, y = make_classification(3000, random_state=0)
-    >>> model = SelectiveClassifier(GaussianNB(), max_error=0.1, random_state=0)
-    >>> model = model.fit(X[:2000], y[:2000])
+    $selective
     >>> coverage_scorer(model, X[2000:]) > 0.5
     True
     """
@@ -352,12 +347,7 @@ def neg_selective_error_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
 
     Examples
     --------
-    >>> from sklearn.datasets import make_classification
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from epiattn_sklearn import SelectiveClassifier
-    >>> X, y = make_classification(3000, random_state=0)
-    >>> model = SelectiveClassifier(GaussianNB(), max_error=0.1, random_state=0)
-    >>> model = model.fit(X[:2000], y[:2000])
+    $selective
     >>> neg_selective_error_scorer(model, X[2000:], y[2000:]) > -0.1
     True
     """

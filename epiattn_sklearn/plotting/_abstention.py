@@ -49,11 +49,7 @@ def plot_risk_coverage(
     criterion : {"probability", "epistemic", "std"}, default="probability"
         What decides which rows are answered first. The last two need one of this
         package's classifiers.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `model`, `threshold`, `coverage` and `risk`. For the last two
         criteria the threshold is on the negated uncertainty.
 
@@ -117,11 +113,7 @@ def plot_reliability(
         Held-out rows and their labels.
     n_bins : int, default=10
         As in `metrics.reliability_curve`. A regressor's hold equally many rows.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `model`, `probability`, `frequency`, `rows`, and the exact
         binomial interval's ends, `low` and `high`. For a regressor, `prediction` and
         `observed` take the place of the first two: the bin's mean prediction, and that
@@ -257,11 +249,7 @@ def plot_spread(
         The rows to draw.
     y : array-like of shape (n_rows,), default=None
         Their labels, to mark the wrong predictions.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `probability` (of the second of two classes, else the
         highest; for a regressor, `prediction`), `std` and, with `y`, `wrong`.
 

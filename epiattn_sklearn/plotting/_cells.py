@@ -35,11 +35,7 @@ def plot_uncertain_cells(
     $rows
     max_rows, max_columns : int, default=12 and 8
         How many rows to draw, and how many of the columns with a cell in those rows.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the lines of `uncertain_cells` that are drawn.
 
     Examples

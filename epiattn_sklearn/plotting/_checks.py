@@ -50,11 +50,7 @@ def plot_shap_comparison(
         rows' rank correlations with SHAP.
     max_features : int, default=15
         How many of SHAP's leading features the ranking shows.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has a column for each method: shares by feature, or correlations
         by row.
 
@@ -105,11 +101,7 @@ def plot_deletion(result: Any, *, ax: Axes | None = None) -> Plot:
     ----------
     result : result of `faithfulness`
         What to draw.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is ``result.deletion``.
 
     Examples
@@ -153,11 +145,7 @@ def plot_drift(
         What to draw.
     max_features : int, default=15
         How many of its first columns to show.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the rows of `report` that are drawn.
 
     Examples

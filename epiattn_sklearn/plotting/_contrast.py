@@ -42,11 +42,7 @@ def plot_contrast(
     scale : {"output", "factor", "difference"}, default="output"
         "factor" draws odds ratios, or factors under a log link. "difference" draws the
         change in probability, in risk or in y.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has the `rows`, `estimate`, `low` and `high` drawn.
 
     Examples

@@ -61,11 +61,7 @@ def plot_effect(
     scale : {"output", "factor"}, default="output"
         "factor" draws what the prediction is multiplied by under a log link, or the
         odds for two classes.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `group`, `value`, `contribution` and the interval's `low` and
         `high`; `is_code` if the column has special values; and `factor` on that scale.
 

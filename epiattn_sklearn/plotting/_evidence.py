@@ -27,11 +27,7 @@ def plot_evidence(
         The result of `relevance_evidence`.
     max_pairs : int, default=15
         How many of the strongest pairs to draw.
-    $ax
-
-    Returns
-    -------
-    Plot
+    $ax_and_returned_plot
         Its ``data`` holds the rows of ``evidence.pairs`` that were drawn.
 
     Examples
@@ -92,11 +88,7 @@ def plot_pair(
     context, feature : str
         As for its ``by_level``. Up to eight levels are drawn: those with most values
         of the feature.
-    $ax
-
-    Returns
-    -------
-    Plot
+    $ax_and_returned_plot
         Its ``data`` has the ``level``, ``value`` and ``effect`` of each point.
 
     Examples

@@ -60,11 +60,7 @@ def plot_relevance(
         As in `feature_relevance`.
     max_features : int, default=40
         How many features to draw, by their mean relevance.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the relevance of every row in the order drawn, indexed by
         ``group`` and ``row``.
 
@@ -138,11 +134,7 @@ def plot_relevance_spread(
         The position of the row to draw.
     max_features : int, default=20
         How many of the most relevant features to draw.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `relevance` and `std` by feature, most relevant first.
 
     Examples
@@ -199,11 +191,7 @@ def plot_relevance_by_group(
         As in `relevance_by_group`.
     max_features : int, default=20
         How many features to draw, by their highest mean in any group.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the part of `relevance_by_group` that is drawn.
 
     Examples

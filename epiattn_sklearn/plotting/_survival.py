@@ -54,11 +54,7 @@ def plot_survival(
         The name of a column of `X`, or each row's group: at most 8 groups. By default,
         up to 8 rows get a curve each, and more share one.
     $confidence_level
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `group`, `time`, `survival`, `low` and `high`. With `y` it also
         has `observed`, which is NaN after the group's last follow-up.
 
@@ -128,11 +124,7 @@ def plot_hazard_ratio(
         commonest levels, or a number's lower and upper quartiles in `X`. Behind a
         Pipeline's steps there is no default.
     $confidence_level
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has each period's `start` and `end`, the `hazard_ratio`, `low` and
         `high`.
 
@@ -209,11 +201,7 @@ def plot_relevance_over_time(
     max_features : int, default=5
         How many features to draw, up to 8: those whose relevance gets highest.
     $confidence_level
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has `feature`, each period's `start` and `end`, and the `relevance`
         with `low` and `high`.
 

@@ -36,19 +36,14 @@ def plot_timeline(
         The position of the sequence to draw.
     max_variables : int, default=12
         How many of the most influential variables to draw. The rest share a line.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` holds the contributions drawn, by variable and step. They are to
         ``classes_[1]``, or among three or more classes to the predicted one.
 
     Examples
     --------
     $sequences
-    >>> from matplotlib.figure import Figure
-    >>> plot_timeline(model, X, row=4, ax=Figure().subplots()).data.shape
+    >>> plot_timeline(model, X, row=4).data.shape
     (3, 6)
     """
     from matplotlib.colors import LinearSegmentedColormap

@@ -31,11 +31,7 @@ def plot_calibration_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     ----------
     curve : result of `metrics.smooth_calibration_curve`, or dict of them by name
         What to draw.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the curves, with their names as `model`.
 
     Examples
@@ -78,11 +74,7 @@ def plot_actual_vs_expected(
     max_lines : int, default=40
         How many lines to draw, up to 200. The flagged ones are kept first, and then
         the others of their columns.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the lines of `table` that are drawn.
 
     Examples
@@ -130,11 +122,7 @@ def plot_decision_curve(curve: Curves, *, ax: Axes | None = None) -> Plot:
     ----------
     curve : result of `metrics.decision_curve`, or dict of them by name
         What to draw. Several curves must be of the same rows.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the curves, with their names as `model`.
 
     Examples
@@ -167,11 +155,7 @@ def plot_lift(curve: pd.DataFrame, *, ax: Axes | None = None) -> Plot:
     ----------
     curve : result of `metrics.lift_curve`
         What to draw.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` is the curve.
 
     Examples

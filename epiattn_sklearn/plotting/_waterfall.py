@@ -72,11 +72,7 @@ def plot_waterfall(
         fixed sample is used.
     names : dict, optional
         Readable names, by column.
-    $ax
-
-    Returns
-    -------
-    plot : Plot
+    $ax_and_returned_plot
         Its `data` has each bar's `value` as text, `contribution` and `relevance`, and
         the running total at its `start` and `end`, and the contribution's `low` and
         `high`. For "probability", the contribution and the totals are probabilities,

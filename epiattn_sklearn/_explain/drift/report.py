@@ -109,15 +109,12 @@ def drift_report(
 
     Examples
     --------
-    >>> from epiattn_sklearn import EpiAttentionClassifier, drift_report
-    >>> from epiattn_sklearn.datasets import make_context_switch
-    >>> task = make_context_switch(1000, random_state=0)
-    >>> X, y = task.data, task.target
-    >>> model = EpiAttentionClassifier(max_iter=2, random_state=0).fit(X[:500], y[:500])
-    >>> report = drift_report(model, X[500:].assign(x1=lambda X: 10 * X["x1"]))
+    $half_of_iris
+    >>> from epiattn_sklearn import drift_report
+    >>> report = drift_report(model, X[1::2] * [10, 1, 1, 1])
     >>> list(report.index[report["drifted"]])
-    ['x1']
-    >>> drift_report(model, X[750:], reference=X[500:750]).attrs["score_drifted"]
+    ['sepal length (cm)']
+    >>> drift_report(model, X[1::4], reference=X[3::4]).attrs["score_drifted"]
     False
     """
     for name, given in ("weight", reference_weight), ("groups", reference_groups):
