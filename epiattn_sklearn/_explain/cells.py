@@ -81,7 +81,7 @@ def find_cells(model: Any, X: Any) -> tuple[pd.DataFrame, np.ndarray]:
         )
     output: Any = fitted.output
     if isinstance(fitted, HazardModel):
-        fitted, output = of_period(fitted, 0), partial(log_factors, fitted)
+        output, fitted = partial(log_factors, fitted), of_period(fitted, 0)
     schema, table = fitted.schema, read_table(found.rows, found.estimator, reset=False)
     values = schema.encode(table, quiet=True)
     cells = describe_cells(fitted, values, output)
