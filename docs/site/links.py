@@ -47,7 +47,7 @@ def guides(folder: Path) -> dict[str, list[str]]:
     words = {
         path.stem: Counter(re.findall(r"\w+", path.read_text(encoding="utf-8")))
         for path in sorted(folder.glob("*.md"))
-        if path.stem not in ("api", "benchmarks", "development", "papers")
+        if path.stem not in ("api", "benchmarks", "changelog", "development", "papers")
     }
     return {
         name: [page for page, n in counts.most_common() if n] or ["api"]
