@@ -74,6 +74,18 @@ def test_the_pooled_curve_is_kaplan_and_meiers(design, n):
     ).any()
 
 
+@pytest.mark.parametrize("shape", [0.5, 1, 3])
+def test_before_the_fifth_event_a_curve_follows_the_hazards_shape(shape):
+    found = []
+    for seed in range(200):
+        time = np.random.default_rng(seed).weibull(shape, 200)
+        periods = learn(Events(time < 1, time.clip(max=1)))
+        early = np.array([0.01 ** (1 / shape)])
+        found.append(periods.cumulative(early).sum())
+        assert_allclose(periods.time_at(periods.places(early)), early)
+    assert np.mean(found) == pytest.approx(0.01, rel=0.25)
+
+
 def test_early_events_are_not_spread_over_quiet_time():
     found = []
     for design in "early", "far censoring":

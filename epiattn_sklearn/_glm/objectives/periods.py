@@ -1,8 +1,9 @@
 """How follow-up is cut up, and the hazard that all subjects share.
 
 The baseline is Breslow's, pooled into *steps* of at least five events. A step's hazard
-is constant, but for a jump at its end if many events are tied there. A subject's factor
-on it is constant within each of a few *periods*, which are runs of steps.
+is constant, but for a jump at its end if many events are tied there. Only the first
+step's is Weibull's, since a hazard may start far from its later level. A subject's
+factor on it is constant within each of a few *periods*, which are runs of steps.
 
 A *place* is a time counted in steps, so it has no unit, and a jump takes up the last
 part of its step. A subject's *exit* is where its follow-up ended, negated for an event.
@@ -54,6 +55,8 @@ class Periods:
     reach: float
     #: Whether the curves jump at ties. A pickled one that does not say has no jumps.
     has_jumps: bool = False
+    #: In the first step, the cumulative hazard grows as this power of the time.
+    onset: float = 1.0
 
     @classmethod
     def learn(cls, events: Events, weight: np.ndarray, *, are_counts: bool) -> Self:
@@ -76,6 +79,7 @@ class Periods:
         period = _even_runs(n_events, int(n_periods))
         reach = float(max(_NEAR_EVENTS, _NEAR_SHARE * total))
         found = cls(ends, period, n_events, tied, n_events, reach, has_jumps=True)
+        found = replace(found, onset=_onset(events, count, ends[0]))
         alike = np.ones((len(time), 1))
         return found.fitted(found.exits(events), weight / weight.max(), alike)
 
@@ -104,14 +108,16 @@ class Periods:
         step = self.ends.searchsorted(times).clip(max=len(self.ends) - 1)
         left, length = self.ends[step] - times, self.lengths[step]
         jump = (self._jumps if jumps is None else jumps)[step]
-        passed = (1 - left / np.where(length > 0, length, 1)) * (1 - jump)
+        passed = 1 - left / np.where(length > 0, length, 1)
+        passed = passed ** np.where(step, 1, self.onset) * (1 - jump)
         return np.asarray(step + np.where(left > 0, passed, 1))
 
     def time_at(self, places: np.ndarray) -> np.ndarray:
         """Undo `places`."""
         step = _step_of(places).clip(0)
         passed = (places - step) / (1 - self._jumps[step]).clip(_LEAST)
-        return np.asarray(self.ends[step] - (1 - passed).clip(0) * self.lengths[step])
+        passed = passed.clip(0, 1) ** np.where(step, 1, 1 / self.onset)
+        return np.asarray(self.ends[step] - (1 - passed) * self.lengths[step])
 
     def read_times(self, times: Any, argument: str) -> np.ndarray:
         """Check that a time, or several, lie within the follow-up."""
@@ -223,6 +229,15 @@ class Periods:
         by_step = np.square(shares) / n_events @ np.eye(self.n_periods)[period]
         own = (by_step - 1 / np.bincount(period, self.n_events)).clip(0)
         return np.asarray((np.square(slopes) * own).sum(axis=1))
+
+
+def _onset(events: Events, count: np.ndarray, end: float) -> float:
+    """Estimate the power by which the first step's events pile up, to a half-octave."""
+    inner = events.event & (events.time > 0) & (events.time < end)
+    logs = count[inner] @ np.log(end / events.time[inner])
+    # Half an event speaks for a constant hazard.
+    power = (count[inner].sum() + 0.5) / (logs + 0.5)
+    return float(2 ** (np.round(2 * np.log2(power)) / 2))
 
 
 def _step_of(places: np.ndarray) -> np.ndarray:
