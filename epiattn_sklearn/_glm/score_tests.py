@@ -64,6 +64,7 @@ def pair_p_values(
     order: np.ndarray,
     scores: Scores,
     roles: Roles,
+    groups: np.ndarray | None,
 ) -> np.ndarray:
     """Test whether each used column interacts with some other that a gate could join.
 
@@ -89,7 +90,10 @@ def pair_p_values(
         # Half seen and half expected, which is steady for rare events and uneven noise.
         variance = ((score / unit) ** 2 + expected / unit**2).astype(np.float32) / 2
         total = (functions.T * (score / unit).astype(np.float32)) @ functions
-        z2 = z2 + total**2 / ((squares.T * variance) @ squares + 1e-20)
+        spread = (squares.T * variance) @ squares + 1e-20
+        if groups is not None:
+            spread *= _design_effects(functions, score, groups[::every])
+        z2 = z2 + total**2 / spread
     sums = np.add.reduceat(np.add.reduceat(z2, starts, axis=0), starts, axis=1)
     freedom = np.outer(sizes, sizes) * scores.score.shape[1]
     p_values = np.ones(sums.shape)
@@ -103,6 +107,18 @@ def pair_p_values(
     least = (p_values / chances).min(axis=1) * n_tests[columns].clip(1)
     np.minimum.at(found, columns, least)
     return found
+
+
+def _design_effects(
+    functions: np.ndarray, score: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Return Moulton's factor on the variance of each product's score."""
+    members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    both, others = np.c_[score, functions], members.sum(axis=1)[groups] - 1
+    squares = np.square(both)
+    shared = (np.square(members @ both).sum(axis=0) - squares.sum(axis=0)).clip(0)
+    alike = shared[1:] / (others @ squares[:, 1:] + 1e-20)
+    return 1 + shared[0] / (squares[:, 0].sum() + 1e-300) * np.outer(alike, alike)
 
 
 def find_spikes(

@@ -45,6 +45,8 @@ class Screening(NamedTuple):
     additive: np.ndarray
     #: (slots,) the knots that may have a term of their own.
     spikes: np.ndarray
+    #: The factor by which groups raise the variance of a sum of residuals.
+    design_effect: float
 
 
 def screen(
@@ -92,7 +94,7 @@ def screen(
     scores = Scores.of(pilot.quadratic(), target.weight)
     left_over = term_p_values(reader, basis, scores)
     likeliest = np.lexsort((alone, basis.is_bend[basis.starts]))
-    paired = pair_p_values(reader, basis, likeliest, scores, roles)
+    paired = pair_p_values(reader, basis, likeliest, scores, roles, groups)
     gains = pilot.gains()
     least = np.minimum(paired, chi2.sf(2 * gains, 1))
     # Ends seldom matter where the rest of a curve does not.
@@ -106,6 +108,10 @@ def screen(
         idle = ~kept & (pilot.by_column(pilot.freedom) < 0.3)
         others = np.flatnonzero(idle)[np.argsort(gains[idle])]
         pilot.drop(others[gains[others].cumsum() < 1])
+    first, effect = scores.score[:, 0], 1.0
+    if groups is not None and first.any():
+        effect = max(1, np.square(np.bincount(groups, first)).sum() / (first @ first))
+    scores = scores._replace(variance=effect * scores.variance)
     spikes, owner = find_spikes(grid, slot, fraction, scores), grid.column_of_slot
     for column in np.unique(owner[spikes]):
         if not roles.directions[column] and column not in roles.offsets:
@@ -117,6 +123,7 @@ def screen(
         None if kept.all() else np.flatnonzero(kept).tolist(),
         chance * (1 + _FALSE_DISCOVERY_RATE) / (chance + _FALSE_DISCOVERY_RATE),
         spikes,
+        effect,
     )
 
 

@@ -99,3 +99,17 @@ def test_intervals_hold_a_curve_in_the_tails_of_a_skewed_column():
         truth -= np.average(truth, weights=curve["rows"])
         held += list((curve["low"] < truth) & (truth < curve["high"]))
     assert np.mean(held) > 0.85
+
+
+def test_clusters_are_not_taken_for_effects_of_their_columns():
+    errors = []
+    for seed in range(3):
+        (X, rng), group = normal(20, 3, seed), np.arange(20).repeat(20)
+        X = X.iloc[group].assign(x0=rng.normal(size=400))
+        own = rng.normal(size=20)[group]
+        y = X.x0 + own + rng.normal(size=400)
+        model = ea.SelfEpiAttentionRegressor(n_estimators=2, random_state=0)
+        fitted = model.fit(X, y, groups=group).predict(X)
+        errors.append(np.var(fitted - X.x0) / own.var())
+    # Least squares on the two columns takes a tenth of the clusters' noise for signal.
+    assert np.mean(errors) < 0.3

@@ -215,5 +215,6 @@ def _earned_share(
     chance = (
         _CHANCE_Z2 * (len(found.additive) / len(found.kept or found.additive)) ** 0.5
     )
+    chance *= found.design_effect
     by_chance = found.additive.min() * (chance**0.5 / max(z_start, chance**0.5)) ** 2
     return float((1 - by_chance) * ndtr(z_whole + 3))
