@@ -78,8 +78,10 @@ class _Sizes:
         ]
         if not options:
             raise entry.error(_GIVE_SCALE)
-        # Of two that agree, the rounder is what a reader would go by.
-        change, reach, effect, name = max(options)
+        # Of two that agree, a reader would go by the factor, or else by the rounder.
+        change, reach, effect, name = max(
+            options, key=lambda v: (v[0], v[3] == "factor", v)
+        )
         for other_change, other_reach, other, other_name in options:
             if other_change == change and abs(other - effect) > reach + other_reach:
                 raise entry.error(
@@ -157,15 +159,25 @@ def edited(model: ScorecardModel, frame: Any, points: Any) -> ScorecardModel:
         if len(entries[name]) > 1:
             raise entries[name][1].error("this term has only one line.")
     (constant,), scale = entries[INTERCEPT], PointScale.read(points)
-    if not scale and not is_blank(stated := constant.cells["level"]):
+    if not is_blank(stated := constant.cells["level"]):
         try:
-            scale = PointScale.read(json.loads(" ".join(str(stated).split())))
+            own_scale = PointScale.read(json.loads(" ".join(str(stated).split())))
         except (ValueError, TypeError):
             raise constant.error(
                 f"its level {show(stated)} is no scale of points. Keep it as to_frame "
                 "wrote it, or empty the cell."
             ) from None
+        if scale and scale != own_scale:
+            raise constant.error(
+                f"it states the scale {stated}, and points is another. Omit points. To "
+                "change the scale, edit to_frame(points=...)."
+            )
+        scale = own_scale
     every = [entry for own in entries.values() for entry in own]
+    # Only an unedited card's frame has predictions. Against an edited card, the sizes
+    # that were left alone in it would seem to be the changed ones.
+    if not all(is_blank(entry.cells.get("predicted")) for entry in every):
+        model = fitted
     sizes = _Sizes(model, every, scale or model.scale)
     for name in offsets:
         if sizes.effect(entries[name][0], 1.0) != 1:

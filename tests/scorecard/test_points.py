@@ -162,6 +162,33 @@ def test_an_edit_keeps_the_points_whole(whole):
         card.edited(alone.assign(points=alone["points"] + 0.5))
 
 
+def test_one_sheet_can_be_applied_again_and_edited_further(whole):
+    card, X, _ = whole
+    frame, signed = card.to_frame(), card
+    first, second = lines_of(frame, "grade")[:2]
+    for line in (first, second, first):
+        frame.loc[line, "points"] -= 3
+        signed = signed.edited(through_csv(frame))
+        np.testing.assert_array_equal(signed.predict_points(X), added_up(frame, X))
+    undone = signed.to_frame().assign(points=card.to_frame()["points"])
+    assert signed.edited(undone).edits_.empty
+
+
+def test_points_are_not_read_on_another_scale_than_they_state(whole):
+    card, X, points = whole
+    finer = POINTS | {"pdo": 40}
+    with pytest.raises(ValueError, match=r"position 0 .*to_frame\(points="):
+        card.edited(card.to_frame(), points=finer)
+    rescaled = card.edited(card.to_frame(points=finer).round({"points": 0}))
+    assert abs(rescaled.predict_points(X) - 600 - 2 * (points - 600)).max() <= 1
+
+
+def test_a_tariff_has_the_factors_of_a_sheet_that_was_rounded_all_over(cards):
+    card = cards["log"][0]
+    frame = card.to_frame().round({"effect": 2, "factor": 2})
+    agree(card.edited(frame).to_frame()["factor"], frame["factor"])
+
+
 def test_points_of_no_known_scale_may_not_be_changed(cards):
     card = cards["logit"][0]
     frame = card.to_frame(points=POINTS).loc[:, :"points"]
