@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._base.batches import sample_by_value
 from .._network.models.table import TableModel
 from .._network.modules.base import Noise
 from .._network.modules.table import Reads
@@ -225,3 +226,54 @@ class _Play:
 
 def _single(tensor: Tensor) -> Tensor:
     return torch.where(tensor.abs() < _TINY, 0, tensor).float().contiguous()
+
+
+class DealtRows(SinglePrecision):
+    """Rows that a network has read once, in which one context column is then set.
+
+    Each member takes `n_rows` of its own, so their mean rests on many times as many.
+    """
+
+    def __init__(self, model: TableModel, values: np.ndarray, n_rows: int) -> None:
+        super().__init__(model)
+        chosen = sample_by_value(values, model.n_members * n_rows)
+        order = np.random.default_rng(0).permutation(chosen)
+        rows = values[np.resize(order, (model.n_members, n_rows)).T]
+        self.first = values[:1]
+        # Copies of a few rows take several points at once.
+        self.batches = [
+            (len(v), self.read(np.tile(v, (model.batch_rows // len(v), 1, 1))))
+            for v in model.split(rows)
+        ]
+
+    def means(self, column: int, cells: np.ndarray) -> list[np.ndarray]:
+        """Return the mean term at each cell, and the mean sum by member and by row."""
+        points = self.first.repeat(len(cells), axis=0)
+        points[:, column] = cells
+        new = self.read(points)
+        found = [self._terms(column, new, *batch) for batch in self.batches]
+        own, total = torch.cat(found, dim=-1).double().numpy()
+        means = own.mean((0, 3)), total.mean(3), np.moveaxis(total.mean(0), 2, 0)
+        by_point = self.model.objective.by_row
+        return [by_point(v).reshape(len(cells), *v.shape[:-1]) for v in means]
+
+    def _terms(self, column: int, new: Reads, n_rows: int, reads: Reads) -> Tensor:
+        """Return the column's term and the sum, (2, members, outputs, points, rows)."""
+        n_points, found = new.own.shape[-1], []
+        size = min(n_points, reads.own.shape[-1] // n_rows)
+        reads = Reads(*(v[..., : size * n_rows].clone() for v in reads))
+        direct = self.model.network.context_only
+        roles = self.features, self.context, self.features, direct
+        for start in range(0, n_points, size):
+            at = np.arange(start, start + size).clip(max=n_points - 1).repeat(n_rows)
+            for cells, others, columns in zip(reads, new, roles, strict=True):
+                if column in columns:
+                    place = columns.index(column)
+                    cells[:, place] = others[:, place, ..., at]
+            keys = self.attention.keys(reads.context, self.noise.masks)
+            gates = self.gates(self.attention.queries(reads.own), keys)
+            gated = (gates.unsqueeze(3) * reads.values).sum(dim=2)
+            terms = torch.cat([gated, reads.direct], dim=1)
+            own = terms[:, [*self.features, *direct].index(column)]
+            found.append(torch.stack([own, terms.sum(dim=1)]))
+        return torch.cat(found, dim=-1).unflatten(-1, (-1, n_rows))[..., :n_points, :]
