@@ -13,6 +13,7 @@ from .._data.tables import Schema
 from .._estimators.base import model_of
 from .._glm.shrinkage import FLAT
 from .._network.fitting.data import TrainingData
+from .._network.fitting.rows import refuse_summed
 from .._network.models.covariance import Covariance, raw_outputs
 from .._network.models.interface import AdditiveModel
 from .bins import Bins, Term
@@ -24,7 +25,9 @@ from .sheet import finish
 
 #: The prior variance of a line's effect, in the network's unit: round the network's,
 #: and round one that knows nothing of these outcomes.
-_NEAR, _LOOSE = 0.01, 0.25
+_NEAR, _LOOSE = 0.02, 0.25
+#: A number with this share of the weight would deserve a bin.
+_HEAVY = 0.02
 
 
 def build(
@@ -39,12 +42,13 @@ def build(
     importance = estimator.feature_importances_[network.schema.positions]
     # The importances come from a sample, which may miss a rare level.
     importance = (importance + 1e-30) * ((importance > 0) | ~network.screened)
-    # Sorted, so that the order in which the rows came does not matter.
-    by_name = data.values.T[np.argsort(network.schema.names)]
-    order = np.lexsort([*data.target, *by_name])
+    data = data.by_content(network.schema.names)
     outputs = raw_outputs(network, data.values)
-    fit = _outcomes(estimator, data, outputs, order)
-    weight = data.target.weight[order]
+    fit, weight = _outcomes(estimator, data, outputs), data.target.weight
+    if estimator.frequency_weights == "auto":
+        for j in np.setdiff1d(np.arange(len(importance)), network.roles.offsets):
+            name, share = network.schema.names[j], _HEAVY * network.grid.numeric[j]
+            refuse_summed(name, data.values[:, j], weight, MIN_ROWS, share)
     distiller = Distiller(network, importance, fit, weight, request, rng)
     intercept, tables = distiller.run()
     fit.shift(intercept)
@@ -81,7 +85,7 @@ def refit(
 ) -> ScorecardModel:
     """Estimate the effects anew on y, but for those `kept` and the tables with none."""
     network, objective = model_of(estimator), old.objective
-    fit = _outcomes(estimator, data, raw_outputs(old, data.values), slice(None))
+    fit = _outcomes(estimator, data, raw_outputs(old, data.values))
     fit.shift((old.intercept - objective.origin) / (objective.step or 1))
     for table in old.tables:
         fit.put(table.bins, table.effect / (objective.step or 1))
@@ -99,9 +103,7 @@ def refit(
     return model
 
 
-def _outcomes(
-    estimator: Any, data: TrainingData, outputs: np.ndarray, rows: Any
-) -> TableFit:
+def _outcomes(estimator: Any, data: TrainingData, outputs: np.ndarray) -> TableFit:
     """Return a fit to y with no tables yet. Errors round `outputs` give the noise."""
     network, objective, target = model_of(estimator), data.objective, data.counted
     weight, are_counts = target.weight, means_counts(estimator.frequency_weights)
@@ -112,7 +114,7 @@ def _outcomes(
         offset=offset / (objective.step or 1),
     )
     counts = data.target.weight if are_counts else np.ones(len(weight))
-    return TableFit(data.values[rows], objective, target.take(rows), counts[rows])
+    return TableFit(data.values, objective, target, counts)
 
 
 def _estimate(

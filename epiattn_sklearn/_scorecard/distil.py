@@ -27,9 +27,9 @@ from .request import Request
 
 #: Only this many columns get more than one bin, and this many are tried in pairs. Of
 #: the pairs, this many are cut in each round.
-MAX_COLUMNS, _PAIRED_COLUMNS, _CUT_PAIRS = 300, 40, 6
+MAX_COLUMNS, _PAIRED_COLUMNS, _CUT_PAIRS = 300, 40, 10
 #: The share of a copy's cells that are swapped, and of all the weight that copies have.
-_SWAPPED, _COPIES = 0.3, 0.5
+_SWAPPED, _COPIES = 0.3, 0.6
 #: A row has four copies, or up to forty in a small table, within these limits.
 _LEAST_COPIES, _MOST_COPIES, _COPIED_CELLS = 8000, 60_000, 3_000_000
 #: Log-odds are divided by this. A network is so sure of most of its training rows that
@@ -42,8 +42,8 @@ _VARIANCE = 25.0
 _BIN_COST, _LOSS_SHARE, _MOST_COST = 0.05, 1.6e-4, 2.0
 #: A digit of an edge must gain this share of a bin's cost, and this of its curve.
 _DIGIT_COST, _DIGIT_SHARE = 0.05, 2.5e-4
-#: The nats that a pair must gain beyond its cells, each of which costs half a bin.
-_PAIR_COST = 2.0
+#: The nats that a pair must gain beyond its cells, and a cell's share of a bin's cost.
+_PAIR_COST, _CELL_SHARE = 2.0, 0.3
 #: The chance that noise in y gives any pair a table is about this.
 _FALSE_ALARMS = 0.01
 #: Levels are first joined into at most this many runs.
@@ -266,7 +266,7 @@ class Distiller:
             of_y.put(fit.terms[pair].bins)
             of_y.solve({pair: _VARIANCE})
 
-        search = PairSearch(fit, grids, limit, self.cost / 2)
+        search = PairSearch(fit, grids, limit, self.cost * _CELL_SHARE)
         added = self._put_pairs(search, formed, _PAIR_COST, cache(self._interaction))
         for n_added, pair in enumerate(added, 1):
             # All the tables are refitted only now and then, which saves half the time.
@@ -301,9 +301,10 @@ class Distiller:
             search.look()
 
     def _interaction(self, pair: Pair) -> float:
-        """Return the nats in the network's own interaction of two columns.
+        """Return four times the nats in the network's own interaction of two columns.
 
         Among related columns, a pair could else gain by mending its columns' steps.
+        The margin is for an interaction in rare rows, which a few probes understate.
         """
         fit, step = self.fit, (self.teacher.objective.step or 1) * self.softer
         n_rows = np.clip(_PROBED_CELLS // fit.values.shape[1], *_PROBED_ROWS)
@@ -313,7 +314,7 @@ class Distiller:
         rows[2:, :, pair[1]] = fit.values[others[::-1], pair[1]]
         outputs = self.teacher.output(np.concatenate(rows)) / step
         twist = [1, -1, -1, 1] @ outputs.reshape(4, -1)
-        return float(np.mean(twist**2) / 2 * fit.working()[0].sum())
+        return float(2 * np.mean(twist**2) * fit.working()[0].sum())
 
 
 def _gain(weight: np.ndarray, total: np.ndarray) -> float:

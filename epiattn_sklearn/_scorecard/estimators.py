@@ -249,7 +249,10 @@ class Scorecard(AdditiveEstimator, BaseEstimator):
             return outer
         self._check_target(y, weight)
         outer = routing.seeded_clone(outer, seed)
+        # A network takes this for its `Settings`. A search's copies do not.
+        outer.by_content = True
         outer.fit(X, y, **routing.route(outer, weight, groups), **held_out)
+        del outer.by_content
         # Without routing, a search keeps the groups from the network that it chose.
         if groups is not None and is_search(outer) and not resolve(outer).had_groups:
             best = outer.best_estimator_

@@ -11,7 +11,7 @@ from .glm import TableFit, margins
 Pair = tuple[int, int]
 
 #: After the first round only this many pairs are looked at.
-_SHORTLIST = 60
+_SHORTLIST = 120
 
 
 class PairSearch:

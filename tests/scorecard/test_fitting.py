@@ -237,8 +237,10 @@ def test_validation_rows_and_nested_arguments_reach_the_default_network():
     rows = {"X": X[:200], "y": y[:200], "X_val": X[200:], "y_val": y[200:]}
     card = ea.ScorecardRegressor(random_state=0)
     card.set_params(estimator__max_iter=3, estimator__n_estimators=2).fit(**rows)
-    network = small(ea.SelfEpiAttentionRegressor, max_iter=3).fit(**rows)
-    np.testing.assert_array_equal(card.estimator_.predict(X), network.predict(X))
+    network = small(ea.SelfEpiAttentionRegressor, max_iter=3)
+    network.by_content = True
+    expected = network.fit(**rows).predict(X)
+    np.testing.assert_array_equal(card.estimator_.predict(X), expected)
     with pytest.raises(ValueError, match="omit X_val"):
         card.set_params(estimator=FrozenEstimator(network)).fit(**rows)
 
@@ -274,6 +276,22 @@ def test_the_order_of_the_rows_does_not_matter(cards):
     order = np.random.default_rng(0).permutation(len(X))
     shuffled = clone(card).fit(X.iloc[order], y[order]).predict_proba(X)
     np.testing.assert_allclose(card.fit(X, y).predict_proba(X), shuffled, atol=1e-8)
+
+
+def test_a_whole_fit_ignores_the_order_of_rows_and_columns():
+    X, rng = normal(400, n_columns=24)
+    X["zone"] = rng.choice([*"abc"], 400)
+    y = X["x0"] * (X["zone"] == "a") + X["x1"] + rng.normal(size=400) / 3
+    X.iloc[:40, 0] = X.iloc[30:60, 1] = -9
+    options = {"special_values": {"x0": [-9], "x1": [-9]}, "monotonic_cst": {"x1": 1}}
+    network = small(ea.SelfEpiAttentionRegressor, max_iter=5, **options)
+    card = ea.ScorecardRegressor(network, random_state=0)
+    other = X.sample(frac=1, random_state=0).iloc[:, ::-1]
+    found = clone(card).fit(other, y[other.index])
+    expected = card.fit(X, y).predict(X)
+    np.testing.assert_allclose(found.predict(X[other.columns]), expected, atol=1e-4)
+    own = found.estimator_
+    np.testing.assert_allclose(own.feature_relevance_, own.feature_relevance(other))
 
 
 def policies(n_rows, seed, young=1.0):
@@ -386,11 +404,17 @@ def test_weights_are_read_as_the_network_reads_them():
     assert weighted["rows"][0] == counts.sum()
 
 
-def test_rows_that_stand_for_many_each_get_a_bin():
-    X = pd.DataFrame({"x": np.arange(12.0)})
-    y = expit(X["x"] / 3 - 2)
-    network = small(ea.SelfEpiAttentionRegressor, frequency_weights=True, max_iter=2)
-    card = ea.ScorecardRegressor(network, random_state=0).fit(X, y, np.full(12, 100))
+@pytest.mark.parametrize("cells", [np.arange(12.0), [*"abcdefghijkl"]])
+def test_rows_that_stand_for_many_need_a_word_and_then_each_get_a_bin(cells):
+    X, y = pd.DataFrame({"x": cells}), expit(np.arange(12) / 3 - 2)
+    exposure = np.linspace(60.5, 150, 12)
+    network = small(ea.SelfEpiAttentionRegressor, max_iter=2)
+    card = ea.ScorecardRegressor(network, random_state=0)
+    # A network's curve needs no five rows at a number.
+    with pytest.raises(ValueError, match=r"12 values of 'x'.*weights=True"):
+        (network if "a" in [*cells] else card).fit(X, y, exposure)
+    card.set_params(estimator__frequency_weights=False).fit(X, y, exposure)
+    card.set_params(estimator__frequency_weights=True).fit(X, y, exposure)
     np.testing.assert_allclose(card.predict(X), y, rtol=1e-3)
 
 

@@ -308,7 +308,7 @@ def test_no_margin_gives_away_a_pairs_cell_of_a_few_rows():
     counts = np.array([[55, 9, 34], [36, 70, 0], [14, 2, 40], [8, 60, 16]])
     cells = np.indices(counts.shape).reshape(2, -1).T
     X = pd.DataFrame(cells.repeat(counts.ravel(), axis=0), columns=["a", "b"])
-    network = ea.SelfEpiAttentionRegressor(max_iter=1, n_estimators=1)
+    network = ea.SelfEpiAttentionRegressor(max_iter=30, n_estimators=1)
     bins = {"a": [1, 2, 3], "b": [1, 2]}
     card = ea.ScorecardRegressor(network, pairs=[("a", "b")], bins=bins, random_state=0)
     lines = (

@@ -186,7 +186,11 @@ def test_points_are_not_read_on_another_scale_than_they_state(whole):
 def test_a_tariff_has_the_factors_of_a_sheet_that_was_rounded_all_over(cards):
     card = cards["log"][0]
     frame = card.to_frame().round({"effect": 2, "factor": 2})
-    agree(card.edited(frame).to_frame()["factor"], frame["factor"])
+    # Rounding may break a constraint that binds through a pair, which is refused.
+    is_bound = frame["term"].map(lambda term: AGE in term and term != AGE)
+    frame.loc[is_bound, ["effect", "factor"]] = 0, 1
+    found = card.edited(frame).to_frame()
+    agree(*(v["factor"][v["factor"] != 1].to_numpy() for v in (found, frame)))
 
 
 def test_points_of_no_known_scale_may_not_be_changed(cards):

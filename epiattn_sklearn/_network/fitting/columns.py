@@ -23,7 +23,7 @@ from ..modules.recipe import max_knots
 from ..training import Settings
 from .cells import read_impute
 from .data import TrainingData
-from .rows import refuse_counts
+from .rows import refuse_counts, refuse_summed
 
 
 def _features_and_context(
@@ -89,6 +89,8 @@ def encode_table(data: TrainingData, settings: Settings) -> TrainingData:
     check_special_values(settings.special_values, data.rows, schema, constrained)
     if settings.frequency_weights == "auto":
         refuse_counts(data, values)
+        for j in (j for j, levels in enumerate(schema.levels) if levels):
+            refuse_summed(schema.names[j], values[:, j], data.target.weight, 2)
     n_levels = [None if levels is None else len(levels) for levels in schema.levels]
     is_paper = settings.architecture == "paper"
     # Two knots make a straight line.
@@ -151,7 +153,7 @@ def screen_columns(
     """Fit the pilot GLM and, if it `selects`, choose the columns for the network."""
     if settings.architecture == "paper":
         return data
-    _, roles, grid, inputs = data.columns
+    schema, roles, grid, inputs = data.columns
     selects = selects and settings.sparsity != 0
     target, groups = data.counted, data.row_groups
     found = screen(
@@ -164,4 +166,7 @@ def screen_columns(
         groups,
         selects=selects,
     )
+    if settings.by_content:
+        kept = found.kept or range(len(schema.names))
+        found = found._replace(kept=sorted(kept, key=schema.names.__getitem__))
     return replace(data, screening=found)

@@ -176,6 +176,14 @@ class TrainingData:
         weight = np.bincount(copies, self.target.weight / self.target.weight.max())
         return self._take(first, weight, len(first))
 
+    def by_content(self, names: list[str]) -> "TrainingData":
+        """Shuffle the encoded rows into one order, whichever they and `names` had."""
+        groups = [] if self.groups is None else [self.groups[self.origin]]
+        rows = np.lexsort([*groups, *self.target, *self.values.T[np.argsort(names)]])
+        rows = np.random.default_rng(0).permutation(rows)
+        found = self._take(rows, self.target.weight[rows], self.n_observed)
+        return replace(found, values=self.values[rows])
+
     def _take(
         self, rows: np.ndarray, weight: np.ndarray, n_observed: int
     ) -> "TrainingData":

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import comb
 
 from ..._base.arguments import is_integer
+from ..._base.disclosure import MIN_ROWS
 from ..._base.splits import validation_masks
 from ..._data.rows import means_counts
 from ..._glm.objectives import Quantities
@@ -27,6 +28,8 @@ def encode_and_merge(
 ) -> TrainingData:
     """Encode the rows. Merge copies, which reward overfitting if a split parts them."""
     data = encode(data, settings)
+    if settings.by_content:
+        data = encode(data.by_content(data.columns.schema.names), settings)
     own_split = settings.cv is None or is_integer(settings.cv)
     at_random = validation is None and _holds_out(data, settings) and own_split
     if not at_random or means_counts(settings.frequency_weights):
@@ -161,6 +164,25 @@ def refuse_counts(data: TrainingData, values: np.ndarray) -> None:
             f"{weight.sum():,.0f}. If each weight is a number of rows, set "
             "frequency_weights=True. If only their ratios matter, as for exposures or "
             "survey weights, set frequency_weights=False."
+        )
+
+
+def refuse_summed(
+    name: str, cells: np.ndarray, weight: np.ndarray, least: int, share: float = 0.0
+) -> None:
+    """Do the same where much weight is in values of under `least` heavy rows.
+
+    A value with under this `share` of the weight would be merged in any case.
+    """
+    value = pd.factorize(cells, use_na_sentinel=False)[0]
+    rows, held, total = np.bincount(value), np.bincount(value, weight), weight.sum()
+    is_lost = (rows < least) & (held >= np.maximum(MIN_ROWS * rows, share * total))
+    if held[is_lost].sum() > total / 4:
+        raise ValueError(
+            f"X looks like a summed table: {is_lost.sum():,} values of {name!r} have "
+            "great weight, but too few rows for an effect of their own. If each row "
+            "sums many observations, as with counts or exposures, give the network "
+            "frequency_weights=True. If not, give it frequency_weights=False."
         )
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,51 +15,56 @@ from .table import TableNetwork
 
 
 class Narrowing:
-    """A new network on the `kept` columns of a `whole` one, and the way back."""
+    """A new network on a `whole` one's `kept` columns, in turn, and the way back."""
 
     def __init__(
         self, whole: TableNetwork, kept: Sequence[int], generator: Generator
     ) -> None:
         self.whole, self.kept = whole, list(kept)
         grid, recipe = whole.grid, whole.recipe
-        is_kept = np.isin(np.arange(len(grid.numeric)), kept)
-        has_slot = np.append(True, is_kept[grid.column_of_slot[1:]])
-        place = is_kept.cumsum() - 1
+        columns, place = np.array(kept, dtype=int), np.full(len(grid.numeric), -1)
+        place[columns] = np.arange(len(columns))
+
+        def staying(owners: Any) -> np.ndarray:
+            """Return the positions of those kept, in the new order of columns."""
+            order = place[owners].argsort(kind="stable")
+            return order[place[owners][order] >= 0]
+
+        special, end = staying(grid.special_columns), grid.starts[-1]
+        slots = np.r_[0, 1 + staying(grid.column_of_slot[1:end]), end + special]
         narrow = Grid(
-            starts=np.cumsum(np.append(1, np.diff(grid.starts)[is_kept])),
-            numeric=grid.numeric[is_kept],
-            knots=grid.knots[has_slot],
+            starts=np.cumsum(np.append(1, np.diff(grid.starts)[columns])),
+            numeric=grid.numeric[columns],
+            knots=grid.knots[slots],
             extrapolate=grid.extrapolate,
-            special_columns=place[grid.special_columns[is_kept[grid.special_columns]]],
+            special_columns=place[grid.special_columns[special]],
             offsets=place[list(grid.offsets)].tolist(),
         )
         features, context, directions, _, unpenalized = (
             np.array(v, dtype=int) for v in whole.roles
         )
+        gated, gates = staying(features), np.arange(recipe.n_gates)
         roles = Roles(
-            place[features[is_kept[features]]].tolist(),
-            place[context[is_kept[context]]].tolist(),
-            directions[is_kept].tolist(),
+            place[features[gated]].tolist(),
+            place[context[staying(context)]].tolist(),
+            directions[columns].tolist(),
             narrow.offsets,
             place[unpenalized].tolist(),
         )
         self.network = TableNetwork(narrow, roles, recipe, whole.n_outputs, generator)
-        self._slot = torch.tensor(has_slot.cumsum() - 1, dtype=torch.int32)
-        self._is_other = torch.tensor(~has_slot)
+        self._slot = torch.full((len(grid.knots),), -1, dtype=torch.int32)
+        self._slot[slots] = torch.arange(len(slots), dtype=torch.int32)
         # By the start of a tensor's name: the axis that is cut, and what stays.
         self._cuts: dict[str | tuple[str, ...], tuple[int, np.ndarray]] = {
-            ("basis.", "pilot"): (-1, has_slot),
-            "additive": (0, is_kept),
-            ("embeddings.slopes", "values.slopes"): (1, is_kept),
-            ("embeddings.", "values."): (1, has_slot),
-            "attention.hidden_weight": (1, is_kept[context]),
-            ("attention.query", "attention.key", "attention.gate"): (
-                1,
-                is_kept[features],
-            ),
-            ("masks", "gate_noise"): (2, is_kept[features]),
-            "logit_scale_weight": (2, is_kept[features].repeat(recipe.n_gates)),
-            "gauge": (0, is_kept[features]),
+            ("basis.", "pilot"): (-1, slots),
+            "additive": (0, columns),
+            ("embeddings.slopes", "values.slopes"): (1, columns),
+            ("embeddings.", "values."): (1, slots),
+            "attention.hidden_weight": (1, staying(context)),
+            ("attention.query", "attention.key", "attention.gate"): (1, gated),
+            ("masks", "gate_noise"): (2, gated),
+            "logit_scale_weight": (2, (gated[:, None] * len(gates) + gates).ravel()),
+            "gauge": (0, gated),
         }
         source = whole.state_dict()
         for name, tensor in self.network.state_dict().items():
@@ -67,10 +73,10 @@ class Narrowing:
 
     def _part(self, name: str) -> tuple[object, ...]:
         """Return the index of the narrow network's share of a tensor."""
-        for start, (axis, mask) in self._cuts.items():
+        for start, (axis, index) in self._cuts.items():
             if name.startswith(start):
                 before = (...,) if axis < 0 else (slice(None),) * axis
-                return (*before, torch.tensor(mask))
+                return (*before, torch.tensor(index))
         return (...,)
 
     def inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -81,7 +87,7 @@ class Narrowing:
         }
         if self.whole.pilot is None:
             return inputs | narrow
-        table = (self.whole.pilot * self._is_other).flatten(0, 1)
+        table = (self.whole.pilot * (self._slot < 0)).flatten(0, 1)
         pieces = zip(
             *(
                 inputs[k].split(1 + 2**22 // inputs[k].shape[1] // len(table))

@@ -56,6 +56,8 @@ class Settings:
 
     #: Whether this is a second fit, in which every row trains.
     is_refit: bool = False
+    #: Whether a table's rows train in an order by value, and its columns by name.
+    by_content: bool = False
 
     @property
     def splitter(self) -> Any:
