@@ -399,7 +399,14 @@ def _training_data(
     network: Any, model: Any, table: Any, y: Any, weight: Any, groups: Any
 ) -> TrainingData:
     """Read y and the weights as the network does, and the rows as `model` does."""
-    given = Given.read(table, y, weight, are_counts=network.frequency_weights)
+    are_counts = network.frequency_weights
+    if weight is None and model.support.is_weighted and not means_counts(are_counts):
+        raise ValueError(
+            "The network was fitted with weights, such as exposure, and the tables "
+            "would be wrong without them. Pass sample_weight, or ones if these rows "
+            "have none."
+        )
+    given = Given.read(table, y, weight, are_counts=are_counts)
     objective = copy.copy(model_of(network).objective)
     data = TrainingData.of(given, objective, given.encoded(objective), groups)
     return replace(data, values=model.encode(data.rows))

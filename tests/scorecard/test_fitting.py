@@ -352,6 +352,14 @@ def test_a_refit_is_the_glm_on_the_same_bins(tariff, reopen):
         tariff.refit(X, y, keep="powder")
 
 
+def test_a_tariff_is_not_estimated_without_its_exposures(tariff):
+    X, y, _ = policies(1000, 2)
+    frozen = clone(tariff).set_params(estimator=FrozenEstimator(tariff.estimator_))
+    for estimate in (tariff.refit, frozen.fit):
+        with pytest.raises(ValueError, match="Pass sample_weight"):
+            estimate(X, y)
+
+
 @pytest.mark.parametrize("keep", [(), ["intercept", AGE], [(TOWN, AGE)]], ids=str)
 def test_a_refit_of_an_edited_card_has_intervals_and_its_constraint(cards, keep):
     card, X, y = cards["logit"]
