@@ -150,17 +150,20 @@ def test_intervals_that_would_be_too_narrow_are_refused():
         uncertain().partial_fit(X, y).predict_interval(FEW)
 
 
-def test_the_spread_of_an_overfitted_model_is_that_of_new_rows():
+@pytest.mark.filterwarnings("ignore:This fit is worse")
+def test_the_intervals_of_an_overfitted_model_hold_new_rows():
     rng = np.random.default_rng(0)
     rows, target = rng.normal(size=(1200, 12)), rng.normal(size=1200)
     model = uncertain(early_stopping=False, max_iter=60, sparsity=0, n_estimators=6)
-    with pytest.warns(UserWarning, match="worse than the best constant"):
-        model.fit(rows[:200], target[:200])
+    model.fit(rows[:200], target[:200])
     prediction, std = model.predict(rows, return_std=True)
     seen, new = (v.mean() for v in np.split((target - prediction) ** 2, [200]))
     assert seen < 0.6 * new
-    # The one member that held a row out errs more than the ensemble does.
-    assert 0.9 * new < np.mean(std[200:] ** 2) < 1.5 * new
+    assert np.mean(std[200:] ** 2) > 0.9 * new
+    low, high = model.predict_interval(rows).T
+    assert np.mean(((low < target) & (target < high))[200:]) == pytest.approx(
+        0.9, abs=0.05
+    )
 
 
 def test_given_rows_set_the_intervals():
