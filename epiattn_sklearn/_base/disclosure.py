@@ -60,6 +60,17 @@ def is_thin(n_rows: np.ndarray) -> np.ndarray:
     return (n_rows > 0) & (n_rows < MIN_ROWS)
 
 
+def is_dominant(cells: np.ndarray) -> np.ndarray:
+    """Flag the few cells that a mean and a variance would give away. NaN is no cell.
+
+    Each adds more to the sum of squares than all but the four farthest together.
+    """
+    if (is_missing := np.isnan(cells)).all():
+        return ~is_missing
+    squares = (cells - np.nanmedian(cells)).astype(float) ** 2
+    return np.asarray(squares > np.sort(squares[~is_missing])[: 1 - MIN_ROWS].sum())
+
+
 def n_holding(numbers: Any, ordered: np.ndarray, slack: Any = 0.0) -> np.ndarray:
     """Count the sorted cells that are within `slack` of each number."""
     first = ordered.searchsorted(numbers - slack)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import skops.io
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -273,6 +274,17 @@ def test_the_histogram_does_not_tell_where_a_lone_value_lies():
     first, second = (
         small("EpiAttentionRegressor").fit(X.replace(X.wealth[0], wealth), Y.cost)
         for wealth in (7.6e6, 7.7e6)
+    )
+    for part in "knots", "basis.":
+        np.testing.assert_array_equal(stored(first, part), stored(second, part))
+
+
+@pytest.mark.parametrize("name", ["paper", "SiameseEpiAttentionEncoder"])
+@pytest.mark.parametrize("others", [X.wealth, 0 * X.wealth], ids=["spread", "zeros"])
+def test_nor_do_the_mean_and_the_variance_behind_a_line(name, others):
+    first, second = (
+        clone(fitted(name)).fit(X.assign(wealth=np.r_[huge, others[2:]]), Y.label)
+        for huge in ([7.6e8, 5.1e6], [7.7e8, 5.2e6])
     )
     for part in "knots", "basis.":
         np.testing.assert_array_equal(stored(first, part), stored(second, part))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from ..._base.disclosure import is_thin
+from ..._base.disclosure import is_dominant, is_thin
 from ..._data.grid import Grid
 from ...nn._gate import normal_parameter
 
@@ -72,6 +72,9 @@ class SlotStatistics(nn.Module):
             is_between, quarter = part % 1 > 0, (4 * part).clip(0, 3).astype(int)
             place = 4 * low + quarter
             is_vague = is_between & is_thin(np.bincount(place, is_between))[place]
+            if grid.extrapolate:
+                # A line's sums are over all its cells, and hide all but a huge one.
+                is_vague = is_between & is_dominant(np.where(low > 0, part, np.nan))
             part = np.where(is_vague, (quarter + 0.5) / 4, part)
             mass[start:end] += np.bincount(low, own * (1 - part), size)
             mass[start:end] += np.bincount(low + 1, own * part, size)
@@ -165,8 +168,10 @@ class Curves(nn.Module):
         only fall, and 0 elsewhere. It holds for the sum with the table `base`.
         """
         # Most of a small table's step is overhead, so what it lacks is not computed.
-        has_knots = bool(basis.is_knot.any())
-        if has_knots and not (basis.is_level.any() or basis.is_spike.any()):
+        # Another device would have to stop and wait to tell what that is.
+        may_skip = basis.is_knot.is_cpu
+        has_knots = not may_skip or bool(basis.is_knot.any())
+        if may_skip and has_knots and not (basis.is_level + basis.is_spike).any():
             return self._of_knots(basis, direction, base)
         offsets = self.levels * basis.is_level
         if self.spikes is not None:
@@ -197,7 +202,8 @@ def look_up(table: Tensor, slot: Tensor, fraction: Tensor | None) -> Tensor:
     Cells of shape (rows, members, columns) give each member its share of the channels.
     Levels lie exactly on their slots, and need no `fraction`.
     """
-    if table.requires_grad and table.is_cpu and slot.ndim == 2 and fraction is not None:
+    trains_on_cpu = table.requires_grad and table.is_cpu
+    if trains_on_cpu and slot.ndim == 2 and slot.numel() and fraction is not None:
         first = slot.amin(dim=0).long()
         n_slots = int((slot - first).max()) + 2
         if n_slots <= min(len(table) // 2, _MAX_MULTIPLIED):
