@@ -23,6 +23,7 @@ OTHERS = {
     "plot_survival",
     "plot_hazard_ratio",
     "plot_relevance_over_time",
+    "predict_survival_function",
 }
 REQUIRED = {
     "contrast": {"column": "band", "values": [0.1, 0.7], "by": "city"},
@@ -121,6 +122,16 @@ def test_a_cast_to_float32_changes_no_flag_or_match(fitted, name):
     model, X, y = fitted
     narrow = X.astype({"debt": "float32", "band": "float32"})
     assert_alike(call(name, model, narrow, y), call(name, model, X, y), 2e-3)
+
+
+def test_a_cast_to_float32_changes_no_survival_curve():
+    X, y, rng = table(0, 100)
+    model = quick(
+        epi.EpiAttentionSurvival, special_values=[-999.9], categorical_features=["band"]
+    ).fit(X, np.c_[rng.random(100) < 0.8, rng.exponential(1 + 3 * (y == "paid"))])
+    narrow = X.astype({"debt": "float32", "band": "float32"})
+    found = [epi.predict_survival_function(model, v, [1, 3]) for v in (narrow, X)]
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", WEIGHTED)

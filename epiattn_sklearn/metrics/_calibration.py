@@ -78,7 +78,10 @@ class Outcomes:
 
     def bins(self, n_bins: int) -> np.ndarray:
         """Return each row's place among bins of equally many rows."""
-        return cut(self.learned, np.arange(n_bins) / n_bins, self.weights.by_rows())
+        # Equal rows' predictions can differ in the last bit, which must not part them.
+        fraction, exponent = np.frexp(self.learned)
+        rounded = np.ldexp(fraction.round(12), exponent)
+        return cut(rounded, np.arange(n_bins) / n_bins, self.weights.by_rows())
 
 
 class _Fit(NamedTuple):
