@@ -66,7 +66,8 @@ def contrast(
         The name of a column of `X`, or each row's group: at most 50 subgroups. A
         column of more than 12 numbers or dates is cut at its quartiles.
     horizon : float, optional
-        For a survival model: the time by which the event's risk is compared.
+        For a survival model: the time by which the event's risk is compared. Some
+        subjects in `y` must have been followed so long.
     sample_weight, groups : array-like of shape (rows,), optional
         As given to `fit`, and required if it had them. Rows that share one of `groups`
         count as dependent.

@@ -56,6 +56,12 @@ def expand_until(
     """
     periods, values = periods_of(estimator), subject_values(estimator, X)
     event, time = kept.events(y)
+    if time.max() < horizon:
+        raise ValueError(
+            f"No subject in y was followed to horizon={horizon:.12g}, so the risk by "
+            f"then is unknown. Choose a time up to {time.max():.12g}, the longest in "
+            "y, or pass the subjects with their whole follow-up."
+        )
     if not (event := event & (time <= horizon)).any():
         raise ValueError(
             f"y has no event by horizon={horizon:g}, so there are no risks to compare. "

@@ -168,3 +168,14 @@ def test_a_difference_in_risk_is_that_between_kaplan_and_meiers_curves(horizon):
         assert_allclose(found.loc[name].filter(like="diff"), expected, atol=0.2 * reach)
     with pytest.raises(ValueError, match="no event by horizon"):
         ea.contrast(model, rows, y, "treated", (False, True), horizon=1e-9)
+
+
+def test_contrast_refuses_a_horizon_that_y_does_not_reach(model):
+    y = pd.DataFrame({"event": Y.event & (Y.time < 2), "time": Y.time.clip(upper=2)})
+    change = {"column": "treated", "values": (False, True)}
+    with pytest.raises(ValueError, match=r"followed to horizon=5,.* up to 2,"):
+        ea.contrast(model, X, y, **change, horizon=5)
+    with pytest.raises(ValueError, match="followed to horizon=5,"):
+        ea.contrast(model, X, Y, **change, horizon=5, sample_weight=1.0 * (Y.time < 4))
+    cut, whole = (ea.contrast(model, X, v, **change, horizon=2) for v in (y, Y))
+    assert_allclose(cut.filter(like="diff"), whole.filter(like="diff"), atol=1e-6)
