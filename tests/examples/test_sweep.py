@@ -99,12 +99,7 @@ def test_a_target_is_missed_where_ours_alone_fails():
     "changes",
     [
         {"weights": "summed", "ties": "columns"},
-        pytest.param(
-            {"loss": "poisson", "weights": "offset", "confounding": "by a"},
-            marks=pytest.mark.xfail(
-                reason="Products with the treatment move its mean effect off the GLM's."
-            ),
-        ),
+        {"loss": "poisson", "weights": "offset", "confounding": "by a"},
         {"loss": "squared_error", "clusters": "of one arm"},
     ],
 )
