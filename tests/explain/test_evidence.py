@@ -42,18 +42,32 @@ def wards(n_rows, seed=0):
     return X.assign(**{WARD: rng.choice(list("abc"), n_rows)}), rng
 
 
-@pytest.fixture(scope="module")
-def switch():
+def switched(seed):
     """The dose has a slope of 2 in ward a and of 0 in b, and is not recorded in c."""
-    X, rng = wards(2400)
+    X, rng = wards(2400, seed)
     y = 2 * X.dose * (X[WARD] == "a") - X.age > rng.logistic(size=len(X))
     X.loc[X[WARD] == "c", "dose"] = np.nan
     return X, run(X, y, max_iter=25)
 
 
+@pytest.fixture(scope="module")
+def switch():
+    return switched(0)
+
+
+@pytest.mark.slow
+def test_a_switch_is_always_found_and_false_pairs_keep_to_the_rate():
+    found = [supported(switched(seed)[1]) for seed in range(20)]
+    assert all(pairs[0] == (WARD, "dose") for pairs in found)
+    assert np.mean([1 - 1 / len(pairs) for pairs in found]) <= 0.1
+
+
 def test_a_planted_switch_is_found_and_described(switch):
     X, evidence = switch
-    assert supported(evidence) == [(WARD, "dose")]
+    assert supported(evidence)[0] == (WARD, "dose")
+    # At a false discovery rate of 0.1, one draw in eight supports another pair too.
+    assert evidence.pairs.p_value[0] < 1e-10
+    assert evidence.pairs.p_value[1:].min() > 0.01
     assert set(evidence.columns.query("supported").index) == {"dose", "age", WARD}
     assert evidence.columns.strength["age"] == pytest.approx(1, abs=0.3)
     # A slope of plus or minus 1 about the mean, in two thirds of the rows.
