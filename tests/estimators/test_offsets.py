@@ -162,16 +162,18 @@ def test_an_unpenalized_column_is_neither_screened_nor_shrunk(name, reopen):
     X["arm"] = rng.choice(["a", "b"], 500)
     y = rng.normal(X.x0 + 0.1 * (X.arm == "b"))
     right = glm("normal", np.c_[X.arm == "b", X.x0], y).params[1]
+    # Ten members hold each row out once, so that all rows count alike, as in the GLM.
+    model = ours(name, "normal", n_estimators=10)
     free, shrunk = (
         change(
-            reopen(ours(name, "normal", unpenalized_columns=spec).fit(X, y)),
+            reopen(model.set_params(unpenalized_columns=spec).fit(X, y)),
             X,
             "arm",
             "ab",
         ).mean()
         for spec in (pd.Index(["arm"]), None)
     )
-    assert free == pytest.approx(right, rel=0.1)
+    assert free == pytest.approx(right, rel=0.02)
     assert abs(shrunk) < abs(right) / 2
 
 

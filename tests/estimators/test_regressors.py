@@ -195,5 +195,6 @@ def test_stream_learns_after_a_constant_start(loss):
 
 def test_later_chunk_of_counts_may_be_all_zeros():
     model = epi(loss="poisson").partial_fit(X, np.round(y))
-    before = model.predict(NEW).mean()
-    assert 0 < model.partial_fit(X, 0 * y).predict(NEW).mean() < before
+    # The loss of zeros is the mean prediction on their own rows.
+    before = model.predict(X).mean()
+    assert 0 < model.partial_fit(X, 0 * y).predict(X).mean() < before
