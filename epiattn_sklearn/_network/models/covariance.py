@@ -139,6 +139,32 @@ class Departures:
         """The prior variance of each function of the design."""
         return np.r_[FLAT, self.priors[self.joint], [_PAIR_SD**2] * len(self.pairs)]
 
+    def variances_given(self, model: "AdditiveModel", values: np.ndarray) -> np.ndarray:
+        """Return the `variances`, with those of bends at least the model's own.
+
+        A curve that is known to bend may be wrong by more than a straight one.
+        """
+        values, variances = (
+            values[fixed_sample(len(values), _SIZE_ROWS)],
+            self.variances,
+        )
+        terms, design = model.contributions(values), self.design(values)
+        terms = terms.reshape(*terms.shape[:2], -1) / (model.objective.step or 1)
+        column, kind = (
+            self.functions.column[self.joint],
+            self.functions.kind[self.joint],
+        )
+        for j in np.unique(column[kind == "bends"]):
+            own = 1 + np.flatnonzero(column == j)
+            bends = own[kind[own - 1] == "bends"]
+            straight = np.r_[0, own[np.isin(kind[own - 1], ["flag", "line"])]]
+            line, curve = (
+                part @ np.linalg.lstsq(part, terms[:, j], rcond=1e-6)[0]
+                for part in (design[:, straight], design[:, np.r_[straight, bends]])
+            )
+            variances[bends] = variances[bends].clip(np.square(curve - line).mean())
+        return variances
+
 
 def _flag_rows(basis: Basis, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return copies of a row that between them raise every flag, and which does."""
@@ -210,7 +236,7 @@ class Covariance:
             return None
         found = correct(
             basis.stored_design(values),
-            basis.variances,
+            basis.variances_given(model, values),
             basis.held,
             outputs,
             target,
