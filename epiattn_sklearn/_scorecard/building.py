@@ -26,6 +26,8 @@ from .sheet import finish
 #: The prior variance of a line's effect, in the network's unit: round the network's,
 #: and round one that knows nothing of these outcomes.
 _NEAR, _LOOSE = 0.02, 0.25
+#: The same round 0, for a pair that the network cannot hold and y has shown to matter.
+_TESTED = 1.0
 #: A number with this share of the weight would deserve a bin.
 _HEAVY = 0.02
 
@@ -57,7 +59,7 @@ def build(
     variances = dict.fromkeys(distiller.fit.terms, _NEAR)
     for pair in distiller.from_y:
         # The network's curves have taken up what they could of the pair.
-        variances |= dict.fromkeys([pair, pair[:1], pair[1:]], _LOOSE)
+        variances |= dict.fromkeys([pair, pair[:1], pair[1:]], _TESTED)
     intercept, tables = _estimate(fit, network, variances, request.bins)
     features = [table.columns[0] for table in tables if not table.bins[1:]]
     model = ScorecardModel(
