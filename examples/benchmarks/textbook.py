@@ -165,7 +165,10 @@ def _conditional(rows: pd.DataFrame, columns: list[str]) -> dict[str, Any]:
     centred = rows[columns] - rows.groupby("site")[columns].transform("mean")
     back = np.linalg.inv(np.linalg.cholesky(centred.cov())).T
     model = ConditionalLogit(rows["y"], centred.to_numpy() @ back, groups=rows["site"])
-    fitted = model.fit(disp=False)
+    try:
+        fitted = model.fit(disp=False)
+    except ValueError:  # The information is singular, as under separation.
+        return {}
     params = pd.Series(back @ np.asarray(fitted.params), columns)
     variances = np.diag(back @ np.asarray(fitted.cov_params()) @ back.T)
     return _coefficients(params, variances, np.inf)
