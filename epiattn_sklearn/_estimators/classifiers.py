@@ -242,8 +242,9 @@ class TableClassifier(NetworkClassifier, TableEstimator):
 class EpiAttentionClassifier(TableClassifier):
     """A classifier in which context columns decide how much each feature counts.
 
-    With no spec, the categorical columns gate the numeric ones. A table of only one
-    kind is gated as in `SelfEpiAttentionClassifier`, with a warning.
+    With no spec, the categorical columns gate the numeric ones, and so do numbers
+    that interact with others more surely than any does with a category. A table of
+    only one kind is gated as in `SelfEpiAttentionClassifier`, with a warning.
 
     Parameters
     ----------

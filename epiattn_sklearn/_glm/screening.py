@@ -7,6 +7,7 @@ keep whatever effect the pilot gave them.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,8 @@ class Screening(NamedTuple):
     spikes: np.ndarray
     #: The factor by which groups raise the variance of a sum of residuals.
     design_effect: float
+    #: As given, unless numbers have joined the context.
+    roles: Roles
 
 
 def screen(
@@ -59,10 +62,12 @@ def screen(
     groups: np.ndarray | None,
     *,
     selects: bool,
+    adds_context: bool,
 ) -> Screening:
     """Examine located rows. Without `selects`, the network gets all the columns.
 
-    The slots that `is_lone` flags get no term.
+    The slots that `is_lone` flags get no term. With `adds_context`, a feature becomes
+    context too if it interacts with another more surely than any does with the context.
     """
     n_rows, n_columns = inputs["slot"].shape
     rng, unpenalized = np.random.default_rng(0), roles.unpenalized
@@ -94,7 +99,15 @@ def screen(
     scores = Scores.of(pilot.quadratic(), target.weight)
     left_over = term_p_values(reader, basis, scores)
     likeliest = np.lexsort((alone, basis.is_bend[basis.starts]))
-    paired = pair_p_values(reader, basis, likeliest, scores, roles, groups)
+    test_pairs = partial(pair_p_values, reader, basis, likeliest, scores, groups=groups)
+    paired = test_pairs(roles)
+    if adds_context:
+        free = np.setdiff1d(roles.features, np.flatnonzero(roles.directions))
+        among = test_pairs(roles._replace(context=free.tolist()))[free].clip(0, 1)
+        is_real = false_discovery_control(among) <= _FALSE_DISCOVERY_RATE
+        if joining := free[is_real & (among < paired.min())].tolist():
+            roles = roles._replace(context=sorted([*roles.context, *joining]))
+            paired = test_pairs(roles)
     gains = pilot.gains()
     least = np.minimum(paired, chi2.sf(2 * gains, 1))
     # Ends seldom matter where the rest of a curve does not.
@@ -124,6 +137,7 @@ def screen(
         chance * (1 + _FALSE_DISCOVERY_RATE) / (chance + _FALSE_DISCOVERY_RATE),
         spikes,
         effect,
+        roles,
     )
 
 

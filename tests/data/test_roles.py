@@ -1,9 +1,11 @@
 """Which column does what, and what bad arguments say."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -50,6 +52,36 @@ def test_a_feature_is_gated_by_its_context_and_by_no_other_feature(table):
     before = model.feature_relevance(X)["age"]
     assert model.feature_relevance(X.assign(dose=9.0))["age"].equals(before)
     assert not model.feature_relevance(X.assign(site="west"))["age"].equals(before)
+
+
+def interacting_numbers(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=list("abcd"))
+    y = 2 * X.a * X.b + X.c > rng.logistic(size=n_rows)
+    return X.assign(colour=rng.choice(["red", "white"], n_rows)), y
+
+
+def test_numbers_that_interact_join_a_default_context_that_is_poor():
+    (X, y), new = interacting_numbers(600, 0), interacting_numbers(3000, 1)
+    epi, twin = (kind(random_state=0).fit(X, y) for kind in (Epi, SelfEpi))
+    assert epi.context_columns_ == ["a", "b", "colour"]
+    assert epi.feature_columns_ == list("abcd")
+    ours, theirs = (log_loss(new[1], m.predict_proba(new[0])) for m in (epi, twin))
+    assert ours < 1.03 * theirs
+
+
+@pytest.mark.parametrize(
+    ("arguments", "context"),
+    [
+        ({"context_columns": "colour"}, ["colour"]),
+        ({"feature_columns": list("abcd")}, ["colour"]),
+        ({"monotonic_cst": {"a": 1}}, ["b", "colour"]),
+        ({"monotonic_cst": dict.fromkeys("abcd", 1)}, ["colour"]),
+    ],
+)
+def test_no_number_joins_the_context_against_an_argument(arguments, context):
+    model = Epi(max_iter=1, random_state=0, **arguments)
+    assert model.fit(*interacting_numbers(600, 0)).context_columns_ == context
 
 
 def test_epi_without_context_warns_and_is_self(table):

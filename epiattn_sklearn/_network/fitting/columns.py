@@ -156,6 +156,8 @@ def screen_columns(
     schema, roles, grid, inputs = data.columns
     selects = selects and settings.sparsity != 0
     target, groups = data.counted, data.row_groups
+    is_named = not (settings.context_columns is settings.feature_columns is None)
+    is_default = settings.default_context == "categorical" and not is_named
     found = screen(
         grid,
         inputs,
@@ -165,8 +167,10 @@ def screen_columns(
         data.objective,
         groups,
         selects=selects,
+        adds_context=is_default and not roles.features_are_context,
     )
     if settings.by_content:
         kept = found.kept or range(len(schema.names))
         found = found._replace(kept=sorted(kept, key=schema.names.__getitem__))
-    return replace(data, screening=found)
+    columns = data.columns._replace(roles=found.roles)
+    return replace(data, screening=found, columns=columns)
