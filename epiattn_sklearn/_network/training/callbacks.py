@@ -56,12 +56,10 @@ class DivergenceCheck(Callback):
 
 
 class Stop(EarlyStopping):
-    """Early stopping whose patience starts to run only after a number of steps."""
+    """Early stopping that keeps no epoch from before a number of steps."""
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
         """Note an improvement, or count the lack of one."""
-        if net.module_.n_steps <= net.schedule.grace_steps:
-            self.misses_ = -1
         if net.module_.n_steps <= net.schedule.least_steps:
             # Whatever its loss, this epoch then replaces the earlier ones as the best.
             self.dynamic_threshold_ = math.inf

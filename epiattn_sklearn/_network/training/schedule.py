@@ -84,8 +84,6 @@ class Schedule:
     n_rows: int
     #: Epochs without improvement before stopping. None never stops early.
     patience: int | None = None
-    #: Steps before the patience starts to run.
-    grace_steps: int = 0
     #: Steps before an epoch may be kept as the best, unless it is the last.
     least_steps: int = 0
     #: A smaller fall in the loss is no improvement.
@@ -157,10 +155,7 @@ def plan_table(
         wait, most = (200, 20) if precise else (70 * growth, 10)
         schedule = replace(
             schedule,
-            # With many useless columns, the loss stalls until their gates close.
-            grace_steps=30,
             patience=round(np.clip(wait / steps, 2, most)),
-            tolerance=schedule.tolerance * n_outputs**0.3,
             average_steps=schedule.average_steps * (4 if precise else 1),
         )
     if settings.batch_size != "auto" or precise:
