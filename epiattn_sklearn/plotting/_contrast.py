@@ -78,9 +78,11 @@ def plot_contrast(
     ax.hlines(places, data["low"], data["high"], color=BLUE)
     ax.plot(data["estimate"].iloc[:1], places[:1], "D", color=BLUE, markersize=8)
     ax.plot(data["estimate"].iloc[1:], places[1:], "s", color=BLUE)
+    by = about.get("by")
+    start = "" if by is None else f"{plain(by, max_length=30)}: "
     labels = [
-        f"{plain(group_name(name, 30))} (n = {n:,})"
-        for name, n in result["rows"].items()
+        f"{start if place else ''}{plain(group_name(name, 30))} (n = {n:,})"
+        for place, (name, n) in enumerate(result["rows"].items())
     ]
     label_rows(ax, labels)
     output.mark(ax.xaxis)
@@ -97,10 +99,7 @@ def plot_contrast(
     before, after = (plain(value, max_length=24) for value in about["values"])
     title = f"{plain(about['column'], max_length=30)}: from {before} to {after}"
     if not np.isnan(p_value := result["p_heterogeneity"].iloc[0]):
-        by = "subgroup" if about.get("by") is None else about["by"]
-        title += (
-            f"\nTest of equal effects by {plain(by, max_length=30)}: p = {p_value:.2g}"
-        )
+        title += f"\nTest of equal effects in the subgroups: p = {p_value:.2g}"
     ax.set_title(title, fontsize=10)
     data.insert(0, "rows", result["rows"])
     return Plot(ax, data)

@@ -194,6 +194,13 @@ def test_the_forest_plot(trial):
         plot_contrast(model)
 
 
+def test_the_forest_plot_names_the_column_of_its_subgroups(trial):
+    model, X, y = trial
+    found = contrast(model, X, y, "arm", ARMS, by="marker")
+    labels = [v.get_text() for v in plot_contrast(found).ax.get_yticklabels()]
+    assert [v.startswith("marker: ") for v in labels] == [False, True, True]
+
+
 def test_the_forest_plot_names_a_missing_group(trial):
     model, X, y = trial
     found = contrast(model, X, y, "arm", ARMS, by=np.where(X.marker, "high", None))
