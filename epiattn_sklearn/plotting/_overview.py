@@ -88,7 +88,10 @@ def plot_model(
     words += f"\nThe {n_panels} strongest of {n_columns}" * (n_panels < n_columns)
     if ax is None:
         figure.supylabel(words, fontsize=10)
+        key: tuple[str, ...]
         key = _KEY if view.fitted.covariance else (_KEY[0], NO_BANDS, _KEY[2])
+        if not any(view.apart(profile).any() for profile in view.profiles):
+            key = key[1:]
         figure.supxlabel(("\n" if across < 4 else " ").join(key), fontsize=8)
     else:
         panels[0].set_ylabel(words)

@@ -19,6 +19,7 @@ means a higher average precision, or recall.
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ def baselines(*, small: bool, quick: bool) -> dict[str, Any]:
 
 
 def run_trials(
-    kind: type, X: pd.DataFrame, y: pd.Series, *, small: bool, quick: bool
+    kind: Any, X: pd.DataFrame, y: pd.Series, *, small: bool, quick: bool
 ) -> list[Trial]:
     """For each seed, hold out a stratified quarter and fit every model on the rest."""
     effort = {"max_iter": 1, "n_estimators": 1} if quick else {}
@@ -232,7 +233,9 @@ def contacted(rows: pd.DataFrame) -> pd.Series:
 def bank_marketing(
     X: pd.DataFrame, y: pd.Series, quick: bool
 ) -> tuple[pd.DataFrame, Claims]:
-    trials = run_trials(EpiAttentionClassifier, X, y, small=False, quick=quick)
+    text = make_column_selector(dtype_exclude="number")
+    kind = partial(EpiAttentionClassifier, context_columns=text)
+    trials = run_trials(kind, X, y, small=False, quick=quick)
     scores, claims = score(trials, "yes"), {}
     subgroup = score(trials, "yes", where=contacted)
     for name in ARCHITECTURES:

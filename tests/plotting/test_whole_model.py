@@ -43,6 +43,16 @@ def test_the_whole_model_keeps_text_and_says_what_it_leaves_out(awkward):
     assert any("4 strongest of 6" in text for text in texts(plot))
 
 
+def test_the_key_explains_dashes_only_where_some_are_drawn():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(0, 2, (400, 2)), columns=["a", "b"])
+    for context in [], "b":
+        model = ea.EpiAttentionRegressor(context_columns=context, random_state=0)
+        figure = plotting.plot_model(model.fit(X, X.a * X.b), X.query("a > 1.5")).figure
+        styles = [line.get_linestyle() for ax in figure.axes for line in ax.lines]
+        assert ("--" in styles) == ("Dashes" in figure.get_supxlabel()) == bool(context)
+
+
 def test_a_context_column_has_a_curve(small, epi):
     data = plotting.plot_effect(epi[2], small[0], "plan").data
     terms = epi[2].explain(small[0]).to_frame()["plan"].groupby(small[0]["plan"]).mean()
