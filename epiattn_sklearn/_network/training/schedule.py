@@ -161,7 +161,10 @@ def plan_table(
     if settings.batch_size != "auto" or precise:
         return schedule
     # In small batches, each step's fixed cost would take most of the time.
-    return schedule.with_batches_of(1.5 * growth * schedule.batch_size)
+    schedule = schedule.with_batches_of(1.5 * growth * schedule.batch_size)
+    # Past four classes, steps so long leave too much noise in the many curves.
+    calm = max(0.6, growth / n_outputs**0.5)
+    return replace(schedule, step_scale=calm * schedule.step_scale)
 
 
 def plan_chunk(settings: Settings, n_rows: int, n_seen: int) -> Schedule:
