@@ -146,7 +146,7 @@ class Tracer(nn.Module):
         self._expand(graph, traced, shared | {"": ""})
         return graph
 
-    def forward(self, *examples: Tensor) -> list[Tensor]:
+    def forward(self, examples: list[Tensor]) -> list[Tensor]:
         """Apply each function to its own parameters, side by side."""
         left = iter(examples)
         with self.in_doubles:
@@ -159,11 +159,12 @@ class Tracer(nn.Module):
     def _export(self) -> onnx.GraphProto:
         parameters, results = zip(*self.signatures.values(), strict=True)
         symbols, auto = _leaves(parameters), torch.export.Dim.AUTO
-        shapes = tuple(dict.fromkeys(range(s.shape.count(None)), auto) for s in symbols)
+        shapes = [dict.fromkeys(range(s.shape.count(None)), auto) for s in symbols]
         with _quiet():
             program = torch.export.export(
                 self.eval(),
-                tuple(symbol.example() for symbol in symbols),
+                # As one list, since torch 2.9 misnames starred arguments in its guards.
+                ([symbol.example() for symbol in symbols],),
                 dynamic_shapes=(shapes,),
                 strict=False,
             )

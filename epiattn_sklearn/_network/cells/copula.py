@@ -168,7 +168,8 @@ class Copula(NamedTuple):
         """Draw the unknown scores, and take the others for right."""
         steps = torch.arange(state.directions.shape[1], device="cpu")
         normal = self.normal[steps % len(self.normal)]
-        scores = state.mean.unsqueeze(1) + normal.T @ state.directions
+        # The new axis keeps onnxruntime from fusing, as in `Conditional.without`.
+        scores = state.mean.unsqueeze(1) + normal.T.unsqueeze(0) @ state.directions
         is_wrong = torch.zeros_like(scores, dtype=torch.bool)
         return Draws(scores, is_wrong, torch.zeros_like(state.mean))
 

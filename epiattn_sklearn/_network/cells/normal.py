@@ -45,8 +45,9 @@ class Conditional(NamedTuple):
     def without(self, chosen: Tensor, precision: Tensor) -> "Conditional":
         """Make unknown the one score that `chosen` flags in a row, if it flags any."""
         unit = chosen.double()
-        overlap = self.directions @ (unit @ precision).unsqueeze(2)
-        direction = unit - (overlap.mT @ self.directions).squeeze(1)
+        overlap = (self.directions @ (unit @ precision).unsqueeze(2)).squeeze(2)
+        # Not transposed: onnxruntime 1.23 and older cannot multiply that in float64.
+        direction = unit - (overlap.unsqueeze(1) @ self.directions).squeeze(1)
         pull = direction @ precision
         size = (direction * pull).sum(dim=1, keepdim=True)
         size = torch.where(size > 0, size, 1.0).sqrt()
