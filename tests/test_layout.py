@@ -46,6 +46,7 @@ def test_a_layer_imports_only_those_before_it(layer):
     assert ours - {"__version__"} <= set(ORDER[: ORDER.index(layer) + 1])
 
 
+@pytest.mark.slow
 def test_tensors_stay_behind_the_fitted_models():
     users = {x for x in ORDER if any(n.split(".")[0] == "torch" for n in used_by(x))}
     allowed = {"nn", "_glm", "_network", "_estimators"}

@@ -155,6 +155,7 @@ def test_only_the_ratios_of_other_weights_matter(name):
     assert_alike(call(name, model, X, y, sample_weight=64 * weight), expected, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_intervals_rest_on_the_effective_number_of_rows(seed):
     """Rows of almost no weight must not narrow an interval."""

@@ -36,6 +36,7 @@ def test_a_special_value_is_matched_either_way(code, trained_on, reopen):
     assert not drift_report(model, narrow)["drifted"].any()
 
 
+@pytest.mark.slow
 def test_so_it_is_in_an_exported_file():
     runtime = pytest.importorskip("onnxruntime")
     rows, labels = coded(-999.9)

@@ -42,6 +42,7 @@ def test_not_where_training_had_both_or_the_text_is_a_word():
     )
 
 
+@pytest.mark.slow
 def test_so_it_is_in_an_exported_file():
     runtime = pytest.importorskip("onnxruntime")
     model = quick().fit(written("None"), y)

@@ -92,6 +92,7 @@ def test_a_fit_worse_than_the_base_rate_says_so(classifier):
         quick(classifier, max_iter=8).fit(X, y, X_val=X, y_val=1 - y)
 
 
+@pytest.mark.slow
 def test_coverage_holds_on_new_rows_of_a_small_wide_table(classifier):
     answered = []
     for seed in range(3):

@@ -36,6 +36,7 @@ def client(tmp_path_factory):
         yield client
 
 
+@pytest.mark.slow
 def test_a_grid_search(client):
     def score(model, X, y):
         return {"loss": -log_loss(y, model.predict_proba(X)), "pid": os.getpid()}

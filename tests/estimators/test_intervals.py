@@ -203,6 +203,7 @@ def test_stream_tests_each_chunk_before_it_trains(reopen):
     )
 
 
+@pytest.mark.slow
 def test_a_stream_that_repeats_its_rows_still_covers():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(2400, 8))

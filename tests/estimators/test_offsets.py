@@ -102,6 +102,7 @@ def test_a_search_and_the_evidence():
     assert not evidence["supported"]["x1"]
 
 
+@pytest.mark.slow
 def test_an_exported_file():
     runtime = pytest.importorskip("onnxruntime")
     model = quick(
@@ -156,6 +157,7 @@ def test_a_missing_or_changed_offset_is_refused_later_too(reopen):
         model.set_params(offset_column=None).partial_fit(X, y > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["additive", "self"])
 def test_an_unpenalized_column_is_neither_screened_nor_shrunk(name, reopen):
     X, rng = normal(500, 60, 3)

@@ -54,6 +54,7 @@ def test_one_pass_comes_close_to_the_truth(cls):
     assert withheld.mean() == pytest.approx(0.2, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:These rows outgrow")
 def test_one_row_calls_learn():
     # From labels that teach nothing, since a first chunk alone would do too well.

@@ -35,6 +35,7 @@ def test_so_is_each_class_with_answers_enough(spare):
         assert not certify(rows, request).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("max_error", "n_rows"), [(0.05, 55), (0.05, 80), ({1: 0.05}, 95)]
 )

@@ -19,6 +19,7 @@ def noise(n_rows, n_columns, seed=0):
     return X.assign(kind=rng.choice(["a", "b"], n_rows)), rng
 
 
+@pytest.mark.slow
 def test_shuffled_columns_get_little_relevance(classifier):
     X, y = load_breast_cancer(return_X_y=True, as_frame=True)
     rng = np.random.default_rng(0)

@@ -33,6 +33,7 @@ def uncorrected(proba, y, request):
     return np.full(2, proba.max(axis=1)[order][passes].min(initial=np.inf))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "runs", "least_coverage"),
     [

@@ -170,6 +170,7 @@ def test_a_difference_in_risk_is_that_between_kaplan_and_meiers_curves(horizon):
         ea.contrast(model, rows, y, "treated", (False, True), horizon=1e-9)
 
 
+@pytest.mark.slow
 def test_contrast_refuses_a_horizon_that_y_does_not_reach(model):
     y = pd.DataFrame({"event": Y.event & (Y.time < 2), "time": Y.time.clip(upper=2)})
     change = {"column": "treated", "values": (False, True)}

@@ -140,6 +140,7 @@ def test_it_learns_which_cell_decides(model):
     assert ((top.variable == "x1") & (top.step == LENGTH - 1)).mean() > 0.8
 
 
+@pytest.mark.slow
 def test_a_peak_at_any_step_is_found_and_credited_to_that_step():
     rng = np.random.default_rng(0)
     rows, y = rng.normal(size=(900, 20, 2)), rng.integers(2, size=900)
@@ -220,6 +221,7 @@ def test_frames_name_the_variables():
         fitted.predict([frames[0][NAMES[::-1]]])
 
 
+@pytest.mark.slow
 def test_functions_reach_it_through_a_search_a_pipeline_and_the_selective_wrapper():
     rows, y, _ = stays(800)
     binner = epi.SequenceBinner(step=1)

@@ -184,6 +184,7 @@ def test_concordance_is_scikit_survivals(steady):
         steady.score(X, Y.assign(event=False))
 
 
+@pytest.mark.slow
 def test_scikit_survivals_scorers_work_in_a_search():
     metrics, y = peer("metrics"), records(Y.assign(time=Y["time"].round(1)))
     model, times = quick(EpiAttentionSurvival, max_iter=1), [0.5, 1.0, 2.0]

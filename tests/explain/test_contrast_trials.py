@@ -72,6 +72,7 @@ def test_three_events_against_none_are_no_finding():
     assert ask("labels", X, (X.index < 3) * 1).p_value.item() > 0.05
 
 
+@pytest.mark.slow
 def test_the_way_a_treatment_is_written_changes_nothing(data_dir):
     frame = pd.read_csv(data_dir / "survival/gbsg.csv.gz")
     X = frame.drop(columns=["pid", "rfstime", "status"])

@@ -75,6 +75,7 @@ def test_the_training_rows_have_not_moved(trained):
         np.testing.assert_allclose(report["gaps"], report["training_gaps"], atol=1e-7)
 
 
+@pytest.mark.slow
 def test_chance_allows_for_the_size_of_both_samples():
     alarms = []
     for seed in range(10):
@@ -165,6 +166,7 @@ def test_a_wide_tables_estimates_are_close(n_classes, batch, monkeypatch):
         np.testing.assert_allclose(estimated[name], exact[name], 0.1, 0.02)
 
 
+@pytest.mark.slow
 def test_a_regressor_with_codes_dates_and_useless_columns():
     def make(seed):
         X = loans(800, seed)[0].assign(blank=np.nan, constant=1.0)
@@ -293,6 +295,7 @@ def test_the_figure_draws_the_report(awkward):
     assert "100% unseen levels" in notes
 
 
+@pytest.mark.slow
 def test_bank_marketing_drifts_with_the_economy(data_dir):
     X, y = fetch_bank_marketing(data_home=data_dir, return_X_y=True)
     model = SelfEpiAttentionClassifier(random_state=0).fit(X[:31_000:6], y[:31_000:6])

@@ -172,6 +172,7 @@ def test_a_rare_or_unseen_level_is_the_least_sure():
     assert np.diff(np.log(ends))[1] > 2 * np.diff(np.log(ends))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_columns", [60, 900])
 def test_a_screened_column_says_how_large_its_effect_could_be(n_columns):
     X, rng = normal(300, n_columns, 0)

@@ -128,6 +128,7 @@ def test_special_values_count_in_a_strength_but_not_in_a_direction(coded):
     assert evidence.pairs.strength[0] == pytest.approx(joint, abs=0.15)
 
 
+@pytest.mark.slow
 def test_what_leaks_through_a_shut_gate_has_no_direction():
     # The slope in ward a is against the constraint, so its gates can only shut.
     X, rng = wards(2000)
@@ -166,6 +167,7 @@ def test_a_feature_that_one_level_never_records_is_no_finding():
     assert evidence.columns.supported["dose"]
 
 
+@pytest.mark.slow
 def test_columns_that_only_steer_each_other_are_one_pair_and_both_matter():
     X, rng = wards(2000)
     y = 3 * np.sign(X.dose * X.age) > rng.logistic(size=len(X))
@@ -176,6 +178,7 @@ def test_columns_that_only_steer_each_other_are_one_pair_and_both_matter():
     assert "higher values raise the chance of class True" in evidence.findings[1]
 
 
+@pytest.mark.slow
 def test_curves_that_the_model_cannot_fit_are_no_interaction():
     # The published model has straight lines, so it makes a bend from a near copy.
     X, rng = wards(5000)
@@ -223,6 +226,7 @@ def test_constant_and_empty_columns_have_no_effect():
     assert (evidence.by_level("city", "empty").gaps == 1).all()
 
 
+@pytest.mark.slow
 def test_an_effect_on_one_of_three_classes():
     X, rng = wards(2000)
     zero = np.zeros(len(X))
@@ -235,6 +239,7 @@ def test_an_effect_on_one_of_three_classes():
 
 
 # On 60 random labels, whether a fold's fit loses to the base rate is luck.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This fit is worse than the base rate")
 def test_repeated_rows_of_a_group_are_not_more_evidence():
     X, rng = wards(60)
@@ -246,6 +251,7 @@ def test_repeated_rows_of_a_group_are_not_more_evidence():
     assert supported(evidence) == []
 
 
+@pytest.mark.slow
 def test_results_repeat_in_any_container_and_wrapper():
     X, y, _ = loans(200)
     model = quick(random_state=None)

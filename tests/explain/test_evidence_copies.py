@@ -46,6 +46,7 @@ def test_a_noisy_copy_is_not_supported_where_y_is_nearly_exact(shape):
     assert p_values["copy"].median() > 0.2
 
 
+@pytest.mark.slow
 def test_a_copy_does_not_share_in_its_originals_pair():
     X, rng = with_copy(0, 0.2)
     found = evidence(X, X.x0 * X.x1 + 0.05 * rng.normal(size=len(X)), max_iter=30)
@@ -105,6 +106,7 @@ def test_columns_that_a_step_chose_by_chance_are_not_supported():
     assert not found.columns.supported.any()
 
 
+@pytest.mark.slow
 def test_columns_of_a_few_dozen_clinics_do_not_hide_each_other():
     clinic, found = np.arange(60).repeat(20), []
     for seed in range(5):

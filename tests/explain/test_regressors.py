@@ -98,6 +98,7 @@ def evidence(target, **arguments):
     return relevance_evidence(model, X, target, cv=2, random_state=0)
 
 
+@pytest.mark.slow
 def test_evidence_is_in_units_of_y_and_does_not_depend_on_them():
     eighths = np.round(y * 8) / 8
     plain = evidence(eighths)

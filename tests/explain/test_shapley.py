@@ -139,6 +139,7 @@ def test_sampled_orders_come_close_to_the_exact_values(small, n_classes, monkeyp
     assert not shap_values(model, X[:1], background=X[:1]).values.any()
 
 
+@pytest.mark.slow
 def test_users_can_hand_predict_proba_to_shap_and_get_the_same_values(small):
     X, y = small[0][["a", "b", "c"]].fillna(0), small[1][2]
     model = SelfEpiAttentionClassifier(**QUICK).fit(X, y)

@@ -101,6 +101,7 @@ def test_intervals_hold_a_curve_in_the_tails_of_a_skewed_column():
     assert np.mean(held) > 0.85
 
 
+@pytest.mark.slow
 def test_clusters_are_not_taken_for_effects_of_their_columns():
     errors = []
     for seed in range(3):

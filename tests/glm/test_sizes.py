@@ -73,6 +73,7 @@ def test_so_do_three_classes():
     assert np.abs(slopes[2:5]).sum() < np.abs(right[2:]).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This fit is worse")
 def test_a_column_that_varies_only_between_groups_needs_evidence_from_the_groups():
     sizes = {"given": [], "ignored": []}
@@ -97,6 +98,7 @@ def test_the_treatment_of_a_trial(data_dir):
     assert 0.4 < found["self"] <= 0.6
 
 
+@pytest.mark.slow
 def test_a_hazard_ratio_from_person_periods(data_dir):
     found = cases.rotterdam(data_dir, 0)
     assert found["additive"] == pytest.approx(found["GLM"], abs=0.05)
@@ -125,6 +127,7 @@ def test_one_row_of_short_exposure_does_not_flatten_the_model():
     assert found["ours"] < 1.3 * found["GLM"]
 
 
+@pytest.mark.slow
 def test_an_interaction_that_a_glm_finds_clearly_is_mostly_kept_and_none_is_made_up():
     found = pd.DataFrame([cases.marker(seed) for seed in range(3)])
     clear = found[found["GLM's z"] < -3]
@@ -173,6 +176,7 @@ def test_weak_columns_stay_beside_a_strong_one():
     assert found["ours"] < found["ridge"]
 
 
+@pytest.mark.slow
 def test_a_product_of_two_among_many_columns():
     assert cases.product(0)["ours"] > 0.6
 
@@ -183,6 +187,7 @@ def test_a_reversal_of_sign_is_found_at_any_width():
     assert max(losses) < min(0.46, 1.02 * min(losses))
 
 
+@pytest.mark.slow
 def test_a_column_that_drives_only_the_size_of_claims():
     found = cases.claim_sizes(0)
     assert found["ours"] < 1.02 * found["GLM of x0 and x1"]
@@ -195,6 +200,7 @@ def test_a_ceiling_is_as_easy_as_a_floor():
     assert found["y"] > 0.9
 
 
+@pytest.mark.slow
 def test_one_more_row_makes_no_cliff():
     before, after = cases.one_more_row(0).values()
     assert before == pytest.approx(after, abs=0.025)

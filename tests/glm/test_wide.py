@@ -31,6 +31,7 @@ def silent(model, X):
     return np.array(explanation.columns)[~explanation.contributions.any(axis=0)]
 
 
+@pytest.mark.slow
 def test_a_screened_column_keeps_its_place_with_no_effect(classifier, reopen):
     X, y = wide(500)
     model = quick(classifier, max_iter=10).fit(X, y)
@@ -45,6 +46,7 @@ def test_a_screened_column_keeps_its_place_with_no_effect(classifier, reopen):
     assert_identical(reopen(model), model, X)
 
 
+@pytest.mark.slow
 def test_columns_that_matter_only_together_are_kept():
     (train, labels), (X, y) = wide(1500), wide(1000, seed=1)
     true = ["x1", "x40", "x85"]
@@ -85,6 +87,7 @@ def test_screening_spares_constraints_and_their_codes(variant):
     assert rises.sum() > 0.3
 
 
+@pytest.mark.slow
 def test_a_regressor_is_screened_too():
     X, _ = wide(600)
     y = 3 * X.x5 + np.random.default_rng(0).normal(size=600)
@@ -125,6 +128,7 @@ def test_a_stream_can_take_up_a_screened_column():
     assert X.columns[model.feature_importances_.argmax()] == "x9"
 
 
+@pytest.mark.slow
 def test_thousands_of_levels_that_repeat_are_all_learned(classifier):
     rng = np.random.default_rng(0)
     shop, x = rng.integers(1200, size=12_000), rng.normal(size=12_000)
@@ -144,6 +148,7 @@ def test_diagnosis_codes_are_levels_although_most_are_numbers():
     assert quick().fit(X, np.arange(198) % 2).context_columns_ == ["diagnosis"]
 
 
+@pytest.mark.slow
 def test_labels_made_by_a_rule_are_predicted_with_confidence():
     X = pd.DataFrame(itertools.product("abcd", repeat=5), columns=list("vwxyz"))
     X = X.sample(frac=1, random_state=0)

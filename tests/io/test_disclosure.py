@@ -176,6 +176,7 @@ def test_no_array_grows_with_the_rows(name):
     assert content[: int.from_bytes(content[:8], "little")].count(b",") < 2 * N_ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["UncertaintyAttentionRegressor", "ScorecardClassifier", "SelectiveClassifier"],

@@ -206,6 +206,7 @@ def test_a_file_that_disagrees_is_refused(selective):
         export._check_agreement(content, changed, None, feeds(changed.schema), "Epi")
 
 
+@pytest.mark.slow
 def test_a_format_1_model_with_draws_and_three_classes_agrees(tmp_path, caplog):
     model = load(FORMAT_1 / "UncertaintyAttentionClassifier.draws.safetensors")
     to_onnx(model, tmp_path / "model.onnx")
@@ -220,6 +221,7 @@ def test_a_format_1_model_with_draws_and_three_classes_agrees(tmp_path, caplog):
     assert found["novel"].tolist() == model.predict_uncertainty(rows)["novel"].tolist()
 
 
+@pytest.mark.slow
 def test_an_additive_regressor_of_tiny_numbers_agrees():
     X, _, probability = loans(300)
     model = quick(
@@ -286,6 +288,7 @@ def related(n_rows, seed):
     return X, size + rng.normal(0, 0.5, n_rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "columns", "target", "arguments"),
     [

@@ -20,6 +20,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_promised_rates_hold_over_200_draws(kind):
     assert rates(kind, "calibrated, 400", 200)["any"] <= 20

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+import pytest
 import torch
 from sklearn.base import clone
 from skorch.callbacks import Callback
@@ -50,6 +51,7 @@ def answers(model, X):
     return [np.asarray(part, float) for part in found]
 
 
+@pytest.mark.slow
 def test_fitting_and_reopening(task, reopen):
     estimator, X, y = task
     if "variant" in estimator.get_params():

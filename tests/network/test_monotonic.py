@@ -106,6 +106,7 @@ def test_a_stream_alone():
         assert_monotonic(model.partial_fit(X, y))
 
 
+@pytest.mark.slow
 def test_a_true_constraint_costs_little_and_a_false_one_gives_a_flat_curve():
     train, labels, _ = loans(1500)
     test, truth, best = loans(3000, seed=1)

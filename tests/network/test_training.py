@@ -245,6 +245,7 @@ def test_no_global_state_is_touched(classifier, table, seed):
     assert snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_parallel_search_gives_the_serial_scores(table):
     grid = {"context_columns": ["site", [1, 3]], "learning_rate": [0.01, 0.03]}
     model = Epi(max_iter=3, random_state=0)
@@ -258,6 +259,7 @@ def test_a_parallel_search_gives_the_serial_scores(table):
     assert np.array_equal(serial, parallel)
 
 
+@pytest.mark.slow
 def test_the_number_of_threads_does_not_change_the_model():
     X, y = load_breast_cancer(return_X_y=True)
     before, found = torch.get_num_threads(), []

@@ -43,6 +43,7 @@ def test_the_whole_model_keeps_text_and_says_what_it_leaves_out(awkward):
     assert any("4 strongest of 6" in text for text in texts(plot))
 
 
+@pytest.mark.slow
 def test_the_key_explains_dashes_only_where_some_are_drawn():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.uniform(0, 2, (400, 2)), columns=["a", "b"])

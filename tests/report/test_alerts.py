@@ -211,6 +211,7 @@ def test_a_recalibrated_model_is_scored_by_its_own_probabilities(lender, frozen)
     assert ("the first of the 2 fits" in text_of(report)) != frozen
 
 
+@pytest.mark.slow
 def test_counts_give_the_report_of_the_rows_that_they_stand_for(lender):
     model, X, p = lender
     model = copy.deepcopy(model).set_params(frequency_weights=True)
@@ -234,6 +235,7 @@ def test_the_summary_gives_the_bound_and_agrees_with_the_table(lender):
     assert model_report(rule, X, 1 - y).alerts["kind"][0] == "bound"
 
 
+@pytest.mark.slow
 def test_of_three_classes_each_is_checked(small, epi):
     X = pd.concat([small[0]] * 8)
     p, rng = epi[3].predict_proba(X), np.random.default_rng(0)

@@ -68,6 +68,7 @@ def test_a_mean_has_the_clustered_interval_of_statsmodels():
     assert found.high - found.low == pytest.approx(np.ptp(fit.conf_int()), rel=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["labels", "counts", "median", "times"])
 def test_copies_in_groups_make_no_interval_narrower(kind):
     X, y, _ = loans(400)
@@ -100,6 +101,7 @@ def test_one_group_is_refused():
         ea.model_report(quick().fit(X, y), X, y, groups=["a"] * 100)
 
 
+@pytest.mark.slow
 def test_threads_give_equal_pages_and_leave_the_settings():
     X, y, _ = loans(200)
     X = X[["debt", "city"]]

@@ -105,6 +105,7 @@ def censored_draw(rng, n_rows):
     return 1 - np.exp(-rate), Events(time < lost, np.minimum(time, lost)), group
 
 
+@pytest.mark.slow
 def test_censoring_raises_no_alarm_and_hides_no_fault():
     rng, weights = np.random.default_rng(0), Weights.of(np.ones(1000))
     alarms, found = np.zeros(3), []

@@ -62,6 +62,7 @@ def test_a_useless_model_is_not_called_good(lender):
     assert "cannot tell it from" in model_report(model, X[:5], y[:5]).summary[2]
 
 
+@pytest.mark.slow
 def test_the_rule_its_guarantee_and_the_groups(lender):
     model, X, y = lender
     selective = ea.SelectiveClassifier(

@@ -87,6 +87,7 @@ def as_in_a_frame(printed):
     ), None
 
 
+@pytest.mark.slow
 def test_the_printed_card_adds_up_to_the_same_points(whole, cards, browser):
     card, X, points = whole
     page = browser.new_page(offline=True)
