@@ -54,6 +54,8 @@ def relevance_evidence(
     - A *pair* is supported if its joint effect is more than the sum of a curve in each
       column, on the scale of the output: log-odds for a classifier, and for a
       regressor y's units, or logs under a log link.
+    - Each clone chooses its own default context, without its held-out rows. To test
+      certain pairs, name `context_columns` and `feature_columns`.
     - A survival model has the context ``"time"``, and a supported pair with it is a
       hazard ratio that changes. Its held-out rows are subjects in each period.
 

@@ -145,8 +145,9 @@ def levels_of(
     folds, classes = evidence._folds, evidence._classes  # noqa: SLF001
     if not any(frozenset((names[first], names[second])) in f.pairs for f in folds):
         raise ValueError(
-            f"{show(context)} and {show(feature)} are no pair: neither is context for "
-            "the other. Choose a row of pairs."
+            f"{show(context)} and {show(feature)} are no pair: no fold's model has "
+            "either as context for the other. Choose a row of pairs, or name the "
+            "estimator's context_columns and feature_columns."
         )
     levels = describe(folds, names[first], names[second])
     if classes is None or len(classes) < 3:
