@@ -94,6 +94,7 @@ def fit_cases():
     own, unsure = SelfEpiAttentionClassifier, UncertaintyAttentionClassifier
     card = ScorecardClassifier(quick(own), pairs=[("debt", "city")], random_state=0)
     tables = card.fit(X, y).to_frame()
+    scale = {"base": 600, "odds": 50, "pdo": 20}
     events = pd.DataFrame({"event": y == 1, "time": X.age - X.debt})
     cases = {
         "classes": quick(own).fit(X, three),
@@ -123,6 +124,7 @@ def fit_cases():
             SequenceAttentionClassifier, architecture="paper", hidden_size=2, n_draws=2
         ).fit(as_sequences(X), three[3::4]),
         "edited": card.edited(tables.assign(effect=tables["effect"] / 2)),
+        "points": ScorecardClassifier(quick(), points=scale, random_state=0).fit(X, y),
         "tariff": ScorecardRegressor(
             quick(EpiAttentionRegressor, loss="poisson", offset_column="debt"),
             random_state=0,
