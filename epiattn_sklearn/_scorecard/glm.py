@@ -121,7 +121,7 @@ class TableFit:
             # The freest cells keep the mean at 0, or they would carry the others away.
             own, rows = self._pure[term.columns], term.rows.ravel()
             blocks.append(own - np.outer(own @ v, rows / (rows @ v)))
-        pure = sparse.block_diag(blocks, "csr")
+        pure = sparse.block_diag([*map(sparse.coo_array, blocks)], "csr")
         design = aslinearoperator(flags) @ aslinearoperator(pure)
         # Only the priors settle what the rows cannot, so they must survive rounding.
         precision = 1 / np.concatenate([[1e6], *each]) + 1e-11 * self.working()[0].sum()

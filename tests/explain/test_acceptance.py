@@ -27,7 +27,7 @@ def numbers(n_rows=200):
 @pytest.mark.parametrize("far", ["9999-12-31", "0001-01-01"])
 def test_the_ends_of_the_calendar_are_drawn(classifier, far):
     X, y, _ = loans(100)
-    days = np.datetime64("2020-01-01", "s") + np.arange(100) * 86_400
+    days = np.datetime64("2020-01-01", "s") + np.arange(100).astype("m8[D]")
     days[::5] = far
     X["end"] = days
     model = quick(classifier).fit(X, y)

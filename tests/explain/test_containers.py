@@ -35,7 +35,8 @@ def table(seed):
             "a": rng.normal(size=80),
             "n": rng.integers(9, size=80),
             "g": rng.choice(["x", "y", "z"], 80),
-            "day": np.datetime64("2020-01-01", "us") + rng.integers(10**13, size=80),
+            "day": np.datetime64("2020-01-01")
+            + rng.integers(10**13, size=80).astype("m8[us]"),
         }
     )
     y = (X.a + rng.logistic(size=80) > 0).to_numpy(int)
