@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 from onnxruntime import InferenceSession
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
@@ -344,6 +345,13 @@ def test_damaged_rows_agree(kind, columns, target, arguments):
             np.testing.assert_allclose(found[name], own, 1e-8, 1e-9, err_msg=name)
 
 
+class GatherElements(OpRun):
+    """Up to onnx 1.20, the reference's own misreads a table of over 64 entries."""
+
+    def _run(self, data, indices, axis=None):
+        return (np.take_along_axis(data, indices, axis),)
+
+
 @pytest.mark.slow
 def test_a_tuned_threshold_and_a_gap_among_numeric_levels_in_the_reference_runtime():
     rng = np.random.default_rng(0)
@@ -361,7 +369,8 @@ def test_a_tuned_threshold_and_a_gap_among_numeric_levels_in_the_reference_runti
     exported, fed = to_onnx(tuned), {name: X[name].to_numpy() for name in X}
     np.testing.assert_array_equal(score(exported, X)["label"], tuned.predict(X))
     with np.errstate(all="ignore"):
-        (found,) = ReferenceEvaluator(exported).run(["probabilities"], fed)
+        reference = ReferenceEvaluator(exported, new_ops=[GatherElements])
+        (found,) = reference.run(["probabilities"], fed)
     np.testing.assert_allclose(found, network.predict_proba(X), atol=1e-9)
 
 
